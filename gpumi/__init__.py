@@ -1,0 +1,28 @@
+"""Score and select features by mutual information, on a GPU or a CPU."""
+
+from gpumi._binning import bin_edges, discretize
+from gpumi._encoding.bin_edges import BinEdges
+from gpumi._information import conditional_entropy, entropy, joint_entropy, mutual_info
+from gpumi._rowwise import information_content, joint
+from gpumi._scoring.score import score_features
+from gpumi._scoring.scores import FeatureScores
+from gpumi._tables import Contingency, contingency, mutual_info_from_counts
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BinEdges",
+    "Contingency",
+    "FeatureScores",
+    "bin_edges",
+    "conditional_entropy",
+    "contingency",
+    "discretize",
+    "entropy",
+    "information_content",
+    "joint",
+    "joint_entropy",
+    "mutual_info",
+    "mutual_info_from_counts",
+    "score_features",
+]

@@ -1,0 +1,209 @@
+"""Where arrays live, and the few operations that the array API standard lacks."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import array_api_compat as compat
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any  # of any array-API library
+HostArray: TypeAlias = NDArray[Any]
+
+_DLPACK_HOST = (1, 3)  # ordinary and pinned memory
+_DTYPES = ("bool", "float32", "float64", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
+
+
+def slices(length: int, step: int) -> Iterator[slice]:
+    """Consecutive slices that cover `length`, each of at most `step` (and at least one) items."""
+    step = max(step, 1)
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+def is_on_host(array: Array) -> bool:
+    return isinstance(array, np.ndarray) or array.__dlpack_device__()[0] in _DLPACK_HOST
+
+
+def to_host(array: Array) -> HostArray:
+    """`array` as a NumPy array; without a copy if it is in host memory."""
+    if isinstance(array, np.ndarray | np.generic):
+        return np.asanyarray(array)
+    if compat.is_cupy_array(array):
+        return np.asarray(array.get())
+    if compat.is_torch_array(array):
+        return np.asarray(array.detach().cpu().numpy())
+    if compat.is_jax_array(array):
+        return np.asarray(array)
+    return np.from_dlpack(array, device="cpu")
+
+
+def host_dtype(array: Array) -> np.dtype[Any] | None:
+    """The NumPy twin of an array's dtype; None for those outside the standard, such as bfloat16."""
+    if isinstance(array.dtype, np.dtype):
+        return array.dtype if array.dtype.name in _DTYPES else None
+    xp = Space.of(array).xp
+    return next((np.dtype(name) for name in _DTYPES if array.dtype == getattr(xp, name, None)), None)
+
+
+def float64_enabled() -> contextlib.AbstractContextManager[Any]:
+    """A context that lifts JAX's 32-bit default, in this thread only."""
+    jax = sys.modules.get("jax")
+    return jax.enable_x64(True) if jax else contextlib.nullcontext()  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Space:
+    """An array namespace and one of its devices."""
+
+    xp: Any
+    device: Any
+
+    @staticmethod
+    def of(array: Array) -> Space:
+        if isinstance(array, np.ndarray | np.generic):
+            return HOST
+        return Space(compat.array_namespace(array), compat.device(array))
+
+    @property
+    def is_host(self) -> bool:
+        return self.xp is np
+
+    def has(self, dtype: str) -> bool:
+        return self.is_host or dtype in self.xp.__array_namespace_info__().dtypes(device=self.device)
+
+    def put(self, array: Array) -> Array:
+        """`array` in this space, copied only if it is in other memory."""
+        if self.is_host:
+            return to_host(array)
+        source = Space.of(array)
+        if source == self:
+            return array
+        if is_on_host(array):
+            # A copy, since PyTorch takes neither read-only nor reversed memory.
+            return self.xp.asarray(np.array(to_host(array)), device=self.device)
+        if source.xp is not self.xp:
+            array = self.xp.from_dlpack(array)
+        return compat.to_device(array, self.device)
+
+    def result(self, array: Array) -> Array:
+        """`array` as the caller gets it: in this space, at 32 bits where it has no 64."""
+        name = str(host_dtype(array))
+        if name.endswith("64") and not self.has(name):
+            array = to_host(array).astype(name.replace("64", "32"))
+        return self.put(array)
+
+    def arange(self, start: int, stop: int, dtype: str = "int64") -> Array:
+        return self.xp.arange(start, stop, dtype=getattr(self.xp, dtype), device=self.device)
+
+    def full(self, shape: tuple[int, ...], value: float, dtype: Any) -> Array:
+        dtype = getattr(self.xp, dtype) if isinstance(dtype, str) else dtype
+        return self.xp.full(shape, value, dtype=dtype, device=self.device)
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        return self.xp.astype(array, getattr(self.xp, dtype), copy=False)
+
+    def clip(self, array: Array, low: float | None = None, high: float | None = None) -> Array:
+        """Like `clip`, whose portable form costs several times as much."""
+        if low is not None:
+            array = self.xp.where(array < low, self.full((), low, array.dtype), array)
+        if high is not None:
+            array = self.xp.where(array > high, self.full((), high, array.dtype), array)
+        return array
+
+    def lookup(self, table: Array, index: Array) -> Array:
+        """`table[index]` along the first axis, for an index of any shape."""
+        xp = self.xp
+        found = xp.take(table, xp.reshape(index, (-1,)), axis=0)
+        return xp.reshape(found, (*index.shape, *table.shape[1:]))
+
+    def pick(self, table: Array, index: Array) -> Array:
+        """`table[i, index[i, j]]` for every i and j."""
+        rows, width = table.shape
+        return self.lookup(self.xp.reshape(table, (-1,)), index + self.arange(0, rows)[:, None] * width)
+
+    def stack_padded(self, parts: Sequence[Array], fill: float = 0) -> Array:
+        """Join arrays along their first axis, padding the second to the widest."""
+        width = max(part.shape[1] for part in parts)
+
+        def padded(part: Array) -> Array:
+            rows, columns, *rest = part.shape
+            if columns == width:
+                return part
+            return self.xp.concat([part, self.full((rows, width - columns, *rest), fill, part.dtype)], axis=1)
+
+        return parts[0] if len(parts) == 1 else self.xp.concat([padded(part) for part in parts], axis=0)
+
+    def bincount(self, keys: Array, size: int, weights: Array | None = None) -> Array:
+        """How often each of 0..size-1 is among `keys` (int64), or their total weight (float64)."""
+        xp = self.xp
+        if weights is not None:
+            weights = xp.reshape(xp.broadcast_to(weights, keys.shape), (-1,))
+        keys = xp.reshape(keys, (-1,))
+        if weights is not None and compat.is_torch_namespace(xp):
+            # Its weighted bincount raises on a GPU in deterministic mode.
+            return self.full((size,), 0, "float64").index_add_(0, keys, weights)
+        if hasattr(xp, "bincount"):
+            return xp.bincount(keys, weights=weights, minlength=size)
+        bounds = self.arange(0, size + 1)
+        if weights is None:
+            return xp.diff(xp.searchsorted(xp.sort(keys, stable=False), bounds))
+        order = xp.argsort(keys, stable=False)
+        running = xp.cumulative_sum(xp.take(weights, order), include_initial=True)
+        return xp.diff(xp.take(running, xp.searchsorted(xp.take(keys, order), bounds)))
+
+    def bincount_rows(self, keys: Array, size: int, weights: Array | None = None) -> Array:
+        """One `bincount` for each row of `keys`."""
+        rows = keys.shape[0]
+        counts = self.bincount(keys + self.arange(0, rows)[:, None] * size, rows * size, weights)
+        return self.xp.reshape(counts, (rows, size))
+
+    def distinct(self, counts: Array) -> tuple[HostArray, Array]:
+        """The distinct values of non-negative integers, on the host, and each item's place among them."""
+        xp = self.xp
+        flat = xp.reshape(counts, (-1,))
+        largest = int(xp.max(flat))
+        if largest > max(4 * flat.shape[0], 1 << 17):
+            values = xp.sort(xp.unique_values(flat))
+            return to_host(values), xp.reshape(xp.searchsorted(values, flat), counts.shape)
+        flat = self.cast(flat, "int64")
+        present = to_host(self.bincount(flat, largest + 1)) > 0
+        values = np.flatnonzero(present)
+        places = np.zeros(largest + 1, np.int64)
+        places[values] = np.arange(len(values))
+        return values, xp.reshape(xp.take(self.put(places), flat), counts.shape)
+
+    def bisect(self, passed: Callable[[Array], Array], length: int, shape: tuple[int, ...]) -> Array:
+        """Many binary searches at once: how many leading places of `length` satisfy `passed(place)`."""
+        found = self.full(shape, 0, "int64")
+        while length > 1:
+            half = length // 2
+            found = found + half * self.cast(passed(found + (half - 1)), "int64")
+            length -= half
+        return found + self.cast(passed(found), "int64") if length else found
+
+    def search_rows(self, ordered: Array, values: Array, *, inclusive: bool = False) -> Array:
+        """For each row, how many of `ordered` (NaN last) are below each of `values`, or also equal."""
+
+        def passed(place: Array) -> Array:
+            found = self.pick(ordered, place)
+            return found <= values if inclusive else found < values
+
+        return self.bisect(passed, ordered.shape[1], values.shape)
+
+    def run_numbers(self, ordered: Array) -> Array:
+        """Number the runs of equal values in each sorted row from 0. NaNs are one run."""
+        xp = self.xp
+        before = ordered[:, :-1]
+        starts = ordered[:, 1:] != before
+        if xp.isdtype(ordered.dtype, "real floating"):
+            starts = starts & ~xp.isnan(before)
+        first = self.full((ordered.shape[0], 1), 0, "int64")
+        return xp.cumulative_sum(xp.concat([first, self.cast(starts, "int64")], axis=1), axis=1)
+
+
+HOST = Space(np, "cpu")

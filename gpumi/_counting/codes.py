@@ -1,0 +1,139 @@
+"""Columns as dense codes, for work that needs more than their tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gpumi._arrays import Array, HostArray, slices, to_host
+from gpumi._counting.edges import edges_for
+from gpumi._counting.job import Job, Reading, missing_error
+from gpumi._encoding.coders import Coder, Extent, Target, Window, code_dtype
+from gpumi._engines.array_api import Engine
+from gpumi._inputs.block import Block
+
+
+class Codes(NamedTuple):
+    """Each column's levels are numbered from 0, ascending and without gaps. Missing comes last."""
+
+    block: Block
+    is_binned: bool
+    codes: Array  # (rows, columns)
+    counts: Array  # (columns, levels): rows, padded with zeros
+    values: HostArray  # (columns, levels): the value or bin number of each level but the missing one
+    has_missing: HostArray
+
+    @property
+    def n_levels(self) -> HostArray:
+        return np.asarray(np.count_nonzero(to_host(self.counts), axis=1))
+
+
+def encode_columns(job: Job, reading: Reading) -> Iterator[Codes]:
+    """Every column as the measures read it, in groups of bounded size."""
+    engine = job.engine
+    for whole_block in reading.features.blocks:
+        for columns in slices(whole_block.shape[1], engine.table_cells // job.n_rows):
+            block = whole_block.take_columns(columns)
+            extent = engine.extent(block)
+            binned = reading.must_bin(block) | (reading.is_automatic(block) & ~extent.whole)
+            if binned.any():
+                yield _checked(
+                    job, reading, bin_codes(job, reading, block.take_columns(np.flatnonzero(binned)))
+                )
+            if not binned.all():
+                rest = np.flatnonzero(~binned)
+                yield _checked(
+                    job, reading, category_codes(engine, block.take_columns(rest), extent.take(rest))
+                )
+
+
+def bin_codes(job: Job, reading: Reading, block: Block) -> Codes:
+    edges = edges_for(job.engine, block, reading, job.weights)
+    return _without_gaps(job.engine, block, edges, np.zeros(block.shape[1], np.int64))
+
+
+def category_codes(engine: Engine, block: Block, extent: Extent) -> Codes:
+    width = extent.widths.max()
+    if width > max(block.shape[0], 32):
+        return _ranked(engine, block)
+    window = extent.window(int(width))
+    return _without_gaps(engine, block, window, window.low)
+
+
+def count_codes(engine: Engine, codes: Array, n_codes: int, target: Target) -> Array:
+    """Tables for (rows, columns) codes below `n_codes`."""
+    block = Block.of(codes)
+    window = Window.covering(np.zeros(codes.shape[1], block.dtype), n_codes)
+    return engine.count(block, window, target)[:, :n_codes, :]
+
+
+def level_values(reading: Reading, codes: Codes) -> list[HostArray]:
+    """Each column's levels as the user knows them; the missing one is NaN, or None among labels."""
+    found = []
+    for position, values, n_levels, has_missing in zip(
+        codes.block.positions, codes.values, codes.n_levels, codes.has_missing, strict=True
+    ):
+        values = values[: n_levels - has_missing]
+        labels = reading.features.labels.get(position)
+        if labels is not None and not codes.is_binned:
+            values = labels[values.astype(np.int64)]
+        elif codes.block.kind == "labels":
+            values = values.astype(bool)
+        if has_missing:
+            values = np.append(
+                values, np.array([np.nan if values.dtype.kind == "f" or codes.is_binned else None])
+            )
+        found.append(values)
+    return found
+
+
+def _checked(job: Job, reading: Reading, codes: Codes) -> Codes:
+    if job.missing == "raise" and codes.has_missing.any():
+        raise missing_error(reading.features, codes.block.positions[codes.has_missing.argmax()])
+    return codes
+
+
+def _without_gaps(engine: Engine, block: Block, coder: Coder, first_values: HostArray) -> Codes:
+    space, xp = engine.space, engine.space.xp
+    codes = engine.encode(block, coder)
+    counts = to_host(count_codes(engine, codes, coder.n_codes, Target(None)))[:, :, 0]
+    occupied = counts > 0
+    has_missing = occupied[:, -1] & coder.has_missing
+    n_levels = int(occupied.sum(axis=1).max())
+    order = np.argsort(~occupied, axis=1, kind="stable")[:, :n_levels]
+    if (occupied[:, 1:] & ~occupied[:, :-1]).any():
+        renumbered = space.put(
+            np.maximum(occupied.cumsum(axis=1) - 1, 0).astype(code_dtype(n_levels)).ravel()
+        )
+        offsets = space.arange(0, block.shape[1]) * coder.n_codes
+        chunks = slices(block.shape[0], engine.chunk_size // block.shape[1])
+        codes = xp.concat(
+            [space.lookup(renumbered, space.cast(codes[rows, :], "int64") + offsets) for rows in chunks]
+        )
+    values = first_values[:, None] + order.astype(first_values.dtype)
+    counts = space.put(np.take_along_axis(counts, order, axis=1).astype(np.int64))
+    return Codes(block, not isinstance(coder, Window), codes, counts, values, has_missing)
+
+
+def _ranked(engine: Engine, block: Block) -> Codes:
+    space, xp = engine.space, engine.space.xp
+    values, order = engine.sort_with_order(block)
+    counts = engine.run_totals(values)
+    ranks = space.cast(space.run_numbers(values), code_dtype(counts.shape[1]))
+    if space.is_host:
+        codes = np.empty_like(ranks)
+        np.put_along_axis(codes, order, ranks, axis=1)
+    else:
+        codes = space.pick(ranks, xp.argsort(order, axis=1, stable=False))
+    starts = space.clip(xp.cumulative_sum(counts, axis=1) - counts, high=block.shape[0] - 1)
+    last = values[:, -1]
+    return Codes(
+        block,
+        False,
+        xp.matrix_transpose(codes),
+        counts,
+        to_host(space.pick(values, starts)),
+        to_host(last != last),
+    )

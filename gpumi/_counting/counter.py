@@ -1,0 +1,57 @@
+"""What every way of counting a block needs to know."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpumi._arrays import Array, slices
+from gpumi._counting.job import Reading
+from gpumi._counting.tally import Tally, squared_weights, sum_n_log_n
+from gpumi._counting.variable import Variable
+from gpumi._encoding.coders import Coder
+from gpumi._engines.array_api import Engine
+from gpumi._inputs.block import Block
+from gpumi._measures.entropy import n_log_n
+
+
+@dataclass(frozen=True)
+class Counter:
+    engine: Engine
+    reading: Reading
+    against: Variable
+    drops_missing: bool = False
+    keeps_cells: bool = False
+
+    def tally_coded(self, block: Block, coder: Coder, *, is_binned: bool) -> Iterator[Tally]:
+        """Count with a coder, as many columns at a time as the engine has room for."""
+        engine, target = self.engine, self.against.target
+        squared = squared_weights(target)
+        for columns in slices(block.shape[1], engine.table_cells // (coder.n_codes * target.n_classes)):
+            part, part_coder = block.take_columns(columns), coder.take(columns)
+            squares = None if squared is None else engine.count(part, part_coder, squared)[:, :, 0]
+            tables = engine.count(part, part_coder, target)
+            yield self.tally_tables(part, tables, squares, has_missing=coder.has_missing, is_binned=is_binned)
+
+    def tally_tables(
+        self, block: Block, tables: Array, squares: Array | None, *, has_missing: bool, is_binned: bool
+    ) -> Tally:
+        """From (columns, levels, classes) tables. With `has_missing`, their last level is the missing one."""
+        xp, n_rows = self.engine.space.xp, block.shape[0]
+        class_counts = None
+        if has_missing and self.drops_missing:
+            tables, squares = tables[:, :-1, :], None if squares is None else squares[:, :-1]
+            class_counts, has_missing = xp.sum(tables, axis=1), False
+        cell_sum, level_counts = self.engine.reduce(tables, n_log_n, n_rows)
+        return Tally(
+            block,
+            is_binned,
+            self.against,
+            cell_sum,
+            sum_n_log_n(self.engine, level_counts, n_rows),
+            level_counts,
+            missing=level_counts[:, -1] if has_missing else None,
+            squares=squares,
+            class_counts=class_counts,
+            cells=xp.reshape(tables, (block.shape[1], -1)) if self.keeps_cells else None,
+        )

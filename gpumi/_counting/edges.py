@@ -1,0 +1,35 @@
+"""Finds the bin edges of a block."""
+
+from __future__ import annotations
+
+from gpumi._arrays import Array, slices
+from gpumi._counting.job import Reading
+from gpumi._encoding.coders import Edges
+from gpumi._encoding.quantiles import Bins, quantile_edges, sample_rows
+from gpumi._engines.array_api import Engine
+from gpumi._inputs.block import Block
+
+_ARRAYS_PER_BIN = 16  # what finding edges holds at once, in elements
+
+
+def edges_for(engine: Engine, block: Block, reading: Reading, weights: Array | None) -> Edges:
+    if reading.edges is not None:
+        return reading.edges.coder(block.positions, block.dtype).to(engine.space)
+    return find_edges(engine, block, reading.bins, weights)
+
+
+def find_edges(engine: Engine, block: Block, bins: Bins, weights: Array | None) -> Edges:
+    space = engine.space
+    rows = sample_rows(block.shape[0])
+    sample = block.take_rows(rows)
+    if weights is not None and rows is not None:
+        weights = space.lookup(weights, space.put(rows))
+
+    def cut(worker: Engine, columns: slice) -> Edges:
+        if weights is None:
+            return quantile_edges(worker.sort(sample.take_columns(columns)), None, bins)
+        values, order = worker.sort_with_order(sample.take_columns(columns))
+        return quantile_edges(values, space.lookup(weights, order), bins)
+
+    per_column = max(sample.shape[0] * (1 if weights is None else 4), _ARRAYS_PER_BIN * bins.count)
+    return Edges.stack(engine.map(cut, list(slices(block.shape[1], engine.table_cells // per_column))))

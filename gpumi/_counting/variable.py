@@ -1,0 +1,116 @@
+"""A single column, encoded once, that other columns are counted against."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from gpumi._arrays import Array, to_host
+from gpumi._counting.codes import Codes, bin_codes, category_codes, count_codes
+from gpumi._counting.job import Job, Reading, missing_error
+from gpumi._encoding.coders import Target
+from gpumi._inputs.block import Block
+from gpumi._measures.entropy import entropy_of_counts
+from gpumi._measures.null import Null
+
+# What a column is needed for decides what "auto" may assume of it.
+Use = Literal["table", "entropy", "shared information", "job"]
+
+MANY_VALUES = 32
+_ROWS_PER_CLASS = 4
+_MANY_CLASSES = 1024
+
+
+@dataclass(frozen=True)
+class Variable:
+    target: Target
+    counts: Array  # the weight of each class
+    source: Codes | None = None
+
+    @property
+    def is_binned(self) -> bool:
+        return self.source is not None and self.source.is_binned
+
+    @cached_property
+    def entropy(self) -> Array:
+        return entropy_of_counts(self.counts[None, :])
+
+    @cached_property
+    def null(self) -> Null:
+        return Null(self.counts)
+
+
+def constant_variable(job: Job) -> Variable:
+    return Variable(Target(None, 1, job.weights), job.engine.space.full((1,), job.n_effective, "int64"))
+
+
+def encode_variable(job: Job, reading: Reading, use: Use) -> Variable:
+    codes = _encode(job, reading, use)
+    if job.missing == "raise" and codes.has_missing[0]:
+        raise missing_error(reading.features, 0)
+    return as_variable(job, codes)
+
+
+def as_variable(job: Job, codes: Codes) -> Variable:
+    """From the codes of one column."""
+    n_classes, counts = codes.counts.shape[1], codes.counts[0, :]
+    if job.weights is not None:
+        counts = count_codes(job.engine, codes.codes, n_classes, Target(None, 1, job.weights))[0, :, 0]
+    return Variable(Target(codes.codes[:, 0], n_classes, job.weights), counts, codes)
+
+
+def joint_variable(job: Job, first: Variable, second: Variable) -> Variable:
+    cast = job.engine.space.cast
+    pairs = cast(first.target.codes, "int64") * second.target.n_classes + cast(second.target.codes, "int64")
+    block = Block.of(pairs[:, None])
+    return as_variable(job, category_codes(job.engine, block, job.engine.extent(block)))
+
+
+def binned_entropy_error(reading: Reading, position: int) -> ValueError:
+    return ValueError(
+        f"{reading.features.describe(position)} would be cut into equal-frequency bins, so its entropy would "
+        f"only be log(bins); pass bins= to accept that, or {reading.keyword}=True to count each value"
+    )
+
+
+def mostly_unique_error(reading: Reading, position: int) -> ValueError:
+    return ValueError(
+        f"{reading.features.describe(position)} holds whole numbers that mostly occur once (an ID or a "
+        f"quantity); pass {reading.keyword}=False to bin it or {reading.keyword}=True to count each value, "
+        "or use score_features, which decides for itself"
+    )
+
+
+def _encode(job: Job, reading: Reading, use: Use) -> Codes:
+    block = reading.features.blocks[0]
+    is_automatic = bool(reading.is_automatic(block)[0])
+    extent = job.engine.extent(block)
+    would_bin = reading.must_bin(block)[0] or (is_automatic and not extent.whole[0])
+    is_unasked = is_automatic and reading.bins.n_rows is not None
+    if would_bin and not (use == "entropy" and is_unasked):
+        return bin_codes(job, reading, block)
+
+    codes = category_codes(job.engine, block, extent)
+    n_values = codes.counts.shape[1] - int(codes.has_missing[0])
+    if would_bin and n_values > reading.bins.count:
+        raise binned_entropy_error(reading, 0)
+    if use == "shared information" and is_automatic and n_values > MANY_VALUES:
+        counts = to_host(codes.counts)[0, :n_values]
+        if 2 * np.count_nonzero(counts == 1) > counts.sum():
+            raise mostly_unique_error(reading, 0)
+    if (
+        use == "job"
+        and is_automatic
+        and not reads_as_classes(reading, n_values, job.n_rows, extent.widths[0])
+    ):
+        return bin_codes(job, reading, block)
+    return codes
+
+
+def reads_as_classes(reading: Reading, n_values: int, n_rows: int, width: float) -> bool:
+    """Whether a job's whole-number target is classes rather than a quantity."""
+    repeats = n_rows >= _ROWS_PER_CLASS * n_values
+    return n_values <= reading.few_values or (repeats and (n_values <= _MANY_CLASSES or n_values == width))

@@ -1,0 +1,1 @@
+"""Rules that turn values into small integer codes."""

@@ -1,0 +1,77 @@
+"""Bins that outlive the data they came from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from gpumi._arrays import HostArray
+from gpumi._encoding.coders import Edges, largest_value
+from gpumi._encoding.quantiles import SAMPLE_ROWS
+from gpumi._inputs.options import is_integer
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BinEdges:
+    """The result of `bin_edges`. Pass it as `bins=` to read other data the same way.
+
+    `edges[j]` lists column j's edges, ascending. A bin includes its upper edge, and a value listed twice
+    has a bin to itself. A column of categories has no edges; its values are in `categories[j]`.
+    """
+
+    values: HostArray  # (columns, edges) float64, padded with infinity
+    opens: HostArray  # True on the first of two equal edges
+    categories: Mapping[int, HostArray]
+    bins: int | Literal["auto"]  # as it was asked for; a target is cut accordingly
+    names: Sequence[str] | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, column: int | str) -> HostArray:
+        if isinstance(column, str):
+            if self.names is None or column not in self.names:
+                raise KeyError(column)
+            column = self.names.index(column)
+        values = self.values[column]
+        n_edges = np.count_nonzero(values < np.inf) + 2 * np.count_nonzero(
+            self.opens[column] & (values == np.inf)
+        )
+        return np.asarray(values[:n_edges])
+
+    def __repr__(self) -> str:
+        return f"BinEdges({len(self)} columns, {len(self.categories)} of them categories, bins={self.bins!r})"
+
+    def coder(self, positions: HostArray, dtype: np.dtype[Any]) -> Edges:
+        """Edges in `dtype` that split values of that type exactly as these do."""
+        values, opens = self.values[positions], self.opens[positions]
+        if dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                nearest = values.astype(dtype)
+                below = np.where(nearest > values, np.nextafter(nearest, dtype.type(-np.inf)), nearest)
+            return Edges(below, opens & (below == values))
+        top = largest_value(dtype)
+        too_low, too_high = values < np.iinfo(dtype).min, values >= float(top + 1)
+        below = np.floor(np.where(too_low | too_high, 0, values)).astype(dtype)
+        opens = too_low | (opens & (below == values) & ~too_high)
+        below[too_low], below[too_high] = np.iinfo(dtype).min, top
+        return Edges(below, opens)
+
+
+BinsArgument: TypeAlias = int | Literal["auto"] | BinEdges
+
+
+def requested_bins(bins: BinsArgument) -> int | Literal["auto"]:
+    """Validate `bins`, and give the number it stands for."""
+    if isinstance(bins, BinEdges):
+        return bins.bins
+    if isinstance(bins, str) and bins == "auto":
+        return bins
+    if not is_integer(bins) or not 2 <= int(bins) <= SAMPLE_ROWS:
+        raise ValueError(
+            f"bins must be 'auto', a whole number from 2 to {SAMPLE_ROWS} or the result of bin_edges, not {bins!r}"
+        )
+    return int(bins)

@@ -1,0 +1,167 @@
+"""Equal-frequency bin edges from sorted columns. docs/columns.md states the rules."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gpumi._arrays import Array, HostArray, Space, host_dtype
+from gpumi._encoding.coders import Edges, largest_value
+
+SAMPLE_ROWS = 16_384
+_ROUNDING = 1e-10  # of the total weight: sums closer than this count as equal
+
+
+class Bins(NamedTuple):
+    """How finely to cut."""
+
+    count: int
+    n_rows: int | None = None  # if given, a thin remainder beside heavy values gets fewer bins
+
+    @classmethod
+    def automatic(cls, n_rows: int) -> Bins:
+        return cls(next((count for count in range(2, 32) if count**3 >= n_rows), 32), n_rows)
+
+
+def sample_rows(n_rows: int) -> HostArray | None:
+    """The rows that edges come from, or None for all: one from each of SAMPLE_ROWS equal stretches."""
+    if n_rows <= SAMPLE_ROWS:
+        return None
+    starts = np.arange(SAMPLE_ROWS + 1) * n_rows // SAMPLE_ROWS
+    mixed = starts[:-1].astype(np.uint64)
+    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
+        mixed *= np.uint64(multiplier)
+        mixed ^= mixed >> np.uint64(32)
+    return np.asarray(starts[:-1] + (mixed % np.diff(starts).astype(np.uint64)).astype(np.int64))
+
+
+@dataclass(frozen=True)
+class _Sorted:
+    """Columns as ascending rows, NaN last. A rank is an amount of weight from the left."""
+
+    space: Space
+    values: Array
+    running: Array | None  # weight before each place and in all; None if every value weighs 1
+    present: Array  # (columns, 1): places before the first NaN
+
+    def rank(self, place: Array) -> Array:
+        return (
+            self.space.cast(place, "float64")
+            if self.running is None
+            else self.space.pick(self.running, place)
+        )
+
+    def value_at(self, rank: Array) -> Array:
+        """The first value at which the running weight reaches `rank`."""
+        space, xp = self.space, self.space.xp
+        rank = rank - _ROUNDING * self.rank(self.present)
+        if self.running is None:
+            reached = space.cast(xp.ceil(rank), "int64")
+        else:
+            reached = space.search_rows(self.running, rank)
+        return space.pick(self.values, space.clip(xp.minimum(reached, self.present) - 1, 0))
+
+
+def quantile_edges(values: Array, weights: Array | None, bins: Bins) -> Edges:
+    """Edges for each row of `values`, which is ascending with NaN last; `weights` goes with it."""
+    space = Space.of(values)
+    xp = space.xp
+    n_columns, length = values.shape
+    has_gaps = xp.isdtype(values.dtype, "real floating") and bool(xp.any(xp.isnan(values[:, -1])))
+    present = space.full((n_columns, 1), length, "int64")
+    if has_gaps:
+        present = space.search_rows(values, space.full((n_columns, 1), np.inf, values.dtype), inclusive=True)
+    running = None if weights is None else xp.cumulative_sum(weights, axis=1, include_initial=True)
+    columns = _Sorted(space, values, running, present)
+
+    # A value that fills a bin covers two neighbouring points of this grid; usually none does.
+    total = columns.rank(present)
+    grid = columns.value_at(total * (space.arange(1, 2 * bins.count + 1, "float64") / (2 * bins.count)))
+    if has_gaps or bool(xp.any(grid[:, 1:] == grid[:, :-1])):
+        return _edges_around_heavy_values(columns, grid[:, 1::2], bins)
+    edges = grid[:, 1:-1:2]
+    return Edges(edges, space.full(edges.shape, False, "bool"))
+
+
+def _edges_around_heavy_values(columns: _Sorted, candidates: Array, bins: Bins) -> Edges:
+    space, xp = columns.space, columns.space.xp
+    total = columns.rank(columns.present)
+    slack = _ROUNDING * total
+    start = columns.rank(space.search_rows(columns.values, candidates))
+    stop = columns.rank(space.search_rows(columns.values, candidates, inclusive=True))
+    is_new = xp.concat([total > 0, candidates[:, 1:] != candidates[:, :-1]], axis=1)
+    heavy = is_new & (total > 0) & (stop - start >= total / bins.count - slack)
+    n_heavy = xp.sum(space.cast(heavy, "float64"), axis=1, keepdims=True)
+    skipped = xp.cumulative_sum(space.cast(heavy, "float64") * (stop - start), axis=1, include_initial=True)
+    rest = total - skipped[:, -1:]
+
+    rest_bins = space.clip(bins.count - n_heavy, 1)
+    rest_rows = space.full(total.shape, np.inf, "float64")
+    if bins.n_rows is not None:
+        everything = columns.rank(space.full(total.shape, columns.values.shape[1], "int64"))
+        rest_rows = rest / everything * bins.n_rows + 1e-6
+        is_thinned = (n_heavy > 0) | (everything - total >= everything / bins.count - slack)
+        ceiling = space.clip(xp.floor(rest_rows ** (1 / 3)), 1)
+        rest_bins = xp.where(is_thinned, xp.minimum(rest_bins, ceiling), rest_bins)
+
+    # Cut the rest evenly, then shift each rank past the heavy values before it.
+    steps = space.arange(1, bins.count + 1, "float64")
+    ranks = rest * (steps / rest_bins)
+    passed = space.search_rows(stop - skipped[:, 1:], ranks - slack)
+    light = columns.value_at(ranks + space.pick(skipped, passed))
+    is_light = (steps < rest_bins) & (rest > slack)
+
+    n_distinct = _count_distinct(columns)
+    n_light = n_distinct - n_heavy
+    keeps_own = (n_distinct <= bins.count) & ((n_light <= rest_bins) | (2 * n_light <= rest_rows))
+    if bool(xp.any(keeps_own)):
+        light = xp.where(keeps_own, first_distinct(columns.values, bins.count), light)
+        is_light = xp.where(keeps_own, steps <= n_distinct, is_light)
+    return _edges_from_list(
+        xp.concat([candidates, candidates, light], axis=1), xp.concat([heavy, heavy, is_light], axis=1)
+    )
+
+
+def _count_distinct(columns: _Sorted) -> Array:
+    space, values = columns.space, columns.values
+    rises = space.xp.count_nonzero(values[:, 1:] > values[:, :-1], axis=1)[:, None]
+    return space.cast(rises, "float64") + space.cast(columns.present > 0, "float64")
+
+
+def first_distinct(values: Array, count: int) -> Array:
+    """The first `count` distinct values of each sorted row; rows with fewer are filled with their last."""
+    space = Space.of(values)
+    n_columns, length = values.shape
+    wanted = space.xp.broadcast_to(space.arange(0, count), (n_columns, count))
+    return space.pick(
+        values, space.clip(space.search_rows(space.run_numbers(values), wanted), high=length - 1)
+    )
+
+
+def edges_around(values: Array) -> Edges:
+    """A bin for each listed value, with odd codes; whatever lies between them has an even code."""
+    xp = Space.of(values).xp
+    twice = xp.concat([values, values], axis=1)
+    return _edges_from_list(twice, twice == twice)
+
+
+def _edges_from_list(listed: Array, is_used: Array) -> Edges:
+    """A value listed once closes a bin; one listed more often has a bin to itself."""
+    space = Space.of(listed)
+    xp = space.xp
+    padding = space.full((), largest_value(np.dtype(host_dtype(listed))), listed.dtype)
+    places = space.arange(0, listed.shape[1])
+
+    def compact(values: Array, keep: Array) -> tuple[Array, Array]:
+        kept = places < xp.count_nonzero(keep, axis=1)[:, None]
+        return xp.sort(xp.where(keep, values, padding), axis=1, stable=False), kept
+
+    values, is_used = compact(listed, is_used)
+    is_needed = xp.concat([is_used[:, :2], is_used[:, 2:] & (values[:, 2:] != values[:, :-2])], axis=1)
+    values, is_used = compact(values, is_needed)
+    never = space.full((values.shape[0], 1), False, "bool")
+    opens = xp.concat([is_used[:, 1:] & (values[:, 1:] == values[:, :-1]), never], axis=1)
+    width = max(int(xp.max(xp.count_nonzero(is_used, axis=1))), 1)
+    return Edges(values[:, :width], opens[:, :width])

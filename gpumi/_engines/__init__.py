@@ -1,0 +1,1 @@
+"""The code that walks rows: a plain reference engine and its tuned subclasses."""

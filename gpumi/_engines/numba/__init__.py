@@ -1,0 +1,1 @@
+"""Tuned CPU kernels. Importing this package imports Numba."""

@@ -1,0 +1,1 @@
+"""Users' data and keywords, validated and turned into blocks of like columns."""

@@ -1,0 +1,104 @@
+"""Arrays of any library, and nested lists, as features."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from gpumi._arrays import Array, HostArray, Space, slices
+from gpumi._inputs.block import Block
+from gpumi._inputs.features import Features
+from gpumi._inputs.objects import (
+    EXACT_IN_FLOAT64,
+    Column,
+    label_codes,
+    read_objects,
+    read_ranks,
+    stack_columns,
+)
+
+_TEXT_CHUNK = 1 << 20  # strings sorted at a time
+
+
+def as_array(data: Any, argument: str) -> Array:
+    """`data` as an array of some library, with no copy if it is one."""
+    if isinstance(data, np.ma.MaskedArray):
+        return data if np.ma.is_masked(data) else np.asarray(data)
+    if compat.is_torch_array(data):
+        return data.detach()
+    if compat.is_array_api_obj(data) and not isinstance(data, np.ndarray | np.generic):
+        return data
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise ValueError(f"{argument} is ragged; give every row the same length") from None
+    # NumPy turns a list's numbers into text beside a string, and rounds big integers beside a float.
+    if isinstance(data, list | tuple) and (
+        array.dtype.kind in "US" or (array.dtype.kind == "f" and (np.abs(array) >= EXACT_IN_FLOAT64).any())
+    ):
+        return np.asarray(data, dtype=object)
+    return array
+
+
+def check_shape(shape: tuple[int, ...], argument: str) -> None:
+    if len(shape) not in (1, 2):
+        mend = f"; reshape it, as in {argument}.reshape(len({argument}), -1)" if shape else ""
+        raise ValueError(f"{argument} must be 1-D or 2-D (rows x columns), not {len(shape)}-D{mend}")
+    if 0 in shape:
+        raise ValueError(f"{argument} is empty (shape {tuple(shape)}); it needs a row and a column")
+
+
+def read_array(data: Any, argument: str) -> Features:
+    values = as_array(data, argument)
+    check_shape(values.shape, argument)
+    is_vector = values.ndim == 1
+    values = values[:, None] if is_vector else values
+    home = Space.of(values)
+    features = Features(argument, [Block.of(values)], is_vector, home)
+    if "complex" in str(values.dtype) and not getattr(values.dtype, "names", None):
+        raise TypeError(f"{argument} is complex; pass its magnitude, or its two parts as columns")
+    if values.dtype == home.xp.bool:
+        return replace(features, blocks=[Block.of(values, "labels")])
+    return _read_numpy(values, features) if home.is_host else features
+
+
+def _read_numpy(values: HostArray, features: Features) -> Features:
+    kind, masked = values.dtype.kind, isinstance(values, np.ma.MaskedArray)
+    if values.dtype.names:
+        raise TypeError(f"{features.argument} is a structured array; pass it as a dataframe")
+    if kind in "mM":
+        return replace(features, blocks=[Block.of(values, "times")])
+    if kind in "US" and not masked:
+        return _read_text(values, features)
+    if kind in "USOT":
+        # A masked array's tolist() gives None for masked entries.
+        return _of_columns(
+            [read_objects(each, features.describe(j)) for j, each in enumerate(values.T)], features
+        )
+    if masked and kind in "iu" and max(-int(values.data.min()), int(values.data.max())) > EXACT_IN_FLOAT64:  # type: ignore[attr-defined]
+        columns = [read_ranks(np.asarray(each), np.ma.getmaskarray(each), "numbers") for each in values.T]
+        return _of_columns(columns, features)
+    if not np.can_cast(values.dtype, np.longdouble):
+        raise TypeError(f"{features.argument} has dtype {values.dtype}; pass numbers, strings or dates")
+    return features
+
+
+def _read_text(values: HostArray, features: Features) -> Features:
+    """Neighbouring columns share a vocabulary, so that one sort serves them all."""
+    blocks, labels = [], {}
+    for part in slices(values.shape[1], _TEXT_CHUNK // len(values)):
+        text = values[:, part]
+        chunks = list(slices(len(text), _TEXT_CHUNK))
+        vocabulary = np.unique(np.concatenate([np.unique(text[rows]) for rows in chunks]))
+        codes = [label_codes(np.searchsorted(vocabulary, text[rows]), len(vocabulary)) for rows in chunks]
+        blocks.append(Block(np.concatenate(codes), np.arange(part.start, part.stop), "labels"))
+        labels.update(dict.fromkeys(range(part.start, part.stop), vocabulary))
+    return replace(features, blocks=blocks, labels=labels)
+
+
+def _of_columns(columns: list[Column], features: Features) -> Features:
+    labels = {position: each.labels for position, each in enumerate(columns) if each.labels is not None}
+    return replace(features, blocks=stack_columns(columns, range(len(columns))), labels=labels)

@@ -1,0 +1,118 @@
+"""A lazy selection of rows and columns from one 2-D array."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import array_api_compat as compat
+import numpy as np
+
+from gpumi._arrays import Array, HostArray, Space, host_dtype
+
+Kind = Literal["numbers", "labels", "times"]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Columns of one kind and dtype. Nothing is copied or converted until `read`."""
+
+    values: Array
+    positions: HostArray  # of the selected columns in the user's table
+    kind: Kind = "numbers"  # labels are always categories; times never count as whole numbers
+    rows: HostArray | None = None  # ascending; None selects all
+    columns: HostArray | None = None
+
+    @classmethod
+    def of(cls, values: Array, kind: Kind = "numbers") -> Self:
+        return cls(values, np.arange(values.shape[1]), kind)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape[0] if self.rows is None else len(self.rows), len(self.positions)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The NumPy twin of what `read` returns."""
+        return readable_dtype(self.values)
+
+    def take_columns(self, index: HostArray | slice) -> Self:
+        """The columns at ascending places `index`."""
+        positions = self.positions[index]
+        if len(positions) == len(self.positions):
+            return self
+        if self.columns is not None:
+            columns = self.columns[index]
+        else:
+            columns = np.arange(*index.indices(self.shape[1])) if isinstance(index, slice) else index
+        first, last = int(columns[0]), int(columns[-1])
+        # A JAX slice is a copy, which is best put off until rows are chosen too.
+        if last - first == len(columns) - 1 and not compat.is_jax_array(self.values):
+            return replace(self, values=self.values[:, first : last + 1], positions=positions, columns=None)
+        return replace(self, positions=positions, columns=columns)
+
+    def take_rows(self, index: HostArray | None) -> Self:
+        """The rows at ascending places `index`; None keeps all."""
+        if index is None:
+            return self
+        return replace(self, rows=index if self.rows is None else self.rows[index])
+
+    def gather(self, rows: slice | None = None) -> Array:
+        """Some of the selected rows, as stored; a view where nothing is left out."""
+        rows = rows or slice(0, self.shape[0])
+        space = Space.of(self.values)
+        if self.rows is None:
+            chunk = self.values[rows, :]
+            return chunk if self.columns is None else _take(chunk, space.put(self.columns), axis=1)
+        index = space.put(self.rows[rows].astype(np.int64))
+        if self.columns is None:
+            return _take(self.values, index, axis=0)
+        return self.values[index[:, None], space.put(self.columns)[None, :]]
+
+    def read(self, rows: slice | None = None) -> Array:
+        """Some of the selected rows as plain numbers of type `dtype`, with NaN for missing."""
+        chunk = self.gather(rows)
+        dtype = self.dtype
+        if not isinstance(chunk, np.ndarray):
+            return Space.of(chunk).cast(chunk, dtype.name)
+        numbers = np.asarray(chunk)
+        if numbers.dtype.kind in "mM":
+            numbers = _microseconds(numbers)
+        numbers = numbers.view(np.uint8) if numbers.dtype == bool else numbers
+        numbers = numbers.astype(dtype, copy=False)
+        if isinstance(chunk, np.ma.MaskedArray):
+            return np.where(np.ma.getmaskarray(chunk), np.nan, numbers)
+        return numbers
+
+
+def readable_dtype(values: Array) -> np.dtype[Any]:
+    """The dtype, among those that every engine handles, that holds `values`."""
+    dtype = host_dtype(values)
+    if dtype is None:  # half precision, extended precision, dates
+        wide = isinstance(values, np.ndarray) and values.itemsize > 4
+        return np.dtype(np.float64 if wide else np.float32)
+    if isinstance(values, np.ma.MaskedArray):
+        return np.promote_types(dtype, np.float32)
+    if dtype.kind == "b":
+        return np.dtype(np.uint8)
+    if dtype.kind == "u" and dtype.itemsize > 1 and compat.is_torch_array(values):
+        return np.dtype(np.int64)  # PyTorch has almost no operations on these
+    return np.dtype(dtype.name)
+
+
+def _take(values: Array, index: Array, axis: int) -> Array:
+    if isinstance(values, np.ndarray) and not values.flags.c_contiguous:
+        return values[:, index] if axis else values[index]  # np.take would first copy all of `values`
+    return Space.of(values).xp.take(values, index, axis=axis)
+
+
+def _microseconds(times: HostArray) -> HostArray:
+    """Dates and durations on one scale, whatever unit they are stored in."""
+    kind = times.dtype.kind
+    if np.datetime_data(times.dtype)[0] in ("Y", "M"):
+        times = times.astype(f"{kind}8[D]")
+    unit, count = np.datetime_data(times.dtype)
+    ticks = np.where(np.isnat(times), np.nan, times.astype(np.int64))
+    if unit == "generic":
+        return ticks
+    return np.asarray(ticks * (np.timedelta64(count, unit) / np.timedelta64(1, "us")))  # type: ignore[call-overload]

@@ -1,0 +1,125 @@
+"""The keywords that every function shares, validated."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from gpumi._arrays import HostArray, to_host
+from gpumi._inputs.arrays import as_array
+from gpumi._inputs.features import Features
+
+Auto: TypeAlias = Literal["auto"]
+Discrete: TypeAlias = Auto | bool | Sequence[bool] | Sequence[int] | Sequence[str] | HostArray
+Missing: TypeAlias = Literal["category", "raise", "drop"]
+EngineName: TypeAlias = Literal["auto", "array_api", "numba", "cuda"]
+
+AUTO, CATEGORIES, BINNED = 0, 1, 2  # what `discrete` says of a column
+
+
+def check_choice(argument: str, value: Any, choices: Sequence[Any]) -> None:
+    if not (value is None or isinstance(value, str | bool)) or value not in choices:
+        raise ValueError(f"{argument} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def nats_per_unit(base: float) -> float:
+    if not isinstance(base, numbers.Real) or not 1 < base < math.inf:
+        raise ValueError(f"base must be a number above 1 (2 gives bits), not {base!r}")
+    return math.log(base)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where and how work runs; none of this changes a result."""
+
+    device: str | None = None
+    engine: EngineName = "auto"
+    n_jobs: int | None = None
+    progress: bool | Auto = "auto"
+
+    def __post_init__(self) -> None:
+        check_choice("engine", self.engine, ("auto", "array_api", "numba", "cuda"))
+        check_choice("progress", self.progress, ("auto", True, False))
+        if self.device is not None:
+            object.__setattr__(self, "device", str(self.device))  # so that a torch.device works
+            if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(self.device)):
+                raise ValueError(
+                    f"device must be None, 'auto', 'cpu', 'cuda' or 'cuda:N', not {self.device!r}"
+                )
+        if self.n_jobs is not None and (not is_integer(self.n_jobs) or self.n_jobs == 0):
+            raise ValueError(f"n_jobs must be None or a non-zero integer, not {self.n_jobs!r}")
+
+    @property
+    def threads(self) -> int:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        if self.n_jobs is None:
+            return cores
+        return int(self.n_jobs if self.n_jobs > 0 else max(cores + 1 + self.n_jobs, 1))
+
+
+def read_discrete(discrete: Discrete, features: Features, argument: str) -> HostArray:
+    """AUTO, CATEGORIES or BINNED for each column."""
+    modes = _requested_modes(discrete, features, argument)
+    for block in features.blocks:
+        if block.kind == "labels":
+            # Naming a label column as a quantity is a mistake; a blanket False just spares it.
+            clash = block.positions[modes[block.positions] == BINNED]
+            if len(clash) and (features.is_vector or not isinstance(discrete, bool | np.bool_)):
+                raise ValueError(
+                    f"{features.describe(clash[0])} holds labels, which cannot be binned; "
+                    f"mark it True in {argument}="
+                )
+            modes[block.positions] = CATEGORIES
+    return modes
+
+
+def _requested_modes(discrete: Discrete, features: Features, argument: str) -> HostArray:
+    n_columns = features.n_columns
+    modes = np.full(n_columns, AUTO, np.int8)
+    if isinstance(discrete, str) and discrete == "auto":
+        return modes
+    marks = to_host(as_array(discrete, argument))
+    if marks.dtype == bool:
+        if marks.shape not in ((), (n_columns,)):
+            raise ValueError(
+                f"{argument} has {marks.size} entries but {features.argument} has {n_columns} columns; "
+                "a mask needs one for each"
+            )
+        modes[:] = np.where(marks, CATEGORIES, BINNED)
+    elif marks.ndim == 1:
+        modes[find_columns(marks.tolist(), features, argument)] = CATEGORIES
+    else:
+        raise ValueError(
+            f"{argument} must be 'auto', True, False, a mask or a list of columns, not {discrete!r}"
+        )
+    return modes
+
+
+def find_columns(wanted: Sequence[Any], features: Features, argument: str) -> HostArray:
+    """The positions of columns given by index or by name."""
+    n_columns = features.n_columns
+    named = {name: position for position, name in enumerate(features.names or ())}
+
+    def position(column: Any) -> int:
+        if isinstance(column, str) and features.names is None and re.fullmatch(r"x\d+", column):
+            column = int(column[1:])
+        if is_integer(column) and -n_columns <= column < n_columns:
+            return int(column % n_columns)
+        if isinstance(column, str) and column in named:
+            return named[column]
+        raise ValueError(
+            f"{argument} lists {column!r}, which is none of the {n_columns} columns of {features.argument}"
+        )
+
+    return np.array([position(column) for column in wanted], np.int64)

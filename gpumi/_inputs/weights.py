@@ -1,0 +1,49 @@
+"""Sample weights as importances, whose scale means nothing."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpumi._arrays import HostArray, to_host
+from gpumi._inputs.read import read_features
+
+
+class Weights(NamedTuple):
+    values: HostArray | None  # they add up to `n_effective`; None if all rows weigh the same
+    n_effective: int
+    unit: float  # what a weight of 1 is on the user's scale
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> HostArray | None:
+    if sample_weight is None:
+        return None
+    features = read_features(sample_weight, "sample_weight")
+    block = features.blocks[0]
+    if features.n_columns != 1 or features.n_rows != n_rows:
+        raise ValueError(
+            f"sample_weight must hold one number for each of the {n_rows} rows, "
+            f"not {features.n_rows} x {features.n_columns}"
+        )
+    if features.labels or block.kind == "times":
+        raise TypeError("sample_weight must hold numbers")
+    weights = to_host(block.read())[:, 0].astype(np.float64)
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
+        raise ValueError("sample_weight must be finite and non-negative, with at least one weight above 0")
+    return weights
+
+
+def normalize_weights(weights: HostArray | None, n_rows: int) -> Weights:
+    """Rescale so that the total is Kish's effective sample size, rounded."""
+    if weights is None:
+        return Weights(None, n_rows, 1.0)
+    largest = float(weights.max())
+    if weights.min() == largest:
+        return Weights(None, n_rows, largest)
+    weights = weights / largest
+    total = float(weights.sum())
+    # The nudge keeps rounding error from deciding an exact half.
+    n_effective = round(total**2 / float(np.square(weights).sum()) + 1e-7)
+    weights *= n_effective / total
+    return Weights(weights, n_effective, largest * total / n_effective)

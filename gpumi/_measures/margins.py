@@ -1,0 +1,73 @@
+"""The sizes of each column's levels: all that the permutation null depends on."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpumi._arrays import Array, HostArray, Space, to_host
+
+_WIDE = 80  # more levels than this are stored as (size, repeats), of which there are at most sqrt(2n)
+_FEW_ROWS = 32
+
+
+class Margins(NamedTuple):
+    sizes: Array  # (columns, entries) integers, padded with zeros
+    repeats: Array | None = None  # how many levels have that size (float64); None for one each
+
+    @classmethod
+    def of(cls, counts: Array, squares: Array | None = None) -> Margins:
+        """From (columns, levels) counts; or from total weights and, if known, total squared weights."""
+        space = Space.of(counts)
+        is_weighted = space.xp.isdtype(counts.dtype, "real floating")
+        margins = _in_whole_rows(counts, squares) if is_weighted else cls(counts)
+        return margins.packed() if margins.sizes.shape[1] > _WIDE else margins
+
+    def packed(self) -> Margins:
+        """With each size listed once."""
+        space = Space.of(self.sizes)
+        xp = space.xp
+        if self.repeats is None:
+            sizes, repeats = xp.sort(self.sizes, axis=1, stable=False), None
+        else:
+            order = xp.argsort(self.sizes, axis=1, stable=False)
+            sizes, repeats = space.pick(self.sizes, order), space.pick(self.repeats, order)
+        runs = space.run_numbers(sizes)
+        width = int(xp.max(runs[:, -1])) + 1
+        repeats = space.cast(space.bincount_rows(runs, width, repeats), "float64")
+        starts = space.search_rows(runs, xp.broadcast_to(space.arange(0, width), repeats.shape))
+        return Margins(space.pick(sizes, space.clip(starts, high=sizes.shape[1] - 1)), repeats)
+
+    def take(self, columns: HostArray | slice) -> Margins:
+        """Some columns, of margins on the host."""
+        return Margins(self.sizes[columns], None if self.repeats is None else self.repeats[columns])
+
+    def to_host(self) -> Margins:
+        """On the host, in the fewest bytes."""
+        sizes = to_host(self.sizes)
+        repeats = None if self.repeats is None else to_host(self.repeats)
+        return Margins(sizes.astype(np.min_scalar_type(sizes.max())), repeats)
+
+
+def effective_rows(weights: Array, squares: Array) -> Array:
+    """Kish's effective number of rows in each level; 1 for a level of one row, whatever it weighs."""
+    space = Space.of(weights)
+    return weights**2 / (squares + space.cast(squares == 0, "float64"))
+
+
+def _in_whole_rows(weights: Array, squares: Array | None) -> Margins:
+    """A level of weight w that behaves like m rows is w / m levels of size m, shared between whole sizes."""
+    space = Space.of(weights)
+    xp = space.xp
+    rows = weights
+    if squares is not None:  # or one heavy row would pass for several that happen to agree
+        own = effective_rows(weights, squares)
+        rows = xp.where(own < _FEW_ROWS, xp.minimum(own, weights), weights)
+    rows = space.clip(rows, 1)
+    below = xp.floor(rows)
+    copies, share_above = weights / rows, rows - below
+    return Margins(
+        space.cast(xp.concat([below, below + 1], axis=1), "int64"),
+        xp.concat([copies * (1 - share_above), copies * share_above], axis=1),
+    )

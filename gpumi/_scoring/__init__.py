@@ -1,0 +1,1 @@
+"""score_features and its result."""

@@ -1,0 +1,119 @@
+"""The result of scoring features."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gpumi._arrays import HostArray
+from gpumi._inputs.features import column_names
+from gpumi._inputs.options import is_integer
+from gpumi._measures import significance
+from gpumi._measures.entropy import TIE
+from gpumi._measures.margins import Margins
+from gpumi._measures.null import Null
+
+
+class ScoredColumns(NamedTuple):
+    """A group of columns, on the host and in nats."""
+
+    positions: HostArray
+    mutual_info: HostArray
+    excess: HostArray  # over chance; can be negative
+    levels: HostArray
+    is_binned: HostArray
+    margins: Margins
+
+    def take(self, columns: HostArray) -> ScoredColumns:
+        positions, mutual_info, excess, levels, is_binned = (each[columns] for each in self[:-1])
+        return ScoredColumns(positions, mutual_info, excess, levels, is_binned, self.margins.take(columns))
+
+
+def rank_order(scores: HostArray) -> HostArray:
+    """Best first. Ties, to within rounding, go to the lowest index."""
+    order = np.argsort(-scores, kind="stable")
+    tie_groups = np.cumsum(np.diff(scores[order], prepend=np.inf) < -TIE)
+    return np.asarray(order[np.lexsort((order, tie_groups))])
+
+
+def kind_name(is_binned: bool) -> str:
+    return "binned" if is_binned else "categories"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FeatureScores:
+    """How much each column says about the target. Arrays are NumPy, in column order.
+
+    Attributes
+    ----------
+    scores
+        Mutual information minus what chance alone would give, and at least 0.
+    mutual_info
+        The plug-in estimate, which favours columns with many levels.
+    levels
+        How many categories or bins each column was read as, counting missing as one.
+    n_rows
+        The rows that had a target and a weight above 0.
+    target_entropy
+        The most that any column could score.
+    target_kind
+        "categories" or "binned".
+    base
+        Of the logarithm: e for nats, 2 for bits.
+    """
+
+    scores: HostArray
+    mutual_info: HostArray
+    levels: HostArray
+    n_rows: int
+    target_entropy: float
+    target_kind: str
+    base: float
+    _excess: HostArray
+    _is_binned: HostArray
+    _names: Sequence[str] | None
+    _null: Null
+    _margins: Sequence[tuple[HostArray, Margins]]  # by groups of positions
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @cached_property
+    def names(self) -> HostArray:
+        """The column names; x0, x1, ... where there are none."""
+        return np.array(column_names(self._names, range(len(self))), object)
+
+    @cached_property
+    def kinds(self) -> HostArray:
+        """How each column was read: as "categories" or "binned"."""
+        return np.array([kind_name(False), kind_name(True)], object)[self._is_binned.astype(np.uint8)]
+
+    @cached_property
+    def order(self) -> HostArray:
+        """Column indices, best first, by the score before it was clipped at 0."""
+        return rank_order(self._excess)
+
+    @cached_property
+    def p_values(self) -> HostArray:
+        """The chance of so high a score under shuffled labels. Where approximate, it errs on the high side."""
+        statistic = self.mutual_info * (np.log(self.base) * self._null.n_rows)
+        p_values = np.empty(len(self))
+        for positions, margins in self._margins:
+            shape = self._null.shape(margins)
+            p_values[positions] = significance.p_values(statistic[positions], shape, self._null.n_classes)
+        return p_values
+
+    @cached_property
+    def q_values(self) -> HostArray:
+        """The false discovery rate at which each column is kept (Benjamini and Hochberg)."""
+        return significance.q_values(self.p_values)
+
+    def top(self, k: int = 10) -> list[str]:
+        """The names of the `k` best columns, or of all if there are fewer."""
+        if not is_integer(k) or k < 0:
+            raise ValueError(f"k must be a whole number, 0 or more, not {k!r}")
+        return column_names(self._names, self.order[:k])
