@@ -1,0 +1,146 @@
+"""The Numba engine: the reference engine's protocol, on host memory and threads."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpumi._arrays import HOST, Array, HostArray, host_dtype, is_on_host, slices, to_host
+from gpumi._encoding.coders import Coder, Edges, Extent, Target
+from gpumi._engines.array_api import Engine, Item, Result, Term
+from gpumi._engines.numba import launch, reducing
+from gpumi._engines.numba.layout import Matrix, is_walkable, unsigned
+from gpumi._engines.numba.threads import run_all
+from gpumi._inputs.block import Block
+
+_SMALL_BLOCK = 1 << 15  # elements; not worth compiling another kernel for
+_COPY_BYTES = 1 << 22  # of rows that must be gathered or converted first
+_MOST_EDGES = 1024  # the kernels try every edge; beyond this, binary search wins
+_MOST_TERMS = 1 << 20
+
+
+class NumbaEngine(Engine):
+    name = "numba"
+
+    def __init__(self, threads: int, *, always_compile: bool = False) -> None:
+        super().__init__(HOST)
+        self.threads = threads
+        self._smallest = 0 if always_compile else _SMALL_BLOCK
+
+    def map(self, task: Callable[[Any, Item], Result], items: Sequence[Item]) -> list[Result]:
+        if self.threads == 1 or len(items) == 1:
+            return super().map(task, items)
+        workers = min(self.threads, len(items))
+        share = copy.copy(self)
+        share.threads = self.threads // workers
+        share.table_cells = max(2 * self.table_cells // workers, 1 << 17)
+        return run_all(functools.partial(task, share), items, workers)
+
+    def extent(self, block: Block) -> Extent:
+        n_rows, n_columns = block.shape
+        chunks = list(slices(n_rows, 8 * self.chunk_size // (n_columns * block.dtype.itemsize)))
+        parts = [chunks[part] for part in slices(len(chunks), -(-len(chunks) // self.threads))]
+
+        def survey(part: list[slice]) -> Extent:
+            return functools.reduce(Extent.union, (self._extent(self.load(block, rows)) for rows in part))
+
+        return functools.reduce(Extent.union, run_all(survey, parts, self.threads))
+
+    def encode(self, block: Block, coder: Coder) -> Array:
+        if not self._suits(block, coder):
+            return super().encode(block, coder)
+        parts = [launch.encode(values, coder, self.threads) for _, values in self._stretches(block)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def count(self, block: Block, coder: Coder, target: Target) -> Array:
+        cells = coder.n_codes * target.n_classes
+        if not self._suits(block, coder) or cells >= 2**31:
+            return super().count(block, coder, target)
+        tables = None
+        for rows, values in self._stretches(block, fewest_rows=2 * cells):
+            part = launch.count(values, coder, target.take(rows), self.threads)
+            if tables is None:
+                tables = part.astype(np.int64) if block.shape[0] >= 2**31 and target.weights is None else part
+            else:
+                tables += part
+        return tables
+
+    def reduce(self, tables: Array, term: Term, largest: int) -> tuple[Array, Array]:
+        if tables.dtype != np.int32 or tables.size < self._smallest:
+            return super().reduce(tables, term, largest)
+        largest = largest if largest < min(_MOST_TERMS, tables.size) else int(tables.max())
+        if largest >= _MOST_TERMS:
+            return super().reduce(tables, term, largest)
+        terms = _tabulated(term, largest.bit_length())
+        n_columns, n_levels, _ = tables.shape
+        parts = list(slices(n_columns, -(-n_columns // min(self.threads, 1 + tables.size // self.chunk_size))))
+        sums = np.zeros(n_columns)
+        if n_columns > 1 and tables.strides[0] == tables.itemsize:
+            cells, totals = _any_layout(tables.T), np.zeros((n_levels, n_columns), np.uint32)
+            run_all(
+                lambda part: reducing.reduce_across(cells, terms, part.start, part.stop, np.empty(256), sums, totals),
+                parts,
+                self.threads,
+            )
+            return sums, totals.T.view(np.int32)
+        cells, totals = _any_layout(tables.transpose(0, 2, 1)), np.zeros((n_columns, n_levels), np.uint32)
+        run_all(lambda part: reducing.reduce_along(cells, terms, part.start, part.stop, sums, totals), parts, self.threads)
+        return sums, totals.view(np.int32)
+
+    def transposed(self, block: Block) -> Array:
+        values = _in_place(block)
+        if values is None or block.shape[0] * block.shape[1] < self._smallest or (
+            block.rows is None and block.columns is None and values.flags.f_contiguous
+        ):
+            return super().transposed(block)
+        matrix, bits = Matrix.of(values), f"u{values.itemsize}"
+        rows, columns = (
+            np.arange(length) if index is None else index.astype(np.int64)
+            for index, length in zip((block.rows, block.columns), block.shape, strict=True)
+        )
+        # Rows that are a multiple of 4 KB long would all compete for one cache set.
+        gathered = np.empty((len(columns), len(rows) + (64 // values.itemsize if len(rows) % 512 == 0 else 0)), bits)
+        reducing.gather_columns(matrix.data.view(bits), matrix.strides, rows, columns, gathered)
+        return gathered[:, : len(rows)].view(values.dtype)
+
+    def run_totals(self, ordered: Array, weights: Array | None = None) -> Array:
+        if weights is not None or ordered.size < self._smallest or ordered.shape[1] >= 2**31:
+            return super().run_totals(ordered, weights)
+        lengths = np.zeros(ordered.shape, np.int32)
+        return lengths[:, : reducing.measure_runs(np.ascontiguousarray(ordered), lengths)]
+
+    def _suits(self, block: Block, coder: Coder) -> bool:
+        is_long = isinstance(coder, Edges) and coder.n_codes > _MOST_EDGES
+        return block.shape[0] * block.shape[1] >= self._smallest and not is_long and coder.n_codes < 2**31
+
+    def _stretches(self, block: Block, fewest_rows: int = 0) -> Iterator[tuple[slice, HostArray]]:
+        """The block's rows: all at once if the kernels can read them in place."""
+        n_rows, n_columns = block.shape
+        values = _in_place(block)
+        if values is not None and block.rows is None and block.columns is None:
+            return ((rows, values[rows]) for rows in slices(n_rows, 2**31 - 1))
+        step = max(_COPY_BYTES * self.threads // (n_columns * block.dtype.itemsize), min(fewest_rows, 2**30))
+        return ((rows, self.load(block, rows)) for rows in slices(n_rows, step))
+
+
+def _in_place(block: Block) -> HostArray | None:
+    """All of the block's array as NumPy numbers, if that takes no copy."""
+    if not is_on_host(block.values) or host_dtype(block.values) is None:
+        return None
+    values = to_host(block.values)
+    values = values.view(np.uint8) if values.dtype == bool else values
+    return values if values.dtype == block.dtype and type(values) is np.ndarray and is_walkable(values) else None
+
+
+def _any_layout(tables: HostArray) -> HostArray:
+    return unsigned(tables)
+
+
+@functools.lru_cache(maxsize=8)
+def _tabulated(term: Term, bits: int) -> HostArray:
+    return np.asarray(term(np.arange(1 << bits)))

@@ -1,0 +1,156 @@
+"""Splits a matrix into tasks for the counting kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpumi._arrays import HostArray, slices
+from gpumi._encoding.coders import Coder, Target, Window, code_dtype
+from gpumi._engines.numba import counting
+from gpumi._engines.numba.counting import BATCH, PLANES
+from gpumi._engines.numba.layout import Limits, Matrix, aligned_zeros, unsigned
+from gpumi._engines.numba.threads import run_all
+from gpumi._engines.numba.vectors import LANES
+
+_MOST_PLANE_CODES = 129  # each 32 cost another pass over a batch; beyond this, scattering is faster
+_FEWEST_CLASS_ROWS = 4
+_TILE_BYTES = 4096  # of each row: long enough for DRAM to stream, short enough for the planes to stay in cache
+_TABLE_BYTES = 1 << 19  # that one task scatters into
+_COLUMN_ROWS = 16 * BATCH * LANES  # encoded at once
+_TASK_ELEMENTS = 1 << 18  # less is not worth a thread
+
+
+class Task(NamedTuple):
+    columns: tuple[int, int]  # or strips
+    rows: slice
+    part: int  # tasks that share columns count into different copies of the tables
+
+
+def count(values: HostArray, coder: Coder, target: Target, threads: int) -> HostArray:
+    """For fewer than 2**31 rows."""
+    matrix, limits = _prepared(values, coder)
+    n_rows, n_columns = matrix.shape
+    classes = np.zeros(n_rows, np.uint8) if target.codes is None else unsigned(np.ascontiguousarray(target.codes))
+    classes = classes.view()
+    classes.flags.writeable = False
+    target = Target(classes, target.n_classes, target.weights)
+    if not matrix.has_strips:
+        return _count_columns(matrix, limits, coder.n_codes, target, threads)
+    is_few = coder.n_codes <= _MOST_PLANE_CODES and n_rows >= _FEWEST_CLASS_ROWS * target.n_classes
+    method = _count_strips if is_few and target.weights is None else _scatter_strips
+    tables = method(matrix, limits.by_strip(matrix.strip_starts), coder.n_codes, target, threads)
+    if overlap := -n_columns % LANES:
+        tables[n_columns + overlap - LANES : n_columns] = tables[overlap - LANES :]
+    return tables[:n_columns]
+
+
+def encode(values: HostArray, coder: Coder, threads: int) -> HostArray:
+    matrix, limits = _prepared(values, coder)
+    n_rows, n_columns = matrix.shape
+    dtype = code_dtype(coder.n_codes)
+    if matrix.has_strips:
+        starts, codes = matrix.strip_starts, np.empty(matrix.shape, dtype)
+        arguments = (matrix.data, matrix.strides[0], starts, *limits.by_strip(starts))
+        tasks = _tasks(matrix, 1, 1, 0, threads)
+        run_all(lambda task: counting.encode_strips(*arguments, task.rows.start, task.rows.stop, codes), tasks, threads)
+        return codes
+    codes = np.empty((n_columns, n_rows), dtype)
+
+    def run(task: Task) -> None:
+        rows, scratch = task.rows, _column_scratch(matrix, limits)
+        counting.encode_columns(matrix.data, matrix.strides, task.columns, *limits, rows.start, rows.stop, scratch, codes)
+
+    run_all(run, _tasks(matrix, n_columns, n_columns, 0, threads), threads)
+    return codes.T
+
+
+def _prepared(values: HostArray, coder: Coder) -> tuple[Matrix, Limits]:
+    return Matrix.of(unsigned(values) if isinstance(coder, Window) else values), Limits.of(coder)
+
+
+def _tasks(matrix: Matrix, width: int, widest: int, cells: int, threads: int) -> list[Task]:
+    """Tiles of at most `widest` of the `width` units, split by rows too if that leaves threads idle."""
+    n_rows, n_columns = matrix.shape
+    threads = max(min(threads, n_rows * n_columns // _TASK_ELEMENTS), 1)
+    n_tiles = -(-width // max(widest, 1))
+    n_parts = 1
+    if n_tiles < 4 * threads and n_tiles % threads:
+        n_parts = max(min(threads, n_rows // (8 * cells + 256)), 1)
+        n_tiles += -n_tiles % -(-threads // n_parts)
+    return [
+        Task((tile.start, tile.stop), rows, part)
+        for tile in slices(width, -(-width // n_tiles))
+        for part, rows in enumerate(slices(n_rows, -(-n_rows // n_parts)))
+    ]
+
+
+def _run(
+    fill: Callable[[Task, HostArray], None], tasks: list[Task], shape: tuple[int, ...], target: Target, threads: int
+) -> HostArray:
+    dtype = np.uint32 if target.weights is None else np.float64
+    size = shape[0] * shape[1] * shape[2]
+    copies = aligned_zeros((tasks[-1].part + 1) * size, dtype).reshape(-1, *shape)
+    run_all(lambda task: fill(task, copies[task.part]), tasks, threads)
+    tables: HostArray = copies[0]
+    for copy in copies[1:]:
+        tables += copy
+    return tables.view(np.int32) if target.weights is None else tables
+
+
+def _count_strips(matrix: Matrix, limits: Limits, n_codes: int, target: Target, threads: int) -> HostArray:
+    starts = matrix.strip_starts
+    order, ends = np.zeros(matrix.shape[0] + BATCH, np.int32), np.zeros(target.n_classes, np.int64)
+    counting.group_rows(target.codes, ends, order)
+    n_words = -(-(n_codes - 1) // 32)
+
+    def fill(task: Task, tables: HostArray) -> None:
+        n_strips = task.columns[1] - task.columns[0]
+        codes = aligned_zeros(BATCH * LANES, np.uint32)
+        planes = aligned_zeros(n_strips * n_words * (PLANES + 1) * LANES, np.uint32)
+        counting.count_strips(
+            matrix.data, matrix.strides[0], starts, task.columns, *limits,
+            order, ends, task.rows.start, task.rows.stop, codes, planes, tables,
+        )  # fmt: skip
+
+    widest = _TILE_BYTES // (LANES * min(matrix.data.itemsize, 4))
+    tasks = _tasks(matrix, len(starts), widest, n_codes * target.n_classes, threads)
+    return _run(fill, tasks, (target.n_classes, n_codes, len(starts) * LANES), target, threads).T
+
+
+def _scatter_strips(matrix: Matrix, limits: Limits, n_codes: int, target: Target, threads: int) -> HostArray:
+    starts, cells = matrix.strip_starts, n_codes * target.n_classes
+
+    def fill(task: Task, tables: HostArray) -> None:
+        counting.scatter_strips(
+            matrix.data, matrix.strides[0], starts, task.columns, *limits,
+            target.codes, target.weights, task.rows.start, task.rows.stop, aligned_zeros(LANES, np.uint32), tables,
+        )  # fmt: skip
+
+    tasks = _tasks(matrix, len(starts), min(_TABLE_BYTES // (8 * LANES * cells), 16), cells, threads)
+    return _run(fill, tasks, (len(starts) * LANES, target.n_classes, n_codes), target, threads).transpose(0, 2, 1)
+
+
+def _count_columns(matrix: Matrix, limits: Limits, n_codes: int, target: Target, threads: int) -> HostArray:
+    n_columns, cells = matrix.shape[1], n_codes * target.n_classes
+
+    def fill(task: Task, tables: HostArray) -> None:
+        counting.count_columns(
+            matrix.data, matrix.strides, task.columns, *limits, target.codes, target.weights,
+            task.rows.start, task.rows.stop, _column_scratch(matrix, limits),
+            aligned_zeros((PLANES + 1) * LANES, np.uint32), tables.reshape(n_columns, cells), n_codes,
+        )  # fmt: skip
+
+    tasks = _tasks(matrix, n_columns, _TABLE_BYTES // (4 * cells), cells, threads)
+    return _run(fill, tasks, (n_columns, target.n_classes, n_codes), target, threads).transpose(0, 2, 1)
+
+
+def _column_scratch(matrix: Matrix, limits: Limits) -> tuple[Any, ...]:
+    return (
+        aligned_zeros(_COLUMN_ROWS, matrix.data.dtype),
+        aligned_zeros(limits.limits.shape[1] * LANES, matrix.data.dtype),
+        None if limits.bases is None else aligned_zeros(LANES, np.uint32),
+        aligned_zeros(_COLUMN_ROWS, np.uint32),
+    )

@@ -1,0 +1,75 @@
+"""Kernels over tables and sorted rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gpumi._engines.numba.compiling import kernel
+
+_TILE = 256
+
+
+@kernel
+def reduce_across(tables: Any, terms: Any, first: int, last: int, partial: Any, sums: Any, totals: Any) -> None:
+    """For `tables[class, level, column]`: the sums of `terms[cell]`, and `totals[level, column]`."""
+    for start in range(first, last, _TILE):
+        width = min(_TILE, last - start)
+        for label in range(tables.shape[0]):
+            for place in range(width):
+                partial[place] = 0
+            for level in range(tables.shape[1]):
+                for place in range(width):
+                    column = np.uint64(start + place)
+                    count = tables[label, level, column]
+                    partial[place] += terms[count]
+                    totals[level, column] += count
+            for place in range(width):
+                sums[np.uint64(start + place)] += partial[place]
+
+
+@kernel
+def reduce_along(tables: Any, terms: Any, first: int, last: int, sums: Any, totals: Any) -> None:
+    """For `tables[column, class, level]`: the sums of `terms[cell]`, and `totals[column, level]`."""
+    n_levels = tables.shape[2]
+    for column in range(first, last):
+        total = lost = 0.0
+        for label in range(tables.shape[1]):
+            for start in range(0, n_levels, _TILE):
+                partial = -lost  # Kahan's summation: millions of like terms would otherwise drift
+                for level in range(start, min(start + _TILE, n_levels)):
+                    count = tables[column, label, np.uint64(level)]
+                    partial += terms[np.uint64(count)]
+                    totals[column, np.uint64(level)] += count
+                lost = (total + partial) - total - partial
+                total += partial
+        sums[column] = total
+
+
+@kernel
+def measure_runs(ordered: Any, lengths: Any) -> int:
+    """The lengths of the runs in each sorted row, NaNs being one; returns the most runs that any row has."""
+    most = 0
+    for row in range(ordered.shape[0]):
+        run, length, before = np.uint64(0), 0, ordered[row, 0]
+        for place in range(ordered.shape[1]):
+            value = ordered[row, place]
+            is_new = (value != before) & (before == before)
+            run += np.uint64(is_new)
+            length = 1 if is_new else length + 1
+            lengths[row, run] = length
+            before = value
+        most = max(most, np.int64(run) + 1)
+    return most
+
+
+@kernel
+def gather_columns(data: Any, strides: Any, rows: Any, columns: Any, out: Any) -> None:
+    """`out[j, i] = data[rows[i], columns[j]]`, a cache line of each at a time."""
+    for start in range(0, len(rows), 16):
+        stop = min(start + 16, len(rows))
+        for place in range(len(columns)):
+            at = columns[place] * strides[1]
+            for row in range(start, stop):
+                out[place, np.uint64(row)] = data[np.uint64(rows[np.uint64(row)] * strides[0] + at)]

@@ -1,0 +1,175 @@
+"""Explicit SIMD for Numba: vectors of LANES numbers, which LLVM maps onto whatever the processor has.
+
+The auto-vectoriser cannot be relied on here: Numba widens small integers to 64 bits, and gives up on loops over
+several arrays. In an operator, a scalar on the right takes the vector's element type.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 32
+
+_INT32 = ir.IntType(32)
+_ARITHMETIC = {  # the instruction for integers, and for floats
+    operator.add: ("add", "fadd"),
+    operator.sub: ("sub", "fsub"),
+    operator.mul: ("mul", "fmul"),
+    operator.and_: ("and_", ""),
+    operator.or_: ("or_", ""),
+    operator.xor: ("xor", ""),
+    operator.lshift: ("shl", ""),
+    operator.rshift: ("lshr", ""),
+}
+_COMPARISONS = {operator.lt: "<", operator.le: "<=", operator.eq: "==", operator.ge: ">=", operator.gt: ">"}
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Vector({dtype})")
+
+
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
+
+
+register_model(Vector)(_VectorModel)
+
+
+def _intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    return intrinsic(function)  # type: ignore[no-any-return]
+
+
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, dtype: Any) -> Any:
+    if isinstance(given, Vector):
+        return value
+    empty = ir.Constant(context.get_value_type(Vector(dtype)), ir.Undefined)
+    first = builder.insert_element(empty, context.cast(builder, value, given, dtype), _INT32(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, LANES), None))
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, pointee: Any) -> Any:
+    """Of `array[index]`, the first two arguments, counting elements in memory order."""
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    index = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
+
+
+def _define_operator(function: Any) -> None:
+    def typer(left: Any, right: Any) -> Any:
+        if isinstance(left, Vector) and (right == left or isinstance(right, types.Number)):
+            return Vector(types.boolean) if function in _COMPARISONS else left
+        return None
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        dtype = signature.args[0].dtype
+        left, right = arguments[0], _as_vector(context, builder, arguments[1], signature.args[1], dtype)
+        is_float = isinstance(dtype, types.Float)
+        if function in _ARITHMETIC:
+            return getattr(builder, _ARITHMETIC[function][is_float])(left, right)
+        compare = builder.fcmp_ordered if is_float else builder.icmp_signed if dtype.signed else builder.icmp_unsigned
+        return compare(_COMPARISONS[function], left, right)
+
+    type_callable(function)(lambda _: typer)
+    for right in (Vector, types.Number):
+        lower_builtin(function, Vector, right)(lower)
+
+
+for _function in (*_ARITHMETIC, *_COMPARISONS):
+    _define_operator(_function)
+
+
+@_intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        return builder.load(_address(context, builder, signature, arguments, vector), align=1)
+
+    return Vector(array.dtype)(array, index), lower
+
+
+@_intrinsic
+def store(_: Any, array: Any, index: Any, values: Any) -> Any:
+    """Store a vector, converted to the array's type, or LANES copies of a scalar."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = _as_vector(context, builder, arguments[2], values, array.dtype)
+        if isinstance(values, Vector):
+            vector = _converted(context, builder, vector, values.dtype, array.dtype)
+        builder.store(vector, _address(context, builder, signature, arguments, vector.type), align=1)
+        return context.get_dummy_value()
+
+    return types.none(array, index, values), lower
+
+
+@_intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for the memory of a later `load`. The index may lie outside the array."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = _address(context, builder, signature, arguments, ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [start.type, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for offset in range(0, LANES * array.dtype.bitwidth // 8, 64):
+            builder.call(function, [builder.gep(start, [_INT32(offset)]), _INT32(0), _INT32(2), _INT32(1)])
+        return context.get_dummy_value()
+
+    return types.none(array, index), lower
+
+
+@_intrinsic
+def splat(_: Any, value: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _as_vector(context, builder, arguments[0], value, value)
+
+    return Vector(value)(value), lower
+
+
+@_intrinsic
+def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(*arguments[:2], _as_vector(context, builder, arguments[2], otherwise, chosen.dtype))
+
+    return chosen(mask, chosen, otherwise), lower
+
+
+def _converted(context: Any, builder: Any, vector: Any, source: Any, dtype: Any) -> Any:
+    """Between integers, or from floats that the integer type can hold."""
+    wanted = context.get_value_type(Vector(dtype))
+    if vector.type == wanted:
+        return vector
+    if isinstance(source, types.Float):
+        return builder.fptosi(vector, wanted)
+    return (builder.zext if source.bitwidth < dtype.bitwidth else builder.trunc)(vector, wanted)
+
+
+@_intrinsic
+def to_uint32(_: Any, values: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _converted(context, builder, arguments[0], values.dtype, types.uint32)
+
+    return Vector(types.uint32)(values), lower
+
+
+def _lanewise(name: str) -> Callable[..., Any]:
+    def typer(_: Any, values: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            element = f"{'f' if isinstance(values.dtype, types.Float) else 'i'}{values.dtype.bitwidth}"
+            kind = ir.FunctionType(arguments[0].type, [arguments[0].type])
+            function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}{element}")
+            return builder.call(function, arguments)
+
+        return values(values), lower
+
+    return _intrinsic(typer)
+
+
+floor = _lanewise("floor")
