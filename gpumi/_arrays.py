@@ -17,6 +17,7 @@ HostArray: TypeAlias = NDArray[Any]
 
 _DLPACK_HOST = (1, 3)  # ordinary and pinned memory
 _DTYPES = ("bool", "float32", "float64", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
+_HOST_DTYPES = frozenset(map(np.dtype, _DTYPES))
 
 
 def slices(length: int, step: int) -> Iterator[slice]:
@@ -45,7 +46,7 @@ def to_host(array: Array) -> HostArray:
 def host_dtype(array: Array) -> np.dtype[Any] | None:
     """The NumPy twin of an array's dtype; None for those outside the standard, such as bfloat16."""
     if isinstance(array.dtype, np.dtype):
-        return array.dtype if array.dtype.name in _DTYPES else None
+        return array.dtype if array.dtype.newbyteorder("=") in _HOST_DTYPES else None
     xp = Space.of(array).xp
     return next((np.dtype(name) for name in _DTYPES if array.dtype == getattr(xp, name, None)), None)
 
@@ -53,7 +54,7 @@ def host_dtype(array: Array) -> np.dtype[Any] | None:
 def float64_enabled() -> contextlib.AbstractContextManager[Any]:
     """A context that lifts JAX's 32-bit default, in this thread only."""
     jax = sys.modules.get("jax")
-    return jax.enable_x64(True) if jax else contextlib.nullcontext()  # type: ignore[no-any-return]
+    return jax.enable_x64(True) if jax else contextlib.nullcontext()
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,8 @@ class Space:
     def pick(self, table: Array, index: Array) -> Array:
         """`table[i, index[i, j]]` for every i and j."""
         rows, width = table.shape
+        if self.is_host and not table.flags.c_contiguous:  # flattening would copy it
+            return np.take_along_axis(table, index, axis=1)
         return self.lookup(self.xp.reshape(table, (-1,)), index + self.arange(0, rows)[:, None] * width)
 
     def stack_padded(self, parts: Sequence[Array], fill: float = 0) -> Array:
@@ -163,13 +166,15 @@ class Space:
         return self.xp.reshape(counts, (rows, size))
 
     def distinct(self, counts: Array) -> tuple[HostArray, Array]:
-        """The distinct values of non-negative integers, on the host, and each item's place among them."""
+        """An ascending list, on the host, of the values among non-negative integers, and each item's place in it."""
         xp = self.xp
         flat = xp.reshape(counts, (-1,))
         largest = int(xp.max(flat))
         if largest > max(4 * flat.shape[0], 1 << 17):
             values = xp.sort(xp.unique_values(flat))
             return to_host(values), xp.reshape(xp.searchsorted(values, flat), counts.shape)
+        if largest < 256 < flat.shape[0]:  # listing a few values that do not occur is cheaper than finding them
+            return np.arange(largest + 1), self.cast(counts, "int64")
         flat = self.cast(flat, "int64")
         present = to_host(self.bincount(flat, largest + 1)) > 0
         values = np.flatnonzero(present)

@@ -51,18 +51,14 @@ def bin_edges(
                 positions.tolist(), level_values(reading, codes), n_values, strict=True
             ):
                 categories[position] = values[:length]
-            pieces.append(
-                (positions, Edges(np.full((len(positions), 1), np.inf), np.zeros((len(positions), 1), bool)))
-            )
+            pieces.append((positions, Edges(np.full((len(positions), 1), np.inf), np.zeros((len(positions), 1), bool))))
         for block in _numeric_blocks(job, reading):
             for ranked in features.labels.keys() & block.positions.tolist():
                 raise ValueError(
                     f"{features.describe(ranked)} has integers beyond 2**53 beside missing values, for which edges "
                     "cannot be stored; convert it to floats, or list it in discrete="
                 )
-            pieces.append(
-                (block.positions, _in_float64(edges_for(job.engine, block, reading, job.weights).to(HOST)))
-            )
+            pieces.append((block.positions, _in_float64(edges_for(job.engine, block, reading, job.weights).to(HOST))))
     positions = np.concatenate([each for each, _ in pieces])
     edges = Edges.stack([each for _, each in pieces]).take(np.argsort(positions))
     return BinEdges(edges.values, edges.opens, categories, requested_bins(bins), features.names)
@@ -111,8 +107,7 @@ def discretize(
             for codes in _category_codes(job, reading)
         ]
         pieces += [
-            (block.positions, _bin_numbers(job, reading, block, dtype))
-            for block in _numeric_blocks(job, reading)
+            (block.positions, _bin_numbers(job, reading, block, dtype)) for block in _numeric_blocks(job, reading)
         ]
         (columns,) = in_column_order(*zip(*pieces, strict=True))
     return like_input(features, columns)
@@ -157,10 +152,7 @@ def _known_places(job: Job, reading: Reading, codes: Codes, edges: BinEdges, dty
     places = np.full(codes.counts.shape, -1, dtype)
     n_values = codes.n_levels - codes.has_missing
     for column, values in enumerate(level_values(reading, codes)):
-        known = {
-            value: place
-            for place, value in enumerate(edges.categories[codes.block.positions[column]].tolist())
-        }
+        known = {value: place for place, value in enumerate(edges.categories[codes.block.positions[column]].tolist())}
         places[column, : n_values[column]] = [
             known.get(each, len(known)) for each in values[: n_values[column]].tolist()
         ]

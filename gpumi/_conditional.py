@@ -48,8 +48,6 @@ def _expected(question: Question) -> Array:
         classes, z = None, tally.margins if z_is_wide else Margins.of(tally.classes)
         if b_counts is not None and tally.class_counts is not None:
             classes = space.lookup(b_counts, space.put(tally.block.positions))
-        return [
-            expected_information(Margins.of(tally.cells), b, classes) - expected_information(z, b, classes)
-        ]
+        return [expected_information(Margins.of(tally.cells), b, classes) - expected_information(z, b, classes)]
 
     return question.per_column(partner, measure, keeps_cells=True)[0]

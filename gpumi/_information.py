@@ -166,9 +166,7 @@ def mutual_info(
             return [entropies.normalized(normalize, tally.expected if correction == "chance" else 0.0)]
 
         if given is None:
-            (values,) = question.per_column(
-                question.others[0], measure, keeps_cells=correction == "miller_madow"
-            )
+            (values,) = question.per_column(question.others[0], measure, keeps_cells=correction == "miller_madow")
         else:
             values = conditional_information(question, normalize, correction)
     return question.answer(values, 1 if normalize else unit)

@@ -56,9 +56,7 @@ def information_content(
             features, placement, bins=bins, missing=missing, sample_weight=sample_weight, keep_weightless=True
         )
         reading = job.reading(features, discrete, takes_edges=True)
-        pieces = [
-            (codes.block.positions, _surprises(job, codes) / unit) for codes in _exact_codes(job, reading)
-        ]
+        pieces = [(codes.block.positions, _surprises(job, codes) / unit) for codes in _exact_codes(job, reading)]
         (columns,) = in_column_order(*zip(*pieces, strict=True))
     return like_input(features, columns)
 

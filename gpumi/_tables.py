@@ -77,9 +77,7 @@ def contingency(
     """
     arguments = [Argument("x", x, "table", discrete), Argument("y", y, "table", discrete_y, "discrete_y")]
     with float64_enabled():
-        question = Question.prepare(
-            arguments, Placement(device, engine, n_jobs), bins, missing, sample_weight
-        )
+        question = Question.prepare(arguments, Placement(device, engine, n_jobs), bins, missing, sample_weight)
         if question.wide_place:
             raise ValueError("y must be one column; pass the table as x")
         counts, x_levels = _count_tables(question)
@@ -96,7 +94,8 @@ def contingency(
 def _count_tables(question: Question) -> tuple[Array, list[HostArray]]:
     job, reading, target = question.job, question.wide, question.others[0].target
     space = job.engine.space
-    positions, tables, levels = [], [], {}
+    positions, tables = [], []
+    levels: dict[int, HostArray] = {}
     for codes in encode_columns(job, reading):
         n_codes = codes.counts.shape[1]
         check_fits(
@@ -108,15 +107,10 @@ def _count_tables(question: Question) -> tuple[Array, list[HostArray]]:
         values = level_values(reading, codes)
         if job.missing == "drop":
             n_values = codes.n_levels - codes.has_missing
-            table = (
-                table
-                * space.xp.astype(space.put(np.arange(n_codes) < n_values[:, None]), table.dtype)[:, :, None]
-            )
+            table = table * space.xp.astype(space.put(np.arange(n_codes) < n_values[:, None]), table.dtype)[:, :, None]
             values = [each[:length] for each, length in zip(values, n_values, strict=True)]
         is_plain = job.weights is None and job.weight_unit == 1
-        tables.append(
-            space.cast(table, "int64") if is_plain else space.cast(table, "float64") * job.weight_unit
-        )
+        tables.append(space.cast(table, "int64") if is_plain else space.cast(table, "float64") * job.weight_unit)
         positions.append(codes.block.positions)
         levels.update(zip(codes.block.positions.tolist(), values, strict=True))
     return in_column_order(positions, tables)[0], [levels[position] for position in sorted(levels)]
@@ -138,9 +132,7 @@ def mutual_info_from_counts(
     counts = as_array(counts, "counts")
     home = Space.of(counts)
     with float64_enabled():
-        tables = _read_tables(
-            counts, home if home.has("float64") else HOST, needs_whole=correction is not None
-        )
+        tables = _read_tables(counts, home if home.has("float64") else HOST, needs_whole=correction is not None)
         xp = Space.of(tables).xp
         parts = (xp.sum(tables, axis=2), xp.sum(tables, axis=1), xp.reshape(tables, (tables.shape[0], -1)))
         entropies = Entropies(
@@ -150,18 +142,14 @@ def mutual_info_from_counts(
             )
         )
         expected = expected_for_each(Margins.of(parts[0]), parts[1]) if correction == "chance" else 0.0
-        values = xp.reshape(
-            entropies.normalized(normalize, expected) / (1 if normalize else unit), counts.shape[:-2]
-        )
+        values = xp.reshape(entropies.normalized(normalize, expected) / (1 if normalize else unit), counts.shape[:-2])
     return home.result(values)[()]
 
 
 def _read_tables(counts: Array, space: Space, *, needs_whole: bool) -> Array:
     """As (tables, rows, columns) float64."""
     if counts.ndim < 2 or 0 in counts.shape:
-        raise ValueError(
-            f"counts needs non-empty tables on its last two axes, not shape {tuple(counts.shape)}"
-        )
+        raise ValueError(f"counts needs non-empty tables on its last two axes, not shape {tuple(counts.shape)}")
     if "float" not in str(counts.dtype) and host_dtype(counts) is None:
         raise TypeError(f"counts must hold real numbers, not {counts.dtype}")
     xp = space.xp
@@ -170,8 +158,6 @@ def _read_tables(counts: Array, space: Space, *, needs_whole: bool) -> Array:
         raise ValueError("counts must be finite and non-negative")
     if needs_whole:
         if not to_host(xp.all(xp.floor(tables) == tables)):
-            raise ValueError(
-                "a correction needs whole counts, and counts holds fractions; pass correction=None"
-            )
+            raise ValueError("a correction needs whole counts, and counts holds fractions; pass correction=None")
         return tables
     return ratio(tables, xp.max(tables, axis=(1, 2), keepdims=True))  # so that no scale overflows

@@ -39,14 +39,10 @@ def encode_columns(job: Job, reading: Reading) -> Iterator[Codes]:
             extent = engine.extent(block)
             binned = reading.must_bin(block) | (reading.is_automatic(block) & ~extent.whole)
             if binned.any():
-                yield _checked(
-                    job, reading, bin_codes(job, reading, block.take_columns(np.flatnonzero(binned)))
-                )
+                yield _checked(job, reading, bin_codes(job, reading, block.take_columns(np.flatnonzero(binned))))
             if not binned.all():
                 rest = np.flatnonzero(~binned)
-                yield _checked(
-                    job, reading, category_codes(engine, block.take_columns(rest), extent.take(rest))
-                )
+                yield _checked(job, reading, category_codes(engine, block.take_columns(rest), extent.take(rest)))
 
 
 def bin_codes(job: Job, reading: Reading, block: Block) -> Codes:
@@ -82,9 +78,7 @@ def level_values(reading: Reading, codes: Codes) -> list[HostArray]:
         elif codes.block.kind == "labels":
             values = values.astype(bool)
         if has_missing:
-            values = np.append(
-                values, np.array([np.nan if values.dtype.kind == "f" or codes.is_binned else None])
-            )
+            values = np.append(values, np.array([np.nan if values.dtype.kind == "f" or codes.is_binned else None]))
         found.append(values)
     return found
 
@@ -104,14 +98,10 @@ def _without_gaps(engine: Engine, block: Block, coder: Coder, first_values: Host
     n_levels = int(occupied.sum(axis=1).max())
     order = np.argsort(~occupied, axis=1, kind="stable")[:, :n_levels]
     if (occupied[:, 1:] & ~occupied[:, :-1]).any():
-        renumbered = space.put(
-            np.maximum(occupied.cumsum(axis=1) - 1, 0).astype(code_dtype(n_levels)).ravel()
-        )
+        renumbered = space.put(np.maximum(occupied.cumsum(axis=1) - 1, 0).astype(code_dtype(n_levels)).ravel())
         offsets = space.arange(0, block.shape[1]) * coder.n_codes
         chunks = slices(block.shape[0], engine.chunk_size // block.shape[1])
-        codes = xp.concat(
-            [space.lookup(renumbered, space.cast(codes[rows, :], "int64") + offsets) for rows in chunks]
-        )
+        codes = xp.concat([space.lookup(renumbered, space.cast(codes[rows, :], "int64") + offsets) for rows in chunks])
     values = first_values[:, None] + order.astype(first_values.dtype)
     counts = space.put(np.take_along_axis(counts, order, axis=1).astype(np.int64))
     return Codes(block, not isinstance(coder, Window), codes, counts, values, has_missing)

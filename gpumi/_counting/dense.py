@@ -78,27 +78,17 @@ def _covering(block: Block, columns: HostArray) -> tuple[Block, HostArray]:
 
 
 def _tally_windows(counter: Counter, block: Block, columns: HostArray, extent: Extent) -> Retry:
-    widths = extent.widths
-    cells = min(max(_CELLS_PER_ROW * block.shape[0], 256), counter.engine.table_cells)
-    waiting = widths <= cells // counter.against.target.n_classes
     is_left = np.ones(len(columns), bool)
-    while waiting.any():
-        # A few wide columns must not widen the tables of the rest.
-        group = np.flatnonzero(waiting)
-        if widths[group].max() > 2 * widths[group].min():
-            group = group[widths[group] <= 2 * np.quantile(widths[group], 0.9, method="lower")]
-        waiting[group] = False
-        window = _shared_window(extent.take(group), int(widths[group].max()))
+    cells = min(max(_CELLS_PER_ROW * block.shape[0], 256), counter.engine.table_cells)
+    for group, window in _plan_windows(extent, cells // counter.against.target.n_classes):
         covering, places = _covering(block, columns[group])
-        members = np.full(covering.shape[1], -1)
-        members[places] = group
-        low = np.full(covering.shape[1], window.low[0])
-        low[places] = window.low
-
-        start = 0
-        for tally in counter.tally_coded(covering, Window(low, window.width), is_binned=False):
-            counted = members[start : start + tally.block.shape[1]]
-            start += len(counted)
+        members = group
+        if covering.shape[1] > len(group):
+            members, low = np.full(covering.shape[1], -1), np.full(covering.shape[1], window.low[0])
+            members[places], low[places] = group, window.low
+            window = Window(low, window.width)
+        for tally in counter.tally_coded(covering, window, is_binned=False):
+            counted, members = np.split(members, [tally.block.shape[1]])
             proven = np.flatnonzero((counted >= 0) & to_host(tally.level_counts[:, window.width] == 0))
             is_left[counted[proven]] = False
             if len(proven):
@@ -106,13 +96,24 @@ def _tally_windows(counter: Counter, block: Block, columns: HostArray, extent: E
     return np.flatnonzero(is_left)
 
 
-def _shared_window(extent: Extent, width: int) -> Window:
-    """Alike columns pool what their probes saw, so that a value rare in one is still expected."""
-    pooled = Extent(extent.low.min(keepdims=True), extent.high.max(keepdims=True), extent.whole[:1])
-    if pooled.widths[0] > 2 * width:
-        return extent.window(width)
-    window = pooled.window(int(pooled.widths[0]))
-    return Window(np.repeat(window.low, len(extent.low)), window.width)
+def _plan_windows(extent: Extent, widest: int) -> Iterator[tuple[HostArray, Window]]:
+    """Groups of columns whose windows are about as wide: a few wide columns must not widen the rest."""
+    widths = extent.widths
+    waiting = widths <= widest
+    while waiting.any():
+        limit = np.max(widths, where=waiting, initial=0)
+        if np.count_nonzero(waiting & (2 * widths < limit)) > 0.9 * np.count_nonzero(waiting):
+            limit = 2 * np.quantile(widths[waiting], 0.9, method="lower")
+        group = np.flatnonzero(waiting & (widths <= limit))
+        waiting &= widths > limit
+        members, width = extent.take(group), widths[group].max()
+        # Alike columns pool what their probes saw, so that a value rare in one is still expected.
+        pooled = members.pooled()
+        if pooled.widths[0] > min(2 * width, widest):
+            yield group, members.window(int(width))
+        else:
+            shared = pooled.window(int(pooled.widths[0]))
+            yield group, Window(np.full(len(group), shared.low[0]), shared.width)
 
 
 def _tally_scattered(counter: Counter, block: Block, extent: Extent) -> Iterator[Tally]:
@@ -166,19 +167,13 @@ def _tally_in_parts(counter: Counter, column: Block) -> Tally:
         rows = np.flatnonzero(part_numbers == number)
         if not len(rows):
             continue
-        classes = (
-            None if against.target.codes is None else space.lookup(against.target.codes, space.put(rows))
-        )
-        part_counter = replace(
-            counter, against=replace(against, target=Target(classes, against.target.n_classes))
-        )
+        classes = None if against.target.codes is None else space.lookup(against.target.codes, space.put(rows))
+        part_counter = replace(counter, against=replace(against, target=Target(classes, against.target.n_classes)))
         part = column.take_rows(rows)
         extent = engine.extent(part)
         tally = next(_tally_windows(part_counter, part, np.arange(1), extent), None)
         tally = tally or next(tally_by_sorting(part_counter, part, extent))
-        missing = (
-            xp.zeros_like(tally.cell_sum) if tally.missing is None else space.cast(tally.missing, "float64")
-        )
+        missing = xp.zeros_like(tally.cell_sum) if tally.missing is None else space.cast(tally.missing, "float64")
         sums = sums + xp.stack([tally.cell_sum, tally.level_sum, missing])
         margins.append(tally.margins.packed())
     sizes = xp.concat([space.cast(each.sizes, "int64") for each in margins], axis=1)

@@ -118,9 +118,7 @@ class Job:
 
 
 def missing_error(features: Features, position: int) -> ValueError:
-    return ValueError(
-        f"{features.describe(position)} has missing values; fill them, or pass missing='category'"
-    )
+    return ValueError(f"{features.describe(position)} has missing values; fill them, or pass missing='category'")
 
 
 def _missing_rows(block: Block) -> HostArray | None:
@@ -133,13 +131,9 @@ def _missing_rows(block: Block) -> HostArray | None:
 
 def _check_edges_fit(edges: BinEdges, features: Features) -> None:
     if len(edges) != features.n_columns:
-        raise ValueError(
-            f"bins has edges for {len(edges)} columns but {features.argument} has {features.n_columns}"
-        )
+        raise ValueError(f"bins has edges for {len(edges)} columns but {features.argument} has {features.n_columns}")
     if edges.names and features.names and list(edges.names) != list(features.names):
-        raise ValueError(
-            f"bins was made for other columns than {features.argument} has, or for another order"
-        )
+        raise ValueError(f"bins was made for other columns than {features.argument} has, or for another order")
     for block in features.blocks:
         for position in block.positions if block.kind == "labels" else ():
             if position not in edges.categories:

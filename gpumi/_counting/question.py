@@ -53,12 +53,9 @@ class Question:
         )
         main = arguments[place]
         wide = job.reading(read[place], main.discrete, main.keyword, takes_edges=True)
-        readings = [
-            job.reading(features, argument.discrete, argument.keyword) for argument, features in narrow
-        ]
+        readings = [job.reading(features, argument.discrete, argument.keyword) for argument, features in narrow]
         others = [
-            encode_variable(job, reading, argument.use)
-            for (argument, _), reading in zip(narrow, readings, strict=True)
+            encode_variable(job, reading, argument.use) for (argument, _), reading in zip(narrow, readings, strict=True)
         ]
         return cls(job, wide, place, main.use, others, readings)
 

@@ -36,6 +36,8 @@ def sweep(
     step = job.engine.block_columns
     if job.engine.space.is_host:
         step = min(step, max(_STEP_ELEMENTS // job.n_rows, _FEWEST_COLUMNS))
+        # With many classes the tables are most of the work, and whole steps share it out best.
+        step = min(step, max(job.engine.table_cells // against.target.n_classes // 4, _FEWEST_COLUMNS))
     blocks = [part for block in reading.features.blocks for part in split_evenly(block, step)]
     counter = Counter(job.engine, reading, against, job.missing == "drop", keeps_cells)
 

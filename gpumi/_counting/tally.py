@@ -56,13 +56,13 @@ class Tally:
 
     def over_levels(self, values: Array) -> Array:
         """Each column's sum of a float64 that is given for each of `level_counts`."""
-        return self.space.xp.sum(
-            values if self.level_repeats is None else values * self.level_repeats, axis=1
-        )
+        return self.space.xp.sum(values if self.level_repeats is None else values * self.level_repeats, axis=1)
 
     @cached_property
     def n_levels(self) -> Array:
-        return self.over_levels(self.space.cast(self.level_counts > 0, "float64"))
+        if self.level_repeats is None:
+            return self.space.xp.count_nonzero(self.level_counts, axis=1)
+        return self.space.cast(self.over_levels(self.space.cast(self.level_counts > 0, "float64")), "int64")
 
     @cached_property
     def n_values(self) -> HostArray:
@@ -89,9 +89,7 @@ class Tally:
     def unbiased_entropies(self) -> Entropies:
         """With Miller and Madow's correction. Needs `cells`."""
         counts = (self.level_counts, self.classes, self.cells)
-        return Entropies(
-            *(plain + miller_madow_bias(each) for plain, each in zip(self.entropies, counts, strict=True))
-        )
+        return Entropies(*(plain + miller_madow_bias(each) for plain, each in zip(self.entropies, counts, strict=True)))
 
     @cached_property
     def margins(self) -> Margins:

@@ -101,11 +101,7 @@ def _encode(job: Job, reading: Reading, use: Use) -> Codes:
         counts = to_host(codes.counts)[0, :n_values]
         if 2 * np.count_nonzero(counts == 1) > counts.sum():
             raise mostly_unique_error(reading, 0)
-    if (
-        use == "job"
-        and is_automatic
-        and not reads_as_classes(reading, n_values, job.n_rows, extent.widths[0])
-    ):
+    if use == "job" and is_automatic and not reads_as_classes(reading, n_values, job.n_rows, extent.widths[0]):
         return bin_codes(job, reading, block)
     return codes
 

@@ -37,9 +37,7 @@ class BinEdges:
                 raise KeyError(column)
             column = self.names.index(column)
         values = self.values[column]
-        n_edges = np.count_nonzero(values < np.inf) + 2 * np.count_nonzero(
-            self.opens[column] & (values == np.inf)
-        )
+        n_edges = np.count_nonzero(values < np.inf) + 2 * np.count_nonzero(self.opens[column] & (values == np.inf))
         return np.asarray(values[:n_edges])
 
     def __repr__(self) -> str:

@@ -112,12 +112,17 @@ class Extent(NamedTuple):
     whole: HostArray  # no value has a fractional part
 
     def union(self, other: Extent) -> Extent:
-        return Extent(
-            np.minimum(self.low, other.low), np.maximum(self.high, other.high), self.whole & other.whole
-        )
+        return Extent(np.minimum(self.low, other.low), np.maximum(self.high, other.high), self.whole & other.whole)
 
     def take(self, columns: HostArray) -> Extent:
+        """At ascending places."""
+        if len(columns) == len(self.low):
+            return self
         return Extent(self.low[columns], self.high[columns], self.whole[columns])
+
+    def pooled(self) -> Extent:
+        """Of all the columns together."""
+        return Extent(self.low.min(keepdims=True), self.high.max(keepdims=True), self.whole.min(keepdims=True))
 
     @property
     def widths(self) -> HostArray:

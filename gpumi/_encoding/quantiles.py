@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +13,8 @@ SAMPLE_ROWS = 16_384
 _ROUNDING = 1e-10  # of the total weight: sums closer than this count as equal
 
 
-class Bins(NamedTuple):
+@dataclass(frozen=True)
+class Bins:
     """How finely to cut."""
 
     count: int
@@ -47,11 +47,7 @@ class _Sorted:
     present: Array  # (columns, 1): places before the first NaN
 
     def rank(self, place: Array) -> Array:
-        return (
-            self.space.cast(place, "float64")
-            if self.running is None
-            else self.space.pick(self.running, place)
-        )
+        return self.space.cast(place, "float64") if self.running is None else self.space.pick(self.running, place)
 
     def value_at(self, rank: Array) -> Array:
         """The first value at which the running weight reaches `rank`."""
@@ -135,9 +131,7 @@ def first_distinct(values: Array, count: int) -> Array:
     space = Space.of(values)
     n_columns, length = values.shape
     wanted = space.xp.broadcast_to(space.arange(0, count), (n_columns, count))
-    return space.pick(
-        values, space.clip(space.search_rows(space.run_numbers(values), wanted), high=length - 1)
-    )
+    return space.pick(values, space.clip(space.search_rows(space.run_numbers(values), wanted), high=length - 1))
 
 
 def edges_around(values: Array) -> Edges:

@@ -26,7 +26,7 @@ class Engine:
         self.space = space
         self.chunk_size = 1 << (25 if on_gpu else 18)  # elements in a temporary made from rows
         self.table_cells = 1 << (26 if on_gpu else 21)  # cells counted at once, or elements sorted at once
-        self.block_columns = 1 << (20 if on_gpu else 14)  # columns planned at once
+        self.block_columns = 1 << (20 if on_gpu else 15)  # columns planned at once
 
     def map(self, task: Callable[[Any, Item], Result], items: Sequence[Item]) -> list[Result]:
         """`task(engine, item)` for each item, in order. A threaded engine hands each task a share of itself."""
@@ -110,9 +110,7 @@ class Engine:
         )
 
     def _codes(self, chunk: Array, coder: Coder) -> Array:
-        codes = (
-            self._window_codes(chunk, coder) if isinstance(coder, Window) else self._bin_codes(chunk, coder)
-        )
+        codes = self._window_codes(chunk, coder) if isinstance(coder, Window) else self._bin_codes(chunk, coder)
         if not coder.has_missing:
             return codes
         xp = self.space.xp
@@ -140,8 +138,6 @@ class Engine:
         def passed(place: Array) -> Array:
             place = place + offsets
             edge = space.lookup(values, place)
-            return (
-                (chunk > edge) | ((chunk == edge) & space.lookup(opens, place)) if any_opens else chunk > edge
-            )
+            return (chunk > edge) | ((chunk == edge) & space.lookup(opens, place)) if any_opens else chunk > edge
 
         return space.bisect(passed, n_edges, chunk.shape)

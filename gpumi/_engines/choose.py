@@ -17,9 +17,7 @@ def choose_engine(features: Features, placement: Placement, work: int | None = N
     if name == "cuda" or device.startswith("cuda"):
         raise RuntimeError("the CUDA engine is not available")
     if name == "array_api" or not (on_host or device == "cpu" or name == "numba"):
-        return _array_api_engine(
-            HOST if device == "cpu" and not on_host else features.home, on_gpu=not on_host
-        )
+        return _array_api_engine(HOST if device == "cpu" and not on_host else features.home, on_gpu=not on_host)
     if name == "auto" and (work or features.n_rows * features.n_columns) < SMALL_INPUT:
         return Engine(HOST)
     try:

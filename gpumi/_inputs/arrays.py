@@ -75,9 +75,7 @@ def _read_numpy(values: HostArray, features: Features) -> Features:
         return _read_text(values, features)
     if kind in "USOT":
         # A masked array's tolist() gives None for masked entries.
-        return _of_columns(
-            [read_objects(each, features.describe(j)) for j, each in enumerate(values.T)], features
-        )
+        return _of_columns([read_objects(each, features.describe(j)) for j, each in enumerate(values.T)], features)
     if masked and kind in "iu" and max(-int(values.data.min()), int(values.data.max())) > EXACT_IN_FLOAT64:  # type: ignore[attr-defined]
         columns = [read_ranks(np.asarray(each), np.ma.getmaskarray(each), "numbers") for each in values.T]
         return _of_columns(columns, features)

@@ -97,7 +97,7 @@ def readable_dtype(values: Array) -> np.dtype[Any]:
         return np.dtype(np.uint8)
     if dtype.kind == "u" and dtype.itemsize > 1 and compat.is_torch_array(values):
         return np.dtype(np.int64)  # PyTorch has almost no operations on these
-    return np.dtype(dtype.name)
+    return dtype.newbyteorder("=")
 
 
 def _take(values: Array, index: Array, axis: int) -> Array:

@@ -38,9 +38,7 @@ class Features:
         )
 
     def take_rows(self, index: HostArray | None) -> Self:
-        return (
-            self if index is None else replace(self, blocks=[block.take_rows(index) for block in self.blocks])
-        )
+        return self if index is None else replace(self, blocks=[block.take_rows(index) for block in self.blocks])
 
 
 def column_names(names: Sequence[str] | None, positions: Sequence[int] | HostArray) -> list[str]:

@@ -54,9 +54,7 @@ class Placement:
         if self.device is not None:
             object.__setattr__(self, "device", str(self.device))  # so that a torch.device works
             if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(self.device)):
-                raise ValueError(
-                    f"device must be None, 'auto', 'cpu', 'cuda' or 'cuda:N', not {self.device!r}"
-                )
+                raise ValueError(f"device must be None, 'auto', 'cpu', 'cuda' or 'cuda:N', not {self.device!r}")
         if self.n_jobs is not None and (not is_integer(self.n_jobs) or self.n_jobs == 0):
             raise ValueError(f"n_jobs must be None or a non-zero integer, not {self.n_jobs!r}")
 
@@ -77,8 +75,7 @@ def read_discrete(discrete: Discrete, features: Features, argument: str) -> Host
             clash = block.positions[modes[block.positions] == BINNED]
             if len(clash) and (features.is_vector or not isinstance(discrete, bool | np.bool_)):
                 raise ValueError(
-                    f"{features.describe(clash[0])} holds labels, which cannot be binned; "
-                    f"mark it True in {argument}="
+                    f"{features.describe(clash[0])} holds labels, which cannot be binned; mark it True in {argument}="
                 )
             modes[block.positions] = CATEGORIES
     return modes
@@ -100,9 +97,7 @@ def _requested_modes(discrete: Discrete, features: Features, argument: str) -> H
     elif marks.ndim == 1:
         modes[find_columns(marks.tolist(), features, argument)] = CATEGORIES
     else:
-        raise ValueError(
-            f"{argument} must be 'auto', True, False, a mask or a list of columns, not {discrete!r}"
-        )
+        raise ValueError(f"{argument} must be 'auto', True, False, a mask or a list of columns, not {discrete!r}")
     return modes
 
 

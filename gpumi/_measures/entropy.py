@@ -24,14 +24,13 @@ def n_log_n(counts: Array) -> Array:
 def snap(values: Array) -> Array:
     """Make zero what differs from it only by rounding."""
     xp = Space.of(values).xp
-    return xp.where(xp.abs(values) < ROUNDING, xp.zeros_like(values), values)
+    return xp.where(xp.abs(values) < ROUNDING, 0.0, values)
 
 
 def ratio(top: Array, bottom: Array) -> Array:
     """A quotient that is 0 where the denominator is."""
-    xp = Space.of(top).xp
-    empty = bottom == 0
-    return xp.where(empty, xp.zeros_like(top), top / xp.where(empty, xp.ones_like(bottom), bottom))
+    xp = Space.of(bottom).xp
+    return top / xp.where(bottom == 0, xp.inf, bottom)
 
 
 def entropy_from_sum(total_n_log_n: Array, total: Array) -> Array:

@@ -41,10 +41,7 @@ class Null:
         # Levels first: that is how tuned engines lay margins out, and short rows sum slowly.
         sizes, places = space.distinct(margins.sizes.T)
         means = space.lookup(space.put(self._level_means(sizes)), places)
-        return (
-            space.xp.sum(means if margins.repeats is None else means * margins.repeats.T, axis=0)
-            / self.n_rows
-        )
+        return space.xp.sum(means if margins.repeats is None else means * margins.repeats.T, axis=0) / self.n_rows
 
     def shape(self, margins: Margins) -> NullShape:
         """For margins on the host."""
@@ -73,9 +70,7 @@ class Null:
             self._known = known, means = known[order], means[order]
         return np.asarray(means[np.searchsorted(known, sizes)])
 
-    def _variance(
-        self, cells: CellMoments, sizes: HostArray, places: HostArray, repeats: HostArray
-    ) -> HostArray:
+    def _variance(self, cells: CellMoments, sizes: HostArray, places: HostArray, repeats: HostArray) -> HostArray:
         """Parts of degree d in two cells correlate by (-1)^d r r' for each of row and column that differ."""
         variance = np.zeros(len(places))
         for degree, amplitude in ((1, cells.linear), (2, cells.curved)):
@@ -99,7 +94,7 @@ class Null:
         outside = self.n_rows - inside
         if degree == 2:
             inside, outside = inside * (inside - 1), outside * (outside - 1)
-        return np.sqrt(np.divide(inside, outside, out=np.zeros_like(inside), where=outside > 0))
+        return np.asarray(np.sqrt(inside / np.where(outside > 0, outside, np.inf)))
 
 
 def expected_for_each(margins: Margins, class_counts: Array) -> Array:

@@ -122,7 +122,7 @@ def score_tally(tally: Tally) -> ScoredColumns:
         positions,
         to_host(information),
         to_host(snap(information - tally.expected)),
-        to_host(tally.n_levels).astype(np.int64),
+        to_host(tally.n_levels),
         np.full(len(positions), tally.is_binned),
         tally.margins.to_host(),
     )
@@ -132,9 +132,7 @@ def better_of(categories: ScoredColumns, binned: ScoredColumns, null: Null) -> l
     """Whole numbers are a quantity, unless reading them as categories wins by far more than chance."""
     spread = np.sqrt(null.shape(categories.margins).variance) / null.n_rows
     wins = snap(categories.excess - binned.excess) > _CONVINCING * spread
-    return [
-        each.take(np.flatnonzero(kept)) for each, kept in ((categories, wins), (binned, ~wins)) if kept.any()
-    ]
+    return [each.take(np.flatnonzero(kept)) for each, kept in ((categories, wins), (binned, ~wins)) if kept.any()]
 
 
 def _better_reading(counter: Counter, tally: Tally) -> list[ScoredColumns]:

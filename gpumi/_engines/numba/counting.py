@@ -4,8 +4,8 @@ Data is a flat view of the user's memory. A *strip* is LANES neighbouring column
 one before. A coder is `(limits, bases, depth)`, laid out by strip: the windows' low ends, None and their width; or
 `depth` thresholds for each column and the code of a value that exceeds none of them.
 
-Few codes are counted without scattering: a code becomes one set bit of a 32-bit word, and words are added by
-carry-save adders into *planes*, where plane i holds bit i of all 32 counters.
+Few codes are counted without scattering: a code becomes one set bit of an 8- or 32-bit word, and words are added by
+carry-save adders into *planes*, where plane i holds bit i of all the counters.
 """
 
 from __future__ import annotations
@@ -17,12 +17,25 @@ from numba import types
 from numba.extending import overload
 
 from gpumi._engines.numba.compiling import OPTIONS, inline, kernel
-from gpumi._engines.numba.vectors import LANES, floor, load, prefetch, splat, store, to_uint32, where
+from gpumi._engines.numba.vectors import (
+    LANES,
+    floor,
+    load,
+    one_hot,
+    prefetch,
+    splat,
+    store,
+    to_uint32,
+    total,
+    where,
+)
 
 BATCH = 16  # vectors added at once
-PLANES = 16
-MOST_BATCHES = 2**PLANES // BATCH - 1  # before the counters are emptied
-NO_CODE = 1 << 20  # pads a batch; it sets no bit
+PLANE_SLOTS = 17  # an odd number keeps the strips out of each other's cache sets
+MOST_BATCHES = 2**16 // BATCH - 1  # before the counters, of 16 planes, are emptied
+NO_CODE = 255  # pads a batch; it sets no bit
+_AHEAD = 1024  # elements of a column that are prefetched
+TREE = 31  # thresholds in one search tree
 
 
 def _codes(values: Any, limits: Any, bases: Any, strip: int, depth: int) -> Any:
@@ -31,7 +44,7 @@ def _codes(values: Any, limits: Any, bases: Any, strip: int, depth: int) -> Any:
 
 def _whole_window(values: Any, limits: Any, bases: Any, strip: int, depth: int) -> Any:
     offsets = values - load(limits, strip * LANES)  # unsigned, so that values below the window wrap past it
-    return where(offsets <= depth - 1, to_uint32(offsets), depth)
+    return to_uint32(where(offsets <= depth - 1, offsets, depth))
 
 
 def _float_window(values: Any, limits: Any, bases: Any, strip: int, depth: int) -> Any:
@@ -40,15 +53,50 @@ def _float_window(values: Any, limits: Any, bases: Any, strip: int, depth: int) 
     return where(values == values, to_uint32(where(inside, offsets, depth)), depth + 1)
 
 
+@inline
+def _of_two(limits: Any, at: int, step: int, above: Any) -> Any:
+    return where(above, load(limits, at + step * LANES), load(limits, at - step * LANES))
+
+
+@inline
+def _of_four(limits: Any, at: int, step: int, above: Any, then: Any) -> Any:
+    higher, lower = at + step * LANES, at - step * LANES
+    return where(above, _of_two(limits, higher, step // 2, then), _of_two(limits, lower, step // 2, then))
+
+
+@inline
+def _of_eight(limits: Any, at: int, step: int, above: Any, then: Any, last: Any) -> Any:
+    higher, lower = at + step * LANES, at - step * LANES
+    return where(above, _of_four(limits, higher, step // 2, then, last), _of_four(limits, lower, step // 2, then, last))
+
+
+@inline
+def _search_tree(values: Any, limits: Any, at: int, codes: Any) -> Any:
+    """Binary search of TREE ascending thresholds. Blending all the candidates is faster than gathering one."""
+    at += TREE // 2 * LANES
+    a = values > load(limits, at)
+    b = values > _of_two(limits, at, 8, a)
+    c = values > _of_four(limits, at, 8, a, b)
+    d = values > _of_eight(limits, at, 8, a, b, c)
+    higher, lower = at + 8 * LANES, at - 8 * LANES
+    e = values > where(a, _of_eight(limits, higher, 4, b, c, d), _of_eight(limits, lower, 4, b, c, d))
+    codes = where(a, codes + 16, codes)
+    codes = where(b, codes + 8, codes)
+    codes = where(c, codes + 4, codes)
+    codes = where(d, codes + 2, codes)
+    return where(e, codes + 1, codes)
+
+
 def _thresholds(values: Any, limits: Any, bases: Any, strip: int, depth: int) -> Any:
-    first = load(bases, strip * LANES)
-    second = first ^ first
-    for edge in range(strip * depth, (strip + 1) * depth - 1, 2):  # two sums, for two chains of additions
-        first = where(values > load(limits, edge * LANES), first + 1, first)
-        second = where(values > load(limits, (edge + 1) * LANES), second + 1, second)
-    if depth & 1:
-        first = where(values > load(limits, ((strip + 1) * depth - 1) * LANES), first + 1, first)
-    return where(values == values, first + second, depth + 1)
+    codes = load(bases, strip * LANES)
+    at, stop = strip * depth * LANES, (strip + 1) * depth * LANES
+    while at + TREE * LANES <= stop:
+        codes = _search_tree(values, limits, at, codes)
+        at += TREE * LANES
+    while at < stop:
+        codes = where(values > load(limits, at), codes + 1, codes)
+        at += LANES
+    return where(values == values, codes, depth + 1)
 
 
 def _choose_codes(values: Any, limits: Any, bases: Any, strip: int, depth: int) -> Any:
@@ -61,16 +109,15 @@ overload(_codes, jit_options={**OPTIONS, "forceinline": True})(_choose_codes)
 
 
 @inline
-def _carry_save(total: Any, first: Any, second: Any) -> Any:
+def _carry_save(plane: Any, first: Any, second: Any) -> Any:
     """Add three words bit by bit: (sum, carry)."""
-    differ = total ^ first
-    return differ ^ second, (total & first) | (differ & second)
+    differ = plane ^ first
+    return differ ^ second, (plane & first) | (differ & second)
 
 
 @inline
 def _one_hot(codes: Any, index: int, lowest: int) -> Any:
-    bit = load(codes, index * LANES) - lowest
-    return where(bit < 32, splat(np.uint32(1)) << bit, 0)
+    return one_hot(load(codes, index * LANES) - lowest)
 
 
 @inline
@@ -106,7 +153,7 @@ def _add_batch(codes: Any, index: int, lowest: int, planes: Any, at: int, n_plan
 def _read_counter(planes: Any, at: int, n_planes: int, bit: int) -> Any:
     count = splat(np.uint32(0))
     for place in range(at + (n_planes - 1) * LANES, at - 1, -LANES):
-        count = count + count + ((load(planes, place) >> bit) & 1)
+        count = count + count + ((to_uint32(load(planes, place)) >> bit) & 1)
     return count
 
 
@@ -167,19 +214,19 @@ def count_strips(
                     store(codes, row * LANES, _codes(values, limits, bases, strip, depth))
                 for word in range(n_words):
                     _add_batch(codes, 0, 32 * word, planes, at, n_planes)
-                    at += (PLANES + 1) * LANES
+                    at += PLANE_SLOTS * LANES
 
         for strip in range(strips[0], strips[1]):
-            at = (strip - strips[0]) * n_words * (PLANES + 1) * LANES
+            at = (strip - strips[0]) * n_words * PLANE_SLOTS * LANES
             cell = label * n_codes * width + strip * LANES
             rest = splat(np.uint32(stop - first))
             for code in range(n_codes - 1):
-                count = _read_counter(planes, at + (code >> 5) * (PLANES + 1) * LANES, n_planes, code & 31)
+                count = _read_counter(planes, at + (code >> 5) * PLANE_SLOTS * LANES, n_planes, code & 31)
                 store(tables, cell, load(tables, cell) + count)
                 rest, cell = rest - count, cell + width
             store(tables, cell, load(tables, cell) + rest)
             for word in range(n_words):
-                _clear(planes, at + word * (PLANES + 1) * LANES, n_planes)
+                _clear(planes, at + word * PLANE_SLOTS * LANES, n_planes)
         first = stop
 
 
@@ -212,9 +259,10 @@ def encode_strips(
 
 @inline
 def _encode_column(
-    data: Any, start: int, stride: int, n_rows: int, limits: Any, bases: Any, depth: int, column: int, scratch: Any
-) -> None:
-    """Write the codes of part of a column to the scratch space. Here the coder is laid out by column."""
+    data: Any, start: int, stride: int, n_rows: int,
+    limits: Any, bases: Any, depth: int, column: int, scratch: Any, offsets: Any,
+) -> None:  # fmt: skip
+    """Write the codes of part of a column, plus `offsets`, to the scratch space. Here the coder is laid out by column."""
     gathered, column_limits, column_bases, codes = scratch
     for edge in range(limits.shape[1]):
         store(column_limits, edge * LANES, limits[column, edge])
@@ -224,27 +272,28 @@ def _encode_column(
     for row in range(direct, n_rows):
         gathered[np.uint64(row)] = data[np.uint64(start + row * stride)]
     for row in range(0, n_rows, LANES):
+        prefetch(data, start + row + _AHEAD)
         values = load(data, start + row) if row < direct else load(gathered, row)
-        store(codes, row, _codes(values, column_limits, column_bases, 0, depth))
+        found = _codes(values, column_limits, column_bases, 0, depth)
+        store(codes, row, found if offsets is None else found + to_uint32(load(offsets, row)))
 
 
 @kernel
 def count_columns(
     data: Any, strides: Any, columns: Any, limits: Any, bases: Any, depth: int,
-    classes: Any, weights: Any, first: int, last: int, scratch: Any, planes: Any, tables: Any, n_codes: int,
+    classes: Any, weights: Any, first: int, last: int, scratch: Any, offsets: Any, planes: Any,
+    tables: Any, n_codes: int,
 ) -> None:  # fmt: skip
     """Count rows `first` to `last` of some columns into `tables[column, class * n_codes + code]`."""
     keys, n_cells, step = scratch[3], tables.shape[1], len(scratch[0])
     for start in range(first, last, step):
         n_rows = min(step, last - start)
         n_batches = -(-n_rows // (BATCH * LANES))
+        for row in range(n_rows):
+            offsets[row] = classes[np.uint64(start + row)] * n_codes
         for column in range(columns[0], columns[1]):
             at = start * strides[0] + column * strides[1]
-            _encode_column(data, at, strides[0], n_rows, limits, bases, depth, column, scratch)
-            for row in range(0, n_rows - LANES + 1, LANES):
-                store(keys, row, load(keys, row) + to_uint32(load(classes, start + row)) * n_codes)
-            for row in range(n_rows - n_rows % LANES, n_rows):
-                keys[row] += classes[start + row] * n_codes
+            _encode_column(data, at, strides[0], n_rows, limits, bases, depth, column, scratch, offsets)
             table = tables[column]
             if weights is not None:
                 for row in range(n_rows):
@@ -265,11 +314,7 @@ def _count_keys(keys: Any, n_batches: int, planes: Any, table: Any) -> None:
         for batch in range(n_batches):
             _add_batch(keys, batch * BATCH, lowest, planes, 0, n_planes)
         for cell in range(lowest, min(lowest + 32, len(table))):
-            store(planes, PLANES * LANES, _read_counter(planes, 0, n_planes, cell - lowest))
-            total = 0
-            for lane in range(PLANES * LANES, (PLANES + 1) * LANES):
-                total += planes[lane]
-            table[cell] += total
+            table[cell] += total(_read_counter(planes, 0, n_planes, cell - lowest))
         _clear(planes, 0, n_planes)
 
 
@@ -284,6 +329,6 @@ def encode_columns(
         n_rows = min(step, last - start)
         for column in range(columns[0], columns[1]):
             at = start * strides[0] + column * strides[1]
-            _encode_column(data, at, strides[0], n_rows, limits, bases, depth, column, scratch)
+            _encode_column(data, at, strides[0], n_rows, limits, bases, depth, column, scratch, None)
             for row in range(n_rows):
                 out[column, np.uint64(start + row)] = codes[row]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -81,38 +80,55 @@ class NumbaEngine(Engine):
         parts = list(slices(n_columns, -(-n_columns // min(self.threads, 1 + tables.size // self.chunk_size))))
         sums = np.zeros(n_columns)
         if n_columns > 1 and tables.strides[0] == tables.itemsize:
-            cells, totals = _any_layout(tables.T), np.zeros((n_levels, n_columns), np.uint32)
+            cells, totals = unsigned(tables.T), np.zeros((n_levels, n_columns), np.uint32)
             run_all(
                 lambda part: reducing.reduce_across(cells, terms, part.start, part.stop, np.empty(256), sums, totals),
                 parts,
                 self.threads,
             )
             return sums, totals.T.view(np.int32)
-        cells, totals = _any_layout(tables.transpose(0, 2, 1)), np.zeros((n_columns, n_levels), np.uint32)
-        run_all(lambda part: reducing.reduce_along(cells, terms, part.start, part.stop, sums, totals), parts, self.threads)
+        cells, totals = unsigned(tables.transpose(0, 2, 1)), np.zeros((n_columns, n_levels), np.uint32)
+        run_all(
+            lambda part: reducing.reduce_along(cells, terms, part.start, part.stop, sums, totals),
+            parts,
+            self.threads,
+        )
         return sums, totals.view(np.int32)
 
     def transposed(self, block: Block) -> Array:
-        values = _in_place(block)
-        if values is None or block.shape[0] * block.shape[1] < self._smallest or (
-            block.rows is None and block.columns is None and values.flags.f_contiguous
-        ):
-            return super().transposed(block)
-        matrix, bits = Matrix.of(values), f"u{values.itemsize}"
-        rows, columns = (
-            np.arange(length) if index is None else index.astype(np.int64)
-            for index, length in zip((block.rows, block.columns), block.shape, strict=True)
-        )
-        # Rows that are a multiple of 4 KB long would all compete for one cache set.
-        gathered = np.empty((len(columns), len(rows) + (64 // values.itemsize if len(rows) % 512 == 0 else 0)), bits)
-        reducing.gather_columns(matrix.data.view(bits), matrix.strides, rows, columns, gathered)
-        return gathered[:, : len(rows)].view(values.dtype)
+        gathered = self._gathered(block)
+        return super().transposed(block) if gathered is None else gathered
+
+    def sort(self, block: Block) -> Array:
+        if block.dtype.itemsize == 1:  # NumPy sorts wider types with SIMD, and bytes without
+            return np.sort(self.transposed(block).astype(np.int32), axis=1).astype(block.dtype)
+        gathered = self._gathered(block)
+        if gathered is None:
+            return super().sort(block)
+        gathered.sort(axis=1)
+        return gathered
 
     def run_totals(self, ordered: Array, weights: Array | None = None) -> Array:
         if weights is not None or ordered.size < self._smallest or ordered.shape[1] >= 2**31:
             return super().run_totals(ordered, weights)
         lengths = np.zeros(ordered.shape, np.int32)
         return lengths[:, : reducing.measure_runs(np.ascontiguousarray(ordered), lengths)]
+
+    def _gathered(self, block: Block) -> HostArray | None:
+        """A transposed copy, if the kernel can make one from the array as it is."""
+        values = _in_place(block)
+        if values is None or block.shape[0] * block.shape[1] < self._smallest:
+            return None
+        matrix, bits = Matrix.of(values), f"u{values.itemsize}"
+        rows, columns = (
+            np.arange(length) if index is None else index.astype(np.int64)
+            for index, length in zip((block.rows, block.columns), block.shape, strict=True)
+        )
+        # Rows that are a multiple of 4 KB long would all compete for one cache set.
+        padding = 64 // values.itemsize if len(rows) % 512 == 0 else 0
+        gathered = np.empty((len(columns), len(rows) + padding), bits)
+        reducing.gather_columns(matrix.data.view(bits), matrix.strides, rows, columns, gathered)
+        return gathered[:, : len(rows)].view(values.dtype)
 
     def _suits(self, block: Block, coder: Coder) -> bool:
         is_long = isinstance(coder, Edges) and coder.n_codes > _MOST_EDGES
@@ -135,10 +151,6 @@ def _in_place(block: Block) -> HostArray | None:
     values = to_host(block.values)
     values = values.view(np.uint8) if values.dtype == bool else values
     return values if values.dtype == block.dtype and type(values) is np.ndarray and is_walkable(values) else None
-
-
-def _any_layout(tables: HostArray) -> HostArray:
-    return unsigned(tables)
 
 
 @functools.lru_cache(maxsize=8)

@@ -10,7 +10,7 @@ import numpy as np
 from gpumi._arrays import HostArray, slices
 from gpumi._encoding.coders import Coder, Target, Window, code_dtype
 from gpumi._engines.numba import counting
-from gpumi._engines.numba.counting import BATCH, PLANES
+from gpumi._engines.numba.counting import BATCH, PLANE_SLOTS
 from gpumi._engines.numba.layout import Limits, Matrix, aligned_zeros, unsigned
 from gpumi._engines.numba.threads import run_all
 from gpumi._engines.numba.vectors import LANES
@@ -55,13 +55,19 @@ def encode(values: HostArray, coder: Coder, threads: int) -> HostArray:
         starts, codes = matrix.strip_starts, np.empty(matrix.shape, dtype)
         arguments = (matrix.data, matrix.strides[0], starts, *limits.by_strip(starts))
         tasks = _tasks(matrix, 1, 1, 0, threads)
-        run_all(lambda task: counting.encode_strips(*arguments, task.rows.start, task.rows.stop, codes), tasks, threads)
+        run_all(
+            lambda task: counting.encode_strips(*arguments, task.rows.start, task.rows.stop, codes),
+            tasks,
+            threads,
+        )
         return codes
     codes = np.empty((n_columns, n_rows), dtype)
 
     def run(task: Task) -> None:
-        rows, scratch = task.rows, _column_scratch(matrix, limits)
-        counting.encode_columns(matrix.data, matrix.strides, task.columns, *limits, rows.start, rows.stop, scratch, codes)
+        rows, scratch = task.rows, _column_scratch(matrix, limits, np.uint32)
+        counting.encode_columns(
+            matrix.data, matrix.strides, task.columns, *limits, rows.start, rows.stop, scratch, codes
+        )
 
     run_all(run, _tasks(matrix, n_columns, n_columns, 0, threads), threads)
     return codes.T
@@ -88,7 +94,11 @@ def _tasks(matrix: Matrix, width: int, widest: int, cells: int, threads: int) ->
 
 
 def _run(
-    fill: Callable[[Task, HostArray], None], tasks: list[Task], shape: tuple[int, ...], target: Target, threads: int
+    fill: Callable[[Task, HostArray], None],
+    tasks: list[Task],
+    shape: tuple[int, ...],
+    target: Target,
+    threads: int,
 ) -> HostArray:
     dtype = np.uint32 if target.weights is None else np.float64
     size = shape[0] * shape[1] * shape[2]
@@ -104,12 +114,12 @@ def _count_strips(matrix: Matrix, limits: Limits, n_codes: int, target: Target, 
     starts = matrix.strip_starts
     order, ends = np.zeros(matrix.shape[0] + BATCH, np.int32), np.zeros(target.n_classes, np.int64)
     counting.group_rows(target.codes, ends, order)
-    n_words = -(-(n_codes - 1) // 32)
+    word, n_words = _word(n_codes - 1), -(-(n_codes - 1) // 32)
 
     def fill(task: Task, tables: HostArray) -> None:
         n_strips = task.columns[1] - task.columns[0]
-        codes = aligned_zeros(BATCH * LANES, np.uint32)
-        planes = aligned_zeros(n_strips * n_words * (PLANES + 1) * LANES, np.uint32)
+        codes = aligned_zeros(BATCH * LANES, word)
+        planes = aligned_zeros(n_strips * n_words * PLANE_SLOTS * LANES, word)
         counting.count_strips(
             matrix.data, matrix.strides[0], starts, task.columns, *limits,
             order, ends, task.rows.start, task.rows.stop, codes, planes, tables,
@@ -135,22 +145,27 @@ def _scatter_strips(matrix: Matrix, limits: Limits, n_codes: int, target: Target
 
 def _count_columns(matrix: Matrix, limits: Limits, n_codes: int, target: Target, threads: int) -> HostArray:
     n_columns, cells = matrix.shape[1], n_codes * target.n_classes
+    word = _word(cells)
 
     def fill(task: Task, tables: HostArray) -> None:
         counting.count_columns(
             matrix.data, matrix.strides, task.columns, *limits, target.codes, target.weights,
-            task.rows.start, task.rows.stop, _column_scratch(matrix, limits),
-            aligned_zeros((PLANES + 1) * LANES, np.uint32), tables.reshape(n_columns, cells), n_codes,
+            task.rows.start, task.rows.stop, _column_scratch(matrix, limits, word), aligned_zeros(_COLUMN_ROWS, word),
+            aligned_zeros(PLANE_SLOTS * LANES, word), tables.reshape(n_columns, cells), n_codes,
         )  # fmt: skip
 
     tasks = _tasks(matrix, n_columns, _TABLE_BYTES // (4 * cells), cells, threads)
     return _run(fill, tasks, (n_columns, target.n_classes, n_codes), target, threads).transpose(0, 2, 1)
 
 
-def _column_scratch(matrix: Matrix, limits: Limits) -> tuple[Any, ...]:
+def _word(n_bits: int) -> type:
+    return np.uint8 if n_bits <= 8 else np.uint32
+
+
+def _column_scratch(matrix: Matrix, limits: Limits, word: type) -> tuple[Any, ...]:
     return (
         aligned_zeros(_COLUMN_ROWS, matrix.data.dtype),
         aligned_zeros(limits.limits.shape[1] * LANES, matrix.data.dtype),
         None if limits.bases is None else aligned_zeros(LANES, np.uint32),
-        aligned_zeros(_COLUMN_ROWS, np.uint32),
+        aligned_zeros(_COLUMN_ROWS, word),
     )

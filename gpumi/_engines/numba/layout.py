@@ -24,7 +24,10 @@ class Matrix(NamedTuple):
         if not is_walkable(values):
             values = values.copy()
         (n_rows, n_columns), size = values.shape, values.itemsize
-        strides = (values.strides[0] // size if n_rows > 1 else 1, values.strides[1] // size if n_columns > 1 else 1)
+        strides = (
+            values.strides[0] // size if n_rows > 1 else 1,
+            values.strides[1] // size if n_columns > 1 else 1,
+        )
         span = (n_rows - 1) * strides[0] + (n_columns - 1) * strides[1] + 1
         return cls(as_strided(values, (span,), (size,), writeable=False), strides, (n_rows, n_columns))
 
@@ -63,13 +66,17 @@ class Limits(NamedTuple):
             is_lowest, below = values == np.iinfo(dtype).min, values - dtype.type(1)
         always = opens & is_lowest
         limits = np.where(always, dtype.type(largest_value(dtype)), np.where(opens, below, values))
+        if always.any():
+            limits.sort(axis=1)
         return cls(np.ascontiguousarray(limits), always.sum(axis=1, dtype=np.uint32), values.shape[1])
 
     def by_strip(self, starts: HostArray) -> Limits:
         def rearranged(values: HostArray) -> HostArray:
             return np.concatenate([values[: starts[-1] + LANES - 1 & -LANES], values[starts[-1] :]])
 
-        limits = rearranged(self.limits).reshape(len(starts), LANES, -1).transpose(0, 2, 1).ravel()
+        limits = aligned_zeros(len(starts) * LANES * self.limits.shape[1], self.limits.dtype)
+        by_column = rearranged(self.limits).reshape(len(starts), LANES, -1)
+        limits.reshape(len(starts), -1, LANES)[:] = by_column.transpose(0, 2, 1)
         return Limits(limits, None if self.bases is None else rearranged(self.bases), self.depth)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpumi._engines.numba.compiling import kernel
+from gpumi._engines.numba.vectors import prefetch
 
 _TILE = 256
 
@@ -60,15 +61,19 @@ def measure_runs(ordered: Any, lengths: Any) -> int:
             length = 1 if is_new else length + 1
             lengths[row, run] = length
             before = value
-        most = max(most, np.int64(run) + 1)
+        most = max(most, int(np.int64(run)) + 1)
     return most
 
 
 @kernel
 def gather_columns(data: Any, strides: Any, rows: Any, columns: Any, out: Any) -> None:
-    """`out[j, i] = data[rows[i], columns[j]]`, a cache line of each at a time."""
-    for start in range(0, len(rows), 16):
-        stop = min(start + 16, len(rows))
+    """`out[j, i] = data[rows[i], columns[j]]`."""
+    line = 64 // data.itemsize
+    for start in range(0, len(rows), 8):  # more rows could overflow one set of the cache
+        stop = min(start + 8, len(rows))
+        for row in rows[stop + 8 : stop + 16]:
+            for place in range(0, len(columns), line):
+                prefetch(data, row * strides[0] + columns[place] * strides[1])
         for place in range(len(columns)):
             at = columns[place] * strides[1]
             for row in range(start, stop):

@@ -30,7 +30,7 @@ _ARITHMETIC = {  # the instruction for integers, and for floats
 _COMPARISONS = {operator.lt: "<", operator.le: "<=", operator.eq: "==", operator.ge: ">=", operator.gt: ">"}
 
 
-class Vector(types.Type):  # type: ignore[misc]
+class Vector(types.Type):
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"Vector({dtype})")
@@ -159,17 +159,38 @@ def to_uint32(_: Any, values: Any) -> Any:
     return Vector(types.uint32)(values), lower
 
 
-def _lanewise(name: str) -> Callable[..., Any]:
-    def typer(_: Any, values: Any) -> Any:
-        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            element = f"{'f' if isinstance(values.dtype, types.Float) else 'i'}{values.dtype.bitwidth}"
-            kind = ir.FunctionType(arguments[0].type, [arguments[0].type])
-            function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}{element}")
-            return builder.call(function, arguments)
+@_intrinsic
+def one_hot(_: Any, values: Any) -> Any:
+    """`1 << values`, and 0 where that bit lies beyond the type."""
 
-        return values(values), lower
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        width, one, zero = (ir.Constant(arguments[0].type, [each] * LANES) for each in (values.dtype.bitwidth, 1, 0))
+        return builder.select(builder.icmp_unsigned("<", arguments[0], width), builder.shl(one, arguments[0]), zero)
 
-    return _intrinsic(typer)
+    return values(values), lower
 
 
-floor = _lanewise("floor")
+def _call(builder: Any, name: str, result: Any, vector: Any, dtype: Any) -> Any:
+    element = f"{'f' if isinstance(dtype, types.Float) else 'i'}{dtype.bitwidth}"
+    kind = ir.FunctionType(result, [vector.type])
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}{element}"), [vector]
+    )
+
+
+@_intrinsic
+def floor(_: Any, values: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _call(builder, "floor", arguments[0].type, arguments[0], values.dtype)
+
+    return values(values), lower
+
+
+@_intrinsic
+def total(_: Any, values: Any) -> Any:
+    """The sum of integer lanes."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _call(builder, "vector.reduce.add", arguments[0].type.element, arguments[0], values.dtype)
+
+    return values.dtype(values), lower

@@ -1,0 +1,85 @@
+"""Every way of running gpumi: an array library, a device of it, and an engine."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from gpumi._arrays import Space, to_host
+
+
+@dataclass(frozen=True)
+class Backend:
+    convert: Callable  # from a NumPy array
+    keywords: dict = field(default_factory=dict)
+    tolerance: float = 1e-12  # of results in the library's widest float
+
+    def __call__(self, function, *arguments, **keywords):
+        """`function` with its NumPy arguments converted, on this back end."""
+        return function(*map(self.array, arguments), **self.keywords, **keywords)
+
+    def array(self, value):
+        return self.convert(value) if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" else value
+
+    def check(self, got, want, tolerance=0.0):
+        """Equal values, and in this library and on this device."""
+        assert Space.of(got) == Space.of(self.convert(np.zeros(1, np.float32)))
+        assert tuple(got.shape) == np.shape(want)
+        assert_allclose(to_host(got), want, rtol=0, atol=max(tolerance, self.tolerance))
+
+
+def _read_only(array):
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _numpy(engine):
+    yield Backend(_read_only, {"engine": engine})
+
+
+def _strict():
+    xp = pytest.importorskip("array_api_strict")
+    yield Backend(lambda array: xp.asarray(array, device=xp.Device("device1")), {"engine": "array_api"})
+
+
+def _torch(engine):
+    torch = pytest.importorskip("torch")
+    yield Backend(lambda array: torch.asarray(array.copy(order="K")), {"engine": engine})
+
+
+def _jax():
+    jax = pytest.importorskip("jax")
+
+    def convert(array):
+        with jax.enable_x64(True):  # the data keeps its precision; gpumi is called in JAX's default mode
+            return jax.device_put(array, jax.devices("cpu")[0])
+
+    yield Backend(convert, {"engine": "array_api"}, tolerance=2e-6)
+
+
+def _cupy(engine):
+    cupy = pytest.importorskip("cupy")
+    if not cupy.cuda.is_available():
+        pytest.skip("there is no GPU")
+    yield Backend(cupy.asarray, {"engine": engine})
+
+
+BACKENDS = {
+    "numpy": lambda: _numpy("array_api"),
+    "numba": lambda: _numpy("numba"),
+    "strict": _strict,
+    "torch": lambda: _torch("array_api"),
+    "torch-numba": lambda: _torch("numba"),
+    "jax": _jax,
+    "cupy": lambda: _cupy("array_api"),
+}
+# JAX compiles every operation for every shape, so it runs only the tests that take `any_backend`.
+SLOW_BACKENDS = {"jax"}
+
+
+def open_backend(name):
+    return contextlib.contextmanager(BACKENDS[name])()
