@@ -53,10 +53,7 @@ class _Sorted:
         """The first value at which the running weight reaches `rank`."""
         space, xp = self.space, self.space.xp
         rank = rank - _ROUNDING * self.rank(self.present)
-        if self.running is None:
-            reached = space.cast(xp.ceil(rank), "int64")
-        else:
-            reached = space.search_rows(self.running, rank)
+        reached = space.cast(xp.ceil(rank), "int64") if self.running is None else space.search_rows(self.running, rank)
         return space.pick(self.values, space.clip(xp.minimum(reached, self.present) - 1, 0))
 
 

@@ -262,7 +262,7 @@ def _encode_column(
     data: Any, start: int, stride: int, n_rows: int,
     limits: Any, bases: Any, depth: int, column: int, scratch: Any, offsets: Any,
 ) -> None:  # fmt: skip
-    """Write the codes of part of a column, plus `offsets`, to the scratch space. Here the coder is laid out by column."""
+    """Write the codes of part of a column, plus `offsets`, to the scratch space. The coder is laid out by column."""
     gathered, column_limits, column_bases, codes = scratch
     for edge in range(limits.shape[1]):
         store(column_limits, edge * LANES, limits[column, edge])
