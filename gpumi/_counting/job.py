@@ -25,6 +25,7 @@ from gpumi._inputs.options import (
     check_choice,
     read_discrete,
 )
+from gpumi._inputs.read import check_same_index, row_labels
 from gpumi._inputs.weights import normalize_weights, read_weights
 
 FEW_VALUES = 10  # so few whole numbers are categories, however few the bins
@@ -84,6 +85,8 @@ class Job:
         requested_bins(bins)
         engine = choose_engine(main, placement, work)
         weights = read_weights(sample_weight, main.n_rows)
+        for features in (main, *required):
+            check_same_index(features, row_labels(sample_weight), "sample_weight")
         left_out = None if weights is None or keep_weightless else weights == 0
         for column in required:
             gaps = _missing_rows(column.blocks[0])

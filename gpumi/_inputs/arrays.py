@@ -17,7 +17,7 @@ from gpumi._inputs.objects import (
     label_codes,
     read_objects,
     read_ranks,
-    stack_columns,
+    with_columns,
 )
 
 _TEXT_CHUNK = 1 << 20  # strings sorted at a time
@@ -98,5 +98,4 @@ def _read_text(values: HostArray, features: Features) -> Features:
 
 
 def _of_columns(columns: list[Column], features: Features) -> Features:
-    labels = {position: each.labels for position, each in enumerate(columns) if each.labels is not None}
-    return replace(features, blocks=stack_columns(columns, range(len(columns))), labels=labels)
+    return with_columns(replace(features, blocks=[]), columns, range(len(columns)))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
 
 from gpumi._arrays import HOST, HostArray, Space
 from gpumi._inputs.block import Block
@@ -18,6 +20,7 @@ class Features:
     home: Space = HOST  # where results go
     names: Sequence[str] | None = None
     labels: Mapping[int, HostArray] = field(default_factory=dict)  # by column: the values its codes stand for
+    index: Any = None  # pandas' row labels
 
     @property
     def n_rows(self) -> int:
@@ -39,6 +42,37 @@ class Features:
 
     def take_rows(self, index: HostArray | None) -> Self:
         return self if index is None else replace(self, blocks=[block.take_rows(index) for block in self.blocks])
+
+    def split_off(self, position: int, argument: str) -> tuple[Self, Self]:
+        """The table without one of its columns, and that column as `argument`. Nothing is copied."""
+        kept, taken = [], []
+        for block in self.blocks:
+            place = int(np.searchsorted(block.positions, position))
+            holds = int(place < block.shape[1] and block.positions[place] == position)
+            parts = [block]
+            if holds:
+                taken.append(replace(block.take_columns(slice(place, place + 1)), positions=np.zeros(1, np.int64)))
+                sides = (slice(0, place), slice(place + 1, block.shape[1]))
+                parts = [block.take_columns(side) for side in sides if side.start < side.stop]
+            kept += [replace(part, positions=part.positions - (part.positions > position)) for part in parts]
+        names = list(self.names or ())
+        name = names.pop(position)
+        labels = {at - (at > position): each for at, each in self.labels.items() if at != position}
+        own_labels = {0: self.labels[position]} if position in self.labels else {}
+        return (
+            replace(self, blocks=kept, names=names, labels=labels),
+            replace(self, argument=argument, blocks=taken, is_vector=True, names=[name], labels=own_labels),
+        )
+
+
+def nearest_name_hint(wanted: str, names: Sequence[str]) -> str:
+    """The end of a message about a name that is not among `names`."""
+    import difflib
+
+    folded = {name.strip().casefold(): name for name in reversed(names)}
+    for nearest in difflib.get_close_matches(wanted.strip().casefold(), folded, n=1):
+        return f"did you mean {folded[nearest]!r}?"
+    return f"the columns are {', '.join(repr(name[:40]) for name in names[:8])}{', ...' * (len(names) > 8)}"
 
 
 def column_names(names: Sequence[str] | None, positions: Sequence[int] | HostArray) -> list[str]:

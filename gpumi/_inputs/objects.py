@@ -6,12 +6,14 @@ import datetime
 import decimal
 import numbers
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpumi._arrays import HostArray
 from gpumi._inputs.block import Block, Kind
+from gpumi._inputs.features import Features
 
 EXACT_IN_FLOAT64 = 2**53
 
@@ -38,20 +40,38 @@ def read_ranks(values: HostArray, missing: HostArray, kind: Kind) -> Column:
     return Column(label_codes(codes, len(labels)), kind, labels)
 
 
+def is_rounded(integers: HostArray) -> bool:
+    """Whether integers, which gaps may have turned into floats, may have lost digits on the way."""
+    if integers.dtype != np.float64:
+        return False
+    low, high = (extreme.reduce(integers, axis=None) for extreme in (np.fmin, np.fmax))
+    return bool(max(-low, high) >= EXACT_IN_FLOAT64)
+
+
+def nested_error(subject: str, evidence: str) -> TypeError:
+    return TypeError(
+        f"{subject} holds nested values ({evidence}); leave it out, or give rows of equal length "
+        "with one value in each cell"
+    )
+
+
 def read_objects(values: HostArray, subject: str) -> Column:
     """One column of Python objects or strings. `subject` names it in messages."""
     items = values.tolist()
     try:
-        distinct = dict.fromkeys(items)
+        places = {item: place for place, item in enumerate(dict.fromkeys(items))}
     except TypeError as error:
-        raise TypeError(
-            f"{subject} holds nested values ({error}); give rows of equal length, with one value in each cell"
-        ) from None
-    present = [item for item in distinct if not _is_missing(item)]
-    labels, kind = _ordered(present, subject)
+        raise nested_error(subject, str(error)) from None
+    return read_factorized(np.fromiter(map(places.get, items), np.int64, len(items)), list(places), subject)
+
+
+def read_factorized(codes: HostArray, items: list[Any], subject: str, *, as_labels: bool = False) -> Column:
+    """One column given as places in `items`, or -1 for missing."""
+    labels, kind = _ordered([item for item in dict.fromkeys(items) if not _is_missing(item)], subject)
     places = {item: place for place, item in enumerate(labels)}
-    codes = np.fromiter((places.get(item, -1) for item in items), np.int64, len(items))
+    codes = np.array([*(places.get(item, -1) for item in items), -1])[codes]
     levels = np.fromiter(labels, object, len(labels))
+    kind = "labels" if as_labels else kind
     plain = _as_plain(levels, kind)
     if plain is None:
         return Column(label_codes(codes, len(labels)), kind, levels)
@@ -59,15 +79,22 @@ def read_objects(values: HostArray, subject: str) -> Column:
     return Column(np.concatenate([plain, gap])[codes], kind)
 
 
-def stack_columns(columns: Sequence[Column], positions: Sequence[int]) -> list[Block]:
-    """Gather columns of the same kind and dtype into blocks."""
+def with_columns(features: Features, columns: Sequence[Column], positions: Sequence[int]) -> Features:
+    """Add columns, those of the same kind and dtype as one block."""
     groups: dict[tuple[Kind, np.dtype[Any]], list[int]] = {}
     for place, column in enumerate(columns):
         groups.setdefault((column.kind, column.values.dtype), []).append(place)
-    return [
-        Block(np.stack([columns[place].values for place in places]).T, np.asarray(positions)[places], kind)
+    where = np.array(positions)
+    blocks = [
+        Block(_side_by_side([columns[place].values for place in places]), where[places], kind)
         for (kind, _), places in groups.items()
     ]
+    labels = {at: each.labels for at, each in zip(positions, columns, strict=True) if each.labels is not None}
+    return replace(features, blocks=[*features.blocks, *blocks], labels=labels)
+
+
+def _side_by_side(columns: list[HostArray]) -> HostArray:
+    return columns[0][:, None] if len(columns) == 1 else np.concatenate(columns).reshape(len(columns), -1).T
 
 
 def _is_missing(item: Any) -> bool:
@@ -86,7 +113,9 @@ def _ordered(items: list[Any], subject: str) -> tuple[list[Any], Kind]:
     if any(issubclass(each, complex | np.complexfloating) for each in types):
         raise TypeError(f"{subject} is complex; pass its magnitude, or its two parts as columns")
     kind: Kind = "labels"
-    if types and (all_are(datetime.date, np.datetime64) or all_are(datetime.timedelta, np.timedelta64)):
+    if types and (
+        all_are(datetime.date, np.datetime64) or all_are(datetime.timedelta, np.timedelta64) or all_are(datetime.time)
+    ):
         kind = "times"
     elif all_are(numbers.Real, decimal.Decimal) and not all_are(bool):
         kind = "numbers"
@@ -110,4 +139,6 @@ def _as_plain(levels: HostArray, kind: Kind) -> HostArray | None:
 
 
 def _in_utc(moment: Any) -> Any:
+    if isinstance(moment, datetime.time):
+        moment = datetime.datetime.combine(datetime.date(1970, 1, 1), moment)
     return moment.astimezone(datetime.UTC).replace(tzinfo=None) if getattr(moment, "tzinfo", None) else moment

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from gpumi._inputs.arrays import read_array
-from gpumi._inputs.features import Features
+from gpumi._inputs.features import Features, nearest_name_hint
+from gpumi._inputs.frames import is_frame, read_frame
 
 
 def read_features(data: Any, argument: str) -> Features:
     """A table or a single column. `argument` is its name in the call."""
+    if is_frame(data):
+        return replace(read_frame(data, argument), index=row_labels(data))
     return read_array(data, argument)
 
 
@@ -25,15 +31,55 @@ def as_vector(features: Features) -> Features:
 
 
 def read_arguments(**arguments: Any) -> list[Features]:
-    """The data arguments of one call, in order, checked to describe the same rows."""
-    first, *others = read = [read_features(data, argument) for argument, data in arguments.items()]
-    for other in others:
-        if other.n_rows != first.n_rows:
+    """The data arguments of one call, in order, checked to describe the same rows.
+
+    An argument may name a column of a dataframe among the others, which then goes without that column.
+    """
+    named = {argument: str(data) for argument, data in arguments.items() if isinstance(data, str | int | np.integer)}
+    read = {argument: read_features(data, argument) for argument, data in arguments.items() if argument not in named}
+    table = next((each.argument for each in read.values() if each.names and not each.is_vector), None)
+    for argument, name in named.items():
+        if table is None:
             raise ValueError(
-                f"{first.argument} has {first.n_rows} rows but {other.argument} has {other.n_rows}; "
+                f"{argument} is {arguments[argument]!r}, but there is no dataframe whose column it could name; "
+                "pass a value for each row"
+            )
+        read[table], read[argument] = read[table].split_off(_named_column(read[table], name, argument), argument)
+    ordered = [read[argument] for argument in arguments]
+    for first, second in itertools.combinations(ordered, 2):
+        if second.n_rows != first.n_rows:
+            raise ValueError(
+                f"{first.argument} has {first.n_rows} rows but {second.argument} has {second.n_rows}; "
                 "they need one row for each observation"
             )
-    return read
+        check_same_index(first, second.index, second.argument)
+    return ordered
+
+
+def row_labels(data: Any) -> Any:
+    """The index of a pandas frame or series; None for anything else."""
+    index = getattr(data, "index", None)
+    return index if hasattr(index, "equals") else None
+
+
+def check_same_index(features: Features, index: Any, argument: str) -> None:
+    """Pairing by label and pairing by position are both common, and either could be the wrong guess."""
+    if features.index is None or index is None or features.index is index or features.index.equals(index):
+        return
+    if features.index.tolist() != index.tolist():  # `equals` also tells some types apart
+        raise ValueError(
+            f"the index of {argument} differs from that of {features.argument}; pass "
+            f"{argument}.loc[{features.argument}.index] to pair rows by label, or {argument}.to_numpy() by position"
+        )
+
+
+def _named_column(table: Features, name: str, argument: str) -> int:
+    names = list(table.names or ())
+    if name not in names:
+        raise ValueError(f"{argument} names no column of {table.argument}: {name!r}; {nearest_name_hint(name, names)}")
+    if len(names) == 1:
+        raise ValueError(f"{table.argument} has no column left beside {name!r}; it needs a feature too")
+    return names.index(name)
 
 
 def read_features_and_target(X: Any, y: Any) -> tuple[Features, Features]:

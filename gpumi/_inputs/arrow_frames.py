@@ -1,0 +1,66 @@
+"""Polars and PyArrow frames, wrapped by narwhals, as features."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gpumi._inputs.features import Features
+from gpumi._inputs.objects import (
+    Column,
+    is_rounded,
+    nested_error,
+    read_factorized,
+    read_objects,
+    read_ranks,
+    with_columns,
+)
+
+
+def read_arrow(frame: Any, features: Features) -> Features:
+    """Fills in `features`. Numbers skip narwhals, whose series cost too much to make by the ten thousand."""
+    native = frame.to_native()
+    natives = native.get_columns() if frame.implementation.is_polars() else native.columns
+    columns = []
+    for position, ((name, dtype), series) in enumerate(zip(frame.schema.items(), natives, strict=True)):
+        if dtype.is_float() or (dtype.is_integer() and "128" not in type(dtype).__name__):
+            values = series.to_numpy()
+            if dtype.is_float() or not is_rounded(values):
+                columns.append(Column(values, "numbers"))
+                continue
+        columns.append(read_arrow_series(frame.get_column(name), features.describe(position)))
+    return with_columns(features, columns, range(len(columns)))
+
+
+def read_arrow_series(series: Any, subject: str) -> Column:
+    import narwhals as nw
+
+    dtype = series.dtype
+    if dtype.is_nested():
+        raise nested_error(subject, f"its type is {dtype}")
+    if dtype in (nw.Int64, nw.UInt64):
+        return read_ranks(series.fill_null(0).to_numpy(), series.is_null().to_numpy(), "numbers")
+    if dtype == nw.Boolean:
+        return Column((series.cast(nw.Float32) if series.null_count() else series).to_numpy(), "labels")
+    if dtype in (nw.Datetime, nw.Date, nw.Duration):
+        return Column(series.to_numpy(), "times")
+    if dtype == nw.Decimal:  # only text converts to the nearest float, so that 7.00 stays whole
+        return Column(series.cast(nw.String).cast(nw.Float64).to_numpy(), "numbers")
+    is_categorical = dtype in (nw.Categorical, nw.Enum)
+    if series.implementation.is_pyarrow() and (is_categorical or dtype == nw.String):
+        return read_factorized(*_factorize_arrow(series.to_native()), subject, as_labels=True)
+    if is_categorical or dtype == nw.String:
+        text = series.cast(nw.String)
+        distinct = text.drop_nulls().unique().to_list()
+        codes = text.replace_strict(distinct, list(range(len(distinct))), default=-1, return_dtype=nw.Int64)
+        return read_factorized(codes.to_numpy(), distinct, subject, as_labels=True)
+    return read_objects(np.fromiter(series.to_list(), object, len(series)), subject)
+
+
+def _factorize_arrow(column: Any) -> tuple[Any, list[Any]]:
+    """A dictionary may hold any type, which narwhals could only turn into text."""
+    if str(column.type) == "string_view":
+        column = column.cast("large_string")
+    encoded = column.dictionary_encode().combine_chunks()
+    return encoded.indices.cast("int64").fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
