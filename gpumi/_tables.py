@@ -143,7 +143,8 @@ def mutual_info_from_counts(
         )
         expected = expected_for_each(Margins.of(parts[0]), parts[1]) if correction == "chance" else 0.0
         values = xp.reshape(entropies.normalized(normalize, expected) / (1 if normalize else unit), counts.shape[:-2])
-    return home.result(values)[()]
+    values = home.result(values)
+    return values if values.ndim else values[()]
 
 
 def _read_tables(counts: Array, space: Space, *, needs_whole: bool) -> Array:

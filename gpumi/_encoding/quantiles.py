@@ -82,22 +82,24 @@ def _edges_around_heavy_values(columns: _Sorted, candidates: Array, bins: Bins) 
     space, xp = columns.space, columns.space.xp
     total = columns.rank(columns.present)
     slack = _ROUNDING * total
+    everything = columns.rank(space.full(total.shape, columns.values.shape[1], "int64"))
+
+    def rows_in(weight: Array) -> Array:
+        return weight + np.inf if bins.n_rows is None else weight / everything * bins.n_rows + 1e-6
+
+    def thinned(n_bins: Array, weight: Array, where: Array) -> Array:
+        return xp.where(where, xp.minimum(n_bins, space.clip(xp.floor(rows_in(weight) ** (1 / 3)), 1)), n_bins)
+
+    # Missing is a heavy value too, if it would fill a bin.
+    n_bins = thinned(xp.full_like(total, bins.count), total, everything - total >= everything / bins.count - slack)
     start = columns.rank(space.search_rows(columns.values, candidates))
     stop = columns.rank(space.search_rows(columns.values, candidates, inclusive=True))
     is_new = xp.concat([total > 0, candidates[:, 1:] != candidates[:, :-1]], axis=1)
-    heavy = is_new & (total > 0) & (stop - start >= total / bins.count - slack)
+    heavy = is_new & (total > 0) & (stop - start >= total / n_bins - slack)
     n_heavy = xp.sum(space.cast(heavy, "float64"), axis=1, keepdims=True)
     skipped = xp.cumulative_sum(space.cast(heavy, "float64") * (stop - start), axis=1, include_initial=True)
     rest = total - skipped[:, -1:]
-
-    rest_bins = space.clip(bins.count - n_heavy, 1)
-    rest_rows = space.full(total.shape, np.inf, "float64")
-    if bins.n_rows is not None:
-        everything = columns.rank(space.full(total.shape, columns.values.shape[1], "int64"))
-        rest_rows = rest / everything * bins.n_rows + 1e-6
-        is_thinned = (n_heavy > 0) | (everything - total >= everything / bins.count - slack)
-        ceiling = space.clip(xp.floor(rest_rows ** (1 / 3)), 1)
-        rest_bins = xp.where(is_thinned, xp.minimum(rest_bins, ceiling), rest_bins)
+    rest_bins = thinned(space.clip(n_bins - n_heavy, 1), rest, n_heavy > 0)
 
     # Cut the rest evenly, then shift each rank past the heavy values before it.
     steps = space.arange(1, bins.count + 1, "float64")
@@ -108,7 +110,7 @@ def _edges_around_heavy_values(columns: _Sorted, candidates: Array, bins: Bins) 
 
     n_distinct = _count_distinct(columns)
     n_light = n_distinct - n_heavy
-    keeps_own = (n_distinct <= bins.count) & ((n_light <= rest_bins) | (2 * n_light <= rest_rows))
+    keeps_own = (n_distinct <= bins.count) & ((n_light <= rest_bins) | (2 * n_light <= rows_in(rest)))
     if bool(xp.any(keeps_own)):
         light = xp.where(keeps_own, first_distinct(columns.values, bins.count), light)
         is_light = xp.where(keeps_own, steps <= n_distinct, is_light)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ class NullShape(NamedTuple):
     mean: HostArray
     variance: HostArray
     n_levels: HostArray
-    smallest_cell: HostArray  # the smallest expected count
+    smallest_level: HostArray
 
 
 class Null:
@@ -33,6 +34,8 @@ class Null:
         sizes, places = np.unique(margins.sizes[0], return_inverse=True)
         repeats = np.bincount(places, None if margins.repeats is None else margins.repeats[0])
         self._class_sizes, self._class_repeats = sizes[sizes * repeats > 0], repeats[sizes * repeats > 0]
+        self.smallest_class = int(self._class_sizes[0])
+        self.is_weighted = counts.dtype.kind == "f"
         self._known = np.zeros(1, np.int64), np.zeros(1)  # level sizes and their means, replaced as a pair
 
     def expected(self, margins: Margins) -> Array:
@@ -54,7 +57,7 @@ class Null:
             mean,
             np.maximum(self._variance(cells, sizes, places, repeats), 0),
             repeats.sum(axis=1),
-            smallest * self._class_sizes[0] / self.n_rows,
+            smallest,
         )
 
     def _level_means(self, sizes: HostArray) -> HostArray:
@@ -97,13 +100,18 @@ class Null:
         return np.asarray(np.sqrt(inside / np.where(outside > 0, outside, np.inf)))
 
 
+def equal_rows(values: HostArray) -> Iterator[tuple[HostArray, HostArray]]:
+    """Each distinct row, and where it occurs."""
+    order = np.lexsort(values.T)
+    changes = np.flatnonzero((values[order[1:]] != values[order[:-1]]).any(axis=1)) + 1
+    return ((values[group[0]], group) for group in np.split(order, changes) if len(group))
+
+
 def expected_for_each(margins: Margins, class_counts: Array) -> Array:
     """Expected mutual information where each column has class counts of its own."""
     space, margins = Space.of(class_counts), margins.to_host()
-    targets, places = np.unique(np.sort(to_host(class_counts), axis=1), axis=0, return_inverse=True)
-    groups = np.split(np.argsort(places), np.cumsum(np.bincount(places))[:-1])
-    expected = np.zeros(len(places))
-    for counts, columns in zip(targets, groups, strict=True):
+    expected = np.zeros(len(margins.sizes))
+    for counts, columns in equal_rows(np.sort(to_host(class_counts), axis=1)):
         if counts.any():
             expected[columns] = Null(counts).expected(margins.take(columns))
     return space.put(expected)

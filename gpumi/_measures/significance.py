@@ -5,11 +5,38 @@ from __future__ import annotations
 import numpy as np
 
 from gpumi._arrays import HostArray
-from gpumi._measures.null import NullShape
+from gpumi._measures.entropy import TIE, n_log_n
+from gpumi._measures.null import Null, NullShape, equal_rows
+
+_EXACT_TABLES = 2048  # a 2 x 2 table with no more possibilities than this gets its exact p-value
 
 
-def p_values(statistic: HostArray, null: NullShape, n_classes: int) -> HostArray:
+def p_values(statistic: HostArray, shape: NullShape, null: Null) -> HostArray:
     """The chance, under shuffled labels, of G = n x MI at least as large as `statistic`."""
+    p = _approximate(statistic, shape, null.n_classes, shape.smallest_level * null.smallest_class / null.n_rows)
+    if null.n_classes == 2 and not null.is_weighted:
+        is_small = np.minimum(shape.smallest_level, null.smallest_class) <= _EXACT_TABLES
+        exact = np.flatnonzero(is_small & (shape.n_levels == 2))
+        for (level,), group in equal_rows(shape.smallest_level[exact, None]):
+            p[exact[group]] = _exact(statistic[exact[group]], int(level), null.smallest_class, null.n_rows)
+    return p
+
+
+def _exact(statistic: HostArray, a: int, b: int, n: int) -> HostArray:
+    """Enumerates the 2 x 2 tables whose smaller margins are a and b."""
+    from scipy.special import gammaln
+
+    shared = np.arange(min(a, b) + 1)
+    cells = np.stack([shared, a - shared, b - shared, n - a - b + shared])
+    possible = n_log_n(cells).sum(axis=0) - n_log_n(np.array([a, n - a, b, n - b])).sum() + n * np.log(n)
+    ways = -gammaln(cells + 1).sum(axis=0)
+    order = np.argsort(possible)
+    tail = np.cumsum(np.exp(ways - ways.max())[order[::-1]])[::-1]
+    places = np.searchsorted(possible[order], statistic - n * TIE)
+    return np.asarray(tail[np.minimum(places, len(tail) - 1)] / tail[0])
+
+
+def _approximate(statistic: HostArray, null: NullShape, n_classes: int, smallest_cell: HostArray) -> HostArray:
     from scipy.special import gammaincc
 
     # A shifted gamma with the null's mean and variance, and a tail no lighter than chi-square's.
@@ -18,7 +45,7 @@ def p_values(statistic: HostArray, null: NullShape, n_classes: int) -> HostArray
     smooth = gammaincc(shape, np.maximum(shape + (statistic - null.mean) / scale, 0))
 
     # Where a cell can be empty, single tables of probability about exp(-G) carry the tail.
-    lumpy = np.maximum(null.n_levels, n_classes) * np.exp(-statistic) * (statistic >= null.smallest_cell)
+    lumpy = np.maximum(null.n_levels, n_classes) * np.exp(-statistic) * (statistic >= smallest_cell)
 
     # Chernoff's bound for a gamma with twice chi-square's shape caps a tail that `scale` made too heavy.
     freedom = np.maximum((null.n_levels - 1) * (n_classes - 1), 1)

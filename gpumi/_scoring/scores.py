@@ -104,7 +104,7 @@ class FeatureScores:
         p_values = np.empty(len(self))
         for positions, margins in self._margins:
             shape = self._null.shape(margins)
-            p_values[positions] = significance.p_values(statistic[positions], shape, self._null.n_classes)
+            p_values[positions] = significance.p_values(statistic[positions], shape, self._null)
         return p_values
 
     @cached_property

@@ -1,0 +1,135 @@
+"""What counts as a value, and what counts as a mistake."""
+
+import datetime
+import decimal
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import gpumi
+from tests import reference
+
+ONES = np.ones((6, 3))
+Y = np.arange(6) % 2
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        ["a", "a", "b", None],
+        ["a", "a", "nan", float("nan")],
+        [1, 1.0, "1", None],
+        [True, True, False, None],
+        [2**63, 2**63, 2**63 + 1, None],
+        [2**60, 2**60, 2**60 + 1, float("nan")],
+        [decimal.Decimal(1), decimal.Decimal("1.0"), decimal.Decimal(2), None],
+        [datetime.date(2020, 1, 1), datetime.date(2020, 1, 1), datetime.date(2021, 1, 1), None],
+        np.array([b"a", b"a", b"b", b""]),
+        np.array(["a", "a", "b", None], np.dtypes.StringDType(na_object=None)),
+        np.array([1, 1, 2, "NaT"], "m8[s]"),
+        np.array([1, 1, 2, 3], ">i4"),
+        np.array([1, 1, 2, 3], np.longdouble),
+        np.ma.array([1, 1, 2, 2], mask=[0, 0, 0, 1]),
+        np.ma.array([2**60, 2**60, 2**60 + 1, 2**60], mask=[0, 0, 0, 1]),
+        np.ma.array(["a", "a", "b", "b"], mask=[0, 0, 0, 1]),
+        np.ma.array([True, True, False, False], mask=[0, 0, 0, 1]),
+    ],
+    ids=str,
+)
+def test_three_levels_however_they_are_spelt(x):
+    assert_allclose(gpumi.entropy(x, base=2), 1.5)
+    assert_allclose(gpumi.mutual_info([0, 0, 1, 2], x, base=2, discrete_y=True), 1.5)
+
+
+def test_numbers_beside_strings_stay_numbers(rng):
+    x, y = rng.normal(size=300), rng.integers(0, 2, 300)
+    result = gpumi.score_features([[value, str(label)] for value, label in zip(x, y, strict=True)], y)
+    assert result.kinds.tolist() == ["binned", "categories"]
+    assert_allclose(result.mutual_info, [gpumi.mutual_info(x, y), reference.entropy(y)], atol=1e-12)
+
+
+def test_dates_are_binned_alike_in_any_unit(rng):
+    days, y = rng.integers(0, 20_000, 500), rng.integers(0, 2, 500)
+    edges = gpumi.bin_edges(days.astype("M8[D]"))
+    for unit in ("D", "s", "ns"):
+        dates = days.astype("M8[D]").astype(f"M8[{unit}]")
+        assert_allclose(gpumi.mutual_info(dates, y), gpumi.mutual_info(days, y, discrete=False))
+        assert_allclose(gpumi.mutual_info(dates, y, bins=edges), gpumi.mutual_info(days, y, discrete=False))
+
+
+def test_discrete_takes_masks_indices_and_names(rng):
+    X, y = np.column_stack([rng.normal(size=99), rng.integers(0, 8, 99)]), rng.integers(0, 2, 99)
+    for discrete, kinds in (
+        ([True, False], ["categories", "binned"]),
+        ([0], ["categories", "categories"]),
+        (["x0"], ["categories", "categories"]),
+        ([], ["binned", "categories"]),
+        (False, ["binned", "binned"]),
+    ):
+        assert gpumi.score_features(X, y, discrete=discrete).kinds.tolist() == kinds
+
+
+def test_a_column_vector_is_a_target():
+    assert gpumi.mutual_info(ONES, Y[:, None]).shape == (3,)
+    assert gpumi.mutual_info(Y, Y[:, None]).shape == ()
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "message"),
+    [
+        ([], [], "X is empty"),
+        (np.ones((6, 0)), Y, "X is empty"),
+        ([[1, 2], [3]], [0, 1], "X is ragged"),
+        (np.array([[1, 2], [3]], object), [0, 1], "X holds nested values"),
+        (ONES * 1j, Y, "X is complex"),
+        (ONES, [1j, None] * 3, "y is complex"),
+        (np.ones((6, 2, 2)), Y, "X must be 1-D or 2-D"),
+        (ONES, None, "y must be 1-D or 2-D"),
+        (np.zeros(6, [("a", int)]), Y, "X is a structured array"),
+        (ONES, Y[:5], "X has 6 rows but y has 5"),
+        (ONES, ONES, "y must be one column"),
+        (ONES, Y * np.nan, "y is missing in every row"),
+    ],
+)
+def test_bad_data_is_named(X, y, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        gpumi.score_features(X, y)
+
+
+@pytest.mark.parametrize(
+    ("keyword", "values"),
+    [
+        ("base", [1, 0, -2, "2", np.nan]),
+        ("bins", [1, 2.5, True, "many", 10**9, [1, 2]]),
+        ("discrete", ["yes", [True], [3], ["nope"], [0.5], None]),
+        ("missing", ["ignore", None]),
+        ("sample_weight", [[1], [-1] * 6, [0] * 6, [np.nan] * 6, ["a"] * 6]),
+        ("device", ["gpu", 0]),
+        ("engine", ["fast"]),
+        ("n_jobs", [0, 1.5]),
+        ("progress", ["yes"]),
+        ("normalize", ["mean", True]),
+        ("correction", ["bonferroni"]),
+    ],
+)
+def test_bad_keywords_are_named(keyword, values):
+    for value in values:
+        with pytest.raises((TypeError, ValueError), match=keyword):
+            gpumi.mutual_info(ONES, Y, **{keyword: value})
+
+
+def test_missing_values_can_be_refused():
+    gaps = np.column_stack([Y, np.where(Y, np.nan, 0.5)])
+    for call in (gpumi.entropy, gpumi.discretize, gpumi.joint, gpumi.information_content):
+        with pytest.raises(ValueError, match=r"column 1 of [xX] has missing"):
+            call(gaps, missing="raise")
+    for call in (gpumi.mutual_info, gpumi.score_features):
+        with pytest.raises(ValueError, match="y has missing"):
+            call(ONES, gaps[:, 1], missing="raise")
+
+
+def test_tables_too_large_for_memory_are_refused():
+    ids = np.arange(1_000_000)
+    with pytest.raises(MemoryError, match="mutual_info"):
+        gpumi.contingency(ids, ids)
