@@ -3,9 +3,13 @@
 from gpumi._binning import bin_edges, discretize
 from gpumi._encoding.bin_edges import BinEdges
 from gpumi._information import conditional_entropy, entropy, joint_entropy, mutual_info
+from gpumi._pairs.matrix import mutual_info_matrix
 from gpumi._rowwise import information_content, joint
 from gpumi._scoring.score import score_features
 from gpumi._scoring.scores import FeatureScores
+from gpumi._selection.results import Pairs, Selection
+from gpumi._selection.select import select_features
+from gpumi._selection.synergy import top_pairs
 from gpumi._tables import Contingency, contingency, mutual_info_from_counts
 
 __version__ = "0.1.0"
@@ -14,6 +18,8 @@ __all__ = [
     "BinEdges",
     "Contingency",
     "FeatureScores",
+    "Pairs",
+    "Selection",
     "bin_edges",
     "conditional_entropy",
     "contingency",
@@ -24,5 +30,8 @@ __all__ = [
     "joint_entropy",
     "mutual_info",
     "mutual_info_from_counts",
+    "mutual_info_matrix",
     "score_features",
+    "select_features",
+    "top_pairs",
 ]

@@ -24,6 +24,11 @@ class Bins:
     def automatic(cls, n_rows: int) -> Bins:
         return cls(next((count for count in range(2, 32) if count**3 >= n_rows), 32), n_rows)
 
+    @classmethod
+    def for_pairs(cls, n_rows: int) -> Bins:
+        """A table of two columns and a target is far sparser; the fifth root suits three dimensions."""
+        return cls(min(max(round(n_rows**0.2), 2), 9), n_rows)
+
 
 def sample_rows(n_rows: int) -> HostArray | None:
     """The rows that edges come from, or None for all: one from each of SAMPLE_ROWS equal stretches."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpumi._arrays import Array, Space, slices, to_host
 from gpumi._encoding.coders import Coder, Edges, Extent, Target, Window, code_dtype
+from gpumi._engines.pair_kernels import PairKernels
 from gpumi._inputs.block import Block
 
 Item = TypeVar("Item")
@@ -93,6 +94,10 @@ class Engine:
         """The length, or the weight, of each run of equal values in each sorted row; padded with zeros."""
         runs = self.space.run_numbers(ordered)
         return self.space.bincount_rows(runs, int(self.space.xp.max(runs[:, -1])) + 1, weights)
+
+    def pair_kernels(self, codes: Array, n_levels: int, target: Target) -> PairKernels:
+        """Tuned ways to count pairs of columns of `codes`. The reference has none."""
+        return PairKernels()
 
     def _extent(self, chunk: Array) -> Extent:
         xp = self.space.xp

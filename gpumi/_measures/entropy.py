@@ -49,7 +49,12 @@ def miller_madow_bias(counts: Array) -> Array:
     """What the plug-in entropy of the counts on the last axis lacks, to first order."""
     space = Space.of(counts)
     occupied = space.cast(space.xp.count_nonzero(counts, axis=-1), "float64")
-    return ratio(occupied - 1, 2 * space.xp.sum(space.cast(counts, "float64"), axis=-1))
+    total = space.xp.sum(space.cast(counts, "float64"), axis=-1)
+    return miller_madow_bias_of(occupied, space.xp.where(total == 0, space.xp.inf, total))
+
+
+def miller_madow_bias_of(n_levels: Array, total: Array) -> Array:
+    return (n_levels - 1) / (2 * total)
 
 
 class Entropies(NamedTuple):

@@ -43,7 +43,7 @@ class Null:
         space = Space.of(margins.sizes)
         # Levels first: that is how tuned engines lay margins out, and short rows sum slowly.
         sizes, places = space.distinct(margins.sizes.T)
-        means = space.lookup(space.put(self._level_means(sizes)), places)
+        means = space.lookup(space.put(self.level_means(sizes)), places)
         return space.xp.sum(means if margins.repeats is None else means * margins.repeats.T, axis=0) / self.n_rows
 
     def shape(self, margins: Margins) -> NullShape:
@@ -60,7 +60,8 @@ class Null:
             smallest,
         )
 
-    def _level_means(self, sizes: HostArray) -> HostArray:
+    def level_means(self, sizes: HostArray) -> HostArray:
+        """What a level of each of some distinct sizes adds to the mean of G."""
         known, means = self._known
         new = sizes[known[np.minimum(np.searchsorted(known, sizes), len(known) - 1)] != sizes]
         if len(new):

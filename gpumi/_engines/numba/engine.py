@@ -14,7 +14,9 @@ from gpumi._encoding.coders import Coder, Edges, Extent, Target
 from gpumi._engines.array_api import Engine, Item, Result, Term
 from gpumi._engines.numba import launch, reducing
 from gpumi._engines.numba.layout import Matrix, is_walkable, unsigned
+from gpumi._engines.numba.pairs import NumbaPairKernels
 from gpumi._engines.numba.threads import run_all
+from gpumi._engines.pair_kernels import PairKernels
 from gpumi._inputs.block import Block
 
 _SMALL_BLOCK = 1 << 15  # elements; not worth compiling another kernel for
@@ -113,6 +115,9 @@ class NumbaEngine(Engine):
             return super().run_totals(ordered, weights)
         lengths = np.zeros(ordered.shape, np.int32)
         return lengths[:, : reducing.measure_runs(np.ascontiguousarray(ordered), lengths)]
+
+    def pair_kernels(self, codes: Array, n_levels: int, target: Target) -> PairKernels:
+        return NumbaPairKernels(codes, n_levels, target, self.threads)
 
     def _gathered(self, block: Block) -> HostArray | None:
         """A transposed copy, if the kernel can make one from the array as it is."""

@@ -10,6 +10,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+_here = threading.local()
+
+
+def is_worker() -> bool:
+    """Whether this thread is one of several that `run_all` keeps busy."""
+    return getattr(_here, "is_worker", False)
+
+
 def run_all(task: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
     """Results in order. Threads last for one call, since a pool would hang in a forked child.
 
@@ -22,7 +30,7 @@ def run_all(task: Callable[[Item], Result], items: Sequence[Item], threads: int)
     waiting, lock = iter(range(len(items))), threading.Lock()
 
     def work() -> None:
-        place = -1
+        place, was_worker, _here.is_worker = -1, is_worker(), True
         try:
             while not errors:
                 with lock:
@@ -32,6 +40,8 @@ def run_all(task: Callable[[Item], Result], items: Sequence[Item], threads: int)
                 results[place] = task(items[place])
         except BaseException as error:
             errors[place if isinstance(error, Exception) else -1] = error
+        finally:
+            _here.is_worker = was_worker
 
     helpers = [threading.Thread(target=work) for _ in range(min(threads, len(items)) - 1)]
     for helper in helpers:

@@ -187,6 +187,14 @@ def floor(_: Any, values: Any) -> Any:
 
 
 @_intrinsic
+def popcount(_: Any, values: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _call(builder, "ctpop", arguments[0].type, arguments[0], values.dtype)
+
+    return values(values), lower
+
+
+@_intrinsic
 def total(_: Any, values: Any) -> Any:
     """The sum of integer lanes."""
 

@@ -1,0 +1,144 @@
+"""Launches the pair kernels."""
+
+from __future__ import annotations
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from gpumi._arrays import HostArray, slices
+from gpumi._encoding.coders import Target
+from gpumi._engines.numba import pair_counting, reducing
+from gpumi._engines.numba.layout import Matrix, aligned_zeros, unsigned
+from gpumi._engines.numba.threads import is_worker, run_all
+from gpumi._engines.numba.vectors import LANES
+from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums, rows_by_word, suits_bit_planes
+
+_MOST_CELLS = 1 << 22  # in a table that is scattered into
+_TASK_ROWS = 1 << 21  # pairs x rows at the speed of scattering: less is not worth a thread
+_STRIP_BYTES = 1 << 19  # of planes that each partner in turn is run against
+_NO_TERMS = np.empty(0)
+
+
+class _Packed(NamedTuple):
+    planes: HostArray
+    counts: HostArray
+    ends: HostArray
+
+
+class NumbaPairKernels(PairKernels):
+    """Each form of the codes is made when first needed: a lazy selection may touch few columns."""
+
+    def __init__(self, codes: HostArray, n_levels: int, target: Target, threads: int) -> None:
+        self._codes, self._n_levels, self._threads = Matrix.of(unsigned(codes)), max(n_levels, 2), threads
+        n_rows, n_columns = codes.shape
+        self._classes = np.zeros(n_rows, np.int32) if target.codes is None else target.codes.astype(np.int32)
+        self._n_classes = target.n_classes
+        self._has_planes = codes.itemsize == 1 and suits_bit_planes(n_rows, n_levels, target.n_classes)
+        if self._n_levels**2 * target.n_classes <= _MOST_CELLS:
+            self.listed_cost = 1.0
+        self.tile_cost = 0.002 * self._n_levels**2 if self._has_planes else self.listed_cost
+        self._lock = threading.Lock()
+        self._packed: _Packed | None = None
+        self._by_column = np.empty((n_columns, n_rows), self._codes.data.dtype)
+        self._is_gathered = np.zeros(n_columns, bool)
+
+    def tile(self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups) -> PairSums | None:
+        if not (isinstance(partners, NumbaPairKernels) and self._has_planes and partners._has_planes):
+            return None
+        own, other = self._planes(), partners._planes()
+        first, width = columns.start // LANES, columns.stop - columns.start
+        n_strips = -(-width // LANES)
+        pair, triple, extra = np.zeros((3, len(places), n_strips * LANES))
+        shape = (self._n_levels, partners._n_levels, LANES)
+
+        def run(strips: slice) -> None:
+            cells, totals = aligned_zeros(2 * shape[0] * shape[1] * LANES, np.uint32).reshape(2, -1, LANES)
+            scratch = np.empty(other.planes.shape[1:3], np.uint32), cells.reshape(shape), cells, totals
+            pair_counting.sum_tile(
+                own.planes, own.counts, (first + strips.start, first + strips.stop),
+                other.planes, other.counts.ravel(), places, own.ends,
+                *_terms(lookups), scratch, first, pair, triple, extra,
+            )  # fmt: skip
+
+        threads = self._threads_for(width * len(places) * self.tile_cost)
+        step = -(-n_strips // threads)
+        if len(places) > 1:
+            step = min(step, _STRIP_BYTES // own.planes[0].nbytes)
+        run_all(run, list(slices(n_strips, step)), threads)
+        return PairSums(pair[:, :width], (triple if self._n_classes > 1 else pair)[:, :width], extra[:, :width])
+
+    def listed(self, columns: HostArray, partners: PairKernels, places: HostArray, lookups: Lookups) -> PairSums | None:
+        if not isinstance(partners, NumbaPairKernels):
+            return None
+        cells = self._n_levels * partners._n_levels
+        if cells * self._n_classes > _MOST_CELLS:
+            return None
+        codes, partner_codes = self._gathered(columns), partners._gathered(places)
+        sums = np.empty((3, len(columns)))
+
+        def run(part: slice) -> None:
+            scratch = tuple(np.zeros(size, np.uint32) for size in (cells * self._n_classes, cells, len(self._classes)))
+            pair_counting.sum_listed(
+                codes, columns[part], self._n_levels, partner_codes, places[part], self._classes, self._n_classes,
+                *_terms(lookups), scratch, *sums[:, part],
+            )  # fmt: skip
+
+        threads = self._threads_for(len(columns))
+        step = min(-(-len(columns) // threads), 128 * _TASK_ROWS // len(self._classes))
+        run_all(run, list(slices(len(columns), step)), threads)
+        return PairSums(*sums)
+
+    def _threads_for(self, pairs: float) -> int:
+        if is_worker():
+            return 1
+        return max(min(self._threads, round(pairs * len(self._classes) / _TASK_ROWS)), 1)
+
+    def _planes(self) -> _Packed:
+        with self._lock:
+            if self._packed is None:
+                self._packed = self._pack()
+            return self._packed
+
+    def _pack(self) -> _Packed:
+        matrix = self._codes
+        rows, ends = rows_by_word(self._classes, matrix.shape[0], self._n_classes)
+        n_strips = -(-matrix.shape[1] // LANES)
+        planes, counts = (
+            aligned_zeros(n_strips * depth * levels * LANES, np.uint32).reshape(n_strips, depth, levels, LANES)
+            for depth, levels in ((len(rows) // LANES, self._n_levels - 1), (self._n_classes, self._n_levels))
+        )
+
+        def run(strips: slice) -> None:
+            block = aligned_zeros(LANES * LANES, np.uint8)
+            pair_counting.pack_planes(
+                matrix.data, matrix.strides, matrix.shape[1], rows, ends, (strips.start, strips.stop),
+                block, planes, counts,
+            )  # fmt: skip
+
+        threads = self._threads_for(matrix.shape[1] / 4)
+        run_all(
+            run, list(slices(n_strips, min(-(-n_strips // threads), 128 if matrix.strides[1] == 1 else 1))), threads
+        )
+        return _Packed(planes, counts, ends)
+
+    def _gathered(self, columns: HostArray) -> HostArray:
+        """(columns, rows) codes, of which at least `columns` are filled in."""
+        matrix = self._codes
+        with self._lock:
+            wanted = np.unique(columns[~self._is_gathered[columns]])
+            rows = np.arange(matrix.shape[0] if len(wanted) else 0)
+
+            def run(part: slice) -> None:
+                gathered = np.empty((part.stop - part.start, len(rows)), matrix.data.dtype)
+                reducing.gather_columns(matrix.data, matrix.strides, rows, wanted[part], gathered)
+                self._by_column[wanted[part]] = gathered
+
+            run_all(run, list(slices(len(wanted), 128)), self._threads_for(len(wanted)))
+            self._is_gathered[wanted] = True
+        return self._by_column
+
+
+def _terms(lookups: Lookups) -> tuple[HostArray, HostArray]:
+    return lookups.n_log_n, _NO_TERMS if lookups.extra is None else lookups.extra

@@ -1,0 +1,57 @@
+"""What an engine may offer for pairs of columns. Whatever it declines, gpumi._pairs counts in the plain way."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpumi._arrays import Array, HostArray
+
+WORD = 32  # rows in a word of a bit plane, and columns in a strip of them
+MOST_PLANE_LEVELS = 17  # the work grows with the square of the levels; beyond this, scattering wins
+
+
+class Lookups(NamedTuple):
+    """Functions of a count from 0 to n, as float64 tables in the engine's space."""
+
+    n_log_n: Array
+    extra: Array | None
+
+
+class PairSums(NamedTuple):
+    """Sums over the cells of tables, for columns X, partners W and the target Y."""
+
+    pair: Array  # of n log n, over X x W
+    triple: Array  # of n log n, over X x W x Y
+    extra: Array  # of `Lookups.extra`, over X x W
+
+
+class PairKernels:
+    """Serves one array of unweighted (rows, columns) codes, and one target."""
+
+    listed_cost = tile_cost = 16.0  # the time that a pair takes, where scattering its rows in a tuned kernel takes 1
+
+    def tile(self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups) -> PairSums | None:
+        """(places, columns) sums for every pair. `columns` starts at a multiple of WORD."""
+        return None
+
+    def listed(self, columns: HostArray, partners: PairKernels, places: HostArray, lookups: Lookups) -> PairSums | None:
+        """The sums of `columns[i]` with the partner at `places[i]`."""
+        return None
+
+
+def suits_bit_planes(n_rows: int, n_levels: int, n_classes: int) -> bool:
+    """Each class is padded to whole words, which must not be most of them."""
+    return n_levels <= MOST_PLANE_LEVELS and n_rows >= n_classes * WORD // 4
+
+
+def rows_by_word(classes: HostArray | None, n_rows: int, n_classes: int) -> tuple[HostArray, HostArray]:
+    """The rows class by class, each class padded with -1 to whole words; and the word at which each class ends."""
+    classes = np.zeros(n_rows, np.uint8) if classes is None else classes
+    sizes = np.bincount(classes, minlength=n_classes)
+    padding = -sizes % WORD
+    order = np.argsort(classes, kind="stable").astype(np.int32)
+    return np.insert(order, np.repeat(np.cumsum(sizes), padding), -1), (np.cumsum(sizes + padding) // WORD).astype(
+        np.int32
+    )

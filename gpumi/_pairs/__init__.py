@@ -1,0 +1,1 @@
+"""Columns encoded once, and the joint tables of any two of them with a target."""

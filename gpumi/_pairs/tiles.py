@@ -1,0 +1,70 @@
+"""Walks all pairs of columns in tiles, of which only a few exist at any time."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from gpumi._arrays import HostArray, slices
+from gpumi._counting.job import Job
+from gpumi._engines.pair_kernels import WORD
+from gpumi._pairs.group import Group
+from gpumi._progress import Progress
+
+Result = TypeVar("Result")
+_TILE_WORK = 1 << 11  # chunks of pair-rows at the speed of scattering: a fraction of a second, so that Ctrl-C works
+
+
+class Tile(NamedTuple):
+    partners: Group
+    rows: slice  # of `partners`
+    group: Group
+    columns: slice
+
+    @property
+    def places(self) -> HostArray:
+        return np.arange(self.rows.start, self.rows.stop)
+
+    @property
+    def size(self) -> int:
+        return (self.rows.stop - self.rows.start) * (self.columns.stop - self.columns.start)  # type: ignore[no-any-return]
+
+    @property
+    def meets_diagonal(self) -> bool:
+        return self.partners is self.group and self.columns.start < self.rows.stop
+
+
+def visit_tiles(
+    job: Job, first: Sequence[Group], second: Sequence[Group] | None, visit: Callable[[Tile], Result]
+) -> Iterator[tuple[Tile, Result]]:
+    """`visit` for tiles of `first` x `second`; without `second`, for the upper triangle of `first` x `first`."""
+    n_first = sum(map(len, first))
+    n_pairs = n_first * (n_first + 1) / 2 if second is None else n_first * sum(map(len, second))
+    group_pairs = (
+        itertools.combinations_with_replacement(first, 2) if second is None else itertools.product(first, second)
+    )
+    tiles = (tile for partners, group in group_pairs for tile in _tiles(job, partners, group))
+
+    def task(_: object, tile: Tile) -> Result:
+        result = visit(tile)
+        progress.advance(tile.size)
+        return result
+
+    with Progress("pairs", n_pairs, job.placement.progress) as progress:
+        while batch := list(itertools.islice(tiles, 16 * job.placement.threads if job.engine.space.is_host else 1)):
+            yield from zip(batch, job.engine.map(task, batch), strict=True)
+
+
+def _tiles(job: Job, partners: Group, group: Group) -> Iterator[Tile]:
+    chunk = job.engine.chunk_size
+    cost = max(group.kernels.tile_cost, partners.kernels.tile_cost) * job.n_rows
+    n_pairs = min(chunk // 4, max(int(_TILE_WORK * chunk / cost), 1))
+    width = max(math.isqrt(n_pairs) // WORD, 1) * WORD
+    for columns in slices(len(group), width):
+        n_rows = columns.stop if partners is group else len(partners)
+        for rows in slices(n_rows, n_pairs // width):
+            yield Tile(partners, rows, group, columns)

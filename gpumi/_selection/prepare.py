@@ -1,0 +1,34 @@
+"""Reads columns for a job on pairs exactly as score_features would."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpumi._counting.job import Job, Reading
+from gpumi._counting.variable import Variable
+from gpumi._inputs.options import BINNED, CATEGORIES, is_integer
+from gpumi._pairs.encode import only
+from gpumi._scoring.score import score_columns
+
+
+def settle_reading(job: Job, reading: Reading, against: Variable) -> Reading:
+    """Decide between categories and bins for the whole-number columns that have many values."""
+    doubtful = []
+    for block in reading.features.blocks:
+        is_open = reading.is_automatic(block) & ~reading.must_bin(block)
+        if is_open.any():
+            extent = job.engine.extent(block)
+            columns = np.flatnonzero(is_open & extent.whole & (extent.widths > reading.few_values))
+            if len(columns):
+                doubtful.append(block.take_columns(columns))
+    modes = reading.modes.copy()
+    for scored in score_columns(job, only(reading, doubtful), against) if doubtful else ():
+        modes[scored.positions] = np.where(scored.is_binned, BINNED, CATEGORIES)
+    return replace(reading, modes=modes)
+
+
+def check_k(k: int, most: int, things: str) -> None:
+    if not is_integer(k) or not 1 <= k <= most:
+        raise ValueError(f"k must be a whole number from 1 to {most}, the number of {things}, not {k!r}")

@@ -1,0 +1,118 @@
+"""Greedy, redundancy-aware choice of a set of features."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from gpumi._arrays import float64_enabled
+from gpumi._counting.variable import constant_variable
+from gpumi._encoding.bin_edges import BinsArgument
+from gpumi._inputs.features import Features, column_names
+from gpumi._inputs.options import (
+    Auto,
+    Discrete,
+    EngineName,
+    Missing,
+    Placement,
+    check_choice,
+    find_columns,
+    is_integer,
+    nats_per_unit,
+)
+from gpumi._inputs.read import read_features_and_target
+from gpumi._pairs.context import PairContext
+from gpumi._pairs.encode import encode_groups
+from gpumi._pairs.group import Group
+from gpumi._progress import Progress
+from gpumi._scoring.score import prepare_job
+from gpumi._selection.criteria import CRITERIA, Method
+from gpumi._selection.greedy import Greedy
+from gpumi._selection.prepare import check_k, settle_reading
+from gpumi._selection.results import Selection
+
+
+def select_features(
+    X: Any,
+    y: Any,
+    k: int,
+    *,
+    method: Method = "cmim",
+    correction: Literal["chance"] | None = "chance",
+    keep: Sequence[int | str] | None = None,
+    base: float = math.e,
+    discrete: Discrete = "auto",
+    discrete_y: Auto | bool = "auto",
+    bins: BinsArgument = "auto",
+    missing: Missing = "category",
+    sample_weight: Any = None,
+    device: str | None = None,
+    engine: EngineName = "auto",
+    n_jobs: int | None = None,
+    progress: bool | Auto = "auto",
+) -> Selection:
+    """Pick `k` columns of `X`, one at a time, that together say the most about `y`.
+
+    Columns are read as `score_features` reads them. Constants and labels that differ in every row come last, and
+    ties go to the lowest index.
+
+    Parameters
+    ----------
+    method
+        The criterion; docs/selection.md describes all twelve. The default, "cmim", takes the column that adds most
+        given any one earlier pick, so it skips copies.
+    correction
+        "chance" subtracts from each term its mean under shuffling, so that many levels are no advantage. None gives
+        the criteria as published.
+    keep
+        Columns, by index or name, that are picked first, in this order. They count towards `k`.
+
+    docs/api.md describes the other keywords.
+
+    >>> X = [[0, 0, 0], [0, 0, 1], [1, 1, 0], [1, 1, 1]] * 5
+    >>> select_features(X, ["a", "b", "c", "d"] * 5, 2).names
+    ['x0', 'x2']
+    """
+    check_choice("method", method, tuple(CRITERIA))
+    check_choice("correction", correction, ("chance", None))
+    unit, placement = nats_per_unit(base), Placement(device, engine, n_jobs, progress)
+    features, target = read_features_and_target(X, y)
+    check_k(k, features.n_columns, "columns")
+    kept, criterion = _read_keep(keep, features, k), CRITERIA[method]
+    with float64_enabled():
+        work = features.n_rows * features.n_columns * (1 + k // 4)
+        job, reading, against = prepare_job(
+            features, target, placement, discrete, discrete_y, bins, missing, sample_weight, work
+        )
+        context = PairContext(job, against, correction)
+        encoded = encode_groups(job, settle_reading(job, reading, against))
+        groups = [Group(context, each) for each in encoded]
+        relevance = job.engine.space.xp.concat([group.singles.joint.information for group in groups])
+        n_levels = np.concatenate([group.singles.n_levels for group in groups])
+        is_binned = np.concatenate([each.is_binned for each in encoded])
+        is_last = (n_levels == 1) | ((n_levels == job.n_rows) & ~is_binned)
+        if criterion.is_redundancy:
+            context = PairContext(job, constant_variable(job))
+            groups = [group.under(context) for group in groups]
+
+        picks = []
+        with Progress("selecting", k, progress) as bar:
+            for pick in Greedy(groups, relevance, criterion, is_corrected=bool(correction)).run(k, kept, is_last):
+                picks.append(pick)
+                bar.advance(1)
+    indices, scores = map(np.array, zip(*picks, strict=True))
+    scores[: 1 if criterion.is_ratio else k] /= unit
+    return Selection(indices, column_names(features.names, indices), scores, method, base)
+
+
+def _read_keep(keep: Sequence[int | str] | None, features: Features, k: int) -> np.ndarray[Any, Any]:
+    wanted = [] if keep is None else [keep] if isinstance(keep, str) or is_integer(keep) else list(keep)
+    kept = find_columns(wanted, features, "keep")
+    if len(set(kept)) < len(kept):
+        raise ValueError("keep lists a column twice")
+    if len(kept) > k:
+        raise ValueError(f"keep lists {len(kept)} columns, which count towards k; k must be at least that, not {k}")
+    return kept
