@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -16,8 +17,10 @@ Array: TypeAlias = Any  # of any array-API library
 HostArray: TypeAlias = NDArray[Any]
 
 _DLPACK_HOST = (1, 3)  # ordinary and pinned memory
+_DLPACK_CUDA = (2, 13)  # device and managed memory
 _DTYPES = ("bool", "float32", "float64", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
 _HOST_DTYPES = frozenset(map(np.dtype, _DTYPES))
+_CALL: ContextVar[contextlib.ExitStack | None] = ContextVar("gpumi_call", default=None)
 
 
 def slices(length: int, step: int) -> Iterator[slice]:
@@ -28,6 +31,14 @@ def slices(length: int, step: int) -> Iterator[slice]:
 
 def is_on_host(array: Array) -> bool:
     return isinstance(array, np.ndarray) or array.__dlpack_device__()[0] in _DLPACK_HOST
+
+
+def cuda_index(array: Array) -> int | None:
+    """The number of the NVIDIA GPU that holds `array`, if one does."""
+    if is_on_host(array):
+        return None
+    kind, index = array.__dlpack_device__()
+    return int(index) if kind in _DLPACK_CUDA else None
 
 
 def to_host(array: Array) -> HostArray:
@@ -51,10 +62,20 @@ def host_dtype(array: Array) -> np.dtype[Any] | None:
     return next((np.dtype(name) for name in _DTYPES if array.dtype == getattr(xp, name, None)), None)
 
 
-def float64_enabled() -> contextlib.AbstractContextManager[Any]:
-    """A context that lifts JAX's 32-bit default, in this thread only."""
-    jax = sys.modules.get("jax")
-    return jax.enable_x64(True) if jax else contextlib.nullcontext()
+@contextlib.contextmanager
+def float64_enabled() -> Iterator[None]:
+    """The scope of one call's work, in this thread only. It lifts JAX's 32-bit default, and ends what is `held`."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(_CALL.reset, _CALL.set(stack))
+        if jax := sys.modules.get("jax"):
+            stack.enter_context(jax.enable_x64(True))
+        yield
+
+
+def hold(context: contextlib.AbstractContextManager[Any]) -> None:
+    """Stay in `context` until the enclosing `float64_enabled` ends; outside one, do nothing."""
+    if (stack := _CALL.get()) is not None:
+        stack.enter_context(context)
 
 
 @dataclass(frozen=True)
@@ -74,6 +95,11 @@ class Space:
     def is_host(self) -> bool:
         return self.xp is np
 
+    def current(self) -> contextlib.AbstractContextManager[Any]:
+        """A context to compute in: CuPy ignores `device=`, and works on the current device."""
+        # A new object each time, since a CuPy device remembers which one it replaced.
+        return type(self.device)(self.device.id) if compat.is_cupy_namespace(self.xp) else contextlib.nullcontext()
+
     def has(self, dtype: str) -> bool:
         return self.is_host or dtype in self.xp.__array_namespace_info__().dtypes(device=self.device)
 
@@ -88,6 +114,9 @@ class Space:
             # A copy, since PyTorch takes neither read-only nor reversed memory.
             return self.xp.asarray(np.array(to_host(array)), device=self.device)
         if source.xp is not self.xp:
+            if compat.is_cupy_array(array) and not (array.flags.c_contiguous or array.flags.f_contiguous):
+                with source.current():
+                    array = array.copy()  # JAX takes no gaps, and PyTorch no negative strides
             array = self.xp.from_dlpack(array)
         return compat.to_device(array, self.device)
 

@@ -9,6 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from gpumi._arrays import Space, to_host
+from tests.cuda.emulator import emulated_gpu
+from tests.cuda.needs import may_have_gpu, need_gpu
 
 
 @dataclass(frozen=True)
@@ -46,26 +48,33 @@ def _strict():
     yield Backend(lambda array: xp.asarray(array, device=xp.Device("device1")), {"engine": "array_api"})
 
 
-def _torch(engine):
-    torch = pytest.importorskip("torch")
-    yield Backend(lambda array: torch.asarray(array.copy(order="K")), {"engine": engine})
+def _torch(engine, device="cpu"):
+    torch = pytest.importorskip("torch") if device == "cpu" else need_gpu("torch")
+    yield Backend(lambda array: torch.asarray(array.copy(order="K")).to(device), {"engine": engine})
 
 
-def _jax():
-    jax = pytest.importorskip("jax")
+def _jax(engine, device="cpu"):
+    jax = pytest.importorskip("jax") if device == "cpu" else need_gpu("jax")
 
     def convert(array):
         with jax.enable_x64(True):  # the data keeps its precision; gpumi is called in JAX's default mode
-            return jax.device_put(array, jax.devices("cpu")[0])
+            return jax.device_put(array, jax.devices(device)[0])
 
-    yield Backend(convert, {"engine": "array_api"}, tolerance=2e-6)
+    yield Backend(convert, {"engine": engine}, tolerance=2e-6)
 
 
 def _cupy(engine):
-    cupy = pytest.importorskip("cupy")
-    if not cupy.cuda.is_available():
-        pytest.skip("there is no GPU")
-    yield Backend(cupy.asarray, {"engine": engine})
+    yield Backend(need_gpu().asarray, {"engine": engine})
+
+
+def _streamed():
+    need_gpu()
+    yield Backend(_read_only, {"device": "cuda"})
+
+
+def _emulated():
+    with emulated_gpu() as cupy:
+        yield Backend(cupy.asarray, {"engine": "cuda"})
 
 
 BACKENDS = {
@@ -74,11 +83,21 @@ BACKENDS = {
     "strict": _strict,
     "torch": lambda: _torch("array_api"),
     "torch-numba": lambda: _torch("numba"),
-    "jax": _jax,
-    "cupy": lambda: _cupy("array_api"),
+    "jax": lambda: _jax("array_api"),
+    "cuda-emulated": _emulated,
 }
+# These run under ci/gpu, and wherever else there is a GPU.
+GPU_BACKENDS = {
+    "gpu-cupy": lambda: _cupy("cuda"),
+    "gpu-cupy-array-api": lambda: _cupy("array_api"),
+    "gpu-torch": lambda: _torch("cuda", "cuda"),
+    "gpu-jax": lambda: _jax("cuda", "gpu"),
+    "gpu-streamed": _streamed,
+}
+if may_have_gpu():
+    BACKENDS |= GPU_BACKENDS
 # JAX compiles every operation for every shape, so it runs only the tests that take `any_backend`.
-SLOW_BACKENDS = {"jax"}
+SLOW_BACKENDS = {"jax", "gpu-jax"}
 
 
 def open_backend(name):

@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
-from gpumi._arrays import HOST, Space, is_on_host
+import contextlib
+
+import array_api_compat as compat
+
+from gpumi._arrays import HOST, Space, cuda_index, hold, is_on_host
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import Placement
 
 SMALL_INPUT = 1 << 19  # elements; below this the reference engine answers within milliseconds
+WORTH_A_GPU = 1 << 24  # elements; below this the CPU is done before CUDA would have started
 
 
 def choose_engine(features: Features, placement: Placement, work: int | None = None) -> Engine:
-    """`work` is the number of elements the job will visit, if that is more than the input holds."""
+    """`work` is the number of elements the job will visit, if that is more than the input holds.
+
+    Call it inside `float64_enabled`, until whose end the engine's GPU is the current one.
+    """
     name, device = placement.engine, placement.device or ""
+    if (name, device[:4]) in (("cuda", "cpu"), ("numba", "cuda")):
+        raise ValueError(f"engine={name!r} cannot run on device={device!r}; leave one of the two out")
+    work = work or features.n_rows * features.n_columns
+    if name != "numba" and device != "cpu" and (engine := _gpu_engine(features, placement, work)):
+        return engine
     on_host = is_on_host(features.blocks[0].values)
-    if name == "cuda" or device.startswith("cuda"):
-        raise RuntimeError("the CUDA engine is not available")
     if name == "array_api" or not (on_host or device == "cpu" or name == "numba"):
         return _array_api_engine(HOST if device == "cpu" and not on_host else features.home, on_gpu=not on_host)
-    if name == "auto" and (work or features.n_rows * features.n_columns) < SMALL_INPUT:
+    if name == "auto" and work < SMALL_INPUT:
         return Engine(HOST)
     try:
         from gpumi._engines.numba.engine import NumbaEngine
@@ -27,6 +38,41 @@ def choose_engine(features: Features, placement: Placement, work: int | None = N
             raise ImportError(f"engine='numba' needs Numba (pip install numba): {error}") from error
         return Engine(HOST)
     return NumbaEngine(placement.threads, always_compile=name == "numba")
+
+
+def _gpu_engine(features: Features, placement: Placement, work: int) -> Engine | None:
+    """An engine on CuPy; None if the data is to be counted by its own library, or on the CPU."""
+    name, device, values = placement.engine, placement.device or "", features.blocks[0].values
+    own = cuda_index(values)
+    index = int(device[5:]) if device.startswith("cuda:") else own
+    is_there = own is not None and index == own
+    is_required = name == "cuda" or (device.startswith("cuda") and not is_there)
+    if is_there:  # PyTorch's kernels need no compiling
+        is_useful = name == "auto" and not (compat.is_torch_array(values) and work < SMALL_INPUT)
+        hold(features.home.current())
+    else:
+        is_useful = device == "auto" and is_on_host(values) and work >= WORTH_A_GPU
+    if not (is_required or is_useful):
+        return None
+
+    from gpumi._engines.cuda.availability import explaining_exhaustion, gpu_space, obstacle
+
+    if reason := obstacle(index):
+        if is_required:
+            raise RuntimeError(f"{'engine' if name == 'cuda' else 'device'}='cuda' needs a working GPU, but {reason}")
+        return None
+    space = gpu_space(index)
+    hold(space.current())
+    hold(explaining_exhaustion())
+    if name == "array_api":
+        return Engine(space, on_gpu=True)
+
+    from gpumi._engines.cuda.engine import CudaEngine
+
+    column_bytes = features.n_rows * max(block.dtype.itemsize for block in features.blocks)
+    engine = CudaEngine(space, placement.threads, 0 if is_there else column_bytes)
+    hold(contextlib.closing(engine))
+    return engine
 
 
 def _array_api_engine(space: Space, *, on_gpu: bool) -> Engine:

@@ -1,0 +1,16 @@
+// What every kernel file starts from. NVRTC has no standard headers, so none is included.
+// Scalar kernel arguments are i64, which is what CuPy makes of a Python int.
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef long long i64;
+
+#define DEVICE __device__ __forceinline__
+
+enum : u32 { WARP = 32, ALL_LANES = 0xffffffffu };
+
+extern __shared__ __align__(16) unsigned char shared_memory[];
+
+DEVICE u32 log2_of(u32 power_of_two) { return __popc(power_of_two - 1); }

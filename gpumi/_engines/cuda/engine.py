@@ -1,0 +1,108 @@
+"""The CUDA engine: the reference engine's protocol, on one GPU. That GPU must be the current device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import cupy as cp
+import numpy as np
+
+from gpumi._arrays import Array, Space, to_host
+from gpumi._encoding.coders import Coder, Extent, Target, code_dtype
+from gpumi._engines.array_api import Engine
+from gpumi._engines.cuda import launch
+from gpumi._engines.cuda.feed import Feed
+from gpumi._engines.cuda.matrix import Format
+from gpumi._inputs.block import Block
+
+Result = TypeVar("Result")
+
+_BYTES_PER_CELL = 128  # tables and sorts take several float64 temporaries, and should keep to a third of the memory
+_SMALLEST_BUDGET = 1 << 12
+_FEWEST_COLUMNS = 4096  # narrower blocks would read C-ordered files in slivers
+
+
+class CudaEngine(Engine):
+    """`load`, `transposed` and the sorts give float64 for every float, so that CuPy flushes no subnormal to zero."""
+
+    name = "cuda"
+
+    def __init__(self, space: Space, threads: int, host_column_bytes: int = 0) -> None:
+        """`host_column_bytes` is the size of one column of the input, if that is on the host."""
+        super().__init__(space, on_gpu=True)
+        free = _free_bytes()
+        self.table_cells = min(self.table_cells, max(free // _BYTES_PER_CELL, 1))
+        self.chunk_size = min(self.chunk_size, self.table_cells)
+        self._feed = Feed(space, free // 2, threads)
+        if host_column_bytes and self._feed.budget // host_column_bytes >= _FEWEST_COLUMNS:
+            self.block_columns = min(self.block_columns, self._feed.budget // host_column_bytes)
+
+    def close(self) -> None:
+        """Forget the copy of the host's data, which its owner is free to change from now on."""
+        self._feed.release()
+
+    def load(self, block: Block, rows: slice | None = None) -> Array:
+        return self._shrinking(lambda: launch.widen(self._feed.whole(block, rows)))
+
+    def extent(self, block: Block) -> Extent:
+        def survey() -> Array:
+            found = cp.zeros((3, block.shape[1]), Format.of(block.dtype).word)
+            for _, matrix in self._feed.pieces(block):
+                launch.survey(matrix, found)
+            return launch.report_survey(found, block.dtype)
+
+        low, high, has_fraction = to_host(self._shrinking(survey))
+        return Extent(low.view(block.dtype), high.view(block.dtype), has_fraction == 0)
+
+    def encode(self, block: Block, coder: Coder) -> Array:
+        if coder.n_codes >= 2**31:
+            return super().encode(block, coder)
+
+        def encode() -> Array:
+            limits, codes = launch.Limits.of(coder, block.dtype, self.space), None
+            for rows, matrix in self._feed.pieces(block):
+                if codes is None:
+                    codes = cp.empty(block.shape, code_dtype(coder.n_codes), order="F" if matrix.is_by_columns else "C")
+                launch.encode(matrix, limits, codes[rows, :])
+            return codes
+
+        return self._shrinking(encode)
+
+    def count(self, block: Block, coder: Coder, target: Target) -> Array:
+        if max(coder.n_codes, target.n_classes) >= 2**31:
+            return super().count(block, coder, target)
+
+        def count() -> Array:
+            limits = launch.Limits.of(coder, block.dtype, self.space)
+            shape = (coder.n_codes, target.n_classes, block.shape[1])
+            tables = cp.zeros(shape, np.int64 if target.weights is None else np.float64)
+            for rows, matrix in self._feed.pieces(block):
+                launch.count(matrix, limits, target.take(rows), tables)
+            return tables.transpose(2, 0, 1)
+
+        return self._shrinking(count)
+
+    def sort(self, block: Block) -> Array:
+        if not launch.can_sort(block.shape[0], Format.of(block.dtype)):
+            return super().sort(block)
+        return self._shrinking(lambda: launch.sort(self._feed.whole(block)))
+
+    def _shrinking(self, attempt: Callable[[], Result]) -> Result:
+        """Try again in smaller pieces for as long as memory runs out; later blocks are planned smaller too."""
+        while True:
+            try:
+                return attempt()
+            except cp.cuda.memory.OutOfMemoryError:
+                if self._feed.budget <= _SMALLEST_BUDGET:
+                    raise
+            self._feed.release()
+            self._feed.budget = min(self._feed.budget, _free_bytes()) // 2
+            self.table_cells = self.chunk_size = max(min(self.chunk_size, self._feed.budget // _BYTES_PER_CELL), 1)
+
+
+def _free_bytes() -> int:
+    """What CuPy could allocate now, within its pool's limit if it has one."""
+    pool = cp.get_default_memory_pool()
+    free = cp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+    return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)

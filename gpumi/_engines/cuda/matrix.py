@@ -1,0 +1,103 @@
+"""Arrays in the form that the kernels take."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import array_api_compat as compat
+import cupy as cp
+import numpy as np
+
+from gpumi._arrays import Array, cuda_index, is_on_host, to_host
+from gpumi._inputs.block import Block
+
+INTEGERS = ("Int8", "Int16", "Int32", "Int64")
+FLOATS = ("Float16", "BFloat16", "Float32", "Float64")
+FORMATS = INTEGERS + FLOATS
+
+
+class Format(NamedTuple):
+    """How to read an array's bits; formats.cuh has the other half."""
+
+    name: str
+    plain: np.dtype[Any]  # the block's dtype: float32 for the 16-bit floats
+
+    @classmethod
+    def of(cls, dtype: np.dtype[Any]) -> Format:
+        return cls(f"{'Float' if dtype.kind == 'f' else 'Int'}{8 * dtype.itemsize}", dtype)
+
+    @property
+    def stored(self) -> np.dtype[Any]:
+        return np.dtype(np.uint16) if self.name.endswith("16") else unsigned(self.plain)
+
+    @property
+    def word(self) -> np.dtype[Any]:
+        return np.dtype(f"u{max(self.plain.itemsize, 4)}")
+
+    @property
+    def wide(self) -> np.dtype[Any]:
+        return np.dtype(np.float64) if self.plain.kind == "f" else self.plain
+
+    @property
+    def sign(self) -> int:
+        """The sign bit of a signed integer, as an i64."""
+        bits = 8 * self.plain.itemsize
+        return 0 if self.plain.kind != "i" else -(2**63) if bits == 64 else 1 << (bits - 1)
+
+
+class Matrix(NamedTuple):
+    """A 2-D CuPy array, seen as unsigned integers."""
+
+    bits: Array
+    format: Format
+
+    @classmethod
+    def of(cls, values: Array) -> Matrix:
+        return cls(values.view(unsigned(values.dtype)), Format.of(values.dtype))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.bits.shape[0], self.bits.shape[1]
+
+    @property
+    def strides(self) -> tuple[int, int]:
+        return element_strides(self.bits)
+
+    @property
+    def is_by_columns(self) -> bool:
+        return is_by_columns(self.bits)
+
+
+def unsigned(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(f"u{dtype.itemsize}")
+
+
+def element_strides(array: Array) -> tuple[int, int]:
+    return array.strides[0] // array.itemsize, array.strides[1] // array.itemsize
+
+
+def is_by_columns(array: Array) -> bool:
+    """Whether a column's elements lie closer together than a row's."""
+    n_rows, n_columns = array.shape
+    return bool(n_columns == 1 or (n_rows > 1 and abs(array.strides[0]) < abs(array.strides[1])))
+
+
+def stored_bits(block: Block) -> tuple[Array, Format] | None:
+    """All of a block's array as unsigned integers where it lies, in NumPy or in CuPy.
+
+    None if it must be converted first, or is on another device than the current one.
+    """
+    values, dtype = block.values, block.dtype
+    stored = str(values.dtype).rpartition(".")[2]
+    if isinstance(values, np.ma.MaskedArray) or stored not in (dtype.name, "bool", "float16", "bfloat16"):
+        return None
+    format = {"float16": Format("Float16", dtype), "bfloat16": Format("BFloat16", dtype)}.get(stored, Format.of(dtype))
+    if stored == "bfloat16" and compat.is_torch_array(values):
+        values = values.view(compat.array_namespace(values).int16)  # neither NumPy nor CuPy has the type
+    if is_on_host(values):
+        values = np.asarray(to_host(values))
+    elif cuda_index(values) != cp.cuda.runtime.getDevice():
+        return None
+    elif not isinstance(values, cp.ndarray):
+        values = cp.from_dlpack(values)  # which also makes the current stream wait for the owner's
+    return values.view(format.stored), format

@@ -1,0 +1,60 @@
+"""What the CUDA checks need from the machine. Without it they skip, or fail if GPUMI_REQUIRE_ALL=1."""
+
+import functools
+import os
+import shutil
+import sys
+
+import pytest
+
+
+def lacking(reason):
+    if os.environ.get("GPUMI_REQUIRE_ALL") == "1":
+        pytest.fail(f"{reason}, and GPUMI_REQUIRE_ALL=1 forbids skipping", pytrace=False)
+    pytest.skip(reason)
+
+
+def need_compiler():
+    if sys.platform != "linux" or not shutil.which("g++"):
+        lacking("the CUDA emulator needs Linux and g++")
+
+
+def need_cupy():
+    try:
+        import cupy
+    except ImportError:
+        lacking("CuPy is not installed (pip install cupy-cuda13x; it needs no GPU for this)")
+    return cupy
+
+
+def need_nvrtc():
+    cupy = need_cupy()
+    try:
+        cupy.cuda.nvrtc.getVersion()
+    except (OSError, RuntimeError):
+        lacking("NVRTC is not installed (pip install nvidia-cuda-nvrtc; it needs no GPU)")
+    return cupy.cuda.nvrtc
+
+
+def need_gpu(library="cupy"):
+    """A missing GPU is no fault of the set-up, except under ci/gpu, which sets GPUMI_REQUIRE_GPU=1."""
+    if not _has_gpu(library):
+        if os.environ.get("GPUMI_REQUIRE_GPU") == "1":
+            pytest.fail(f"{library} has no GPU, and GPUMI_REQUIRE_GPU=1 forbids skipping", pytrace=False)
+        pytest.skip("there is no GPU")
+    return pytest.importorskip(library)
+
+
+def may_have_gpu():
+    return os.environ.get("GPUMI_REQUIRE_GPU") == "1" or shutil.which("nvidia-smi") is not None
+
+
+@functools.cache
+def _has_gpu(library):
+    if not may_have_gpu():
+        return False
+    try:
+        module = __import__(library)
+    except ImportError:
+        return False
+    return module.default_backend() == "gpu" if library == "jax" else module.cuda.is_available()
