@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.objects import (
     Column,
@@ -14,23 +16,32 @@ from gpumi._inputs.objects import (
     read_factorized,
     read_objects,
     read_ranks,
+    side_by_side,
     with_columns,
 )
 
 
 def read_arrow(frame: Any, features: Features) -> Features:
-    """Fills in `features`. Numbers skip narwhals, whose series cost too much to make by the ten thousand."""
-    native = frame.to_native()
-    natives = native.get_columns() if frame.implementation.is_polars() else native.columns
-    columns = []
-    for position, ((name, dtype), series) in enumerate(zip(frame.schema.items(), natives, strict=True)):
-        if dtype.is_float() or (dtype.is_integer() and "128" not in type(dtype).__name__):
-            values = series.to_numpy()
+    """Fills in `features`. Numbers skip narwhals' series, which cost too much to make by the ten thousand."""
+    native, names, is_polars = frame.to_native(), frame.columns, frame.implementation.is_polars()
+    groups: dict[Any, list[int]] = {}
+    for position, native_dtype in enumerate(native.dtypes if is_polars else native.schema.types):
+        groups.setdefault(native_dtype, []).append(position)
+    one_by_one, blocks = [], []
+    for members in groups.values():
+        dtype = frame.get_column(names[members[0]]).dtype
+        if dtype.is_float() or (dtype.is_integer() and "128" not in str(dtype)):
+            if is_polars:
+                values = (native if len(groups) == 1 else native[:, members]).to_numpy()
+            else:
+                values = side_by_side([column.to_numpy() for column in native.select(members).columns])
             if dtype.is_float() or not is_rounded(values):
-                columns.append(Column(values, "numbers"))
+                blocks.append(Block(values, np.array(members)))
                 continue
-        columns.append(read_arrow_series(frame.get_column(name), features.describe(position)))
-    return with_columns(features, columns, range(len(columns)))
+        one_by_one += members
+    one_by_one.sort()
+    columns = [read_arrow_series(frame.get_column(names[at]), features.describe(at)) for at in one_by_one]
+    return with_columns(replace(features, blocks=blocks), columns, one_by_one)
 
 
 def read_arrow_series(series: Any, subject: str) -> Column:

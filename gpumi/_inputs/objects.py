@@ -86,14 +86,14 @@ def with_columns(features: Features, columns: Sequence[Column], positions: Seque
         groups.setdefault((column.kind, column.values.dtype), []).append(place)
     where = np.array(positions)
     blocks = [
-        Block(_side_by_side([columns[place].values for place in places]), where[places], kind)
+        Block(side_by_side([columns[place].values for place in places]), where[places], kind)
         for (kind, _), places in groups.items()
     ]
     labels = {at: each.labels for at, each in zip(positions, columns, strict=True) if each.labels is not None}
     return replace(features, blocks=[*features.blocks, *blocks], labels=labels)
 
 
-def _side_by_side(columns: list[HostArray]) -> HostArray:
+def side_by_side(columns: list[HostArray]) -> HostArray:
     return columns[0][:, None] if len(columns) == 1 else np.concatenate(columns).reshape(len(columns), -1).T
 
 
