@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, float64_enabled, slices, to_host
-from gpumi._counting.codes import Codes, encode_columns, level_values
+from gpumi._counting.codes import Codes, encode_columns, find_levels, level_values
 from gpumi._counting.edges import edges_for
 from gpumi._counting.job import Job, Reading, missing_error
-from gpumi._counting.sweep import in_column_order
+from gpumi._counting.sweep import in_column_order, split_evenly
 from gpumi._encoding.bin_edges import BinEdges, BinsArgument, requested_bins
 from gpumi._encoding.coders import Edges, largest_value
 from gpumi._inputs.block import Block
@@ -44,7 +44,7 @@ def bin_edges(
         job = Job.prepare(features, placement, bins=bins, missing="category", sample_weight=sample_weight)
         reading = job.reading(features, discrete, takes_edges=True)
         categories, pieces = {}, []
-        for codes in _category_codes(job, reading):
+        for codes in find_levels(job, _categories(reading)):
             positions = codes.block.positions
             n_values = codes.n_levels - codes.has_missing
             for position, values, length in zip(
@@ -104,10 +104,11 @@ def discretize(
         reading = job.reading(features, "auto", takes_edges=True)
         pieces = [
             (codes.block.positions, _known_places(job, reading, codes, bins, dtype))
-            for codes in _category_codes(job, reading)
+            for codes in encode_columns(job, _categories(reading))
         ]
         pieces += [
-            (block.positions, _bin_numbers(job, reading, block, dtype)) for block in _numeric_blocks(job, reading)
+            (block.positions, _bin_numbers(job, reading, block, dtype))
+            for block in _numeric_blocks(job, reading, as_dense=True)
         ]
         (columns,) = in_column_order(*zip(*pieces, strict=True))
     return like_input(features, columns)
@@ -118,15 +119,19 @@ def _blocks_where(reading: Reading, wanted: HostArray) -> list[Block]:
     return [block.take_columns(columns) for block, columns in places if len(columns)]
 
 
-def _category_codes(job: Job, reading: Reading) -> Iterator[Codes]:
+def _categories(reading: Reading) -> Reading:
     blocks = _blocks_where(reading, reading.modes == CATEGORIES)
-    return encode_columns(job, replace(reading, features=replace(reading.features, blocks=blocks)))
+    return replace(reading, features=replace(reading.features, blocks=blocks))
 
 
-def _numeric_blocks(job: Job, reading: Reading) -> Iterator[Block]:
+def _numeric_blocks(job: Job, reading: Reading, *, as_dense: bool = False) -> Iterator[Block]:
+    step = max(8 * job.engine.table_cells // job.n_rows, 64)
     for block in _blocks_where(reading, reading.modes != CATEGORIES):
-        for columns in slices(block.shape[1], max(8 * job.engine.table_cells // job.n_rows, 64)):
-            yield block.take_columns(columns)
+        for part in split_evenly(block, step):
+            if as_dense:
+                yield from (part.take_columns(columns).densified() for columns in slices(part.shape[1], step))
+            else:
+                yield part
 
 
 def _in_float64(edges: Edges) -> Edges:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ import numpy as np
 from gpumi._arrays import Array, float64_enabled, to_host
 from gpumi._counting.codes import Codes, category_codes, count_codes, encode_columns
 from gpumi._counting.job import Job, Reading
+from gpumi._counting.sparse_codes import sparse_codes
+from gpumi._counting.sparse_rows import rank_rows
 from gpumi._counting.sweep import in_column_order
 from gpumi._counting.variable import binned_entropy_error
 from gpumi._encoding.bin_edges import BinsArgument
@@ -26,6 +29,7 @@ from gpumi._inputs.options import (
     nats_per_unit,
 )
 from gpumi._inputs.read import read_features
+from gpumi._inputs.sparse import SparseBlock
 from gpumi._memory import check_fits
 
 
@@ -112,14 +116,25 @@ def joint(
         )
         space = job.engine.space
         combined, n_combined = space.full((features.n_rows,), 0, "int64"), 1
-        for codes in encode_columns(job, job.reading(features, discrete, takes_edges=True)):
-            for column, n_levels in enumerate(codes.n_levels.tolist()):
-                if n_combined * n_levels >= 2**62:
-                    combined, n_combined = _renumbered(job, combined)
-                combined = combined * n_levels + space.cast(codes.codes[:, column], "int64")
-                n_combined *= n_levels
+        for codes, n_levels in _joint_parts(job, job.reading(features, discrete, takes_edges=True)):
+            if n_combined * n_levels >= 2**62:
+                combined, n_combined = _renumbered(job, combined)
+            combined = combined * n_levels + space.cast(codes, "int64")
+            n_combined *= n_levels
         combined, _ = _renumbered(job, combined)
     return features.home.result(combined)
+
+
+def _joint_parts(job: Job, reading: Reading) -> Iterator[tuple[Array, int]]:
+    """Codes for each row, and how many there are: of each dense column, and of each whole sparse block."""
+    for block in reading.features.blocks:
+        if isinstance(block, SparseBlock):
+            ranks = rank_rows(sparse_codes(job, reading, block), job.n_rows)
+            yield ranks, int(ranks.max()) + 1
+            continue
+        for codes in encode_columns(job, replace(reading, features=replace(reading.features, blocks=[block]))):
+            for column, n_levels in enumerate(codes.n_levels.tolist()):
+                yield codes.codes[:, column], n_levels
 
 
 def _renumbered(job: Job, keys: Array) -> tuple[Array, int]:

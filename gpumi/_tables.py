@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, Space, float64_enabled, host_dtype, to_host
-from gpumi._counting.codes import count_codes, encode_columns, level_values
+from gpumi._counting.codes import count_levels, find_levels, level_values
 from gpumi._counting.question import Argument, Question
 from gpumi._counting.sweep import in_column_order
 from gpumi._encoding.bin_edges import BinsArgument
@@ -96,14 +96,14 @@ def _count_tables(question: Question) -> tuple[Array, list[HostArray]]:
     space = job.engine.space
     positions, tables = [], []
     levels: dict[int, HostArray] = {}
-    for codes in encode_columns(job, reading):
+    for codes in find_levels(job, reading):
         n_codes = codes.counts.shape[1]
         check_fits(
             16 * reading.features.n_columns * n_codes * target.n_classes,
             f"{reading.features.n_columns} tables of {n_codes} x {target.n_classes} counts",
             "mutual_info needs no tables",
         )
-        table = count_codes(job.engine, codes.codes, n_codes, target)
+        table = count_levels(job.engine, codes, target)
         values = level_values(reading, codes)
         if job.missing == "drop":
             n_values = codes.n_levels - codes.has_missing

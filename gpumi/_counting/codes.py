@@ -10,9 +10,11 @@ import numpy as np
 from gpumi._arrays import Array, HostArray, slices, to_host
 from gpumi._counting.edges import edges_for
 from gpumi._counting.job import Job, Reading, missing_error
+from gpumi._counting.sparse_codes import SparseLevels, binned_columns, sparse_levels
 from gpumi._encoding.coders import Coder, Extent, Target, Window, code_dtype
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
+from gpumi._inputs.sparse import SparseBlock
 
 
 class Codes(NamedTuple):
@@ -31,23 +33,48 @@ class Codes(NamedTuple):
 
 
 def encode_columns(job: Job, reading: Reading) -> Iterator[Codes]:
-    """Every column as the measures read it, in groups of bounded size."""
+    """Every column as the measures read it, in groups of bounded size. Sparse columns give dense codes too."""
+    for block in reading.features.blocks:
+        yield from _encode_block(job, reading, block)
+
+
+def find_levels(job: Job, reading: Reading) -> Iterator[Codes]:
+    """As `encode_columns`, for work that needs no code for each row: use `count_levels` rather than `codes`."""
+    for block in reading.features.blocks:
+        if not isinstance(block, SparseBlock):
+            yield from _encode_block(job, reading, block)
+            continue
+        for part in map(block.take_columns, block.steps()):
+            for levels in sparse_levels(job, reading, part, binned_columns(job.engine, reading, part), job.engine):
+                group = levels.coded
+                yield Codes(group.block, group.is_binned, levels, levels.counts, levels.values, levels.has_missing)
+
+
+def count_levels(engine: Engine, codes: Codes, target: Target) -> Array:
+    """Tables (columns, levels, classes)."""
+    if not isinstance(codes.codes, SparseLevels):
+        return count_codes(engine, codes.codes, codes.counts.shape[1], target)
+    block, _, edges = codes.codes.coded
+    return np.take_along_axis(engine.sparse.count(block.stored, edges, target), codes.codes.codes[:, :, None], axis=1)
+
+
+def _encode_block(job: Job, reading: Reading, whole_block: Block) -> Iterator[Codes]:
     engine = job.engine
-    for whole_block in reading.features.blocks:
-        for columns in slices(whole_block.shape[1], engine.table_cells // job.n_rows):
-            block = whole_block.take_columns(columns)
-            extent = engine.extent(block)
-            binned = reading.must_bin(block) | (reading.is_automatic(block) & ~extent.whole)
-            if binned.any():
-                yield _checked(job, reading, bin_codes(job, reading, block.take_columns(np.flatnonzero(binned))))
-            if not binned.all():
-                rest = np.flatnonzero(~binned)
-                yield _checked(job, reading, category_codes(engine, block.take_columns(rest), extent.take(rest)))
+    for columns in slices(whole_block.shape[1], engine.table_cells // job.n_rows):
+        block = whole_block.take_columns(columns)
+        dense = block.densified()
+        extent = engine.extent(dense)
+        binned = reading.must_bin(block) | (reading.is_automatic(block) & ~extent.whole)
+        if binned.any():
+            yield _checked(job, reading, bin_codes(job, reading, block.take_columns(np.flatnonzero(binned))))
+        if not binned.all():
+            rest = np.flatnonzero(~binned)
+            yield _checked(job, reading, category_codes(engine, dense.take_columns(rest), extent.take(rest)))
 
 
 def bin_codes(job: Job, reading: Reading, block: Block) -> Codes:
     edges = edges_for(job.engine, block, reading, job.weights)
-    return _without_gaps(job.engine, block, edges, np.zeros(block.shape[1], np.int64))
+    return _without_gaps(job.engine, block.densified(), edges, np.zeros(block.shape[1], np.int64))
 
 
 def category_codes(engine: Engine, block: Block, extent: Extent) -> Codes:

@@ -15,10 +15,12 @@ from gpumi._arrays import HostArray, slices, to_host
 from gpumi._counting.by_sorting import sortable_elements, tally_by_sorting
 from gpumi._counting.counter import Counter
 from gpumi._counting.edges import edges_for, find_edges
+from gpumi._counting.sparse import tally_sparse
 from gpumi._counting.tally import Tally
 from gpumi._encoding.coders import Extent, Target, Window
 from gpumi._encoding.quantiles import Bins, edges_around, first_distinct, sample_rows
 from gpumi._inputs.block import Block
+from gpumi._inputs.sparse import SparseBlock
 
 _PROBE_ELEMENTS = 1 << 16
 _PROBE_STRETCHES = 4
@@ -31,6 +33,9 @@ Retry = Generator[Tally, None, HostArray]  # yields what it could count, and ret
 
 def tally_dense(counter: Counter, block: Block, *, as_categories: bool = False) -> Iterator[Tally]:
     """Every column once, in no particular order."""
+    if isinstance(block, SparseBlock):
+        yield from tally_sparse(counter, block, binned=False if as_categories else None)
+        return
     reading, engine = counter.reading, counter.engine
     may_bin = reading.is_automatic(block) & (not as_categories)
     binned = reading.must_bin(block) & (not as_categories)
@@ -53,6 +58,9 @@ def tally_dense(counter: Counter, block: Block, *, as_categories: bool = False) 
 
 
 def tally_binned(counter: Counter, block: Block) -> Iterator[Tally]:
+    if isinstance(block, SparseBlock):
+        yield from tally_sparse(counter, block, binned=True)
+        return
     engine, reading = counter.engine, counter.reading
     for columns in slices(block.shape[1], engine.table_cells // reading.bins.count):
         part = block.take_columns(columns)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from gpumi._arrays import Array, slices
 from gpumi._counting.job import Reading
 from gpumi._encoding.coders import Edges
 from gpumi._encoding.quantiles import Bins, quantile_edges, sample_rows
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
+from gpumi._inputs.sparse import SparseBlock
 
 _ARRAYS_PER_BIN = 16  # what finding edges holds at once, in elements
 
@@ -19,6 +22,9 @@ def edges_for(engine: Engine, block: Block, reading: Reading, weights: Array | N
 
 
 def find_edges(engine: Engine, block: Block, bins: Bins, weights: Array | None) -> Edges:
+    if isinstance(block, SparseBlock):
+        places, groups = zip(*engine.sparse.find_edges(block.stored, bins, weights), strict=True)
+        return Edges.stack(list(groups)).take(np.argsort(np.concatenate(places)))
     space = engine.space
     rows = sample_rows(block.shape[0])
     sample = block.take_rows(rows)

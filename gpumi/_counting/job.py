@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from gpumi._inputs.options import (
     read_discrete,
 )
 from gpumi._inputs.read import check_same_index, row_labels
+from gpumi._inputs.sparse import COLUMN_COST, SparseBlock
 from gpumi._inputs.weights import normalize_weights, read_weights
 
 FEW_VALUES = 10  # so few whole numbers are categories, however few the bins
@@ -83,7 +84,7 @@ class Job:
         """Rows that weigh nothing, or lack a value in a `required` column, are left out."""
         check_choice("missing", missing, ("category", "raise", "drop"))
         requested_bins(bins)
-        engine = choose_engine(main, placement, work)
+        engine = engine_for(main, placement, work)
         weights = read_weights(sample_weight, main.n_rows)
         for features in (main, *required):
             check_same_index(features, row_labels(sample_weight), "sample_weight")
@@ -117,7 +118,24 @@ class Job:
             _check_edges_fit(edges, features)
             modes[modes == AUTO] = BINNED
             modes[list(edges.categories)] = CATEGORIES
-        return Reading(features.take_rows(self.rows), keyword, modes, bins, edges)
+        blocks = [
+            block.tidied(self.engine.sparse.by_columns) if isinstance(block, SparseBlock) else block
+            for block in features.take_rows(self.rows).blocks
+        ]
+        return Reading(replace(features, blocks=blocks), keyword, modes, bins, edges)
+
+
+def engine_for(features: Features, placement: Placement, work: int | None = None) -> Engine:
+    """As `choose_engine`, but sparse input is counted on the CPU, and its size is that of its entries."""
+    sparse = [block for block in features.blocks if isinstance(block, SparseBlock)]
+    if not sparse:
+        return choose_engine(features, placement, work)
+    if placement.engine == "cuda" or str(placement.device).startswith("cuda"):
+        raise ValueError(f"{features.argument} is sparse, which only the CPU counts; leave out device= and engine=")
+    size = sum(block.values.nnz + COLUMN_COST * block.shape[1] for block in sparse)
+    size += features.n_rows * (features.n_columns - sum(block.shape[1] for block in sparse))
+    on_host = Features(features.argument, [Block.of(np.zeros((1, 1)))])
+    return choose_engine(on_host, replace(placement, device="cpu"), work or size)
 
 
 def missing_error(features: Features, position: int) -> ValueError:

@@ -16,6 +16,7 @@ from gpumi._counting.tally import Tally
 from gpumi._counting.variable import MANY_VALUES, Use, Variable, binned_entropy_error, mostly_unique_error
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
+from gpumi._inputs.sparse import SparseBlock
 from gpumi._progress import Progress
 
 Piece = TypeVar("Piece")
@@ -59,6 +60,8 @@ def sweep(
 
 
 def split_evenly(block: Block, most_columns: int) -> list[Block]:
+    if isinstance(block, SparseBlock):  # its columns cost what they store, not what a dense one would
+        return [block.take_columns(columns) for columns in block.steps()]
     n_columns = block.shape[1]
     n_parts = -(-n_columns // most_columns)
     return [block.take_columns(columns) for columns in slices(n_columns, -(-n_columns // n_parts))]

@@ -11,6 +11,7 @@ import numpy as np
 from gpumi._arrays import Array, Space, slices, to_host
 from gpumi._encoding.coders import Coder, Edges, Extent, Target, Window, code_dtype
 from gpumi._engines.pair_kernels import PairKernels
+from gpumi._engines.sparse import SparseEngine
 from gpumi._inputs.block import Block
 
 Item = TypeVar("Item")
@@ -32,6 +33,11 @@ class Engine:
     def map(self, task: Callable[[Any, Item], Result], items: Sequence[Item]) -> list[Result]:
         """`task(engine, item)` for each item, in order. A threaded engine hands each task a share of itself."""
         return [task(self, item) for item in items]
+
+    @property
+    def sparse(self) -> SparseEngine:
+        """What counts sparse blocks, on the host."""
+        return SparseEngine()
 
     def load(self, block: Block, rows: slice | None = None) -> Array:
         return self.space.put(block.read(rows))

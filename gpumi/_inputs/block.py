@@ -57,6 +57,10 @@ class Block:
             return self
         return replace(self, rows=index if self.rows is None else self.rows[index])
 
+    def densified(self) -> Block:
+        """A block that dense kernels can read."""
+        return self
+
     def gather(self, rows: slice | None = None) -> Array:
         """Some of the selected rows, as stored; a view where nothing is left out."""
         rows = rows or slice(0, self.shape[0])

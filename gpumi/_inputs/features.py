@@ -51,7 +51,8 @@ class Features:
             holds = int(place < block.shape[1] and block.positions[place] == position)
             parts = [block]
             if holds:
-                taken.append(replace(block.take_columns(slice(place, place + 1)), positions=np.zeros(1, np.int64)))
+                column = block.take_columns(slice(place, place + 1)).densified()
+                taken.append(replace(column, positions=np.zeros(1, np.int64)))
                 sides = (slice(0, place), slice(place + 1, block.shape[1]))
                 parts = [block.take_columns(side) for side in sides if side.start < side.stop]
             kept += [replace(part, positions=part.positions - (part.positions > position)) for part in parts]

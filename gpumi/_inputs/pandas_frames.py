@@ -9,7 +9,7 @@ import numpy as np
 
 from gpumi._arrays import HostArray
 from gpumi._inputs.arrow_frames import read_arrow_series
-from gpumi._inputs.block import Block
+from gpumi._inputs.block import Block, Kind
 from gpumi._inputs.features import Features
 from gpumi._inputs.objects import (
     Column,
@@ -19,6 +19,7 @@ from gpumi._inputs.objects import (
     read_ranks,
     with_columns,
 )
+from gpumi._inputs.sparse import SparseBlock
 
 
 def read_pandas(frame: Any, features: Features) -> Features:
@@ -26,14 +27,19 @@ def read_pandas(frame: Any, features: Features) -> Features:
     groups: dict[Any, list[int]] = {}
     for position, dtype in enumerate(frame.dtypes.tolist()):
         groups.setdefault(dtype if dtype.kind in "biuf" else None, []).append(position)
-    one_by_one, blocks = groups.pop(None, []), []
+    one_by_one = groups.pop(None, [])
+    blocks: list[Block] = []
     for dtype, members in groups.items():
         positions = np.array(members)
+        kind: Kind = "labels" if dtype.kind == "b" else "numbers"
+        if len(members) > 1 and hasattr(dtype, "fill_value") and str(dtype.fill_value) in ("0", "0.0", "False"):
+            blocks.append(SparseBlock(_take_columns(frame, positions).sparse.to_coo().tocsc(), positions, kind))
+            continue
         values = _numbers(_take_columns(frame, positions), dtype)
         if dtype.kind in "iu" and is_rounded(values):
             one_by_one += members
         else:
-            blocks.append(Block(values, positions, "labels" if dtype.kind == "b" else "numbers"))
+            blocks.append(Block(values, positions, kind))
     one_by_one.sort()
     rest = _take_columns(frame, np.array(one_by_one)).items() if one_by_one else ()
     columns = [_read_series(series, features.describe(at)) for at, (_, series) in zip(one_by_one, rest, strict=True)]

@@ -11,13 +11,14 @@ import numpy as np
 from gpumi._inputs.arrays import read_array
 from gpumi._inputs.features import Features, nearest_name_hint
 from gpumi._inputs.frames import is_frame, read_frame
+from gpumi._inputs.sparse import is_sparse, read_sparse
 
 
 def read_features(data: Any, argument: str) -> Features:
     """A table or a single column. `argument` is its name in the call."""
     if is_frame(data):
         return replace(read_frame(data, argument), index=row_labels(data))
-    return read_array(data, argument)
+    return read_sparse(data, argument) if is_sparse(data) else read_array(data, argument)
 
 
 def as_vector(features: Features) -> Features:
@@ -27,7 +28,7 @@ def as_vector(features: Features) -> Features:
             f"{features.argument} must be one column, not {features.n_columns}; "
             f"gpumi.joint({features.argument}) makes several columns one variable"
         )
-    return replace(features, is_vector=True)
+    return replace(features, blocks=[features.blocks[0].densified()], is_vector=True)
 
 
 def read_arguments(**arguments: Any) -> list[Features]:

@@ -15,7 +15,7 @@ from gpumi._inputs.options import is_integer
 from gpumi._measures import significance
 from gpumi._measures.entropy import TIE
 from gpumi._measures.margins import Margins
-from gpumi._measures.null import Null
+from gpumi._measures.null import Null, NullShape
 
 
 class ScoredColumns(NamedTuple):
@@ -38,6 +38,16 @@ def rank_order(scores: HostArray) -> HostArray:
     order = np.argsort(-scores, kind="stable")
     tie_groups = np.cumsum(np.diff(scores[order], prepend=np.inf) < -TIE)
     return np.asarray(order[np.lexsort((order, tie_groups))])
+
+
+def _alike(margins: Margins) -> tuple[HostArray, HostArray]:
+    """One column for each set of level sizes, and which is like each column. Rare words share a few such sets."""
+    everyone = np.arange(len(margins.sizes))
+    if margins.repeats is not None:
+        return everyone, everyone
+    multipliers = np.random.default_rng(0).integers(0, 2**64, margins.sizes.shape[1], np.uint64)
+    _, examples, kinds = np.unique(margins.sizes @ multipliers, return_index=True, return_inverse=True)
+    return (examples, kinds) if np.array_equal(margins.sizes[examples[kinds]], margins.sizes) else (everyone, everyone)
 
 
 def kind_name(is_binned: bool) -> str:
@@ -103,7 +113,8 @@ class FeatureScores:
         statistic = self.mutual_info * (np.log(self.base) * self._null.n_rows)
         p_values = np.empty(len(self))
         for positions, margins in self._margins:
-            shape = self._null.shape(margins)
+            examples, kinds = _alike(margins)
+            shape = NullShape(*(each[kinds] for each in self._null.shape(margins.take(examples))))
             p_values[positions] = significance.p_values(statistic[positions], shape, self._null)
         return p_values
 

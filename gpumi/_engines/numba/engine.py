@@ -15,6 +15,7 @@ from gpumi._engines.array_api import Engine, Item, Result, Term
 from gpumi._engines.numba import launch, reducing
 from gpumi._engines.numba.layout import Matrix, is_walkable, unsigned
 from gpumi._engines.numba.pairs import NumbaPairKernels
+from gpumi._engines.numba.sparse import NumbaSparseEngine
 from gpumi._engines.numba.threads import run_all
 from gpumi._engines.pair_kernels import PairKernels
 from gpumi._inputs.block import Block
@@ -41,6 +42,10 @@ class NumbaEngine(Engine):
         share.threads = self.threads // workers
         share.table_cells = max(2 * self.table_cells // workers, 1 << 17)
         return run_all(functools.partial(task, share), items, workers)
+
+    @property
+    def sparse(self) -> NumbaSparseEngine:
+        return NumbaSparseEngine(self.threads)
 
     def extent(self, block: Block) -> Extent:
         n_rows, n_columns = block.shape

@@ -1,0 +1,135 @@
+"""The Numba engine's work on sparse columns."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+
+from gpumi._arrays import HostArray
+from gpumi._encoding.coders import Edges, Target, largest_value
+from gpumi._encoding.quantiles import _ROUNDING, Bins
+from gpumi._engines.numba import sparse_edges, sparse_kernels
+from gpumi._engines.numba.threads import run_all
+from gpumi._engines.sparse import Groups, SparseCounts, SparseEngine, like_lengths
+from gpumi._inputs.block import readable_dtype
+from gpumi._inputs.sparse import Stored
+
+_BANDS = 512  # few enough that the place being written in each stays in cache
+_LISTED_VALUES = 256  # beyond this, sorting beats inserting
+_SCRATCH_CELLS = 1 << 22
+_TABULATED_BITS = 18
+
+
+class NumbaSparseEngine(SparseEngine):
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+
+    def by_columns(self, matrix: Any) -> Any:
+        """In two steps, since entries sent straight to a million columns would each miss the cache."""
+        n_rows, n_columns = matrix.shape
+        values = matrix.data.view(np.uint8) if matrix.dtype == bool else matrix.data
+        if values.dtype != readable_dtype(values):
+            return super().by_columns(matrix)
+        csr = (values.view(f"u{values.itemsize}"), matrix.indices, matrix.indptr)
+        shift = min((n_columns // _BANDS).bit_length(), 16)
+        parts = _even_parts(matrix.indptr, self._threads)
+        counts = np.zeros((len(parts), (n_columns >> shift) + 1), np.int64)
+        index_type = np.int32 if max(n_rows, n_columns, matrix.nnz) < 2**31 else np.int64
+        entries, offsets = (
+            (np.empty(matrix.nnz, csr[0].dtype), np.empty(matrix.nnz, index_type)),
+            np.empty(matrix.nnz, np.uint16),
+        )
+
+        def count(part: int) -> None:
+            first, last = matrix.indptr[list(parts[part])].tolist()
+            sparse_kernels.count_bands(matrix.indices, first, last, shift, counts[part])
+
+        def deal(part: int) -> None:
+            sparse_kernels.deal_into_bands(csr, *parts[part], shift, cursors[part].copy(), entries, offsets)
+
+        def sort(bands: tuple[int, int]) -> None:
+            longest = np.diff(band_starts[bands[0] : bands[1] + 1]).max()
+            scratch = tuple(np.empty(longest, each.dtype) for each in entries)
+            for band in range(*bands):
+                ends = indptr[1:][band << shift : (band + 1) << shift]
+                sparse_kernels.sort_band(entries, offsets, band_starts[band], band_starts[band + 1], scratch, ends)
+
+        run_all(count, range(len(parts)), self._threads)
+        band_starts = np.cumulative_sum(counts.sum(axis=0), include_initial=True)
+        cursors = band_starts[:-1] + counts.cumsum(axis=0) - counts
+        run_all(deal, range(len(parts)), self._threads)
+        indptr = np.zeros(n_columns + 1, index_type)
+        run_all(sort, _even_parts(band_starts, 4 * self._threads), self._threads)
+        from scipy import sparse
+
+        return sparse.csc_array((entries[0].view(matrix.dtype), entries[1], indptr), shape=matrix.shape)
+
+    def has_fractions(self, stored: Stored) -> HostArray:
+        found = np.zeros(len(stored.starts), bool)
+        sparse_kernels.find_fractions(stored.values, stored.starts, stored.stops, found)
+        return found
+
+    def distinct_values(self, stored: Stored) -> Groups:
+        listed = np.empty(np.minimum(stored.lengths + 1, _LISTED_VALUES).sum(), stored.values.dtype)
+        firsts, counts = np.empty((2, len(stored.starts)), np.int64)
+        sparse_kernels.list_values(stored.values, stored.starts, stored.stops, _LISTED_VALUES, listed, firsts, counts)
+        few, many = np.flatnonzero(counts), np.flatnonzero(counts == 0)
+        for members, width in like_lengths(counts[few], 2):
+            places = few[members]
+            values = np.full((len(places), width), largest_value(listed.dtype), listed.dtype)
+            sparse_kernels.copy_ranges(listed, firsts[places], counts[places], values)
+            yield places, Edges(values, np.zeros(values.shape, bool))
+        for members, edges in super().distinct_values(stored.take(many)):
+            yield many[members], edges
+
+    def padded_values(self, stored: Stored, width: int) -> HostArray:
+        rectangle = np.zeros((len(stored.starts), width), stored.values.dtype)
+        sparse_kernels.copy_ranges(stored.values, stored.starts, stored.lengths, rectangle)
+        return rectangle
+
+    def cut(self, ordered: HostArray, weights: HostArray | None, zero_weights: HostArray, bins: Bins) -> Edges:
+        n_columns, width = ordered.shape
+        shape = (n_columns, 2 * min(width, bins.count) + 1)
+        edges, opens = np.full(shape, largest_value(ordered.dtype), ordered.dtype), np.zeros(shape, bool)
+        scratch = np.empty(width, ordered.dtype), np.empty(width)
+        most = sparse_edges.cut_columns(
+            ordered, weights, zero_weights, bins.count, bins.n_rows or 0, _ROUNDING, scratch, (edges, opens)
+        )
+        return Edges(edges[:, :most].copy(), opens[:, :most].copy())
+
+    def encode(self, stored: Stored, edges: Edges) -> HostArray:
+        codes = np.empty(stored.lengths.sum(), np.int64)
+        sparse_kernels.encode(stored.values, stored.starts, stored.stops, *_contiguous(edges), codes)
+        return codes
+
+    def reduce(self, stored: Stored, edges: Edges, target: Target, class_counts: HostArray, term: Any) -> SparseCounts:
+        shift, n_columns = (target.n_classes - 1).bit_length(), len(stored.starts)
+        n_cells = edges.n_codes << shift
+        if target.weights is not None or n_cells > _SCRATCH_CELLS or stored.n_rows >= 2**31:
+            return super().reduce(stored, edges, target, class_counts, term)
+        classes = np.zeros(stored.n_rows, np.uint8) if target.codes is None else np.ascontiguousarray(target.codes)
+        scratch = tuple(np.zeros(size + 1, np.int32) for size in (n_cells, n_cells, target.n_classes, target.n_classes))
+        sums, level_counts = np.empty(n_columns), np.zeros((n_columns, edges.n_codes), np.int32)
+        terms = _tabulated(term, min(stored.n_rows.bit_length(), _TABULATED_BITS))
+        sparse_kernels.reduce_columns(
+            tuple(stored), *_contiguous(edges), classes, class_counts, terms, shift, scratch, (sums, level_counts)
+        )
+        return SparseCounts(sums + term(class_counts).sum(), level_counts)
+
+
+def _even_parts(starts: HostArray, n_parts: int) -> list[tuple[int, int]]:
+    """Ranges of the units that begin at `starts`, with about as many entries in each."""
+    cuts = np.searchsorted(starts, np.arange(1, n_parts) * (int(starts[-1]) // n_parts)).tolist()
+    return list(itertools.pairwise(sorted({0, *cuts, len(starts) - 1})))
+
+
+def _contiguous(edges: Edges) -> tuple[HostArray, HostArray]:
+    return np.ascontiguousarray(edges.values), np.ascontiguousarray(edges.opens)
+
+
+@functools.lru_cache(maxsize=4)
+def _tabulated(term: Any, bits: int) -> HostArray:
+    return np.asarray(term(np.arange(1 << bits)))
