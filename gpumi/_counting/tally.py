@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from gpumi._arrays import Array, HostArray, Space, to_host
 from gpumi._counting.variable import Variable
 from gpumi._encoding.coders import Target
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
+from gpumi._lazy import lazy
 from gpumi._measures.entropy import Entropies, entropy_from_sum, entropy_of_counts, miller_madow_bias, n_log_n
 from gpumi._measures.margins import Margins, effective_rows
 from gpumi._measures.null import expected_for_each
@@ -58,13 +58,13 @@ class Tally:
         """Each column's sum of a float64 that is given for each of `level_counts`."""
         return self.space.xp.sum(values if self.level_repeats is None else values * self.level_repeats, axis=1)
 
-    @cached_property
+    @lazy
     def n_levels(self) -> Array:
         if self.level_repeats is None:
             return self.space.xp.count_nonzero(self.level_counts, axis=1)
         return self.space.cast(self.over_levels(self.space.cast(self.level_counts > 0, "float64")), "int64")
 
-    @cached_property
+    @lazy
     def n_values(self) -> HostArray:
         """The number of levels but the missing one."""
         n_levels = to_host(self.n_levels)
@@ -75,29 +75,29 @@ class Tally:
         """The class counts of each column, or one row of them for all."""
         return self.against.counts[None, :] if self.class_counts is None else self.class_counts
 
-    @cached_property
+    @lazy
     def total(self) -> Array:
         return self.space.cast(self.space.xp.sum(self.classes, axis=1), "float64")
 
-    @cached_property
+    @lazy
     def entropies(self) -> Entropies:
         x, joint = (entropy_from_sum(each, self.total) for each in (self.level_sum, self.cell_sum))
         y = self.against.entropy if self.class_counts is None else entropy_of_counts(self.class_counts)
         return Entropies(x, y, joint)
 
-    @cached_property
+    @lazy
     def unbiased_entropies(self) -> Entropies:
         """With Miller and Madow's correction. Needs `cells`."""
         counts = (self.level_counts, self.classes, self.cells)
         return Entropies(*(plain + miller_madow_bias(each) for plain, each in zip(self.entropies, counts, strict=True)))
 
-    @cached_property
+    @lazy
     def margins(self) -> Margins:
         if self.level_repeats is not None:
             return Margins(self.level_counts, self.level_repeats)
         return Margins.of(self.level_counts, self.squares)
 
-    @cached_property
+    @lazy
     def expected(self) -> Array:
         """The mutual information that shuffled labels would give on average."""
         return expected_information(self.margins, self.against, self.class_counts)
