@@ -16,6 +16,8 @@ from gpumi._inputs.sparse import is_sparse, read_sparse
 
 def read_features(data: Any, argument: str) -> Features:
     """A table or a single column. `argument` is its name in the call."""
+    if isinstance(data, Features):  # the command line has read it already
+        return data
     if is_frame(data):
         return replace(read_frame(data, argument), index=row_labels(data))
     return read_sparse(data, argument) if is_sparse(data) else read_array(data, argument)

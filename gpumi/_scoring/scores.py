@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import HostArray
+from gpumi._display.ranked import Ranked, checked_count
+from gpumi._display.table import Table, unit_name
 from gpumi._inputs.features import column_names
-from gpumi._inputs.options import is_integer
 from gpumi._measures import significance
 from gpumi._measures.entropy import TIE
 from gpumi._measures.margins import Margins
@@ -55,8 +56,10 @@ def kind_name(is_binned: bool) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FeatureScores:
+class FeatureScores(Ranked):
     """How much each column says about the target. Arrays are NumPy, in column order.
+
+    It prints as a ranked table. `to_pandas`, `to_polars` and `plot` are ranked too.
 
     Attributes
     ----------
@@ -125,6 +128,21 @@ class FeatureScores:
 
     def top(self, k: int = 10) -> list[str]:
         """The names of the `k` best columns, or of all if there are fewer."""
-        if not is_integer(k) or k < 0:
-            raise ValueError(f"k must be a whole number, 0 or more, not {k!r}")
-        return column_names(self._names, self.order[:k])
+        return column_names(self._names, self.order[: checked_count(k)])
+
+    def _table(self, k: int | None) -> Table:
+        best, unit = self.order[:k], unit_name(self.base)
+        columns = {
+            "feature": np.array(column_names(self._names, best.tolist()), object),
+            "score": self.scores[best],
+            "mutual_info": self.mutual_info[best],
+            "p_value": self.p_values[best],
+            "q_value": self.q_values[best],
+            "levels": self.levels[best],
+            "kind": self.kinds[best],
+        }
+        title = (
+            f"{len(self):,} feature{'s' * (len(self) != 1)}, {self.n_rows:,} row{'s' * (self.n_rows != 1)}; "
+            f"the target ({self.target_kind}) holds {self.target_entropy:.4f} {unit}"
+        )
+        return Table(title, columns, len(self), unit, raw="mutual_info")

@@ -1,0 +1,5 @@
+import sys
+
+from gpumi.cli import main
+
+sys.exit(main())

@@ -1,0 +1,32 @@
+"""A table as CSV or JSON, in full precision."""
+
+from __future__ import annotations
+
+import csv
+import json
+import re
+from typing import TextIO
+
+from gpumi._display.table import Table, printable
+
+# Where a spreadsheet would start a formula: in a cell, or after what another locale takes for a separator.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=\s*[=+\-@])")
+
+
+def write_csv(table: Table, file: TextIO) -> None:
+    def as_cell(text: str) -> str:
+        return _FORMULA.sub(r"\1'", printable(text) if is_terminal else text.replace("\r", "\\r"))
+
+    is_terminal = file.isatty()
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(table.columns)
+    columns = (map(as_cell, each) if each.dtype == object else each.tolist() for each in table.columns.values())
+    writer.writerows(zip(*columns, strict=True))
+
+
+def write_json(table: Table, file: TextIO) -> None:
+    """A list with one object on each line."""
+    file.write("[")
+    for place, row in enumerate(zip(*(each.tolist() for each in table.columns.values()), strict=True)):
+        file.write(f"{',' * (place > 0)}\n{json.dumps(dict(zip(table.columns, row, strict=True)))}")
+    file.write("\n]\n")

@@ -1,0 +1,34 @@
+"""A table as horizontal bars."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpumi._display.table import Table, printable
+
+_INK, _FAINT = "#2166ac", "#c9d7e6"
+_INCHES_PER_BAR = 0.28
+_TALLEST = 100  # inches
+
+
+def figure_size(table: Table) -> tuple[float, float]:
+    return 7.5, min(1.5 + _INCHES_PER_BAR * len(table), _TALLEST)
+
+
+def draw_bars(table: Table, ax: Any) -> None:
+    places, scores = range(len(table)), table.columns["score"]
+    bars = ax.barh(places, scores, height=0.7, color=_INK, zorder=3, label="score, corrected for chance")
+    if table.raw:
+        raw = ax.barh(places, table.columns[table.raw], height=0.7, color=_FAINT, zorder=2, label="raw estimate")
+        ax.legend(
+            handles=[bars, raw], loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderaxespad=0.2
+        )
+    ax.set_yticks(places, [printable(label, 40) for label in table.labels], parse_math=False, usetex=False)
+    ax.set_ylim(max(len(table), 1) - 0.4, -0.6)
+    ax.set_xlim(left=scores.min(initial=0) * 1.05)
+    ax.set_xlabel(f"{'mutual information' if table.raw else 'score'} ({table.unit})")
+    if table.n_rows > len(table):
+        ax.set_ylabel(f"best {len(table):,} of {table.n_rows:,}")
+    ax.tick_params(axis="y", length=0)
+    ax.grid(axis="x", color="0.9", zorder=0)
+    ax.spines[["top", "right", "left"]].set_visible(False)

@@ -1,0 +1,67 @@
+"""The leading rows of a ranked result, and what every way of showing them shares."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpumi._arrays import HostArray
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of dtype object hold text. The first names each row, and "score" is drawn as a bar."""
+
+    title: str
+    columns: Mapping[str, HostArray]
+    n_rows: int  # in the whole result
+    unit: str
+    raw: str | None = None  # the column that holds the score before it was corrected
+
+    def __len__(self) -> int:
+        return len(self.columns["score"])
+
+    @property
+    def labels(self) -> list[str]:
+        """The text columns before the score: a name, or the two of a pair."""
+        leading = list(self.columns.values())[: list(self.columns).index("score")]
+        return [" + ".join(names) for names in zip(*(each for each in leading if each.dtype == object), strict=True)]
+
+    @property
+    def footer(self) -> str:
+        return f"... and {self.n_rows - len(self):,} more" if self.n_rows > len(self) else ""
+
+    def bar_lengths(self) -> tuple[HostArray, HostArray]:
+        """Of the score and of the raw score, as shares of the longest."""
+        scores = np.maximum(self.columns["score"], 0)
+        raw = np.maximum(self.columns[self.raw], scores) if self.raw else scores
+        longest = raw.max(initial=0) or 1
+        return scores / longest, raw / longest
+
+
+def unit_name(base: float) -> str:
+    return "nats" if base == math.e else "bits" if base == 2 else f"base-{base:g} units"
+
+
+def printable(text: str, longest: int | None = None) -> str:
+    """With control characters spelt out, so that a name cannot move the cursor or reverse a line."""
+    if not text.isprintable():
+        text = "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+    if longest is None or len(text) <= longest:
+        return text
+    return f"{text[: longest - 13]}...{text[-10:]}"  # long names often differ only at the end
+
+
+def format_cell(column: str, value: Any) -> str:
+    """For people; files get full precision."""
+    if isinstance(value, str):
+        return printable(value, 48)
+    if not isinstance(value, float):
+        return f"{value:,}"
+    if column.endswith("_value"):
+        return "<1e-300" if value < 1e-300 else f"{value:.1e}" if value < 0.001 else f"{value:.3f}"
+    return f"{value:.1e}" if 0 < abs(value) < 0.0001 else f"{value:.4f}"

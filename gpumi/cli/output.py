@@ -1,0 +1,99 @@
+"""Writes a ranked result. A file is replaced whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import secrets
+import shutil
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TextIO
+
+from gpumi._display.files import write_csv, write_json
+from gpumi._display.plot import draw_bars, figure_size
+from gpumi._display.ranked import SHOWN_ROWS, Ranked, optional
+from gpumi._display.table import Table, printable
+from gpumi._display.text import as_text
+
+_PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+_MOST_BARS = 300
+
+
+def check_outputs(options: Namespace) -> None:
+    """Refuses, before the work, what could not be written after it."""
+    for flag, path in (("--output", options.output), ("--plot", options.plot)):
+        if path is None:
+            continue
+        if path.is_dir():
+            raise ValueError(f"{flag} {path} is a folder; name a file")
+        if not path.parent.is_dir():
+            raise ValueError(f"{flag} {path}: there is no folder {path.parent}")
+        if path.exists() and options.file.exists() and path.samefile(options.file):
+            raise ValueError(f"{flag} {path} would overwrite the input; name another file")
+    if options.plot:
+        if options.plot.suffix.lower() not in _PICTURES:
+            raise ValueError(f"--plot {options.plot} must end in one of {', '.join(_PICTURES)}")
+        if options.output and options.output.resolve() == options.plot.resolve():
+            raise ValueError("--output and --plot name the same file")
+        optional("matplotlib", "--plot")
+
+
+def write_result(result: Ranked, options: Namespace, top: int | None = None, note: str = "") -> None:
+    """`note` is for people: it follows a table's title, or goes to a terminal's stderr."""
+    suffix = options.output.suffix.lower() if options.output else ""
+    form = options.format or {".csv": "csv", ".json": "json"}.get(suffix, "table")
+    table = result._table(top or (SHOWN_ROWS if form == "table" and not options.output else None))
+    if note and form == "table":
+        table = replace(table, title=f"{table.title}; {note}")
+    elif note and sys.stderr.isatty():
+        print(f"gpumi: {printable(note)}", file=sys.stderr)
+    with contextlib.ExitStack() as drafts:
+        if options.plot:
+            bars = result._table(min(top or SHOWN_ROWS, _MOST_BARS))
+            _save_plot(bars, drafts.enter_context(_draft(options.plot)), options.plot.suffix[1:].lower())
+        if options.output:
+            with drafts.enter_context(_draft(options.output)).open("w", encoding="utf-8", newline="") as file:
+                _write(table, form, file)
+    if not options.output:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding=None if form == "table" else "utf-8", errors="backslashreplace")
+        _write(table, form, sys.stdout)
+
+
+def _write(table: Table, form: str, file: TextIO) -> None:
+    if form == "table":
+        print(as_text(table), file=file)
+    else:
+        (write_csv if form == "csv" else write_json)(table, file)
+
+
+def _save_plot(table: Table, path: Path, form: str) -> None:
+    from matplotlib.figure import Figure  # not pyplot, which would look for a screen
+
+    figure = Figure(figsize=figure_size(table), layout="constrained")
+    draw_bars(table, figure.subplots())
+    figure.savefig(path, format=form, dpi=150)
+
+
+@contextlib.contextmanager
+def _draft(path: Path) -> Iterator[Path]:
+    """A file that takes the place of `path` if all goes well."""
+    if path.exists() and (not path.is_file() or path.parts[:2] == ("/", "dev")):  # a pipe or a device
+        yield path
+        return
+    final = path.resolve()
+    draft = final.with_name(f".gpumi-{secrets.token_hex(8)}")
+    try:
+        draft.touch(exist_ok=False)
+        if final.exists():
+            shutil.copymode(final, draft)
+        yield draft
+        draft.replace(final)
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        draft.unlink(missing_ok=True)
