@@ -79,8 +79,8 @@ def binned_entropy_error(reading: Reading, position: int) -> ValueError:
 def mostly_unique_error(reading: Reading, position: int) -> ValueError:
     return ValueError(
         f"{reading.features.describe(position)} holds whole numbers that mostly occur once (an ID or a "
-        f"quantity); pass {reading.keyword}=False to bin it or {reading.keyword}=True to count each value, "
-        "or use score_features, which decides for itself"
+        f"quantity); bin it ({reading.keyword}=False, or gpumi.discretize), count each value "
+        f"({reading.keyword}=True), or use score_features, which decides for itself"
     )
 
 

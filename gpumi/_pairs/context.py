@@ -15,6 +15,7 @@ from gpumi._counting.sweep import in_column_order, sweep
 from gpumi._counting.tally import Tally
 from gpumi._counting.variable import Variable
 from gpumi._encoding.quantiles import Bins
+from gpumi._engines.array_api import Term
 from gpumi._engines.pair_kernels import Lookups, PairSums
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
@@ -23,6 +24,10 @@ from gpumi._measures.entropy import entropy_from_sum, n_log_n
 from gpumi._measures.tabulated import level_mean_table
 
 _MOST_TABULATED_ROWS = 1 << 24
+
+
+def _is_occupied(counts: Array) -> Array:
+    return Space.of(counts).cast(counts > 0, "float64")
 
 
 class Joint(NamedTuple):
@@ -34,7 +39,7 @@ class Joint(NamedTuple):
     extra: Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PairContext:
     job: Job
     against: Variable
@@ -51,12 +56,16 @@ class PairContext:
         if self.job.weights is not None or self.job.n_rows > _MOST_TABULATED_ROWS:
             return None
         counts = self.space.arange(0, self.job.n_rows + 1)
-        extra = None
-        if self.extra == "chance":
-            extra = self.space.put(level_mean_table(self.against.null))
-        elif self.extra == "levels":
-            extra = self.space.cast(counts > 0, "float64")
-        return Lookups(n_log_n(counts), extra)
+        return Lookups(n_log_n(counts), self.extra and self.extra_term(counts))
+
+    @cached_property
+    def extra_term(self) -> Term:
+        """What levels of given sizes add to `extra`. Engines cache it, so it must hold on to no data."""
+        if self.extra == "levels":
+            return _is_occupied
+        space, n_rows = self.space, self.job.n_rows
+        table = space.put(level_mean_table(self.against.null))
+        return lambda counts: space.lookup(table, space.clip(space.cast(counts, "int64"), high=n_rows))
 
     @cached_property
     def _total(self) -> Array:
@@ -75,14 +84,12 @@ class PairContext:
     def sums_of(self, tally: Tally) -> PairSums:
         """The sums that a pair kernel gives, from a tally whose levels are those of V."""
         space = self.space
-        if self.extra == "levels":
-            extra = space.cast(tally.n_levels, "float64")
-        elif self.extra is None:
+        if self.extra is None:
             extra = space.xp.zeros_like(tally.cell_sum)
-        elif self.lookups is None:
+        elif self.extra == "chance" and self.lookups is None:
             extra = tally.expected * self._total
         else:
-            extra = tally.over_levels(space.lookup(self.lookups.extra, space.cast(tally.level_counts, "int64")))
+            extra = tally.over_levels(self.extra_term(tally.level_counts))
         return PairSums(tally.level_sum, tally.cell_sum, extra)
 
     def per_column(

@@ -11,10 +11,12 @@ import numpy as np
 from gpumi._arrays import Array, HostArray, slices
 from gpumi._counting.codes import encode_columns
 from gpumi._counting.job import Job, Reading
+from gpumi._counting.sparse_codes import binned_columns, sparse_codes
 from gpumi._encoding.coders import code_dtype
 from gpumi._engines.pair_kernels import MOST_PLANE_LEVELS
 from gpumi._inputs.block import Block
 from gpumi._inputs.options import BINNED
+from gpumi._inputs.sparse import SparseBlock
 
 # Work on a pair grows with both columns' levels, so a few wide columns must not share a group with the rest.
 _GROUP_LEVELS = np.array([2, 3, 5, 9, MOST_PLANE_LEVELS, 36, 80, 255, *(4**power for power in range(5, 20))])
@@ -22,7 +24,7 @@ _STEP_ELEMENTS = 1 << 23
 
 
 class Encoded(NamedTuple):
-    codes: Any  # (rows, columns), below `n_levels`
+    codes: Any  # (rows, columns), below `n_levels`; an array, or a SciPy CSC matrix
     n_levels: int
     positions: HostArray
     is_binned: HostArray
@@ -31,13 +33,33 @@ class Encoded(NamedTuple):
 
 def encode_groups(job: Job, reading: Reading) -> list[Encoded]:
     groups: dict[int, list[Encoded]] = {}
+    sparse: list[Encoded] = []
     for block in reading.features.blocks:
+        if isinstance(block, SparseBlock):
+            sparse += _sparse_groups(job, reading, block)
+            continue
         for piece, levels in _pieces(job, reading, block):
-            kinds = np.searchsorted(_GROUP_LEVELS, levels)
-            for kind in np.unique(kinds).tolist():
-                columns = np.flatnonzero(kinds == kind)
+            for kind, columns in _by_levels(levels):
                 groups.setdefault(kind, []).append(_take(job, piece, columns, int(levels[columns].max())))
-    return [_join(job, groups.pop(kind)) for kind in sorted(groups)]
+    return [_join(job, groups.pop(kind)) for kind in sorted(groups)] + sparse
+
+
+def _by_levels(levels: HostArray) -> Iterator[tuple[int, HostArray]]:
+    kinds = np.searchsorted(_GROUP_LEVELS, levels)
+    return ((kind, np.flatnonzero(kinds == kind)) for kind in np.flatnonzero(np.bincount(kinds)).tolist())
+
+
+def _sparse_groups(job: Job, reading: Reading, block: SparseBlock) -> Iterator[Encoded]:
+    from scipy.sparse import csc_array
+
+    binned = binned_columns(job.engine, reading, block)
+    found = sparse_codes(job, reading, block, binned)
+    matrix = csc_array((found.codes, found.rows, found.indptr), shape=block.shape)
+    missing = np.where(found.has_missing, found.n_levels - 1, -1)
+    for _, columns in _by_levels(found.n_levels):
+        n_levels = int(found.n_levels[columns].max())
+        codes = matrix[:, columns].astype(code_dtype(n_levels), copy=False)
+        yield Encoded(codes, n_levels, block.positions[columns], binned[columns], missing[columns])
 
 
 def only(reading: Reading, blocks: list[Block]) -> Reading:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, slices, to_host
-from gpumi._counting.codes import category_codes
+from gpumi._counting.codes import Codes, category_codes
 from gpumi._counting.tally import Tally
+from gpumi._counting.variable import Variable, as_variable
 from gpumi._encoding.coders import code_dtype
 from gpumi._engines.pair_kernels import PairKernels, PairSums
 from gpumi._inputs.block import Block
@@ -47,6 +48,17 @@ class Group:
     def block(self) -> Block:
         return Block.of(self.encoded.codes)
 
+    @property
+    def widest_tile(self) -> int:
+        return len(self)
+
+    def dense(self, places: HostArray) -> tuple[Group, HostArray]:
+        """A group with dense codes that has the columns at `places`, and their places in it."""
+        return self, places
+
+    def variable(self, place: int) -> Variable:
+        return as_variable(self.context.job, self._numbered(Block.of(self.columns(np.array([place])).T)))
+
     def columns(self, places: HostArray) -> Array:
         """(places, rows) codes, for places in any order."""
         distinct, inverse = np.unique(places, return_inverse=True)
@@ -69,9 +81,7 @@ class Group:
 
     def joined(self, place: int, other: Group, other_place: int) -> Group:
         """A group of one column: the pair of one here and one there."""
-        engine = self.context.job.engine
-        block = self._pair_codes(np.array([place]), other, np.array([other_place]))
-        codes = category_codes(engine, block, engine.extent(block))
+        codes = self._numbered(self._pair_codes(np.array([place]), other, np.array([other_place])))
         none = np.array([-1])
         return Group(self.context, Encoded(codes.codes, codes.counts.shape[1], none, none > 0, none))
 
@@ -80,7 +90,7 @@ class Group:
 
     def tile(self, columns: slice, partners: Group, places: HostArray) -> Joint:
         """Of each of `columns`, which start at a multiple of 32, with each partner: (places, columns)."""
-        lookups = self.context.lookups
+        lookups, (partners, places) = self.context.lookups, partners.dense(places)
         sums = None if lookups is None else self.kernels.tile(columns, partners.kernels, places, lookups)
         if sums is None:
             own = np.arange(columns.start, columns.stop)
@@ -90,7 +100,7 @@ class Group:
 
     def listed(self, columns: HostArray, partners: Group, places: HostArray) -> Joint:
         """Of `columns[i]` with the partner at `places[i]`. Runs of one partner are fastest."""
-        return self.context.joint(self._listed_sums(columns, partners, places))
+        return self.context.joint(self._listed_sums(columns, *partners.dense(places)))
 
     def per_pair(
         self, columns: HostArray, partners: Group, places: HostArray, measure: Callable[[Tally], Sequence[Array]]
@@ -105,6 +115,10 @@ class Group:
             space.stack_padded(each) if each[0].ndim > 1 else space.xp.concat(each)
             for each in zip(*pieces, strict=True)
         ]
+
+    def _numbered(self, block: Block) -> Codes:
+        engine = self.context.job.engine
+        return category_codes(engine, block, engine.extent(block))
 
     def _pair_codes(self, columns: HostArray, partners: Group, places: HostArray) -> Block:
         space, dtype = self.context.space, code_dtype(self.n_levels * partners.n_levels)

@@ -24,6 +24,7 @@ from gpumi._memory import check_fits
 from gpumi._pairs.context import Joint, PairContext
 from gpumi._pairs.encode import encode_groups
 from gpumi._pairs.group import Group, margin_arrays
+from gpumi._pairs.sparse_group import as_group
 from gpumi._pairs.tiles import Tile, visit_tiles
 
 
@@ -97,7 +98,7 @@ def _check_room(out: HostArray | None, shape: tuple[int, int], inputs: list[Any]
 
 
 def _groups(context: PairContext, reading: Reading) -> list[Group]:
-    groups = [Group(context, encoded) for encoded in encode_groups(context.job, reading)]
+    groups = [as_group(context, encoded) for encoded in encode_groups(context.job, reading)]
     if any(group.n_levels > MANY_VALUES and not group.encoded.is_binned.all() for group in groups):
         # For its refusal of columns whose number would mislead.
         sweep(context.job, reading, context.against, lambda *_: None, use="shared information")

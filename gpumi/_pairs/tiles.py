@@ -63,8 +63,8 @@ def _tiles(job: Job, partners: Group, group: Group) -> Iterator[Tile]:
     chunk = job.engine.chunk_size
     cost = max(group.kernels.tile_cost, partners.kernels.tile_cost) * job.n_rows
     n_pairs = min(chunk // 4, max(int(_TILE_WORK * chunk / cost), 1))
-    width = max(math.isqrt(n_pairs) // WORD, 1) * WORD
+    width = max(min(math.isqrt(n_pairs), group.widest_tile + WORD - 1) // WORD, 1) * WORD
     for columns in slices(len(group), width):
         n_rows = columns.stop if partners is group else len(partners)
-        for rows in slices(n_rows, n_pairs // width):
+        for rows in slices(n_rows, min(n_pairs // width, partners.widest_tile)):
             yield Tile(partners, rows, group, columns)

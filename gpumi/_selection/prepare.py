@@ -8,17 +8,21 @@ import numpy as np
 
 from gpumi._counting.job import Job, Reading
 from gpumi._counting.variable import Variable
+from gpumi._inputs.block import Block
 from gpumi._inputs.options import BINNED, CATEGORIES, is_integer
+from gpumi._inputs.sparse import SparseBlock
 from gpumi._pairs.encode import only
 from gpumi._scoring.score import score_columns
 
 
 def settle_reading(job: Job, reading: Reading, against: Variable) -> Reading:
     """Decide between categories and bins for the whole-number columns that have many values."""
-    doubtful = []
+    doubtful: list[Block] = []
     for block in reading.features.blocks:
         is_open = reading.is_automatic(block) & ~reading.must_bin(block)
-        if is_open.any():
+        if isinstance(block, SparseBlock):
+            doubtful.append(block)
+        elif is_open.any():
             extent = job.engine.extent(block)
             columns = np.flatnonzero(is_open & extent.whole & (extent.widths > reading.few_values))
             if len(columns):

@@ -26,7 +26,7 @@ from gpumi._inputs.options import (
 from gpumi._inputs.read import read_features_and_target
 from gpumi._pairs.context import PairContext
 from gpumi._pairs.encode import encode_groups
-from gpumi._pairs.group import Group
+from gpumi._pairs.sparse_group import as_group
 from gpumi._progress import Progress
 from gpumi._scoring.score import prepare_job
 from gpumi._selection.criteria import CRITERIA, Method
@@ -89,7 +89,7 @@ def select_features(
         )
         context = PairContext(job, against, correction)
         encoded = encode_groups(job, settle_reading(job, reading, against))
-        groups = [Group(context, each) for each in encoded]
+        groups = [as_group(context, each) for each in encoded]
         relevance = job.engine.space.xp.concat([group.singles.joint.information for group in groups])
         n_levels = np.concatenate([group.singles.n_levels for group in groups])
         is_binned = np.concatenate([each.is_binned for each in encoded])

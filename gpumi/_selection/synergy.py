@@ -25,6 +25,7 @@ from gpumi._memory import check_fits
 from gpumi._pairs.context import PairContext
 from gpumi._pairs.encode import encode_groups
 from gpumi._pairs.group import Group, margin_arrays
+from gpumi._pairs.sparse_group import as_group
 from gpumi._pairs.tiles import Tile, visit_tiles
 from gpumi._scoring.score import prepare_job
 from gpumi._scoring.scores import rank_order
@@ -78,7 +79,7 @@ def top_pairs(
                 coarse = replace(job.reading(target, False, "discrete_y"), bins=reading.bins)
                 against = as_variable(job, bin_codes(job, coarse, against.source.block))
         context = PairContext(job, against, "chance")
-        pools = _search(job, [Group(context, each) for each in encode_groups(job, reading)], k)
+        pools = _search(job, [as_group(context, each) for each in encode_groups(job, reading)], k)
         indices = np.concatenate([pool.indices for pool in pools])
         scores = np.concatenate([pool.best.scores for pool in pools])
         p_values = np.minimum(np.concatenate([pool.p_values() for pool in pools]) * n_pairs, 1)

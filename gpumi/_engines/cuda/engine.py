@@ -14,6 +14,8 @@ from gpumi._engines.array_api import Engine
 from gpumi._engines.cuda import launch
 from gpumi._engines.cuda.feed import Feed
 from gpumi._engines.cuda.matrix import Format
+from gpumi._engines.cuda.pairs import CudaPairKernels
+from gpumi._engines.pair_kernels import PairKernels
 from gpumi._inputs.block import Block
 
 Result = TypeVar("Result")
@@ -87,6 +89,9 @@ class CudaEngine(Engine):
         if not launch.can_sort(block.shape[0], Format.of(block.dtype)):
             return super().sort(block)
         return self._shrinking(lambda: launch.sort(self._feed.whole(block)))
+
+    def pair_kernels(self, codes: Array, n_levels: int, target: Target) -> PairKernels:
+        return CudaPairKernels(codes, n_levels, target)
 
     def _shrinking(self, attempt: Callable[[], Result]) -> Result:
         """Try again in smaller pieces for as long as memory runs out; later blocks are planned smaller too."""

@@ -20,7 +20,7 @@ from gpumi._inputs.sparse import Stored
 _BANDS = 512  # few enough that the place being written in each stays in cache
 _LISTED_VALUES = 256  # beyond this, sorting beats inserting
 _SCRATCH_CELLS = 1 << 22
-_TABULATED_BITS = 18
+_MOST_TABULATED_ROWS = 1 << 24
 
 
 class NumbaSparseEngine(SparseEngine):
@@ -108,12 +108,12 @@ class NumbaSparseEngine(SparseEngine):
     def reduce(self, stored: Stored, edges: Edges, target: Target, class_counts: HostArray, term: Any) -> SparseCounts:
         shift, n_columns = (target.n_classes - 1).bit_length(), len(stored.starts)
         n_cells = edges.n_codes << shift
-        if target.weights is not None or n_cells > _SCRATCH_CELLS or stored.n_rows >= 2**31:
+        if target.weights is not None or n_cells > _SCRATCH_CELLS or stored.n_rows >= _MOST_TABULATED_ROWS:
             return super().reduce(stored, edges, target, class_counts, term)
         classes = np.zeros(stored.n_rows, np.uint8) if target.codes is None else np.ascontiguousarray(target.codes)
         scratch = tuple(np.zeros(size + 1, np.int32) for size in (n_cells, n_cells, target.n_classes, target.n_classes))
         sums, level_counts = np.empty(n_columns), np.zeros((n_columns, edges.n_codes), np.int32)
-        terms = _tabulated(term, min(stored.n_rows.bit_length(), _TABULATED_BITS))
+        terms = _tabulated(term, stored.n_rows.bit_length())
         sparse_kernels.reduce_columns(
             tuple(stored), *_contiguous(edges), classes, class_counts, terms, shift, scratch, (sums, level_counts)
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -122,11 +121,6 @@ def encode(values: Any, starts: Any, stops: Any, limits: Any, opens: Any, codes:
             done += 1
 
 
-@inline
-def _n_log_n(count: int, terms: Any) -> Any:
-    return terms[_at(count)] if count < len(terms) else count * math.log(count)
-
-
 @kernel
 def reduce_columns(
     stored: Any,
@@ -167,13 +161,13 @@ def reduce_columns(
             touched[_at(n_touched)] = label
             n_touched += by_class[label] == 0
             by_class[label] += count
-            partial += _n_log_n(count, terms)
+            partial += terms[_at(count)]
             if place % _PARTIAL_SUM == _PARTIAL_SUM - 1:
                 total, partial = total + partial, 0.0
 
         for place in range(n_touched):
             label = _at(touched[_at(place)])
-            partial += _n_log_n(class_counts[label] - by_class[label], terms) - _n_log_n(class_counts[label], terms)
+            partial += terms[_at(class_counts[label] - by_class[label])] - terms[_at(class_counts[label])]
             by_class[label] = 0
             if place % _PARTIAL_SUM == _PARTIAL_SUM - 1:
                 total, partial = total + partial, 0.0
