@@ -14,7 +14,7 @@ from gpumi._arrays import HostArray
 from gpumi._counting.job import FEW_VALUES
 
 # Missing among numbers and dates, in any case; among words they could be answers.
-_GAP = re.compile(r"(?i)none|nil|null|na[nt]?|n[./]a\.?|missing|unknown|[-\u2013\u2014.?*]+|#[a-z/0]+[!?]")
+_GAP = re.compile(r"(?i)none|nil|null|na[nt]?|n[./]a\.?|missing|unknown|[-\u2013\u2014.?*]*|#[a-z/0]+[!?]")
 _MONEY = "[$\u00a2-\u00a5\u20a0-\u20bf]"
 _NUMBER = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+\u2212])?(?P<before>(?:[A-Z]{{0,2}}{_MONEY}|[A-Z]{{3}}\s)?)\s?(?P<inner>[-\u2212])?"
@@ -41,7 +41,7 @@ _LONGEST = 48  # characters in a number or a date
 _SAMPLE = 200
 
 
-def read_cells(cells: Sequence[str], name: str, options: Namespace) -> HostArray | None:
+def read_cells(cells: Sequence[str], name: str, options: Namespace, is_target: bool) -> HostArray | None:
     """A column's distinct cells as numbers or dates; None if they are words. Raises where that is in doubt."""
     is_value = np.array([each in options.not_na or not _GAP.fullmatch(each) for each in cells], bool)
     texts = [each for each, kept in zip(cells, is_value, strict=True) if kept]
@@ -52,6 +52,16 @@ def read_cells(cells: Sequence[str], name: str, options: Namespace) -> HostArray
     elif 2 * sum(_number_parts(each) is not None for each in sample) > len(sample):
         values = _numbers(texts, name, options)
     if values is None:
+        return None
+    if (
+        values.dtype == float
+        and len(values) <= FEW_VALUES
+        and not is_value.all()
+        and (np.floor(values) == values).all()
+    ):
+        # Among a few codes, "none" may be one more. Only a target's rows would be lost by a wrong guess.
+        if is_target:
+            raise _stray_error(name, "numbers", [each for each, kept in zip(cells, is_value, strict=True) if not kept])
         return None
     spread = np.full(len(cells), "NaT" if values.dtype.kind == "M" else np.nan, values.dtype)
     spread[is_value] = values

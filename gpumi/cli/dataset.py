@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
 from argparse import Namespace
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,12 +14,11 @@ from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.read import read_features
 from gpumi.cli.binary import read_npz, read_parquet
-from gpumi.cli.cells import read_cells
 from gpumi.cli.delimited import missing_markers, read_delimited
-from gpumi.cli.names import distinct_names, find_name, find_names
+from gpumi.cli.names import Roles, distinct_names, find_roles
+from gpumi.cli.tidying import data_only, read_text
 
 _NOT_TABLES = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip", ".npy", ".pkl", ".feather", ".arrow", ".h5")
-_TOTAL = re.compile(r"(?i)\s*(grand |sub-?)?totals?:?\s*")
 
 
 class Dataset(NamedTuple):
@@ -29,12 +26,6 @@ class Dataset(NamedTuple):
     target: Features
     keywords: dict[str, Any]  # which columns are categories
     note: str  # what was left out
-
-
-class Roles(NamedTuple):
-    target: str
-    ignored: set[str]
-    categories: set[str]
 
 
 def load_dataset(options: Namespace) -> Dataset:
@@ -45,71 +36,22 @@ def load_dataset(options: Namespace) -> Dataset:
     optional("pandas", "the command line")
     if suffix == ".npz":
         return _from_npz(options)
-    frame, header = read_parquet(path) if suffix in (".parquet", ".pq", ".parq") else read_delimited(options)
+    is_parquet = suffix in (".parquet", ".pq", ".parq")
+    frame, header = read_parquet(path) if is_parquet else read_delimited(options)
     roles = find_roles(header, options)
-    if options.skip_footer:
-        frame = frame.iloc[: -options.skip_footer]
-    # A separator at the end of each line makes a column without a name or a value.
-    nameless = (name for name, given in zip(frame.columns.tolist(), header, strict=True) if not given.strip())
-    blank = () if options.no_header else [name for name in nameless if frame[name].isna().all()]
-    left_out = roles.ignored.union(blank) - {roles.target}
-    frame, note = _rows_with_target(frame.drop(columns=list(left_out)) if left_out else frame, roles.target, options)
-    return _split(_as_features(_read_text(frame, roles, options), options), roles, note)
-
-
-def find_roles(header: Sequence[str], options: Namespace) -> Roles:
-    names = distinct_names(header)
-    target = find_name(options.target, names, "--target")
-    ignored = set(find_names(options.ignore, names, "--ignore"))
-    if target in ignored:
-        raise ValueError(f"--ignore lists the target, {target!r}")
-    for name, given in zip(names, header, strict=True):
-        if given.strip() == target != name and name not in ignored:
-            raise ValueError(f"several columns are named {target!r}; pass --ignore {name!r} to use the first")
-    return Roles(target, ignored, set(find_names(options.categories, names, "--categories")))
-
-
-def _rows_with_target(frame: Any, target: str, options: Namespace) -> tuple[Any, str]:
-    """Blank rows, notes and repeated headers go before their text can be taken for values."""
-    unlabelled = frame[target].isna().to_numpy()
-    echoes = frame[target].astype(object).eq(target).to_numpy()
-    if echoes.any():
-        echoes = echoes & frame.astype(object).eq(frame.columns.tolist()).iloc[:, :3].all(axis=1).to_numpy()
-    n_left_out = int(frame[unlabelled].notna().to_numpy().any(axis=1).sum()) if unlabelled.any() else 0
-    if (unlabelled | echoes).all():
-        raise ValueError(f"{options.file} has no row with a value for {target!r}")
-    last = str(frame.iloc[-1, 0])
-    if not unlabelled[-1] and _TOTAL.fullmatch(last) and frame.iloc[:, 0].eq(last).sum() == 1:
-        raise ValueError(f"the last row of {options.file} starts with {last!r}; pass --skip-footer 1 if it is a sum")
-    frame = frame[~(unlabelled | echoes)] if unlabelled.any() or echoes.any() else frame
-    return frame, f"{n_left_out:,} without {target!r} left out" if n_left_out else ""
-
-
-def _read_text(frame: Any, roles: Roles, options: Namespace) -> Any:
-    """Text loses its padding, and becomes numbers or dates where that is what it spells."""
-    import pandas as pd
-
-    is_text = np.array([dtype.kind in "OU" and _holds_text(dtype) for dtype in frame.dtypes.tolist()])
-    markers, changed = missing_markers(options), {}
-    for name, series in frame.loc[:, is_text].items() if is_text.any() else ():
-        codes, distinct = series.array.factorize()
-        written = distinct.tolist()
-        cells = [str(each).strip() for each in written]
-        is_present = np.array([cell not in markers for cell in cells], bool)
-        present = [cell for cell in cells if cell not in markers]
-        values = None if name in roles.categories else read_cells(present, name, options)
-        if values is not None or present != written:
-            places = np.append(np.where(is_present, is_present.cumsum() - 1, -1), -1)[codes]
-            values = np.array(present, object) if values is None else values
-            changed[name] = pd.api.extensions.take(values, places, allow_fill=True)
-    if not changed:
-        return frame
-    parts = [frame.drop(columns=list(changed)), pd.DataFrame(changed, index=frame.index)]
-    return pd.concat(parts, axis=1)[frame.columns]
-
-
-def _holds_text(dtype: Any) -> bool:
-    return not hasattr(dtype, "pyarrow_dtype") or str(dtype.pyarrow_dtype) in ("string", "large_string")
+    if not is_parquet:
+        frame = data_only(frame, header, roles.target, options)
+    ignored = [name for name in frame.columns.tolist() if name in roles.ignored]
+    frame = frame.drop(columns=ignored) if ignored else frame
+    n_rows, unlabelled = len(frame), frame[roles.target].isna()
+    frame = frame[~unlabelled] if unlabelled.any() else frame  # before their text can be taken for values
+    # Parquet has nulls of its own, so there "NA" is a word.
+    frame = read_text(frame, roles, set(options.na) if is_parquet else missing_markers(options), options)
+    n_labelled = int(frame[roles.target].notna().sum())
+    if not n_labelled:
+        raise ValueError(f"{path} has no row with a value for {roles.target!r}")
+    note = f"{n_rows - n_labelled:,} without {roles.target!r} left out" if n_labelled < n_rows else ""
+    return _split(_as_features(frame, options), roles, note)
 
 
 def _as_features(table: Any, options: Namespace) -> Features:

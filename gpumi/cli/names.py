@@ -2,13 +2,39 @@
 
 from __future__ import annotations
 
+import unicodedata
+from argparse import Namespace
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from gpumi._inputs.features import nearest_name_hint
 
 
+class Roles(NamedTuple):
+    target: str
+    ignored: set[str]
+    categories: set[str]
+
+
+def find_roles(header: Sequence[str], options: Namespace) -> Roles:
+    names = distinct_names(header)
+    target = find_name(options.target, names, "--target")
+    ignored = set(find_names(options.ignore, names, "--ignore"))
+    if target in ignored:
+        raise ValueError(f"--ignore lists the target, {target!r}")
+    for name, given in zip(names, header, strict=True):
+        if given.strip() == target != name and name not in ignored:
+            raise ValueError(f"several columns are named {target!r}; pass --ignore {name!r} to use the first")
+    return Roles(target, ignored, set(find_names(options.categories, names, "--categories")))
+
+
+def as_typed(text: str) -> str:
+    """Without what cannot be seen: padding, kinds of space, and the two ways of storing an accent."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 def folded(name: str) -> str:
-    return " ".join(name.replace("_", " ").replace("-", " ").casefold().split())
+    return as_typed(name.replace("_", " ").replace("-", " ").casefold())
 
 
 def find_name(wanted: str, names: Sequence[str], flag: str) -> str:
