@@ -77,6 +77,8 @@ class FeatureScores(Ranked):
         "categories" or "binned".
     base
         Of the logarithm: e for nats, 2 for bits.
+    capped, target_capped
+        The names of the columns that outgrew an Accumulator's `max_levels`, and whether the target did.
     """
 
     scores: HostArray
@@ -91,6 +93,8 @@ class FeatureScores(Ranked):
     _names: Sequence[str] | None
     _null: Null
     _margins: Sequence[tuple[HostArray, Margins]]  # by groups of positions
+    capped: tuple[str, ...] = ()
+    target_capped: bool = False
 
     def __len__(self) -> int:
         return len(self.scores)
