@@ -29,9 +29,18 @@ def read_weights(sample_weight: Any, n_rows: int) -> HostArray | None:
     if features.labels or block.kind == "times":
         raise TypeError("sample_weight must hold numbers")
     weights = to_host(block.read())[:, 0].astype(np.float64)
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
-        raise ValueError("sample_weight must be finite and non-negative, with at least one weight above 0")
+    check_weight_range(weights.min(), weights.max())
     return weights
+
+
+def check_weight_range(smallest: float, largest: float) -> None:
+    if not (smallest >= 0 and 0 < largest < np.inf):
+        raise ValueError("sample_weight must be finite and non-negative, with at least one weight above 0")
+
+
+def effective_size(total: float, total_of_squares: float) -> int:
+    """Kish's. The nudge keeps rounding error from deciding an exact half."""
+    return round(total**2 / total_of_squares + 1e-7)
 
 
 def normalize_weights(weights: HostArray | None, n_rows: int) -> Weights:
@@ -43,7 +52,6 @@ def normalize_weights(weights: HostArray | None, n_rows: int) -> Weights:
         return Weights(None, n_rows, largest)
     weights = weights / largest
     total = float(weights.sum())
-    # The nudge keeps rounding error from deciding an exact half.
-    n_effective = round(total**2 / float(np.square(weights).sum()) + 1e-7)
+    n_effective = effective_size(total, float(np.square(weights).sum()))
     weights *= n_effective / total
     return Weights(weights, n_effective, largest * total / n_effective)

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import io
-import secrets
-import shutil
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
@@ -18,6 +15,7 @@ from gpumi._display.plot import draw_bars, figure_size
 from gpumi._display.ranked import SHOWN_ROWS, Ranked, optional
 from gpumi._display.table import Table, printable
 from gpumi._display.text import as_text
+from gpumi._files import draft_of
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _MOST_BARS = 300
@@ -54,9 +52,9 @@ def write_result(result: Ranked, options: Namespace, top: int | None = None, not
     with contextlib.ExitStack() as drafts:
         if options.plot:
             bars = result._table(min(top or SHOWN_ROWS, _MOST_BARS))
-            _save_plot(bars, drafts.enter_context(_draft(options.plot)), options.plot.suffix[1:].lower())
+            _save_plot(bars, drafts.enter_context(draft_of(options.plot)), options.plot.suffix[1:].lower())
         if options.output:
-            with drafts.enter_context(_draft(options.output)).open("w", encoding="utf-8", newline="") as file:
+            with drafts.enter_context(draft_of(options.output)).open("w", encoding="utf-8", newline="") as file:
                 _write(table, form, file)
     if not options.output:
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -77,23 +75,3 @@ def _save_plot(table: Table, path: Path, form: str) -> None:
     figure = Figure(figsize=figure_size(table), layout="constrained")
     draw_bars(table, figure.subplots())
     figure.savefig(path, format=form, dpi=150)
-
-
-@contextlib.contextmanager
-def _draft(path: Path) -> Iterator[Path]:
-    """A file that takes the place of `path` if all goes well."""
-    if path.exists() and (not path.is_file() or path.parts[:2] == ("/", "dev")):  # a pipe or a device
-        yield path
-        return
-    final = path.resolve()
-    draft = final.with_name(f".gpumi-{secrets.token_hex(8)}")
-    try:
-        draft.touch(exist_ok=False)
-        if final.exists():
-            shutil.copymode(final, draft)
-        yield draft
-        draft.replace(final)
-    except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        draft.unlink(missing_ok=True)
