@@ -10,11 +10,13 @@ from gpumi._scoring.scores import FeatureScores
 from gpumi._selection.results import Pairs, Selection
 from gpumi._selection.select import select_features
 from gpumi._selection.synergy import top_pairs
+from gpumi._streaming.accumulator import Accumulator
 from gpumi._tables import Contingency, contingency, mutual_info_from_counts
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Accumulator",
     "BinEdges",
     "Contingency",
     "FeatureScores",

@@ -149,4 +149,7 @@ class FeatureScores(Ranked):
             f"{len(self):,} feature{'s' * (len(self) != 1)}, {self.n_rows:,} row{'s' * (self.n_rows != 1)}; "
             f"the target ({self.target_kind}) holds {self.target_entropy:.4f} {unit}"
         )
+        capped = ["the target"] * self.target_capped + [repr(name) for name in self.capped]
+        if capped:
+            title += f"; past max_levels: {', '.join(capped[:3])}{f' and {len(capped) - 3:,} more' * (len(capped) > 3)}"
         return Table(title, columns, len(self), unit, raw="mutual_info")

@@ -1,0 +1,169 @@
+"""The public class."""
+
+from __future__ import annotations
+
+import math
+import threading
+from dataclasses import replace
+from typing import Any, Self
+
+from gpumi._arrays import Space, float64_enabled, slices, to_host
+from gpumi._counting.job import missing_error
+from gpumi._encoding.bin_edges import BinsArgument
+from gpumi._inputs.features import Features
+from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, is_integer
+from gpumi._inputs.read import check_same_index, read_features_and_target, row_labels
+from gpumi._inputs.sparse import SparseBlock
+from gpumi._inputs.weights import read_weights
+from gpumi._scoring.scores import FeatureScores
+from gpumi._streaming.buffer import Buffer
+from gpumi._streaming.rows import Rows
+from gpumi._streaming.schema import Schema
+from gpumi._streaming.settings import Settings
+from gpumi._streaming.state import State
+
+MAX_LEVELS = 1024
+_WEIGHT_RANGE = 1e100  # squares of weights are added up, and a batch cannot be rescaled without knowing the others
+
+
+class Accumulator:
+    """`score_features` for data that comes in batches, in memory that does not grow with the rows.
+
+    Categories are counted exactly, and so is everything with `bins=bin_edges(...)`. Other numbers are counted in
+    fine cells that follow the data and are joined into bins by `scores`, so the order of batches hardly matters.
+    docs/streaming.md has the details, and docs/api.md the keywords that `score_features` has too.
+
+    Parameters
+    ----------
+    max_levels
+        The most distinct values that a column, or the target, keeps apart. Past it numbers are binned and further
+        labels share one level; `scores().capped` lists such columns.
+    buffer_rows
+        How many rows are collected before they are counted. None: 65,536, or fewer if those exceed 128 MB.
+
+    >>> accumulator = Accumulator()
+    >>> accumulator.update([[1, "a"], [2, "a"]], ["no", "no"]).update([[3, "b"], [4, "b"]], ["yes", "yes"])
+    Accumulator(4 rows, 2 columns)
+    >>> accumulator.scores().top(1)
+    ['x1']
+    """
+
+    def __init__(
+        self,
+        *,
+        base: float = math.e,
+        discrete: Discrete = "auto",
+        discrete_y: Auto | bool = "auto",
+        bins: BinsArgument = "auto",
+        missing: Missing = "category",
+        max_levels: int = MAX_LEVELS,
+        buffer_rows: int | None = None,
+        device: str | None = None,
+        engine: EngineName = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        if buffer_rows is not None and (not is_integer(buffer_rows) or buffer_rows < 1):
+            raise ValueError(f"buffer_rows must be None or a whole number, 1 or more, not {buffer_rows!r}")
+        self._settings = Settings(base, discrete, discrete_y, bins, missing, max_levels)
+        self._placement = Placement(device, engine, n_jobs, progress=False)
+        self._buffer_rows = buffer_rows
+        self._state: State | None = None
+        self._lock = threading.Lock()
+
+    def update(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
+        """Add a batch: anything that `score_features` takes in memory, with the same columns each time.
+
+        The batch is copied or counted before this returns, so its memory may be reused. A batch that is
+        refused changes nothing, and one without rows is passed over. Weights are on one scale across batches.
+        """
+        if _has_no_rows(X) and (isinstance(y, str | int) or _has_no_rows(y)):
+            return self
+        features, target = read_features_and_target(X, y)
+        weights = read_weights(sample_weight, features.n_rows)
+        if weights is not None:
+            for each in (features, target):
+                check_same_index(each, row_labels(sample_weight), "sample_weight")
+            if not 1 / _WEIGHT_RANGE < weights.max() < _WEIGHT_RANGE:
+                raise ValueError(
+                    f"sample_weight reaches {weights.max():g}; rescale the weights of all batches towards 1"
+                )
+        with self._lock, float64_enabled():
+            if self._settings.missing == "raise":
+                _refuse_missing(target, features)
+            old, max_levels = self._state, self._settings.max_levels
+            schemas = (
+                (old.features, old.target) if old else (Schema.unseen("X", features.n_columns), Schema.unseen("y", 1))
+            )
+            wide, blocks = schemas[0].with_batch(features, max_levels)
+            narrow, (column,) = schemas[1].with_batch(target, max_levels)
+            state = old.with_schemas(wide, narrow) if old else self._started(wide, narrow)
+            rows = Rows.of(blocks, features, column, target, weights)
+            if old and not old.buffer.takes(rows):
+                self._state = old = old.flushed()  # the same rows as before, and the buffer is free to overwrite
+                state = replace(state, counts=old.counts, buffer=old.buffer)
+            self._state = state.with_rows(rows)
+        return self
+
+    def merge(self, other: Accumulator) -> Self:
+        """A new accumulator that has seen the rows of both. Neither is changed."""
+        if not isinstance(other, Accumulator):
+            raise TypeError(f"other must be an Accumulator, not {type(other).__name__}")
+        self._settings.check_same(other._settings)
+        merged = self._blank()
+        with float64_enabled():
+            for source in (self, other):
+                with source._lock:
+                    merged._absorb(source._state)
+        return merged
+
+    def scores(self) -> FeatureScores:
+        """The scores of all rows so far. More batches may follow; calling this does not change their result."""
+        with self._lock, float64_enabled():
+            if self._state is None:
+                raise ValueError("the accumulator has seen no rows; call update(X, y) first")
+            return self._state.scores()
+
+    def __repr__(self) -> str:
+        state = self._state
+        if state is None:
+            return "Accumulator(0 rows)"
+        return f"Accumulator({state.counts.n_rows + state.buffer.n_rows:,} rows, {len(state.features.kinds):,} columns)"
+
+    def _blank(self) -> Self:
+        blank = type(self)(buffer_rows=self._buffer_rows)
+        blank._settings, blank._placement = self._settings, self._placement
+        return blank
+
+    def _started(self, features: Schema, target: Schema) -> State:
+        return State.start(self._settings, self._placement, features, target, Buffer(self._buffer_rows))
+
+    def _absorb(self, other: State | None) -> None:
+        if other is not None:
+            self._state = (
+                self._state.with_state(other)
+                if self._state
+                else replace(
+                    other.copied(Buffer(self._buffer_rows)), settings=self._settings, placement=self._placement
+                )
+            )
+
+
+def _has_no_rows(data: Any) -> bool:
+    shape = getattr(data, "shape", None)
+    return data == [] if isinstance(data, list) else bool(shape) and isinstance(shape[0], int) and shape[0] == 0  # type: ignore[index]
+
+
+def _refuse_missing(*arguments: Features) -> None:
+    for features in arguments:
+        for block in features.blocks:
+            if block.dtype.kind != "f":
+                continue
+            if isinstance(block, SparseBlock):
+                columns, _, values = block.stored.entries()
+                gaps = [columns[values != values]]
+            else:
+                chunks = (block.read(rows) for rows in slices(block.shape[0], (1 << 22) // block.shape[1]))
+                gaps = (to_host(Space.of(chunk).xp.any(chunk != chunk, axis=0)).nonzero()[0] for chunk in chunks)  # type: ignore[assignment]
+            for places in gaps:
+                if len(places):
+                    raise missing_error(features, block.positions[places[0]])

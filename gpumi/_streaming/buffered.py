@@ -1,0 +1,70 @@
+"""Scores rows that are all still in the buffer, exactly as score_features does."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpumi._arrays import HOST, HostArray, Space
+from gpumi._counting.job import Job, Reading
+from gpumi._counting.variable import Variable, encode_variable
+from gpumi._engines.array_api import Engine
+from gpumi._inputs.block import Block
+from gpumi._inputs.features import Features
+from gpumi._inputs.options import BINNED, Placement
+from gpumi._inputs.sparse import SparseBlock
+from gpumi._scoring.score import score_columns
+from gpumi._scoring.scores import ScoredColumns
+from gpumi._streaming.planning import count_values, probe
+from gpumi._streaming.rows import Rows
+from gpumi._streaming.rules import CAPPED, Rules
+from gpumi._streaming.settings import Settings
+
+
+def score_rows(
+    rows: Rows, settings: Settings, rules: tuple[Rules, Rules], placement: Placement
+) -> tuple[list[ScoredColumns], Variable, int, list[HostArray]]:
+    """The scores, the target, the rows that count, and which columns and whether the target are past max_levels."""
+    features = Features("X", rows.blocks, home=HOST if rows.is_sparse else Space.of(rows.blocks[0].values))
+    target = Features("y", [rows.target], True)
+    job = Job.prepare(
+        features, placement, bins=settings.bins, missing="category", sample_weight=rows.weights, required=[target]
+    )
+    readings = job.reading(features, "auto", takes_edges=True), job.reading(target, "auto", "discrete_y")
+    capped = [_past_max_levels(job.engine, *each) for each in zip(readings, rules, strict=True)]
+    wide, narrow = (
+        replace(reading, modes=np.where(is_capped, BINNED, each.modes))
+        for reading, each, is_capped in zip(readings, rules, capped, strict=True)
+    )
+    against = encode_variable(job, narrow, "job")
+    return score_columns(job, wide, against), against, job.n_rows, capped
+
+
+def _past_max_levels(engine: Engine, reading: Reading, rules: Rules) -> HostArray:
+    is_capped = np.zeros(len(rules.modes), bool)
+    for block in reading.features.blocks if reading.features.n_rows > rules.max_levels else ():
+        if isinstance(block, SparseBlock):
+            parts = [
+                block.take_columns(np.array([each]))
+                for each in np.flatnonzero(block.stored.lengths >= rules.max_levels)
+            ]
+            for part in parts:
+                is_capped[_capped_columns(engine, part.densified(), rules)] = True
+        else:
+            is_capped[_capped_columns(engine, block, rules)] = True
+    return is_capped
+
+
+def _capped_columns(engine: Engine, block: Block, rules: Rules) -> HostArray:
+    """Their positions. Each look is dearer than the one before, and at fewer columns."""
+    is_possible = rules.may_be_categories(block.positions, engine.extent(probe(block)).whole)
+    if is_possible.any():
+        block = block.take_columns(np.flatnonzero(is_possible))
+        extent = engine.extent(block)
+        wide = np.flatnonzero(extent.widths > rules.max_levels)
+        if len(wide):
+            block = block.take_columns(wide)
+            status = rules.status(block.positions, count_values(engine, block), extent.whole[wide], 0)
+            return np.asarray(block.positions[status == CAPPED])
+    return np.zeros(0, np.int64)

@@ -1,0 +1,121 @@
+"""Ranges of values, and how counts move from one set of ranges to another."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from gpumi._arrays import HostArray
+
+
+class Cells(NamedTuple):
+    """Closed ranges, in one flat list for all columns. An *atom* holds one value; the missing level is a NaN atom."""
+
+    column: HostArray
+    low: HostArray
+    high: HostArray
+    residue: HostArray  # what float64 loses of an atom that is a 64-bit integer
+
+    @classmethod
+    def atoms(cls, column: HostArray, values: HostArray) -> Self:
+        nearest = values.astype(np.float64) + 0.0  # -0.0 is 0.0
+        residue = np.zeros(values.shape, np.int16)
+        if values.dtype.kind in "iu" and values.itemsize == 8:
+            last_bits = values & values.dtype.type(0xFFF)
+            residue = ((values - last_bits).astype(np.float64) - nearest + last_bits).astype(np.int16)
+        return cls(column, nearest, nearest, residue)
+
+    @classmethod
+    def ranges(cls, column: HostArray, low: HostArray, high: HostArray) -> Self:
+        return cls(column, low, high, np.zeros(column.shape, np.int16))
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @property
+    def size(self) -> int:
+        return len(self.column)
+
+    def take(self, index: HostArray | slice) -> Self:
+        return type(self)(*(each[index] for each in self))
+
+    def distinct(self) -> tuple[Self, HostArray]:
+        """Each cell once, by column and then ascending with missing last, and the place of each cell among those."""
+        order, is_first = sort_distinct(self)
+        places = np.empty(self.size, np.int64)
+        places[order] = np.cumsum(is_first) - 1
+        return self.take(order[is_first]), places
+
+
+def sort_distinct(keys: Sequence[HostArray]) -> tuple[HostArray, HostArray]:
+    """The order by several keys, most significant first, and which items in it differ from the one before."""
+    order = np.lexsort(keys[::-1])
+    is_first = np.arange(len(order)) == 0
+    for key in keys:
+        key = key[order]
+        is_first[1:] |= (key[1:] != key[:-1]) & (key[:-1] == key[:-1])
+    return order, is_first
+
+
+class Moves(NamedTuple):
+    """Where the counts of each old cell go. The pieces of a cell are neighbours, and their shares add up to 1."""
+
+    source: HostArray  # ascending, without gaps
+    target: HostArray
+    share: HostArray
+    n_targets: int
+
+    @classmethod
+    def whole(cls, target: HostArray, n_targets: int) -> Self:
+        return cls(np.arange(len(target)), target, np.ones(len(target)), n_targets)
+
+    @property
+    def changes_nothing(self) -> bool:
+        return len(self.source) == self.n_targets and bool(
+            (self.target == self.source).all() and (self.source == np.arange(self.n_targets)).all()
+        )
+
+    def split_at(self, n_sources: int) -> tuple[Self, Self]:
+        """The moves of the first `n_sources` cells, and those of the rest."""
+        at = np.searchsorted(self.source, n_sources)
+        return (
+            type(self)(self.source[:at], self.target[:at], self.share[:at], self.n_targets),
+            type(self)(self.source[at:] - n_sources, self.target[at:], self.share[at:], self.n_targets),
+        )
+
+    def apply(self, counts: HostArray) -> HostArray:
+        """(old cells, classes) counts as (new cells, classes)."""
+        if len(self.source) == len(counts):
+            return add_rows(counts, self.target, self.n_targets)
+        pieces = counts[self.source] * self.share[:, None] if counts.dtype.kind == "f" else self._dealt(counts)
+        return add_rows(pieces, self.target, self.n_targets)
+
+    def _dealt(self, counts: HostArray) -> HostArray:
+        """Deal a split cell's rows out at random. Exact shares would be smoother than chance, and score too low."""
+        # Seeded by the data: the result repeats, and yet no two splits share their noise.
+        random = np.random.default_rng(zlib.crc32(counts.sum(axis=1).tobytes() + self.share.tobytes()))
+        pieces = counts[self.source]
+        goes_on = np.diff(self.source, append=-1) == 0
+        active = np.flatnonzero(goes_on & (np.diff(self.source, prepend=-1) != 0))
+        share_left = np.ones(len(active))
+        while len(active):
+            left, share = pieces[active], self.share[active]
+            taken = random.binomial(left, (share / np.maximum(share_left, share + 1e-300))[:, None])
+            pieces[active], pieces[active + 1] = taken, left - taken
+            still = goes_on[active + 1]
+            active, share_left = active[still] + 1, (share_left - share)[still]
+        return np.asarray(pieces)
+
+
+def add_rows(rows: HostArray, places: HostArray, n_places: int) -> HostArray:
+    """The sum of the rows that go to each place."""
+    from scipy.sparse import csc_array
+
+    adder: Any = csc_array(
+        (np.ones(len(places), rows.dtype), places, np.arange(len(places) + 1)), (n_places, len(rows))
+    )
+    return np.asarray(adder @ rows)

@@ -1,0 +1,96 @@
+"""Turns cells that overlap, or are too many, into a bounded number of disjoint ones.
+
+Joining cells is exact. Splitting one is a guess (its rows are taken to lie evenly), so the edges of *settled* cells
+are kept where they can be, and such a cell is split only after later rows have made it heavy, when its own are few
+among them. Errors therefore do not pile up over a long stream. Weight is measured in *slots*, equal shares of a column.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpumi._arrays import HostArray
+from gpumi._inputs.sparse import concatenated_ranges
+from gpumi._streaming.cells import Cells, Moves, sort_distinct
+
+_HEAVY_SLOTS = 1.6  # a cell that was just cut holds about one, so noise does not get it cut again
+_LARGEST = np.finfo(np.float64).max / 4  # stands for infinity; differences stay finite
+
+
+def recut(cells: Cells, weight: HostArray, is_settled: HostArray, n_slots: int) -> tuple[Cells, Moves]:
+    """At most about three cells for each slot. No cell may be the missing one."""
+    below = np.nextafter(np.clip(cells.low, -_LARGEST, _LARGEST), -np.inf)
+    high = np.clip(cells.high, -_LARGEST, _LARGEST)
+
+    # Every end of a cell is a point that could become an edge. Interval i ends at point i.
+    columns, values = np.tile(cells.column, 2), np.concatenate([below, high])
+    order, is_first = sort_distinct((columns, values))
+    points = np.empty(len(order), np.int64)
+    points[order] = np.cumsum(is_first) - 1
+    columns, values = columns[order[is_first]], values[order[is_first]]
+    first, last = np.split(points, 2)
+
+    source = np.repeat(np.arange(cells.size), last - first)
+    interval = concatenated_ranges(first + 1, last - first)
+    share = (values[interval] - values[interval - 1]) / (high - below)[source]
+    settled_points = np.zeros(len(values), bool)
+    settled_points[last[is_settled]] = True
+    weights = np.bincount(interval, weight[source] * share, len(values))
+    is_edge = _choose_edges(columns, values, weights, settled_points, n_slots)
+
+    used = np.flatnonzero(np.bincount(interval, minlength=len(values)))
+    opens, closes = _run_ends((np.cumsum(is_edge) - is_edge)[used])
+    new = Cells.ranges(columns[used[opens]], np.nextafter(values[used[opens] - 1], np.inf), values[used[closes]])
+    places = np.zeros(len(values), np.int64)
+    places[used] = np.cumsum(opens) - 1
+    target = places[interval]
+    starts = np.flatnonzero(_run_ends(source, target)[0])
+    return new, Moves(source[starts], target[starts], np.add.reduceat(share, starts), new.size)
+
+
+def _choose_edges(
+    columns: HostArray, values: HostArray, weights: HostArray, is_settled: HostArray, n_slots: int
+) -> HostArray:
+    begins, ends = _run_ends(columns)
+    column = np.cumsum(begins) - 1
+
+    def shares(weights: HostArray) -> HostArray:
+        return np.asarray(weights / np.maximum(np.bincount(column, weights), 1e-300)[column])
+
+    # A heavy value keeps its own cell, and the rest get all the slots, as they get the bins.
+    is_heavy = (np.roll(values, 1) == np.nextafter(values, -np.inf)) & (shares(weights) * n_slots >= 1)
+    running = np.cumsum(shares(np.where(is_heavy, 0, weights)))
+    depth = _with_finer_tails((running - running[begins][column]) * n_slots, n_slots)
+    slot = np.ceil(depth - 1e-6)
+
+    settled = np.flatnonzero(is_settled)
+    settled = settled[~_run_ends(column[settled])[1]]  # the top cell may grow upwards, as the others may downwards
+    is_bound = begins | ends
+    is_bound[settled] = True
+    bounds = np.flatnonzero(is_bound)
+    is_crowded = (np.diff(depth[bounds], append=0) > _HEAVY_SLOTS)[np.cumsum(is_bound) - 1]
+
+    slot_number = np.cumsum(_run_ends(column, slot)[0]) - 1
+    is_served = np.zeros(len(values), bool)
+    is_served[slot_number[settled]] = True
+    fresh = np.flatnonzero(is_crowded & ~is_served[slot_number])
+
+    is_edge = ends | is_heavy | np.roll(is_heavy, -1)
+    is_edge[settled[np.logical_or(*_run_ends(slot_number[settled]))]] = True
+    is_edge[fresh[_run_ends(slot_number[fresh])[1]]] = True
+    return np.asarray(is_edge)
+
+
+def _with_finer_tails(depth: HostArray, n_slots: int) -> HostArray:
+    """The outer slots count as three each. Their rows lie least evenly, and another stream may fill their range."""
+    from_end = np.minimum(depth, n_slots - depth)
+    extra = np.where(from_end < 1, from_end - 1 - np.log2(np.clip(from_end, 1 / 64, 1)) / 2, 0)
+    return np.asarray(depth + np.sign(depth - n_slots / 2) * extra)
+
+
+def _run_ends(*keys: HostArray) -> tuple[HostArray, HostArray]:
+    """Which items are the first, and which the last, of a run with equal keys."""
+    is_first = np.arange(len(keys[0])) == 0
+    for key in keys:
+        is_first[1:] |= key[1:] != key[:-1]
+    return is_first, np.roll(is_first, -1)

@@ -1,0 +1,53 @@
+"""How finely the columns of one argument are counted."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpumi._arrays import HostArray
+from gpumi._encoding.bin_edges import BinEdges
+from gpumi._inputs.options import AUTO, CATEGORIES
+
+# A column's status only ever rises.
+EXACT = 0  # every value has its own cell
+CAPPED = 1  # it could have been categories, but has more than max_levels values
+CUT = 2  # it would be binned in any case
+
+_FEWEST_CELLS_PER_BIN = 3  # counting costs about as much again for each 31 cells
+_MOST_CELLS = 512
+_PAIR_CELLS = 1 << 22  # what all tables may hold against a binned target, before they drop to the fewest cells
+
+
+def cells_per_column(n_columns: int, n_bins: int) -> int:
+    """A multiple of the bins, so that on a steady stream the edges of bins are edges of cells."""
+    affordable = min(math.isqrt(_PAIR_CELLS // n_columns), _MOST_CELLS)
+    return n_bins * max(affordable // n_bins, _FEWEST_CELLS_PER_BIN)
+
+
+@dataclass(frozen=True)
+class Rules:
+    modes: HostArray  # AUTO, CATEGORIES or BINNED for each column
+    is_label: HostArray  # its values are codes, whose number the vocabulary has limited
+    max_levels: int
+    n_cells: int  # that a buffer is counted into
+    n_slots: int  # of the ledger
+    edges: BinEdges | None = None
+
+    @property
+    def has_edges(self) -> HostArray:
+        """The columns whose values are replaced by the numbers of the user's bins."""
+        return np.asarray((self.modes != CATEGORIES) & (self.edges is not None))
+
+    def may_be_categories(self, columns: HostArray, is_whole: HostArray) -> HostArray:
+        modes = self.modes[columns]
+        return np.asarray((modes == CATEGORIES) | ((modes == AUTO) & is_whole))
+
+    def status(self, columns: HostArray, n_values: HostArray, is_whole: HostArray, few: int) -> HostArray:
+        """Of columns with so many values. Up to `few` are kept apart even where they will be binned."""
+        beyond = np.where(
+            self.may_be_categories(columns, is_whole), CAPPED * (n_values > self.max_levels), CUT * (n_values > few)
+        )
+        return np.where((self.is_label | self.has_edges)[columns], EXACT, beyond).astype(np.int8)

@@ -1,0 +1,89 @@
+"""The keywords of an accumulator that decide its result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from gpumi._arrays import HOST, to_host
+from gpumi._counting.job import Job, Reading
+from gpumi._encoding.bin_edges import BinEdges, BinsArgument, requested_bins
+from gpumi._engines.array_api import Engine
+from gpumi._inputs.arrays import as_array
+from gpumi._inputs.options import (
+    AUTO,
+    BINNED,
+    Missing,
+    Placement,
+    check_choice,
+    is_integer,
+    nats_per_unit,
+)
+from gpumi._streaming.rules import Rules, cells_per_column
+from gpumi._streaming.schema import LABELS, TIMES, Schema
+
+_MOST_LEVELS = 1 << 20  # the codes of labels are float32
+_MOST_AUTOMATIC_BINS = 32
+
+
+@dataclass(frozen=True)
+class Settings:
+    base: float
+    discrete: Any  # as JSON holds it
+    discrete_y: Any
+    bins: BinsArgument
+    missing: Missing
+    max_levels: int
+
+    def __post_init__(self) -> None:
+        nats_per_unit(self.base)
+        requested_bins(self.bins)
+        check_choice("missing", self.missing, ("category", "raise"))
+        if not is_integer(self.max_levels) or not 2 <= self.max_levels <= _MOST_LEVELS:
+            raise ValueError(f"max_levels must be a whole number from 2 to {_MOST_LEVELS}, not {self.max_levels!r}")
+        for name in ("base", "discrete", "discrete_y", "max_levels"):
+            object.__setattr__(self, name, to_host(as_array(getattr(self, name), name)).tolist())
+        check_choice("discrete_y", self.discrete_y, ("auto", True, False))
+
+    def check_same(self, other: Settings) -> None:
+        for field in fields(self):
+            mine, theirs = getattr(self, field.name), getattr(other, field.name)
+            are_edges = isinstance(mine, BinEdges) and isinstance(theirs, BinEdges)
+            if field.name != "base" and not (_same_edges(mine, theirs) if are_edges else mine == theirs):
+                raise ValueError(
+                    f"the accumulators differ in {field.name} ({mine!r} and {theirs!r}); make both with the same"
+                )
+
+    def readings(self, features: Schema, target: Schema, n_effective: int) -> tuple[Reading, Reading]:
+        """As a job on so many rows would read them, with what the kinds of column imply already in the modes."""
+        job = Job(Engine(HOST), Placement(), self.missing, self.bins, None, n_effective, n_effective, None, 1.0)
+        return (
+            _with_times_binned(job.reading(features.outline(), self.discrete, takes_edges=True), features),
+            _with_times_binned(job.reading(target.outline(), self.discrete_y, "discrete_y"), target),
+        )
+
+    def rules(self, features: Schema, target: Schema) -> tuple[Rules, Rules]:
+        """Raises if the keywords do not suit these columns."""
+        wide, narrow = self.readings(features, target, 1)
+        count = requested_bins(self.bins)
+        n_cells = cells_per_column(len(features.kinds), _MOST_AUTOMATIC_BINS if count == "auto" else count)
+        # The target's cells multiply the size of every table, so it gets fewer.
+        return (
+            Rules(wide.modes, features.kinds == LABELS, self.max_levels, n_cells, 2 * n_cells, wide.edges),
+            Rules(narrow.modes, target.kinds == LABELS, self.max_levels, n_cells, n_cells),
+        )
+
+
+def _with_times_binned(reading: Reading, schema: Schema) -> Reading:
+    return replace(reading, modes=np.where((schema.kinds == TIMES) & (reading.modes == AUTO), BINNED, reading.modes))
+
+
+def _same_edges(first: BinEdges, second: BinEdges) -> bool:
+    return (
+        np.array_equal(first.values, second.values)
+        and np.array_equal(first.opens, second.opens)
+        and first.categories.keys() == second.categories.keys()
+        and first.bins == second.bins
+    )

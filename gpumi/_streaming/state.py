@@ -1,0 +1,111 @@
+"""All that an accumulator knows, once it has seen a batch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from gpumi._inputs.features import column_names
+from gpumi._inputs.options import Placement
+from gpumi._scoring.score import collect_scores
+from gpumi._scoring.scores import FeatureScores, kind_name
+from gpumi._streaming.buffer import Buffer
+from gpumi._streaming.buffered import score_rows
+from gpumi._streaming.counts import Counts
+from gpumi._streaming.finish import score_counts
+from gpumi._streaming.rows import Rows
+from gpumi._streaming.rules import CAPPED, Rules
+from gpumi._streaming.schema import Schema
+from gpumi._streaming.settings import Settings
+
+
+@dataclass(frozen=True)
+class State:
+    """Only the buffer is ever changed in place, and that is the last thing that a step does."""
+
+    settings: Settings
+    placement: Placement
+    features: Schema
+    target: Schema
+    rules: tuple[Rules, Rules]
+    counts: Counts
+    buffer: Buffer
+
+    @classmethod
+    def start(cls, settings: Settings, placement: Placement, features: Schema, target: Schema, buffer: Buffer) -> Self:
+        rules = settings.rules(features, target)
+        return cls(settings, placement, features, target, rules, Counts.empty(len(features.kinds)), buffer)
+
+    def with_schemas(self, features: Schema, target: Schema) -> Self:
+        if features is self.features and target is self.target:
+            return self
+        is_same = features.kinds is self.features.kinds and target.kinds is self.target.kinds
+        rules = (
+            self.rules if is_same and features.names is self.features.names else self.settings.rules(features, target)
+        )
+        return replace(self, features=features, target=target, rules=rules)
+
+    def flushed(self) -> Self:
+        """With the buffer counted. Adding to the result overwrites the buffer of this state."""
+        rows = self.buffer.rows()
+        return self if rows is None else replace(self.counted(rows), buffer=self.buffer.emptied())
+
+    def counted(self, rows: Rows) -> Self:
+        """With rows that do not pass through the buffer."""
+        counts = self.counts
+        for stretch in rows.stretches(self.buffer.capacity(rows)):
+            counts = counts.with_rows(stretch, *self.rules, self.placement)
+        return replace(self, counts=counts)
+
+    def with_rows(self, rows: Rows) -> Self:
+        """Rows that the buffer does not take are counted where they are."""
+        if not self.buffer.takes(rows):
+            return self.flushed().counted(rows)
+        self.buffer.append(rows)
+        return self
+
+    def settled(self) -> Self:
+        """For reading only: everything in the ledger, or else everything in the buffer."""
+        if not self.counts.n_rows:
+            return self
+        state = self.flushed()
+        return replace(state, counts=state.counts.on_host(self.rules[0]))
+
+    def copied(self, buffer: Buffer) -> Self:
+        """With its rows in another, empty buffer."""
+        rows = self.buffer.rows()
+        if rows is not None:
+            buffer.append(rows)
+        return replace(self, buffer=buffer)
+
+    def with_state(self, other: Self) -> Self:
+        """Like `with_rows`, this may append to the buffer. The other is left as it is."""
+        features, codes = self.features.merged(other.features, self.settings.max_levels)
+        target, target_codes = self.target.merged(other.target, self.settings.max_levels)
+        state = self.with_schemas(features, target)
+        theirs = other.counts.on_host(other.rules[0]).translated(codes, target_codes)
+        state = replace(state, counts=state.counts.merged(theirs, *state.rules))
+        rows = other.buffer.rows()
+        return state if rows is None else state.with_rows(rows.translated(codes, target_codes))
+
+    def scores(self) -> FeatureScores:
+        state, settings = self.settled(), self.settings
+        counts, rows = state.counts, state.buffer.rows()
+        if rows is not None:
+            groups, against, n_rows, capped = score_rows(rows, settings, self.rules, self.placement)
+            is_binned = against.is_binned
+        elif counts.n_rows:
+            readings = settings.readings(self.features, self.target, counts.n_effective)
+            groups, against, is_binned = score_counts(counts, readings, self.rules)
+            n_rows, capped = counts.n_rows, [counts.status == CAPPED, counts.target_status == CAPPED]
+        else:
+            raise ValueError("y is missing in every row that counts")
+        capped[0][list(self.features.overflowed)] = True
+        return replace(
+            collect_scores(groups, against, self.features.names, n_rows, settings.base),
+            target_kind=kind_name(is_binned),
+            capped=tuple(column_names(self.features.names, np.flatnonzero(capped[0]))),
+            target_capped=bool(capped[1][0] or self.target.overflowed),
+        )

@@ -1,0 +1,105 @@
+"""Running tables on the engine's device, each with a coder that is kept for as long as it suits the data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from gpumi._arrays import Array, HostArray, Space, to_host
+from gpumi._counting.tally import squared_weights
+from gpumi._encoding.coders import Coder, Target
+from gpumi._engines.array_api import Engine
+from gpumi._inputs.block import Block
+from gpumi._streaming.cells import Cells
+from gpumi._streaming.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Tray:
+    """Host arrays have one row for each column, and one entry for each code of the coder."""
+
+    positions: HostArray
+    dtype: np.dtype[Any]
+    coder: Coder
+    cells: Cells  # (columns, codes), the missing one included
+    # The coder fits a buffer if no cell holds more than `shares` of the rows in ranged cells, plus `spare` rows.
+    # A cell with a share of 0 must stay empty, and one with an infinite share, an atom, may hold anything.
+    shares: HostArray
+    spare: float = 0.0
+    tables: Array | None = None  # (columns, codes, classes)
+    squares: Array | None = None  # (columns, codes), if any row had a weight
+
+    def take(self, columns: HostArray) -> Self:
+        if len(columns) == len(self.positions):
+            return self
+
+        def taken(array: Array | None) -> Array | None:
+            if array is None:
+                return None
+            with (space := Space.of(array)).current():
+                return space.lookup(array, space.put(columns))
+
+        return replace(
+            self,
+            positions=self.positions[columns],
+            coder=self.coder.take(columns),
+            cells=self.cells.take(columns),
+            shares=self.shares[columns],
+            tables=taken(self.tables),
+            squares=taken(self.squares),
+        )
+
+    def emptied(self) -> Self:
+        return replace(self, tables=None, squares=None)
+
+    def counted(self, engine: Engine, block: Block, target: Target, dtype: str) -> Self:
+        """This tray with the counts of `block`, which holds its columns, in place of its own."""
+        part = block.take_columns(np.searchsorted(block.positions, self.positions))
+        squared = squared_weights(target)
+        return replace(
+            self,
+            tables=engine.space.cast(engine.count(part, self.coder, target), dtype),
+            squares=None if squared is None else engine.count(part, self.coder, squared)[:, :, 0],
+        )
+
+    def plus(self, older: Self) -> Self:
+        if older.tables is None:
+            return self
+        space = Space.of(self.tables)
+        squares = None
+        if self.squares is not None or older.squares is not None:
+            squares = self._squares() + space.put(older._squares())
+        tables = self.tables + space.xp.astype(space.put(older.tables), self.tables.dtype, copy=False)  # type: ignore[union-attr]
+        return replace(self, tables=tables, squares=squares)
+
+    def totals(self) -> Array:
+        space = Space.of(self.tables)
+        return space.cast(space.xp.sum(self.tables, axis=2), "float64")
+
+    def fits(self, rows: HostArray) -> HostArray:
+        """For each column, from the rows that each of its cells got of one buffer."""
+        is_ranged = np.isfinite(self.shares)
+        expected = np.where(is_ranged, self.shares, 0) * np.sum(rows, axis=1, where=is_ranged, keepdims=True)
+        return np.asarray(np.all((rows <= expected + 4 * np.sqrt(expected) + self.spare) | ~is_ranged, axis=1))
+
+    def to_ledger(self) -> Ledger:
+        with Space.of(self.tables).current():
+            tables, squares = to_host(self.tables), to_host(self._squares())
+        is_used = np.count_nonzero(tables, axis=2) > 0
+        return Ledger(self.cells.take(is_used), tables[is_used], squares[is_used])
+
+    def _squares(self) -> Array:
+        return self.totals() if self.squares is None else self.squares
+
+
+def fitting_columns(trays: list[Tray], row_weight: float) -> Iterator[HostArray]:
+    """`Tray.fits` for trays that each hold one buffer, at the cost of one wait for the device."""
+    if not trays:
+        return
+    xp = Space.of(trays[0].tables).xp
+    rows = to_host(xp.concat([xp.reshape(tray.totals(), (-1,)) for tray in trays])) / row_weight
+    for tray, own in zip(trays, np.split(rows, np.cumsum([tray.shares.size for tray in trays])), strict=False):
+        yield tray.fits(own.reshape(tray.shares.shape))
