@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import threading
 from dataclasses import replace
 from typing import Any, Self
@@ -16,6 +17,7 @@ from gpumi._inputs.read import check_same_index, read_features_and_target, row_l
 from gpumi._inputs.sparse import SparseBlock
 from gpumi._inputs.weights import read_weights
 from gpumi._scoring.scores import FeatureScores
+from gpumi._streaming import storage
 from gpumi._streaming.buffer import Buffer
 from gpumi._streaming.rows import Rows
 from gpumi._streaming.schema import Schema
@@ -122,6 +124,36 @@ class Accumulator:
             if self._state is None:
                 raise ValueError("the accumulator has seen no rows; call update(X, y) first")
             return self._state.scores()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one .npz file, under exactly this name. An earlier file stays whole until the new one is."""
+        with self._lock, float64_enabled():
+            storage.write(path, storage.to_arrays(self._settings, self._state))
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        buffer_rows: int | None = None,
+        device: str | None = None,
+        engine: EngineName = "auto",
+        n_jobs: int | None = None,
+    ) -> Self:
+        """What `save` wrote, on any machine. The keywords say where further batches are counted."""
+        accumulator = cls(buffer_rows=buffer_rows, device=device, engine=engine, n_jobs=n_jobs)
+        accumulator._settings, accumulator._state = storage.read(path, accumulator._placement, Buffer(buffer_rows))
+        return accumulator
+
+    def __getstate__(self) -> dict[str, Any]:
+        """On the host, so that a process without this GPU can read it."""
+        with self._lock, float64_enabled():
+            arrays = storage.to_arrays(self._settings, self._state)
+        return {"arrays": arrays, "placement": self._placement, "buffer_rows": self._buffer_rows}
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        self._placement, self._buffer_rows, self._lock = pickled["placement"], pickled["buffer_rows"], threading.Lock()
+        self._settings, self._state = storage.from_arrays(pickled["arrays"], self._placement, Buffer(self._buffer_rows))
 
     def __repr__(self) -> str:
         state = self._state

@@ -1,0 +1,188 @@
+"""An accumulator as named arrays, and those as a file. docs/streaming.md specifies the format."""
+
+from __future__ import annotations
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpumi._arrays import HostArray, to_host
+from gpumi._encoding.bin_edges import BinEdges
+from gpumi._files import draft_of
+from gpumi._inputs.block import Block
+from gpumi._inputs.options import Placement
+from gpumi._inputs.sparse import SparseBlock
+from gpumi._streaming.buffer import Buffer
+from gpumi._streaming.cells import Cells
+from gpumi._streaming.counts import Counts
+from gpumi._streaming.ledger import Ledger
+from gpumi._streaming.rows import Rows
+from gpumi._streaming.schema import UNSEEN, Schema, numbered
+from gpumi._streaming.settings import Settings
+from gpumi._streaming.state import State
+
+FORMAT = "gpumi.Accumulator"
+VERSION = 1
+
+Arrays = dict[str, HostArray]
+_CELL_FIELDS = ("column", "low", "high", "residue")
+
+
+class _Unreadable(ValueError):
+    """Its message is the end of a sentence about the file."""
+
+
+def write(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None:
+    with draft_of(Path(path)) as draft, draft.open("wb") as file:
+        np.savez(file, **arrays)
+
+
+def read(path: str | os.PathLike[str], placement: Placement, buffer: Buffer) -> tuple[Settings, State | None]:
+    with open(path, "rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                return from_arrays(archive, placement, buffer)
+        except _Unreadable as error:
+            raise ValueError(f"{os.fspath(path)} {error}") from None
+        except (
+            zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, LookupError, TypeError, ValueError,
+            AttributeError,
+        ) as error:  # fmt: skip
+            raise ValueError(
+                f"{os.fspath(path)} is truncated, damaged or not a saved Accumulator ({error}); save it again"
+            ) from error
+
+
+def to_arrays(settings: Settings, state: State | None) -> Arrays:
+    arrays: Arrays = {}
+    bins: Any = settings.bins
+    if isinstance(bins, BinEdges):
+        arrays |= {"edges.values": bins.values, "edges.opens": bins.opens}
+        names = None if bins.names is None else list(bins.names)
+        bins = {"bins": bins.bins, "categories": sorted(map(int, bins.categories)), "names": names}
+    header: dict[str, Any] = {"settings": {**vars(settings), "bins": bins}, "columns": None}
+    if state is not None:
+        state = state.settled()
+        counts, rows = state.counts, state.buffer.rows()
+        header["columns"] = {"X": _describe(state.features), "y": _describe(state.target)}
+        header["counted_rows"] = counts.n_rows
+        arrays |= {"X.kind": state.features.kinds, "y.kind": state.target.kinds}
+        if counts.n_rows:
+            arrays |= _of_ledger("X", counts.ledger, counts.status) | _of_ledger(
+                "y", counts.target, counts.target_status
+            )
+        if rows is not None:
+            arrays |= _of_rows(rows)
+    text = json.dumps(header, default=lambda number: number.item())
+    return {"format": np.array(FORMAT), "version": np.array(VERSION), "header": np.array(text.encode()), **arrays}
+
+
+def from_arrays(arrays: Mapping[str, HostArray], placement: Placement, buffer: Buffer) -> tuple[Settings, State | None]:
+    if "format" not in arrays or arrays["format"].tolist() != FORMAT:
+        raise _Unreadable("is not a saved Accumulator; load reads only what Accumulator.save wrote")
+    if (version := int(arrays["version"])) > VERSION:
+        raise _Unreadable(f"has format version {version}, and this gpumi reads up to version {VERSION}; upgrade gpumi")
+    header = json.loads(arrays["header"].item())
+    settings = _settings(header["settings"], arrays)
+    if header["columns"] is None:
+        return settings, None
+    features, target = (_schema(name, header["columns"][name], arrays[f"{name}.kind"]) for name in "Xy")
+    state = State.start(settings, placement, features, target, buffer)
+    if n_rows := header["counted_rows"]:
+        (ledger, status), (levels, target_status) = _ledger(features, arrays), _ledger(target, arrays)
+        _expect(ledger.counts.shape[1] == levels.cells.size and levels.counts.shape[1] == 1, "the shape of the counts")
+        is_weighted = levels.counts.dtype.kind == "f"
+        totals = np.bincount(ledger.cells.column, ledger.weights)
+        _expect(np.allclose(totals, levels.counts.sum() if is_weighted else n_rows, rtol=1e-9, atol=0), "the totals")
+        state = replace(state, counts=Counts(ledger, status, levels, target_status, n_rows, is_weighted))
+    if "rows.y" in arrays:
+        buffer.append(_rows(arrays, len(features.kinds)))
+    return settings, state
+
+
+def _expect(is_right: Any, subject: str) -> None:
+    if not is_right:
+        raise ValueError(f"{subject} cannot be right")
+
+
+def _settings(given: Mapping[str, Any], arrays: Mapping[str, HostArray]) -> Settings:
+    bins = given["bins"]
+    if isinstance(bins, dict):
+        categories = dict.fromkeys(bins["categories"], np.zeros(0))  # only which columns they are matters here
+        bins = BinEdges(arrays["edges.values"], arrays["edges.opens"], categories, bins["bins"], bins["names"])
+    return Settings(given["base"], given["discrete"], given["discrete_y"], bins, given["missing"], given["max_levels"])
+
+
+def _describe(schema: Schema) -> dict[str, Any]:
+    labels = {str(position): list(vocabulary) for position, vocabulary in schema.vocabularies.items()}
+    return {"names": schema.names, "labels": labels, "overflowed": sorted(schema.overflowed)}
+
+
+def _schema(argument: str, given: Mapping[str, Any], kinds: HostArray) -> Schema:
+    names = given["names"]
+    _expect(
+        kinds.min() >= 0 and kinds.max() <= UNSEEN and len(names or kinds) == len(kinds), f"the columns of {argument}"
+    )
+    vocabularies = {int(position): numbered(keys) for position, keys in given["labels"].items()}
+    return Schema(argument, kinds, names, vocabularies, frozenset(given["overflowed"]))
+
+
+def _of_ledger(argument: str, ledger: Ledger, status: HostArray) -> Arrays:
+    arrays = {name: getattr(ledger.cells, name) for name in _CELL_FIELDS}
+    arrays |= {"counts": ledger.counts, "squares": ledger.squares, "status": status}
+    return {f"{argument}.{name}": array for name, array in arrays.items()}
+
+
+def _ledger(schema: Schema, arrays: Mapping[str, HostArray]) -> tuple[Ledger, HostArray]:
+    *fields, counts, squares, status = (
+        arrays[f"{schema.argument}.{name}"] for name in (*_CELL_FIELDS, "counts", "squares", "status")
+    )
+    cells, n_columns = Cells(*fields), len(schema.kinds)
+    _expect(
+        all(each.shape == counts.shape[:1] for each in (*fields, squares))
+        and status.shape == (n_columns,)
+        and np.array_equal(np.unique(cells.column), np.arange(n_columns))
+        and (np.diff(cells.column) >= 0).all()
+        and counts.min() >= 0,
+        f"the cells of {schema.argument}",
+    )
+    return Ledger(cells, counts, squares), status
+
+
+def _of_rows(rows: Rows) -> Arrays:
+    arrays = {"rows.y": to_host(rows.target.read())[:, 0]}
+    if rows.weights is not None:
+        arrays["rows.weights"] = rows.weights
+    if rows.is_sparse:
+        return arrays | {f"rows.{name}": getattr(rows.blocks[0].values, name) for name in ("data", "indices", "indptr")}
+    for number, block in enumerate(rows.blocks):
+        arrays |= {f"rows.values.{number}": to_host(block.read()), f"rows.columns.{number}": block.positions}
+    return arrays
+
+
+def _rows(arrays: Mapping[str, HostArray], n_columns: int) -> Rows:
+    y, weights = arrays["rows.y"], arrays.get("rows.weights")
+    blocks: list[Block] = []
+    if "rows.indptr" in arrays:
+        from scipy import sparse
+
+        parts = tuple(arrays[f"rows.{name}"] for name in ("data", "indices", "indptr"))
+        matrix = sparse.csr_array(parts, shape=(len(y), n_columns))
+        matrix.check_format()
+        blocks.append(SparseBlock.of(matrix))
+    while f"rows.values.{len(blocks)}" in arrays:
+        blocks.append(Block(arrays[f"rows.values.{len(blocks)}"], arrays[f"rows.columns.{len(blocks)}"]))
+    _expect(
+        np.array_equal(np.sort(np.concatenate([block.positions for block in blocks])), np.arange(n_columns))
+        and all(block.values.shape == (len(y), block.shape[1]) for block in blocks)
+        and (weights is None or weights.shape == y.shape),
+        "the shape of the rows",
+    )
+    return Rows(blocks, Block.of(y[:, None]), weights)

@@ -1,0 +1,136 @@
+"""The saved file. The files in tests/data were written by format version 1, and must stay readable as they are."""
+
+import json
+import stat
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import gpumi
+from tests.streams import assert_near, assert_same, streamed
+
+DATA = Path(__file__).parent / "data"
+
+
+def table(start, stop):
+    """Arithmetic rather than random, so that it is the same for every version of NumPy."""
+    row = np.arange(start, stop)
+    y, scatter = row % 3, row * 7919 % 101
+    return pd.DataFrame(
+        {
+            "count": y + scatter % 4,
+            "word": np.array(["tea", "thé", "茶", None], object)[(y + scatter % 2) % 4],
+            "flag": scatter < 30 * y,
+            "huge": 2**60 + y * (scatter % 2),
+            "real": np.where(scatter == 5, np.nan, y + row * 7919 % 10_007 / 4000),
+            "y": np.array(["a", "b", "c"])[y],
+        }
+    )
+
+
+@pytest.fixture
+def saved(tmp_path):
+    streamed(table(0, 600), "y", buffer_rows=200).save(tmp_path / "saved.npz")
+    return tmp_path / "saved.npz"
+
+
+def test_version_1_counts():
+    """From streamed(table(0, 3000), "y", base=2, bins=8, buffer_rows=1000)."""
+    accumulator = gpumi.Accumulator.load(DATA / "accumulator-v1-counts.npz")
+    for stop in (3000, 4000):
+        got, want = accumulator.scores(), gpumi.score_features(table(0, stop), "y", base=2, bins=8)
+        np.testing.assert_allclose(got.scores[:4], want.scores[:4], rtol=0, atol=1e-12)
+        assert got.names.tolist() == want.names.tolist()
+        assert_near(got, want)
+        accumulator.update(table(3000, 4000), "y")
+
+
+def test_version_1_rows():
+    """From streamed(table(0, 60), "y", sample_weight=1 + np.arange(60) % 2, bins=edges), with the edges below."""
+    edges = gpumi.bin_edges(table(0, 60).drop(columns="y"), discrete=["huge"])
+    accumulator = gpumi.Accumulator.load(DATA / "accumulator-v1-rows.npz").update(table(60, 90), "y")
+    weights = np.append(1 + np.arange(60) % 2, np.ones(30))
+    assert_same(accumulator.scores(), gpumi.score_features(table(0, 90), "y", bins=edges, sample_weight=weights))
+
+
+@pytest.mark.parametrize("buffer_rows", [None, 200])
+@pytest.mark.parametrize("kind", ["frame", "sparse", "weighted"])
+def test_a_reload_changes_nothing(tmp_path, kind, buffer_rows):
+    X, y, weights = table(0, 700), "y", np.arange(700) % 5 + 0.5 if kind == "weighted" else None
+    if kind == "sparse":
+        X, y = sparse.csr_array(X[["count", "real"]].to_numpy()), X["y"].to_numpy()
+    accumulator = streamed(X, y, sample_weight=weights, buffer_rows=buffer_rows, base=2, bins=np.int64(5), max_levels=4)
+    accumulator.save(tmp_path / "no suffix")
+    loaded = gpumi.Accumulator.load(tmp_path / "no suffix")
+    assert_same(loaded.scores(), accumulator.scores())
+    assert loaded.scores().capped == accumulator.scores().capped != ()
+    assert loaded.merge(accumulator).scores().n_rows == 1400
+
+
+def test_one_without_rows_keeps_its_keywords(tmp_path):
+    gpumi.Accumulator(base=2).save(tmp_path / "empty.npz")
+    assert gpumi.Accumulator.load(tmp_path / "empty.npz").update([0, 1], [0, 1]).scores().target_entropy == 1
+
+
+def test_labels_of_any_type_need_no_pickle(tmp_path):
+    labels = np.array([(1, 2), b"x", "x", "1", 1, 2.5, "\0", "", None], object)
+    gpumi.Accumulator(buffer_rows=1).update(labels, np.arange(9)).save(tmp_path / "labels.npz")
+    with np.load(tmp_path / "labels.npz", allow_pickle=False) as file:
+        assert all(file[key].dtype != object for key in file)
+    assert gpumi.Accumulator.load(tmp_path / "labels.npz").update(labels, np.arange(9)).scores().levels.tolist() == [9]
+
+
+def test_truncated_and_damaged_files(saved):
+    whole = saved.read_bytes()
+    flipped = whole[: len(whole) // 2] + bytes([whole[len(whole) // 2] ^ 1]) + whole[len(whole) // 2 + 1 :]
+    for content in (b"", whole[:3], whole[: len(whole) // 2], whole[:-1], flipped, b"feature,score\n"):
+        saved.write_bytes(content)
+        with pytest.raises(ValueError, match=r"saved\.npz is truncated, damaged or not a saved Accumulator"):
+            gpumi.Accumulator.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda arrays: {"format": arrays["format"], "version": 2}, "format version 2.*upgrade gpumi"),
+        (lambda arrays: {"X": np.ones(3)}, "is not a saved Accumulator"),
+        (lambda arrays: {**arrays, "X.counts": arrays["X.counts"] + 1}, "damaged.*totals"),
+        (lambda arrays: {**arrays, "X.low": arrays["X.low"][1:]}, "damaged.*cells of X"),
+        (lambda arrays: {**arrays, "X.low": arrays["X.low"].astype(object)}, "damaged"),
+        (lambda arrays: {key: each for key, each in arrays.items() if key != "y.counts"}, "damaged"),
+    ],
+)
+def test_other_files(saved, change, message):
+    with np.load(saved) as file:
+        arrays = change(dict(file))
+    np.savez(saved, **arrays)
+    with pytest.raises(ValueError, match=message):
+        gpumi.Accumulator.load(saved)
+
+
+def test_unknown_members_are_passed_over(saved):
+    with np.load(saved) as file:
+        arrays = dict(file)
+    header = json.dumps({**json.loads(arrays["header"].item()), "later": 1}).encode()
+    np.savez(saved, **{**arrays, "header": header, "later": np.ones(2)})
+    assert gpumi.Accumulator.load(saved).scores().n_rows == 600
+
+
+def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
+    saved.chmod(0o600)
+    gpumi.Accumulator.load(saved).save(saved)
+    assert stat.S_IMODE(saved.stat().st_mode) == 0o600
+    before = saved.read_bytes()
+
+    def run_out_of_space(file, **_):
+        file.write(b"PK")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(np, "savez", run_out_of_space)
+    with pytest.raises(OSError, match=r"saved\.npz: No space"):
+        gpumi.Accumulator().save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
