@@ -90,6 +90,17 @@ def test_thick_tables_follow_chi_square_far_into_the_tail():
     assert_allclose(got, stats.chi2.sf(2 * statistics, 6), rtol=0.01)
 
 
+@pytest.mark.parametrize("class_weights", [[1, 5, 16], [1, 1, 10], [9, 1, 1]])
+def test_weights_that_follow_the_classes_make_no_discoveries(rng, class_weights):
+    y = rng.choice(3, 2000, p=[0.8, 0.15, 0.05])
+    X = rng.integers(0, 3, (2000, 4000))
+    X[:, 0] = np.where(rng.random(2000) < 0.3, y, X[:, 0])
+    p = gpumi.score_features(X, y, sample_weight=np.array(class_weights)[y]).p_values
+    assert p[0] < 1e-4
+    assert np.mean(p < 0.05) < 0.06
+    assert np.mean(p < 0.002) < 0.004
+
+
 def test_q_values(rng):
     p = rng.random(200).round(2) ** 3
     assert_allclose(q_values(p), stats.false_discovery_control(p))

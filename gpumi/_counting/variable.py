@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from gpumi._arrays import Array, to_host
+from gpumi._arrays import Array, Space, to_host
 from gpumi._counting.codes import Codes, bin_codes, category_codes, count_codes
 from gpumi._counting.job import Job, Reading, missing_error
 from gpumi._encoding.coders import Target
@@ -40,7 +40,11 @@ class Variable:
 
     @cached_property
     def null(self) -> Null:
-        return Null(self.counts)
+        classes, n_classes, weights = self.target
+        if classes is None or weights is None:
+            return Null(self.counts)
+        space = Space.of(weights)
+        return Null(self.counts, space.bincount(space.cast(classes, "int64"), n_classes, weights**2))
 
 
 def constant_variable(job: Job) -> Variable:

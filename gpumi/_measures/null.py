@@ -12,6 +12,7 @@ from gpumi._measures.hypergeometric import CellMoments, cell_moments
 from gpumi._measures.margins import Margins
 
 _CHUNK = 1 << 18
+_MOST_CONTRASTS = 128  # with more classes, the largest class effect stands in as a bound
 
 
 class NullShape(NamedTuple):
@@ -26,8 +27,10 @@ class NullShape(NamedTuple):
 class Null:
     """The null against one target. A level's share depends only on its size, so one table serves all columns."""
 
-    def __init__(self, class_counts: Array) -> None:
+    def __init__(self, class_counts: Array, class_squares: Array | None = None) -> None:
+        """With weights, `class_squares` is each class's total squared weight."""
         counts = to_host(class_counts)
+        self._class_weights = None if class_squares is None else (counts, to_host(class_squares))
         self.n_rows = max(round(float(counts.sum())), 1)
         self.n_classes = int(np.count_nonzero(counts))
         margins = Margins.of(counts[None, :])
@@ -59,6 +62,22 @@ class Null:
             repeats.sum(axis=1),
             smallest,
         )
+
+    def inflation(self) -> tuple[float, float]:
+        """The mean and the largest factor by which weights that follow the classes widen G, if they do.
+
+        These are Rao and Scott's design effects: each class's squared weight over its weight, along the contrasts
+        between classes.
+        """
+        if self._class_weights is None or self.n_classes < 2:
+            return 1.0, 1.0
+        counts, squares = (each[self._class_weights[0] > 0] for each in self._class_weights)
+        effects, shares = squares / counts, counts / counts.sum()
+        mean, largest = effects @ (1 - shares) / (self.n_classes - 1), effects.max()
+        if self.n_classes <= _MOST_CONTRASTS:
+            contrasts = np.eye(self.n_classes) - np.sqrt(np.outer(shares, shares))
+            largest = np.linalg.eigvalsh(contrasts * effects @ contrasts)[-1]
+        return max(float(mean), 1.0), max(float(largest), 1.0)
 
     def level_means(self, sizes: HostArray) -> HostArray:
         """What a level of each of some distinct sizes adds to the mean of G."""

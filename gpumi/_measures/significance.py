@@ -13,6 +13,9 @@ _EXACT_TABLES = 2048  # a 2 x 2 table with no more possibilities than this gets 
 
 def p_values(statistic: HostArray, shape: NullShape, null: Null) -> HostArray:
     """The chance, under shuffled labels, of G = n x MI at least as large as `statistic`."""
+    if null.is_weighted:
+        mean_factor, largest_factor = null.inflation()
+        statistic = np.maximum(shape.mean + (statistic - mean_factor * shape.mean) / largest_factor, 0)
     p = _approximate(statistic, shape, null.n_classes, shape.smallest_level * null.smallest_class / null.n_rows)
     if null.n_classes == 2 and not null.is_weighted:
         is_small = np.minimum(shape.smallest_level, null.smallest_class) <= _EXACT_TABLES
