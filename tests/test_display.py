@@ -1,5 +1,7 @@
 import io
+import runpy
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -77,3 +79,11 @@ def test_names_stay_text_in_a_plot(oddly_named):
     ax.figure.canvas.draw()  # as mathematics, one name would not parse
     plt.close(ax.figure)
     assert r"$\oops$" in [label.get_text() for label in ax.get_yticklabels()]
+
+
+def test_the_example_ranks_the_planted_columns_first(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["plot_scores.py", str(tmp_path / "scores.png")])
+    scores = runpy.run_path(str(Path(__file__).parents[1] / "examples/plot_scores.py"))["scores"]
+    assert set(scores.top(4)) == {"contract", "signed_up", "support_calls", "monthly_fee"}
+    assert scores.names[scores.mutual_info.argmax()] == "customer_id"
+    assert (tmp_path / "scores.png").stat().st_size

@@ -6,7 +6,6 @@ import itertools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import array_api_compat as compat
@@ -16,6 +15,7 @@ from gpumi._arrays import HOST, HostArray, Space, to_host
 from gpumi._inputs.arrays import check_shape, read_array
 from gpumi._inputs.block import Block, readable_dtype
 from gpumi._inputs.features import Features
+from gpumi._lazy import lazy
 
 COLUMN_COST = 12  # a column takes about as long as this many entries
 _STEP_COST = 1 << 21
@@ -85,7 +85,7 @@ class SparseBlock(Block):
         matrix.data = np.ascontiguousarray(matrix.data, self.dtype)
         return replace(self, values=matrix, rows=None, is_tidy=True)
 
-    @cached_property
+    @lazy
     def stored(self) -> Stored:
         matrix = self.tidied().values
         columns = slice(None) if self.columns is None else self.columns

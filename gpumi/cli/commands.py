@@ -7,6 +7,7 @@ from argparse import Namespace
 from typing import Any
 
 import gpumi
+from gpumi._engines.choose import WORTH_A_GPU
 from gpumi.cli.dataset import load_dataset
 from gpumi.cli.flags import add_job_flags, job_keywords, positive_integer
 from gpumi.cli.output import check_outputs, write_result
@@ -30,7 +31,10 @@ def add_all(commands: Any) -> None:
 def score(options: Namespace) -> None:
     check_outputs(options)
     data = load_dataset(options)
-    scores = gpumi.score_features(data.features, data.target, **data.keywords, **job_keywords(options))
+    # One pass over this little is done before Numba is loaded, let alone has compiled anything.
+    is_small = data.features.n_rows * data.features.n_columns < WORTH_A_GPU and options.device in ("auto", "cpu")
+    keywords = {**data.keywords, **job_keywords(options), "engine": "array_api" if is_small else "auto"}
+    scores = gpumi.score_features(data.features, data.target, **keywords)
     write_result(scores, options, options.top, data.note)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from argparse import Namespace
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -29,6 +30,15 @@ class Dataset(NamedTuple):
 
 
 def load_dataset(options: Namespace) -> Dataset:
+    gc.disable()  # the collector would walk a wide frame's objects again and again, for a quarter of the time
+    try:
+        return _load(options)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _load(options: Namespace) -> Dataset:
     path, suffix = options.file, options.file.suffix.lower()
     path.stat()  # the clearest message for a file that is not there
     if not path.is_file() or suffix in _NOT_TABLES:
