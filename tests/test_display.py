@@ -71,6 +71,16 @@ def test_plot_shows_corrected_against_raw(scores):
     assert ax.yaxis_inverted()
 
 
+def test_an_id_does_not_dwarf_the_scores():
+    y = np.arange(400) % 2
+    scores = gpumi.score_features(
+        pd.DataFrame({"weak": y ^ (np.arange(400) < 120), "id": np.arange(400).astype(str)}), y
+    )
+    ax = scores.plot(ax=Figure().subplots())
+    assert ax.get_xlim()[1] < 2 * ax.containers[0][0].get_width()
+    assert [text.get_text()[:5] for text in ax.texts] == ["0.693"]
+
+
 @pytest.mark.filterwarnings("ignore:Glyph")
 def test_names_stay_text_in_a_plot(oddly_named):
     import matplotlib.pyplot as plt

@@ -17,15 +17,21 @@ def figure_size(table: Table) -> tuple[float, float]:
 
 def draw_bars(table: Table, ax: Any) -> None:
     places, scores = range(len(table)), table.columns["score"]
+    end = 1.05 * table.longest_bar
     bars = ax.barh(places, scores, height=0.7, color=_INK, zorder=3, label="score, corrected for chance")
     if table.raw:
         raw = ax.barh(places, table.columns[table.raw], height=0.7, color=_FAINT, zorder=2, label="raw estimate")
         ax.legend(
             handles=[bars, raw], loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderaxespad=0.2
         )
+        for place, value in enumerate(table.columns[table.raw]):
+            if value > end:
+                ax.text(
+                    end, place, f"{value:#.3g} \u2192 ", ha="right", va="center_baseline", size="small", color="0.2"
+                )
     ax.set_yticks(places, [printable(label, 40) for label in table.labels], parse_math=False, usetex=False)
     ax.set_ylim(max(len(table), 1) - 0.4, -0.6)
-    ax.set_xlim(left=scores.min(initial=0) * 1.05)
+    ax.set_xlim(1.05 * scores.min(initial=0), end)
     ax.set_xlabel(f"{'mutual information' if table.raw else 'score'} ({table.unit})")
     if table.n_rows > len(table):
         ax.set_ylabel(f"best {len(table):,} of {table.n_rows:,}")

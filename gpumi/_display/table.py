@@ -11,6 +11,8 @@ import numpy as np
 
 from gpumi._arrays import HostArray
 
+_RAW_REACH = 1.5  # times the best score
+
 
 @dataclass(frozen=True)
 class Table:
@@ -35,12 +37,17 @@ class Table:
     def footer(self) -> str:
         return f"... and {self.n_rows - len(self):,} more" if self.n_rows > len(self) else ""
 
+    @property
+    def longest_bar(self) -> float:
+        """Raw scores are cut off here, or an ID's would dwarf every score."""
+        best = self.columns["score"].max(initial=0)
+        raw = self.columns[self.raw].max(initial=best) if self.raw else best
+        return float(min(raw, _RAW_REACH * best) or raw or 1)
+
     def bar_lengths(self) -> tuple[HostArray, HostArray]:
-        """Of the score and of the raw score, as shares of the longest."""
-        scores = np.maximum(self.columns["score"], 0)
-        raw = np.maximum(self.columns[self.raw], scores) if self.raw else scores
-        longest = raw.max(initial=0) or 1
-        return scores / longest, raw / longest
+        """Of the score and of the raw score, as shares of the longest bar."""
+        scores = np.maximum(self.columns["score"] / self.longest_bar, 0)
+        return scores, np.clip(self.columns[self.raw] / self.longest_bar, scores, 1) if self.raw else scores
 
 
 def unit_name(base: float) -> str:

@@ -10,7 +10,7 @@ from gpumi._arrays import Array, HostArray, Space, host_dtype
 from gpumi._encoding.coders import Edges, largest_value
 
 SAMPLE_ROWS = 16_384
-_ROUNDING = 1e-10  # of the total weight: sums closer than this count as equal
+WEIGHT_ROUNDING = 1e-10  # of the total weight: sums closer than this count as equal
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class _Sorted:
     def value_at(self, rank: Array) -> Array:
         """The first value at which the running weight reaches `rank`."""
         space, xp = self.space, self.space.xp
-        rank = rank - _ROUNDING * self.rank(self.present)
+        rank = rank - WEIGHT_ROUNDING * self.rank(self.present)
         reached = space.cast(xp.ceil(rank), "int64") if self.running is None else space.search_rows(self.running, rank)
         return space.pick(self.values, space.clip(xp.minimum(reached, self.present) - 1, 0))
 
@@ -86,7 +86,7 @@ def quantile_edges(values: Array, weights: Array | None, bins: Bins) -> Edges:
 def _edges_around_heavy_values(columns: _Sorted, candidates: Array, bins: Bins) -> Edges:
     space, xp = columns.space, columns.space.xp
     total = columns.rank(columns.present)
-    slack = _ROUNDING * total
+    slack = WEIGHT_ROUNDING * total
     everything = columns.rank(space.full(total.shape, columns.values.shape[1], "int64"))
 
     def rows_in(weight: Array) -> Array:

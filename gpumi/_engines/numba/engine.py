@@ -13,7 +13,7 @@ from gpumi._arrays import HOST, Array, HostArray, host_dtype, is_on_host, slices
 from gpumi._encoding.coders import Coder, Edges, Extent, Target
 from gpumi._engines.array_api import Engine, Item, Result, Term
 from gpumi._engines.numba import launch, reducing
-from gpumi._engines.numba.layout import Matrix, is_walkable, unsigned
+from gpumi._engines.numba.layout import Matrix, is_walkable, tabulated, unsigned
 from gpumi._engines.numba.pairs import NumbaPairKernels
 from gpumi._engines.numba.sparse import NumbaSparseEngine
 from gpumi._engines.numba.threads import run_all
@@ -82,7 +82,7 @@ class NumbaEngine(Engine):
         largest = largest if largest < min(_MOST_TERMS, tables.size) else int(tables.max())
         if largest >= _MOST_TERMS:
             return super().reduce(tables, term, largest)
-        terms = _tabulated(term, largest.bit_length())
+        terms = tabulated(term, largest.bit_length())
         n_columns, n_levels, _ = tables.shape
         parts = list(slices(n_columns, -(-n_columns // min(self.threads, 1 + tables.size // self.chunk_size))))
         sums = np.zeros(n_columns)
@@ -161,8 +161,3 @@ def _in_place(block: Block) -> HostArray | None:
     values = to_host(block.values)
     values = values.view(np.uint8) if values.dtype == bool else values
     return values if values.dtype == block.dtype and type(values) is np.ndarray and is_walkable(values) else None
-
-
-@functools.lru_cache(maxsize=8)
-def _tabulated(term: Term, bits: int) -> HostArray:
-    return np.asarray(term(np.arange(1 << bits)))

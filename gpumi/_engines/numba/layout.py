@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -91,3 +93,9 @@ def aligned_zeros(length: int, dtype: type | np.dtype[np.generic]) -> HostArray:
     raw = np.zeros(length * size + 64, np.uint8)
     skip = -raw.ctypes.data % 64
     return raw[skip : skip + length * size].view(dtype)
+
+
+@functools.lru_cache(maxsize=8)
+def tabulated(term: Callable[[HostArray], HostArray], bits: int) -> HostArray:
+    """`term` of every count below 2**bits."""
+    return np.asarray(term(np.arange(1 << bits)))

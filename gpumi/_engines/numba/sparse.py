@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from typing import Any
 
@@ -10,8 +9,9 @@ import numpy as np
 
 from gpumi._arrays import HostArray
 from gpumi._encoding.coders import Edges, Target, largest_value
-from gpumi._encoding.quantiles import _ROUNDING, Bins
+from gpumi._encoding.quantiles import WEIGHT_ROUNDING, Bins
 from gpumi._engines.numba import sparse_edges, sparse_kernels
+from gpumi._engines.numba.layout import tabulated
 from gpumi._engines.numba.threads import run_all
 from gpumi._engines.sparse import Groups, SparseCounts, SparseEngine, like_lengths
 from gpumi._inputs.block import readable_dtype
@@ -96,7 +96,7 @@ class NumbaSparseEngine(SparseEngine):
         edges, opens = np.full(shape, largest_value(ordered.dtype), ordered.dtype), np.zeros(shape, bool)
         scratch = np.empty(width, ordered.dtype), np.empty(width)
         most = sparse_edges.cut_columns(
-            ordered, weights, zero_weights, bins.count, bins.n_rows or 0, _ROUNDING, scratch, (edges, opens)
+            ordered, weights, zero_weights, bins.count, bins.n_rows or 0, WEIGHT_ROUNDING, scratch, (edges, opens)
         )
         return Edges(edges[:, :most].copy(), opens[:, :most].copy())
 
@@ -113,7 +113,7 @@ class NumbaSparseEngine(SparseEngine):
         classes = np.zeros(stored.n_rows, np.uint8) if target.codes is None else np.ascontiguousarray(target.codes)
         scratch = tuple(np.zeros(size + 1, np.int32) for size in (n_cells, n_cells, target.n_classes, target.n_classes))
         sums, level_counts = np.empty(n_columns), np.zeros((n_columns, edges.n_codes), np.int32)
-        terms = _tabulated(term, stored.n_rows.bit_length())
+        terms = tabulated(term, stored.n_rows.bit_length())
         sparse_kernels.reduce_columns(
             tuple(stored), *_contiguous(edges), classes, class_counts, terms, shift, scratch, (sums, level_counts)
         )
@@ -128,8 +128,3 @@ def _even_parts(starts: HostArray, n_parts: int) -> list[tuple[int, int]]:
 
 def _contiguous(edges: Edges) -> tuple[HostArray, HostArray]:
     return np.ascontiguousarray(edges.values), np.ascontiguousarray(edges.opens)
-
-
-@functools.lru_cache(maxsize=4)
-def _tabulated(term: Any, bits: int) -> HostArray:
-    return np.asarray(term(np.arange(1 << bits)))
