@@ -1,0 +1,63 @@
+"""Mutual information from nearest neighbours, in nats.
+
+Kraskov, Stögbauer and Grassberger, "Estimating mutual information", Phys. Rev. E 69 (2004), their first estimator.
+Ross, "Mutual information between discrete and continuous data sets", PLoS ONE 9 (2014).
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.special import digamma
+
+from gpumi._arrays import HostArray
+from gpumi._engines.neighbours import NeighbourSearch
+from gpumi._measures.entropy import entropy_of_counts, snap
+from gpumi.sklearn._quantity import Quantity
+
+
+class Estimators:
+    def __init__(self, search: NeighbourSearch, k: int, n_rows: int) -> None:
+        self._search, self._k = search, k
+        self._psi = digamma(np.maximum(np.arange(n_rows + 1), 1))
+
+    def kraskov(self, x: Quantity, y: Quantity) -> float:
+        """psi(n) + psi(k) - mean psi(nx) - mean psi(ny), counting inside the distance to the k-th neighbour."""
+        k, psi = self._k, self._psi
+        if len(x.values) <= k:
+            raise ValueError(f"n_neighbors is {k}, and must be less than the {len(x.values)} rows of X")
+        ceiling = _ceiling(x.has_ties or y.has_ties, x.entropy, y.entropy)
+        if ceiling == 0:
+            return 0.0
+        radii = self._search.plane_radii(x.values, y.values, k)
+        crowding = sum(self._mean_psi_within(each.ordered, radii.take(each.order)) for each in (x, y))
+        return _clipped(psi[-1] + psi[k] - crowding, ceiling)
+
+    def ross(self, quantity: Quantity, classes: HostArray, sizes: HostArray) -> float:
+        """psi(n) + mean psi(k) - mean psi(class size) - mean psi(m), with the k-th neighbour taken in the class.
+
+        `classes` holds a code for each row, and `sizes` counts them. Rows alone in their class are left out.
+        """
+        psi = self._psi
+        ceiling = _ceiling(quantity.has_ties, quantity.entropy, float(entropy_of_counts(sizes)))
+        if ceiling == 0 or np.count_nonzero(sizes > 1) < 2:
+            return 0.0
+        ordered, classes = quantity.ordered, classes.take(quantity.order)
+        if (sizes == 1).any():
+            has_company = (sizes > 1)[classes]
+            ordered, classes, sizes = ordered[has_company], classes[has_company], np.where(sizes > 1, sizes, 0)
+        k = min(self._k, len(ordered))
+        radii = self._search.class_radii(ordered, classes, sizes, k)
+        within_classes = np.sum(sizes * (psi[np.minimum(k, sizes - 1)] - psi[sizes])) / len(ordered)
+        return _clipped(psi[len(ordered)] + within_classes - self._mean_psi_within(ordered, radii), ceiling)
+
+    def _mean_psi_within(self, ordered: HostArray, radii: HostArray) -> float:
+        return float(self._psi.take(self._search.count_within(ordered, radii)).mean())
+
+
+def _ceiling(has_ties: bool, *entropies: float) -> float:
+    """Jitter adds no information, so tied values can share no more than either holds."""
+    return min(entropies) if has_ties else np.inf
+
+
+def _clipped(estimate: float, ceiling: float) -> float:
+    return float(np.clip(snap(np.float64(estimate)), 0, ceiling))
