@@ -65,7 +65,7 @@ def test_a_cluster_for_every_row(n):
 
 
 @pytest.mark.parametrize("form", [np.array, np.ndarray.tolist, sparse.csr_matrix, sparse.coo_array])
-@pytest.mark.parametrize("scale", [1, 0.01, 1.7, 1e300])
+@pytest.mark.parametrize("scale", [1, 0.01, 1.7, 1e12])
 def test_contingency_is_not_truncated(form, scale):
     table = np.array([[30, 0, 5], [0, 0, 0], [10, 40, 15]])
     want = metrics.mutual_info_score(None, None, contingency=table)

@@ -95,7 +95,7 @@ def _agreement(
     labels_true: Any, labels_pred: Any, placement: Placement, average: Average | None = None, is_adjusted: bool = False
 ) -> _Agreement:
     labellings = {"labels_true": labels_true, "labels_pred": labels_pred}
-    if not any([_length(labels, name) for name, labels in labellings.items()]):
+    if max(_length(labels, name) for name, labels in labellings.items()) == 0:
         return _Agreement(0.0, 0, 0, 0)
 
     def measure(tally: Tally) -> list[Array]:

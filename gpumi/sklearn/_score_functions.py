@@ -71,9 +71,8 @@ def mutual_info_classif(
         call = _Call.prepare(X, y, discrete_features, n_neighbors, random_state, n_jobs)
         against = _read_classes(call.job, call.target)
         call.count_discrete(against)
-        if call.continuous:
-            classes, sizes = to_host(against.target.codes), to_host(against.counts)
-            call.search_continuous(lambda column: call.estimators.ross(column, classes, sizes))
+        classes, sizes = to_host(against.target.codes), to_host(against.counts)
+        call.search_continuous(lambda column: call.estimators.ross(column, classes, sizes))
     return call.scores
 
 
@@ -172,6 +171,8 @@ class _Call:
             self.scores[group.block.positions] = estimates
 
     def search_continuous(self, estimate: Callable[[Quantity], float]) -> None:
+        if not self.continuous:
+            return
         n_rows, noise = self.features.n_rows, self.noise(for_target=False)
         share = sum(block.shape[1] for block in self.continuous) // (4 * self.job.placement.threads)
         step = min(max(_BATCH_COLUMNS, _BATCH_ELEMENTS // n_rows), self.host.table_cells // n_rows, share)

@@ -73,7 +73,9 @@ def _count_within(fenced: Any, radii: Any, ends: Any, counts: Any) -> None:
         for lane in range(size):
             place = first + lane
             value, radius = fenced[at(place)], radii[at(place - 1)]
-            while min(value - fenced[at(max(place - reach, 0))], fenced[at(min(place + reach, fence))] - value) < radius:
+            while (
+                min(value - fenced[at(max(place - reach, 0))], fenced[at(min(place + reach, fence))] - value) < radius
+            ):
                 reach *= 2
             ends[0, lane] = ends[1, lane] = place
         while reach > 1:
