@@ -7,8 +7,10 @@ except ImportError as error:
 
 from gpumi.sklearn._metrics import adjusted_mutual_info_score, mutual_info_score, normalized_mutual_info_score
 from gpumi.sklearn._score_functions import mutual_info_classif, mutual_info_regression
+from gpumi.sklearn._selector import MutualInfoSelector
 
 __all__ = [
+    "MutualInfoSelector",
     "adjusted_mutual_info_score",
     "mutual_info_classif",
     "mutual_info_regression",

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.utils import check_random_state
 
 from gpumi._arrays import HostArray, float64_enabled, slices, to_host
@@ -25,7 +24,9 @@ from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import CATEGORIES, Discrete, Placement, is_integer, read_discrete
 from gpumi._inputs.read import read_features_and_target
-from gpumi.sklearn._checks import check_table, incomplete_error
+from gpumi._inputs.sparse import is_sparse
+from gpumi.sklearn._checks import check_table, check_target, incomplete_error
+from gpumi.sklearn._containers import as_table
 from gpumi.sklearn._estimators import Estimators
 from gpumi.sklearn._quantity import Quantity
 
@@ -123,16 +124,18 @@ class _Call:
         if not is_integer(k) or k < 1:
             raise ValueError(f"n_neighbors must be a whole number, 1 or more, not {k!r}")
         seed = 0 if random_state is None else int(check_random_state(random_state).randint(2**31 - 1))
+        X = as_table(X)
+        check_table(X)
+        check_target(y, "mutual information")
         features, target = read_features_and_target(X, y)
-        check_table(features)
         placement = Placement(n_jobs=n_jobs, progress=False)
         job = Job.prepare(features, placement, bins="auto", missing="category", sample_weight=None)
         host = choose_engine(
             features, replace(placement, device="cpu"), _SEARCH_WORK * features.n_rows * features.n_columns
         )
         modes = read_discrete(discrete, features, "discrete_features")
-        is_counted = (modes == CATEGORIES) | (issparse(X) and isinstance(discrete, str))
-        if issparse(X) and not is_counted.all():
+        is_counted = (modes == CATEGORIES) | (is_sparse(X) and isinstance(discrete, str))
+        if is_sparse(X) and not is_counted.all():
             raise ValueError("a sparse X cannot have continuous features; pass discrete_features='auto' to bin them")
         counted = replace(features, blocks=_columns_where(features, is_counted))
         reading = replace(job.reading(features, "auto"), features=counted, modes=modes)

@@ -1,0 +1,61 @@
+"""Takes columns from a user's table, and gives back the same kind of table."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from gpumi._arrays import HostArray, Space
+from gpumi._inputs.arrays import as_array
+from gpumi._inputs.frames import is_frame
+from gpumi._inputs.sparse import is_sparse
+
+
+def as_table(X: Any) -> Any:
+    """`X` itself if it has a shape; nested lists and the like become an array."""
+    if not is_frame(X):
+        return X if hasattr(X, "shape") and hasattr(X, "dtype") else as_array(X, "X")
+    if isinstance(nw.from_native(X, pass_through=True), nw.LazyFrame):
+        raise TypeError("X is a lazy frame; collect it first")
+    return X
+
+
+def take_columns(X: Any, columns: HostArray) -> Any:
+    """A copy of some columns of a table, with their dtypes, on their device, and in PyTorch's graph."""
+    if hasattr(X, "iloc"):
+        return X.take(columns, axis=1)
+    if is_frame(X):
+        frame = nw.from_native(X, eager_only=True)
+        names = frame.columns
+        kept = frame.select(nw.col([names[column] for column in columns]))
+        return kept if frame is X else kept.to_native()
+    if is_sparse(X):
+        return _take_sparse(X, columns)
+    if isinstance(X, np.ndarray):
+        return X[:, columns]
+    space = Space.of(X)
+    return space.xp.take(X, space.result(columns), axis=1)
+
+
+def without_column(X: Any, name: str) -> Any:
+    """A frame less the column of that name, if it has one."""
+    if not is_frame(X):
+        return X
+    is_other = np.array([str(each) != name for each in nw.from_native(X).columns])
+    return X if is_other.all() else take_columns(X, np.flatnonzero(is_other))
+
+
+def as_frame_of(library: str, X: Any) -> Any:
+    """scikit-learn would convert another library's frame by way of one array, and lose its dtypes."""
+    if library not in ("pandas", "polars") or not is_frame(X):
+        return X
+    frame = nw.from_native(X, eager_only=True)
+    return frame.to_pandas() if library == "pandas" else frame.to_polars()
+
+
+def _take_sparse(X: Any, columns: HostArray) -> Any:
+    if hasattr(X, "format"):
+        return (X if X.format in ("csr", "csc") else X.tocsr())[:, columns]
+    return X.to_sparse().index_select(1, Space.of(X).put(columns)).to_sparse(layout=X.layout)  # PyTorch
