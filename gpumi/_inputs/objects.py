@@ -51,7 +51,7 @@ def is_rounded(integers: HostArray) -> bool:
 def nested_error(subject: str, evidence: str) -> TypeError:
     return TypeError(
         f"{subject} holds nested values ({evidence}); leave it out, or give rows of equal length "
-        "with one value in each cell"
+        "with one value in each cell (an argument must be made of strings, numbers or dates)"
     )
 
 
