@@ -81,7 +81,7 @@ def select_features(
     unit, placement = nats_per_unit(base), Placement(device, engine, n_jobs, progress)
     features, target = read_features_and_target(X, y)
     check_k(k, features.n_columns, "columns")
-    kept, criterion = _read_keep(keep, features, k), CRITERIA[method]
+    kept, criterion = read_keep(keep, features, k), CRITERIA[method]
     with float64_enabled():
         work = features.n_rows * features.n_columns * (1 + k // 4)
         job, reading, against = prepare_job(
@@ -108,7 +108,7 @@ def select_features(
     return Selection(indices, column_names(features.names, indices), scores, method, base)
 
 
-def _read_keep(keep: Sequence[int | str] | None, features: Features, k: int) -> np.ndarray[Any, Any]:
+def read_keep(keep: Sequence[int | str] | None, features: Features, k: int) -> np.ndarray[Any, Any]:
     wanted = [] if keep is None else [keep] if isinstance(keep, str) or is_integer(keep) else list(keep)
     kept = find_columns(wanted, features, "keep")
     if len(set(kept)) < len(kept):
