@@ -17,7 +17,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gpumi import score_features, select_features
 from gpumi._arrays import HostArray
 from gpumi._encoding.bin_edges import BinsArgument
-from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, is_integer
+from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice, is_integer
+from gpumi._inputs.read import read_features
+from gpumi._selection.criteria import CRITERIA, Method
+from gpumi._selection.select import read_keep
 from gpumi.sklearn._checks import check_table, check_target
 from gpumi.sklearn._containers import as_frame_of, as_table, take_columns, without_column
 
@@ -66,7 +69,7 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         method: Method = "cmim",
         *,
         correction: Literal["chance"] | None = "chance",
-        keep: Sequence[int] | Sequence[str] | None = None,
+        keep: Sequence[int | str] | None = None,
         base: float = math.e,
         discrete: Discrete = "auto",
         discrete_y: Auto | bool = "auto",
@@ -99,9 +102,17 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         target_name = str(y) if isinstance(y, str) or is_integer(y) else None
         features = X if target_name is None else without_column(X, target_name)
         count = self._count(features.shape[1])
+        check_choice("method", self.method, tuple(CRITERIA))
+        check_choice("correction", self.correction, ("chance", None))
         keywords = {name: getattr(self, name) for name in _SHARED_KEYWORDS} | {"sample_weight": sample_weight}
         scores = score_features(X, y, **keywords)
-        PICK
+        if count is None or count == len(scores) or (count == 0 and self.keep is None):
+            ranked = scores.order[:count]
+            ranked = ranked[scores.q_values[ranked] < _FALSE_DISCOVERY_RATE] if count is None else ranked
+            selected = self._kept_then(ranked, features)
+        else:
+            keywords |= {"method": self.method, "correction": self.correction, "keep": self.keep}
+            selected = select_features(X, y, count, **keywords).indices
         validate_data(self, features, skip_check_array=True)
         self._target_name, self.selected_ = target_name, selected
         self.feature_scores_, self.scores_, self.pvalues_ = scores, scores.scores, scores.p_values
@@ -142,6 +153,12 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         if isinstance(k, numbers.Real) and not isinstance(k, bool) and 0 < float(k) <= 1:
             return max(int(float(k) * n_columns + 1e-9), 1)  # 0.29 * 100 is just under 29
         raise ValueError(f"k must be a count, a fraction above 0 and up to 1.0, 'auto' or 'all', not {k!r}")
+
+    def _kept_then(self, ranked: HostArray, X: Any) -> HostArray:
+        if self.keep is None:
+            return ranked
+        kept = read_keep(self.keep, read_features(X, "X"), X.shape[1])
+        return np.concatenate([kept, ranked[~np.isin(ranked, kept)]])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

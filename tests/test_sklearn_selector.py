@@ -1,0 +1,218 @@
+"""MutualInfoSelector as a part of scikit-learn."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from sklearn import config_context
+from sklearn.exceptions import NotFittedError
+from sklearn.feature_selection import SelectFdr
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_checks
+
+import gpumi
+from gpumi.sklearn import MutualInfoSelector
+
+IMPORTANCES = {
+    f"check_sample_weight_equivalence_on_{form}_data": "weights are importances, not repeats"
+    for form in ("dense", "sparse")
+}
+
+
+@pytest.fixture
+def data(rng):
+    """Columns 1 and 4 matter, and 2 is a copy of 1."""
+    X = rng.normal(size=(400, 6))
+    X[:, 2] = X[:, 1]
+    return X, (1.5 * X[:, 1] + X[:, 4] > 0).astype(int)
+
+
+@pytest.fixture
+def frame(rng):
+    y = rng.integers(0, 2, 300)
+    columns = {
+        "id": [f"row {row}" for row in range(300)],
+        "text": np.where(rng.random(300) < 0.1, None, np.where(y ^ (rng.random(300) < 0.2), "yes", "no")),
+        "noise": rng.normal(size=300),
+        "count": (y + rng.integers(0, 3, 300)).astype(np.int16),
+        "grade": pd.Categorical(np.array(list("abcd"))[y + rng.integers(0, 3, 300)]),
+    }
+    return pd.DataFrame(columns, index=rng.permutation(300)), y
+
+
+@estimator_checks.parametrize_with_checks([MutualInfoSelector(k=1)], expected_failed_checks=lambda _: IMPORTANCES)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_dataframe_column_names_consistency",
+        "check_transformer_get_feature_names_out",
+        "check_transformer_get_feature_names_out_pandas",
+        "check_set_output_transform",
+        "check_set_output_transform_pandas",
+        "check_set_output_transform_polars",
+        "check_global_output_transform_pandas",
+        "check_global_set_output_transform_polars",
+    ],
+)
+def test_checks_of_names_and_output(check):
+    getattr(estimator_checks, check)("MutualInfoSelector", MutualInfoSelector(k=2))
+
+
+def test_agrees_with_the_functions(data):
+    selector, scores = MutualInfoSelector(2, base=2).fit(*data), gpumi.score_features(*data, base=2)
+    assert selector.selected_.tolist() == [1, 4]
+    assert_array_equal(selector.scores_, scores.scores)
+    assert_array_equal(selector.pvalues_, scores.p_values)
+    assert MutualInfoSelector(2, "mim").fit(*data).selected_.tolist() == [1, 2]
+    assert selector.get_feature_names_out().tolist() == ["x1", "x4"]
+
+
+@pytest.mark.parametrize(("k", "count"), [(1, 1), (1.0, 100), (0.29, 29), (0.001, 1), (np.int8(7), 7), ("all", 100)])
+def test_counts_and_fractions(rng, k, count):
+    X, y = rng.integers(0, 3, (40, 100)), rng.integers(0, 2, 40)
+    assert MutualInfoSelector(k).fit_transform(X, y).shape == (40, count)
+
+
+def test_more_than_there_are(data):
+    with pytest.warns(UserWarning, match="k=10 is greater than n_features=6"):
+        assert MutualInfoSelector().fit(*data).get_support().all()
+
+
+def test_auto_is_select_fdr(rng):
+    y = rng.integers(0, 2, 500)
+    X = rng.normal(size=(500, 80)) + y[:, None] * np.linspace(0, 0.6, 80)
+    selector = MutualInfoSelector("auto").fit(X, y)
+    want = SelectFdr(lambda *_: (selector.scores_, selector.pvalues_), alpha=0.05).fit(X, y).get_support()
+    assert 10 < want.sum() < 70
+    assert_array_equal(selector.get_support(), want)
+
+
+@pytest.mark.parametrize("k", ["auto", 0])
+@pytest.mark.parametrize("form", [np.array, pd.DataFrame, sparse.csr_array])
+def test_nothing_selected(k, form):
+    X, y = form(np.tile([[0, 1], [1, 0]], (20, 1))), np.arange(40) // 20
+    with pytest.warns(UserWarning, match="No features were selected"):
+        assert MutualInfoSelector(k).fit_transform(X, y).shape == (40, 0)
+
+
+@pytest.mark.parametrize(("k", "want"), [(2, [5, 1]), ("auto", [5, 1, 2, 4])])
+def test_keep(data, k, want):
+    assert MutualInfoSelector(k, keep=[5]).fit(*data).selected_.tolist() == want
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [{"k": k} for k in (-1, 0.0, 1.5, np.nan, True, None, "best")]
+    + [{"k": "auto", name: "other"} for name in ("method", "correction", "keep", "bins")],
+)
+def test_bad_parameters_leave_it_unfitted(data, keywords):
+    selector = MutualInfoSelector(**keywords)
+    with pytest.raises(ValueError, match=rf"^{list(keywords)[-1]} "):
+        selector.fit(*data)
+    with pytest.raises(NotFittedError):
+        selector.transform(data[0])
+
+
+def test_pandas_frame_stays_whole(frame):
+    X, y = frame
+    for output in ("default", "pandas"):
+        kept = MutualInfoSelector(3).set_output(transform=output).fit_transform(X, y)
+        pd.testing.assert_frame_equal(kept, X[["text", "count", "grade"]])
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, lambda X: pa.Table.from_pandas(X, preserve_index=False)])
+def test_other_frames_stay_whole(frame, convert):
+    X, y = convert(frame[0]), frame[1]
+    selector = MutualInfoSelector(3).fit(X, y)
+    assert selector.transform(X).equals(X.select(["text", "count", "grade"]))
+    assert selector.set_output(transform="pandas").transform(X)["count"].dtype == np.int16
+    assert selector.set_output(transform="polars").transform(frame[0]).schema["count"] == pl.Int16
+
+
+def test_polars_names_are_not_patterns(data):
+    X = pl.DataFrame(data[0], schema=["a", "^.*$", "b", "c", "*", "d"])
+    assert MutualInfoSelector(2).fit_transform(X, data[1]).columns == ["^.*$", "*"]
+
+
+def test_target_named_by_column(frame):
+    X, y = frame
+    table = X.copy()
+    table.insert(0, "label", y)
+    selector = MutualInfoSelector(3).fit(table, "label")
+    for each in (table, X):
+        pd.testing.assert_frame_equal(selector.transform(each), X[["text", "count", "grade"]])
+
+
+def test_reordered_columns_are_refused(frame):
+    selector = MutualInfoSelector(2).fit(*frame)
+    with pytest.raises(ValueError, match="same order"):
+        selector.transform(frame[0].iloc[:, ::-1])
+
+
+def test_arrays_keep_their_library_and_device(any_backend, data):
+    X, y = any_backend.array(data[0].astype(np.float32)), any_backend.array(data[1])
+    selector = MutualInfoSelector(2, **any_backend.keywords).fit(X, y)
+    kept = selector.transform(X)
+    any_backend.check(kept, data[0].astype(np.float32)[:, [1, 4]])
+    assert kept.dtype == X.dtype
+
+
+def test_gradients_flow_through_transform(data):
+    torch = pytest.importorskip("torch")
+    X = torch.tensor(data[0], requires_grad=True)
+    MutualInfoSelector(2).fit_transform(X, data[1]).sum().backward()
+    assert X.grad[0].tolist() == [0, 1, 0, 0, 1, 0]
+
+
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array])
+def test_sparse_stays_sparse(data, form):
+    X = (data[0] > 0).astype(np.int8)
+    kept = MutualInfoSelector(2).fit_transform(form(X), data[1])
+    assert kept.dtype == np.int8
+    assert_array_equal(kept.toarray(), X[:, [1, 4]])
+
+
+def test_sparse_tensor(data):
+    torch = pytest.importorskip("torch")
+    X = torch.tensor(data[0] > 0).float()
+    assert torch.equal(MutualInfoSelector(2).fit_transform(X.to_sparse(), data[1]).to_dense(), X[:, [1, 4]])
+
+
+def test_gaps_survive_the_round_trip(data):
+    X, y = data
+    X[::10, 1:3] = np.nan
+    selector = pickle.loads(pickle.dumps(MutualInfoSelector(2).fit(X, y)))
+    assert_array_equal(selector.inverse_transform(selector.transform(X)), np.where(selector.get_support(), X, 0))
+    assert selector.feature_scores_.top(1) == ["x1"]
+
+
+def test_weights_are_routed(rng):
+    X, is_first = rng.normal(size=(600, 2)), np.arange(600) < 200
+    y = np.where(is_first, X[:, 0], X[:, 1]) > 0
+    with config_context(enable_metadata_routing=True):
+        model = make_pipeline(
+            MutualInfoSelector(1).set_fit_request(sample_weight=True),
+            LogisticRegression().set_fit_request(sample_weight=False),
+        )
+        assert model.fit(X, y)[0].selected_.tolist() == [1]
+        assert model.fit(X, y, sample_weight=0.01 + is_first)[0].selected_.tolist() == [0]
+
+
+def test_grid_search_in_two_processes(data):
+    grid = {"mutualinfoselector__k": [1, 2], "mutualinfoselector__method": ["mim", "cmim"]}
+    model = make_pipeline(MutualInfoSelector(), LogisticRegression())
+    search = GridSearchCV(model, grid, cv=3, n_jobs=2, error_score="raise").fit(*data)
+    assert list(search.best_params_.values()) == [2, "cmim"]
+    assert search.best_score_ > 0.95
