@@ -35,7 +35,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> HostArray | None:
 
 def check_weight_range(smallest: float, largest: float) -> None:
     if not (smallest >= 0 and 0 < largest < np.inf):
-        raise ValueError("sample_weight must be finite and non-negative, with at least one weight above 0")
+        raise ValueError("sample_weight must be finite and non-negative, with at least one weight above zero")
 
 
 def effective_size(total: float, total_of_squares: float) -> int:
