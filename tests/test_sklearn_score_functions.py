@@ -144,6 +144,7 @@ def with_first(value):
         lambda x: x * 1e300,
         lambda x: (x * 1000).astype(np.int64) + 2**62,
         lambda x: with_first(0)(x + 1e12),
+        with_first(-99_999),
         with_first(1e9),
         with_first(1e15),
         with_first(-np.finfo(float).max),

@@ -161,10 +161,14 @@ def test_reordered_columns_are_refused(frame):
         selector.transform(frame[0].iloc[:, ::-1])
 
 
+def test_fits_on_every_back_end(backend, data):
+    selector = MutualInfoSelector(2, **backend.keywords).fit(*map(backend.array, data))
+    assert selector.selected_.tolist() == [1, 4]
+
+
 def test_arrays_keep_their_library_and_device(any_backend, data):
-    X, y = any_backend.array(data[0].astype(np.float32)), any_backend.array(data[1])
-    selector = MutualInfoSelector(2, **any_backend.keywords).fit(X, y)
-    kept = selector.transform(X)
+    X = any_backend.array(data[0].astype(np.float32))
+    kept = MutualInfoSelector(2).fit(*data).transform(X)
     any_backend.check(kept, data[0].astype(np.float32)[:, [1, 4]])
     assert kept.dtype == X.dtype
 

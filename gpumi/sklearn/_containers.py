@@ -28,8 +28,7 @@ def take_columns(X: Any, columns: HostArray) -> Any:
         return X.take(columns, axis=1)
     if is_frame(X):
         frame = nw.from_native(X, eager_only=True)
-        names = frame.columns
-        kept = frame.select(nw.col([names[column] for column in columns]))
+        kept = frame[:, columns.tolist()]
         return kept if frame is X else kept.to_native()
     if is_sparse(X):
         return _take_sparse(X, columns)
@@ -45,6 +44,12 @@ def without_column(X: Any, name: str) -> Any:
         return X
     is_other = np.array([str(each) != name for each in nw.from_native(X).columns])
     return X if is_other.all() else take_columns(X, np.flatnonzero(is_other))
+
+
+def renamed(X: Any, names: HostArray) -> Any:
+    """A pandas frame's text labels replaced; anything else as it is."""
+    has_text_labels = hasattr(X, "iloc") and all(isinstance(label, str) for label in X.columns)
+    return X.set_axis(names, axis=1) if has_text_labels else X
 
 
 def as_frame_of(library: str, X: Any) -> Any:

@@ -15,7 +15,9 @@ _JITTER = 256 * np.finfo(np.float64).eps  # relative, for each row of the larges
 _FURTHEST = 1e150  # scales from the centre; keeps differences finite
 _NEAREST = 1e-200  # keeps the jitter of a zero from underflowing
 _OFFSET = 16  # spreads from zero, beyond which a column is centred
-_FEWEST_SPREADS = 1000
+_SUSPECT = 4  # spreads in one standard deviation
+_FAR = 1000  # times as far as the rest
+_SMALLEST = float(np.finfo(np.float64).smallest_subnormal)
 _NORMAL_QUARTILES = 1.349  # standard deviations between them
 
 
@@ -43,7 +45,7 @@ class Quantity:
         # Centring frees digits for the jitter, but would merge values near zero if there were any to speak of.
         centre = median if abs(median) > _OFFSET * (upper - lower) else 0.0
         with np.errstate(over="ignore"):
-            scale = _scale(values, median, max(-distinct[0], distinct[-1]), upper - lower)
+            scale = _scale(values, distinct, median, upper - lower)
             beside = distinct[max(np.searchsorted(distinct, centre) - 1, 0) :][:3]
             smallest = np.abs(beside[beside != centre] - centre).min() / scale
             values -= centre
@@ -74,11 +76,19 @@ def _as_floats(column: HostArray) -> HostArray:
     return column.astype(np.float64)
 
 
-def _scale(values: HostArray, median: float, largest: float, spread: float) -> float:
+def _scale(values: HostArray, distinct: HostArray, median: float, spread: float) -> float:
     """The standard deviation, unless outliers have inflated it until the other rows look like one point."""
-    exponent = int(np.frexp(largest)[1])
+    exponent = int(np.frexp(max(-distinct[0], distinct[-1]))[1])
     shrunk = np.ldexp(values, -exponent)  # so that no square overflows or vanishes
     shrunk -= np.ldexp(median, -exponent)
-    deviation = max(float(np.ldexp(shrunk.std(), exponent)), np.finfo(np.float64).smallest_subnormal)
-    is_inflated = 0 < spread * max(len(values), _FEWEST_SPREADS) < deviation
+    deviation = max(float(np.ldexp(shrunk.std(), exponent)), _SMALLEST)
+    is_inflated = 0 < _SUSPECT * spread < deviation and (
+        deviation > spread * max(len(values), _FAR) or _has_strays(distinct, median)
+    )
     return spread / _NORMAL_QUARTILES if is_inflated else deviation
+
+
+def _has_strays(distinct: HostArray, median: float) -> bool:
+    """Whether the furthest few values lie apart from all others, as a sentinel does and a heavy tail does not."""
+    furthest = np.sort(np.abs(distinct - median))[-(len(distinct) // 100 + 2) :]
+    return bool((furthest[1:] > _FAR * furthest[:-1]).any())

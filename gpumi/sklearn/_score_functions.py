@@ -13,12 +13,11 @@ from sklearn.utils import check_random_state
 from gpumi._arrays import HostArray, float64_enabled, slices, to_host
 from gpumi._counting.codes import encode_columns
 from gpumi._counting.counter import Counter
-from gpumi._counting.job import Job, Reading
+from gpumi._counting.job import Job, Reading, engine_for
 from gpumi._counting.sweep import sweep
 from gpumi._counting.tally import Tally
 from gpumi._counting.variable import Variable, encode_variable
 from gpumi._engines.array_api import Engine
-from gpumi._engines.choose import choose_engine
 from gpumi._engines.neighbours import NeighbourSearch
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
@@ -130,7 +129,7 @@ class _Call:
         features, target = read_features_and_target(X, y)
         placement = Placement(n_jobs=n_jobs, progress=False)
         job = Job.prepare(features, placement, bins="auto", missing="category", sample_weight=None)
-        host = choose_engine(
+        host = engine_for(
             features, replace(placement, device="cpu"), _SEARCH_WORK * features.n_rows * features.n_columns
         )
         modes = read_discrete(discrete, features, "discrete_features")

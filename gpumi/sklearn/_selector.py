@@ -17,12 +17,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gpumi import score_features, select_features
 from gpumi._arrays import HostArray
 from gpumi._encoding.bin_edges import BinsArgument
+from gpumi._inputs.frames import is_frame
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice, is_integer
 from gpumi._inputs.read import read_features
 from gpumi._selection.criteria import CRITERIA, Method
 from gpumi._selection.select import read_keep
 from gpumi.sklearn._checks import check_table, check_target
-from gpumi.sklearn._containers import as_frame_of, as_table, take_columns, without_column
+from gpumi.sklearn._containers import as_frame_of, as_table, renamed, take_columns, without_column
 
 _FALSE_DISCOVERY_RATE = 0.05
 _SHARED_KEYWORDS = ("base", "discrete", "discrete_y", "bins", "missing", "device", "engine", "n_jobs", "progress")
@@ -78,7 +79,7 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         device: str | None = None,
         engine: EngineName = "auto",
         n_jobs: int | None = None,
-        progress: bool | Auto = False,
+        progress: bool | Auto = "auto",
     ) -> None:
         self.k = k
         self.method = method
@@ -128,7 +129,10 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         if not len(columns):
             warnings.warn("No features were selected: either the data is too noisy or k too strict.", stacklevel=3)
         library = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
-        return as_frame_of(library, take_columns(X, columns))
+        kept = as_frame_of(library, take_columns(X, columns))
+        if is_frame(kept) and not hasattr(self, "feature_names_in_"):  # scikit-learn then expects x0, x1, ...
+            return renamed(kept, self.get_feature_names_out())
+        return kept
 
     def inverse_transform(self, X: Any) -> Any:
         """`X` with columns of zeros in place of those that were dropped."""
