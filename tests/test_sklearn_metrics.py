@@ -25,6 +25,7 @@ ALL = pytest.mark.parametrize("function", [mutual_info_score, normalized_mutual_
     "labels",
     [
         ([3], [4]),
+        (pd.Series([0, 0, 1, 1], index=[2, 0, 3, 1]), pd.Series([0, 0, 1, 2])),
         ([5, 5, 5], [2, 2, 2]),
         ([5, 5, 5], [0, 1, 2]),
         ([0, 1, 1], [7, 7, 7]),

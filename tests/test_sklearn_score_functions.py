@@ -168,6 +168,16 @@ def test_a_sentinel_in_many_rows_leaves_the_rest_readable(rng):
 
 
 @BOTH
+@pytest.mark.parametrize("sentinel", [-99_999, 1e15, 9.97e36, np.finfo(float).max])
+def test_a_repeated_sentinel_keeps_its_own_information(function, rng, sentinel):
+    signal = rng.normal(size=3000)
+    x, y = signal + rng.normal(size=3000), target_for(function, signal)
+    near, far = (function(np.where(signal > 0, value, x)[:, None], y) for value in (9, sentinel))
+    assert near > 0.5
+    assert_allclose(far, near, atol=0.03)
+
+
+@BOTH
 @pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array])
 def test_sparse_counts_match(function, rng, form):
     X = rng.binomial(2, 0.4, (400, 5))
@@ -197,7 +207,9 @@ def test_frame_with_labels(function, rng):
     y = target_for(function, group + x + rng.normal(size=300))
     frame = pd.DataFrame({"text": np.array(list("abc"))[group], "x": x, "code": group, "flag": group > 0})
     want = theirs(function)(np.c_[group, x, group, group > 0], y, discrete_features=[0, 2, 3], random_state=0)
-    assert_allclose(function(frame, pd.Series(y), discrete_features=["code"]), want, rtol=0, atol=1e-9)
+    assert_allclose(
+        function(frame, pd.Series(y, index=frame.index[::-1]), discrete_features=["code"]), want, rtol=0, atol=1e-9
+    )
 
 
 @BOTH

@@ -155,6 +155,12 @@ def test_target_named_by_column(frame):
         pd.testing.assert_frame_equal(selector.transform(each), X[["text", "count", "grade"]])
 
 
+def test_rows_pair_by_position_as_in_scikit_learn(frame):
+    X, y = frame
+    selector = MutualInfoSelector(2).fit(X, pd.Series(y), sample_weight=pd.Series(1 + y))
+    assert_array_equal(selector.scores_, gpumi.score_features(X, y, sample_weight=1 + y).scores)
+
+
 def test_reordered_columns_are_refused(frame):
     selector = MutualInfoSelector(2).fit(*frame)
     with pytest.raises(ValueError, match="same order"):

@@ -10,6 +10,7 @@ import numpy as np
 from gpumi._arrays import HostArray, Space
 from gpumi._inputs.arrays import as_array
 from gpumi._inputs.frames import is_frame
+from gpumi._inputs.read import row_labels
 from gpumi._inputs.sparse import is_sparse
 
 
@@ -17,9 +18,15 @@ def as_table(X: Any) -> Any:
     """`X` itself if it has a shape; nested lists and the like become an array."""
     if not is_frame(X):
         return X if hasattr(X, "shape") and hasattr(X, "dtype") else as_array(X, "X")
-    if isinstance(nw.from_native(X, pass_through=True), nw.LazyFrame):
+    if not hasattr(X, "iloc") and isinstance(nw.from_native(X, pass_through=True), nw.LazyFrame):
         raise TypeError("X is a lazy frame; collect it first")
     return X
+
+
+def by_position(column: Any, table: Any) -> Any:
+    """`column` under the row labels of `table`, since scikit-learn pairs rows by position whatever their labels."""
+    own, labels = row_labels(column), row_labels(table)
+    return column if own is None or labels is None or len(own) != len(labels) else column.set_axis(labels, axis=0)
 
 
 def take_columns(X: Any, columns: HostArray) -> Any:

@@ -14,6 +14,7 @@ from gpumi._counting.tally import Tally
 from gpumi._inputs.options import EngineName, Placement, check_choice
 from gpumi._measures.entropy import Entropies, entropy_of_counts
 from gpumi._tables import mutual_info_from_counts
+from gpumi.sklearn._containers import by_position
 
 Average: TypeAlias = Literal["arithmetic", "geometric", "min", "max"]
 _AVERAGES = ("arithmetic", "geometric", "min", "max")
@@ -94,7 +95,7 @@ def adjusted_mutual_info_score(
 def _agreement(
     labels_true: Any, labels_pred: Any, placement: Placement, average: Average | None = None, is_adjusted: bool = False
 ) -> _Agreement:
-    labellings = {"labels_true": labels_true, "labels_pred": labels_pred}
+    labellings = {"labels_true": labels_true, "labels_pred": by_position(labels_pred, labels_true)}
     if max(_length(labels, name) for name, labels in labellings.items()) == 0:
         return _Agreement(0.0, 0, 0, 0)
 

@@ -41,16 +41,8 @@ class Quantity:
         if len(distinct) == 1:
             return cls(noise, True, 0.0)
 
-        lower, median, upper = (float(distinct[(len(distinct) - 1) * quarter // 4]) for quarter in (1, 2, 3))
-        # Centring frees digits for the jitter, but would merge values near zero if there were any to speak of.
-        centre = median if abs(median) > _OFFSET * (upper - lower) else 0.0
         with np.errstate(over="ignore"):
-            scale = _scale(values, distinct, median, upper - lower)
-            beside = distinct[max(np.searchsorted(distinct, centre) - 1, 0) :][:3]
-            smallest = np.abs(beside[beside != centre] - centre).min() / scale
-            values -= centre
-            values /= scale
-        np.clip(values, -_FURTHEST, _FURTHEST, out=values)
+            values, smallest = _standardized(values, distinct, has_ties=largest_tie > 1)
 
         # In proportion to each value, so that neither the unit nor an outlier drowns the rest.
         jitter = np.abs(values)
@@ -76,16 +68,31 @@ def _as_floats(column: HostArray) -> HostArray:
     return column.astype(np.float64)
 
 
-def _scale(values: HostArray, distinct: HostArray, median: float, spread: float) -> float:
-    """The standard deviation, unless outliers have inflated it until the other rows look like one point."""
+def _standardized(values: HostArray, distinct: HostArray, *, has_ties: bool) -> tuple[HostArray, float]:
+    """`values`, perhaps overwritten, in standard deviations; and the least magnitude among them but zero."""
+    if max(-distinct[0], distinct[-1]) > np.finfo(np.float64).max / 2:  # or a difference could overflow
+        values, distinct = values / 2, distinct / 2
+    lower, median, upper = (float(distinct[(len(distinct) - 1) * quarter // 4]) for quarter in (1, 2, 3))
+    spread, scale = upper - lower, _deviation(values, distinct, median)
+    # Outliers can inflate the deviation until the other rows look like one point.
+    if 0 < _SUSPECT * spread < scale and (scale > spread * max(len(values), _FAR) or _has_strays(distinct, median)):
+        scale = spread / _NORMAL_QUARTILES
+        if has_ties:  # a repeated sentinel must come near enough for its jitter to be small
+            places = np.cumulative_sum(np.minimum(np.diff(distinct) / scale, _FAR), include_initial=True)
+            return places[np.searchsorted(distinct, values)], places[1]
+    # Centring frees digits for the jitter, but would merge values near zero if there were any to speak of.
+    centre = median if abs(median) > _OFFSET * spread else 0.0
+    beside = distinct[max(np.searchsorted(distinct, centre) - 1, 0) :][:3]
+    values -= centre
+    values /= scale
+    return np.clip(values, -_FURTHEST, _FURTHEST, out=values), np.abs(beside[beside != centre] - centre).min() / scale
+
+
+def _deviation(values: HostArray, distinct: HostArray, median: float) -> float:
     exponent = int(np.frexp(max(-distinct[0], distinct[-1]))[1])
     shrunk = np.ldexp(values, -exponent)  # so that no square overflows or vanishes
     shrunk -= np.ldexp(median, -exponent)
-    deviation = max(float(np.ldexp(shrunk.std(), exponent)), _SMALLEST)
-    is_inflated = 0 < _SUSPECT * spread < deviation and (
-        deviation > spread * max(len(values), _FAR) or _has_strays(distinct, median)
-    )
-    return spread / _NORMAL_QUARTILES if is_inflated else deviation
+    return max(float(np.ldexp(shrunk.std(), exponent)), _SMALLEST)
 
 
 def _has_strays(distinct: HostArray, median: float) -> bool:

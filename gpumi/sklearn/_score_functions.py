@@ -25,7 +25,7 @@ from gpumi._inputs.options import CATEGORIES, Discrete, Placement, is_integer, r
 from gpumi._inputs.read import read_features_and_target
 from gpumi._inputs.sparse import is_sparse
 from gpumi.sklearn._checks import check_table, check_target, incomplete_error
-from gpumi.sklearn._containers import as_table
+from gpumi.sklearn._containers import as_table, by_position
 from gpumi.sklearn._estimators import Estimators
 from gpumi.sklearn._quantity import Quantity
 
@@ -126,7 +126,7 @@ class _Call:
         X = as_table(X)
         check_table(X)
         check_target(y, "mutual information")
-        features, target = read_features_and_target(X, y)
+        features, target = read_features_and_target(X, by_position(y, X))
         placement = Placement(n_jobs=n_jobs, progress=False)
         job = Job.prepare(features, placement, bins="auto", missing="category", sample_weight=None)
         host = engine_for(

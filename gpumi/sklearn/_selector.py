@@ -23,7 +23,7 @@ from gpumi._inputs.read import read_features
 from gpumi._selection.criteria import CRITERIA, Method
 from gpumi._selection.select import read_keep
 from gpumi.sklearn._checks import check_table, check_target
-from gpumi.sklearn._containers import as_frame_of, as_table, renamed, take_columns, without_column
+from gpumi.sklearn._containers import as_frame_of, as_table, by_position, renamed, take_columns, without_column
 
 _FALSE_DISCOVERY_RATE = 0.05
 _SHARED_KEYWORDS = ("base", "discrete", "discrete_y", "bins", "missing", "device", "engine", "n_jobs", "progress")
@@ -100,6 +100,7 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         check_target(y, type(self).__name__)
         X = as_table(X)
         check_table(X)
+        y, sample_weight = by_position(y, X), by_position(sample_weight, X)
         target_name = str(y) if isinstance(y, str) or is_integer(y) else None
         features = X if target_name is None else without_column(X, target_name)
         count = self._count(features.shape[1])
