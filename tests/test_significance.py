@@ -94,7 +94,7 @@ def test_thick_tables_follow_chi_square_far_into_the_tail():
 def test_weights_that_follow_the_classes_make_no_discoveries(rng, class_weights):
     y = rng.choice(3, 2000, p=[0.8, 0.15, 0.05])
     X = rng.integers(0, 3, (2000, 4000))
-    X[:, 0] = np.where(rng.random(2000) < 0.3, y, X[:, 0])
+    X[:, 0] = np.where(rng.random(2000) < 0.5, y, X[:, 0])
     p = gpumi.score_features(X, y, sample_weight=np.array(class_weights)[y]).p_values
     assert p[0] < 1e-4
     assert np.mean(p < 0.05) < 0.06

@@ -35,7 +35,7 @@ class NumbaEngine(Engine):
         self._smallest = 0 if always_compile else _SMALL_BLOCK
 
     def map(self, task: Callable[[Any, Item], Result], items: Sequence[Item]) -> list[Result]:
-        if self.threads == 1 or len(items) == 1:
+        if self.threads == 1 or len(items) <= 1:
             return super().map(task, items)
         workers = min(self.threads, len(items))
         share = copy.copy(self)
