@@ -103,6 +103,7 @@ SAME = {
     "money": lambda table: spelt(table, "balance", "${:,.2f}"),
     "accounts": lambda table: saved(table.assign(balance=[f"({-x})" if x < 0 else x for x in table["balance"]])),
     "percent": lambda table: spelt(table, "rate", "{:.0%}"),
+    "units without a space": lambda table: spelt(table, "balance", "{}cm"),
     "units": lambda table: spelt(table, "income", "{} kg"),
     **{
         f"dates as {form}": lambda table, form=form: saved(table, date_format=form)
@@ -152,6 +153,7 @@ def test_codes_stay_labels(rng, table, scores, refusal):
     n = len(table)
     table["ticket"] = [f"PC {each}" if each % 4 == 0 else str(each) for each in rng.integers(0, 200, n)]
     table["doors"] = rng.choice(["2", "4", "5more", "none", "unknown"], n)
+    table["range"] = rng.choice(["<5", "5-10", ">10"], n)
     table["host"] = [f"10.0.{each}.1" for each in rng.integers(0, 30, n)]
     assert scores(saved(table)) == expected(table)
     table["chromosome"] = rng.choice([*map(str, range(1, 23)), "X"], n)
@@ -235,6 +237,7 @@ def test_names_stay_text(run):
         ("a,plan\n1,2,3\n1,2,3\n", "", "more fields"),
         ('a,plan\n"1,2\n1,2\n', "", "not a regular table"),
         ("a,plan\n1.5 kg,0\n2.5 lb,1\n", "", "mixes units"),
+        ("a,plan\n" + "".join(f"{'<' * (each % 3 == 0)}{each},0\n" for each in range(30)), "", "but also '<0'"),
         (Path("absent.csv"), "", "absent.csv: No such file"),
         (Path(), "", "not a CSV"),
     ],

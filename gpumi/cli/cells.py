@@ -19,9 +19,10 @@ _MONEY = "[$\u00a2-\u00a5\u20a0-\u20bf]"
 _NUMBER = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+\u2212])?(?P<before>(?:[A-Z]{{0,2}}{_MONEY}|[A-Z]{{3}}\s)?)\s?(?P<inner>[-\u2212])?"
     r"(?P<digits>[.,]?\d(?:[\d.,'\u2019\s]*\d)?\.?)(?P<power>[eE][-+]?\d+)?"
-    rf"(?P<after>\s?(?:%|{_MONEY})|\s[^\W\d]{{1,8}}|)(?(open)\))(?P<trailing>-)?"
+    rf"(?P<after>\s?(?:%|{_MONEY})|\s[^\W\d]{{1,8}}|[a-z\u00b5]{{1,3}}|\s?\u00b0[CF]?|)(?(open)\))(?P<trailing>-)?"
 )
 _PLAIN = re.compile(r"(?i)[-+]?(?:inf|infinity)")
+_BOUND = re.compile(r"[<>~\u2248\u2264\u2265]=?\s?-?[.\d]")
 _GROUPED = {
     mark: re.compile(
         rf"(?:\d*|[1-9]\d{{0,2}}(?:[{other}'\u2019\s]\d{{2,3}})*[{other}'\u2019\s]\d{{3}})(?:[{mark}]\d*)?"
@@ -49,7 +50,7 @@ def read_cells(cells: Sequence[str], name: str, options: Namespace, is_target: b
     values = None
     if 2 * sum(_date_parts(each) is not None for each in sample) > len(sample):
         values = _dates(texts, name, options)
-    elif 2 * sum(_number_parts(each) is not None for each in sample) > len(sample):
+    elif 2 * sum(bool(_number_parts(each) or _BOUND.match(each)) for each in sample) > len(sample):
         values = _numbers(texts, name, options)
     if values is None:
         return None
@@ -88,7 +89,8 @@ def _numbers(texts: list[str], name: str, options: Namespace) -> HostArray | Non
     units = {(part["before"].strip(), part["after"].strip().removesuffix("s")): part[0] for part in finite}
     units.pop(("", ""), None)
     if odd or unreadable or len(units) > 1:
-        are_codes = len(texts) <= FEW_VALUES or len(odd) > max(3, len(texts) / 10)
+        n_words = sum(not _BOUND.match(each) for each in odd)
+        are_codes = len(texts) <= FEW_VALUES or max(n_words, len(units)) > max(3, len(texts) / 10)
         if are_codes and sum(not each["digits"].isdecimal() for each in finite) <= len(finite) / 100:
             return None
         if odd or unreadable:
