@@ -5,7 +5,7 @@ from gpumi._encoding.bin_edges import BinEdges
 from gpumi._information import conditional_entropy, entropy, joint_entropy, mutual_info
 from gpumi._pairs.matrix import mutual_info_matrix
 from gpumi._rowwise import information_content, joint
-from gpumi._scoring.score import score_features
+from gpumi._score_features import score_features
 from gpumi._scoring.scores import FeatureScores
 from gpumi._selection.results import Pairs, Selection
 from gpumi._selection.select import select_features

@@ -12,9 +12,13 @@ from gpumi._counting.edges import edges_for
 from gpumi._counting.job import Job, Reading, missing_error
 from gpumi._counting.sparse_codes import SparseLevels, binned_columns, sparse_levels
 from gpumi._encoding.coders import Coder, Extent, Target, Window, code_dtype
+from gpumi._encoding.quantiles import edges_around
 from gpumi._engines.array_api import Engine
+from gpumi._engines.chunked import ChunkedEngine
 from gpumi._inputs.block import Block
 from gpumi._inputs.sparse import SparseBlock
+
+_WIDEST_CHUNKED_WINDOW = 1 << 16  # each chunk sends back a table of this width
 
 
 class Codes(NamedTuple):
@@ -79,6 +83,9 @@ def bin_codes(job: Job, reading: Reading, block: Block) -> Codes:
 
 def category_codes(engine: Engine, block: Block, extent: Extent) -> Codes:
     width = extent.widths.max()
+    if isinstance(engine, ChunkedEngine) and width > min(block.shape[0], _WIDEST_CHUNKED_WINDOW):
+        listed = edges_around(engine.distinct(block)[None, :])  # `values` is then of no use; nothing on Dask reads it
+        return _without_gaps(engine, block, listed, np.zeros(1, np.int64))._replace(is_binned=False)
     if width > max(block.shape[0], 32):
         return _ranked(engine, block)
     window = extent.window(int(width))

@@ -15,10 +15,12 @@ from gpumi._arrays import HostArray, slices, to_host
 from gpumi._counting.by_sorting import sortable_elements, tally_by_sorting
 from gpumi._counting.counter import Counter
 from gpumi._counting.edges import edges_for, find_edges
+from gpumi._counting.on_workers import tally_on_workers
 from gpumi._counting.sparse import tally_sparse
 from gpumi._counting.tally import Tally
 from gpumi._encoding.coders import Extent, Target, Window
 from gpumi._encoding.quantiles import Bins, edges_around, first_distinct, sample_rows
+from gpumi._engines.chunked import ChunkedEngine
 from gpumi._inputs.block import Block
 from gpumi._inputs.sparse import SparseBlock
 
@@ -130,6 +132,9 @@ def _tally_scattered(counter: Counter, block: Block, extent: Extent) -> Iterator
     if not len(left):
         return
     block, extent = block.take_columns(left), extent.take(left)
+    if isinstance(counter.engine, ChunkedEngine):
+        yield from tally_on_workers(counter.engine, counter, block, _tally_scattered)
+        return
     is_plain = counter.against.target.weights is None and not (counter.drops_missing or counter.keeps_cells)
     if is_plain and block.shape[0] > 2 * sortable_elements(counter):
         for column in slices(block.shape[1], 1):

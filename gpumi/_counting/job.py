@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
+from gpumi._counting.chunked_rows import rows_that_count
 from gpumi._encoding.bin_edges import BinEdges, BinsArgument, requested_bins
 from gpumi._encoding.quantiles import Bins
 from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import choose_engine
+from gpumi._engines.chunked import ChunkedEngine
 from gpumi._inputs.block import Block
+from gpumi._inputs.chunked import ChunkedBlock
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import (
     AUTO,
@@ -84,6 +87,8 @@ class Job:
         """Rows that weigh nothing, or lack a value in a `required` column, are left out."""
         check_choice("missing", missing, ("category", "raise", "drop"))
         requested_bins(bins)
+        if isinstance(main.blocks[0], ChunkedBlock):
+            return cls._of_chunks(main, placement, bins, missing, sample_weight, required)
         engine = engine_for(main, placement, work)
         weights = read_weights(sample_weight, main.n_rows)
         for features in (main, *required):
@@ -105,6 +110,24 @@ class Job:
         weights, n_effective, unit = normalize_weights(weights, n_rows)
         placed = None if weights is None else engine.space.put(weights)
         return cls(engine, placement, missing, bins, rows, n_rows, n_effective, placed, unit)
+
+    @classmethod
+    def _of_chunks(
+        cls,
+        main: Features,
+        placement: Placement,
+        bins: BinsArgument,
+        missing: Missing,
+        sample_weight: Features | None,
+        required: Sequence[Features],
+    ) -> Job:
+        def on_gap(column: Features) -> None:
+            if missing == "raise":
+                raise missing_error(column, 0)
+
+        rows, n_rows, (weights, n_effective, unit) = rows_that_count(main.n_rows, required, sample_weight, on_gap)
+        engine = ChunkedEngine(placement, main.n_rows * main.n_columns)
+        return cls(engine, placement, missing, bins, rows, n_rows, n_effective, weights, unit)
 
     def reading(
         self, features: Features, discrete: Discrete, keyword: str = "discrete", *, takes_edges: bool = False

@@ -13,6 +13,7 @@ from gpumi._counting.sweep import in_column_order, sweep
 from gpumi._counting.tally import Tally
 from gpumi._counting.variable import Use, Variable, encode_variable
 from gpumi._encoding.bin_edges import BinsArgument
+from gpumi._inputs.chunked import alike_if_chunked
 from gpumi._inputs.options import Discrete, Missing, Placement
 from gpumi._inputs.read import as_vector, read_arguments
 
@@ -44,7 +45,11 @@ class Question:
         sample_weight: Any,
     ) -> Question:
         """The wide argument is the one with several columns, or else the first."""
-        read = read_arguments(**{argument.name: argument.data for argument in arguments})
+        data = {argument.name: argument.data for argument in arguments} | {"sample_weight": sample_weight}
+        if arguments[0].use != "table":  # a table of every level has to be made where all rows are
+            data = alike_if_chunked(**data)
+        sample_weight = data.pop("sample_weight")
+        read = read_arguments(**data)
         place = next((place for place, features in enumerate(read) if features.n_columns > 1), 0)
         narrow = [(argument, as_vector(read[i])) for i, argument in enumerate(arguments) if i != place]
         required = [features for _, features in narrow] if missing == "drop" else []

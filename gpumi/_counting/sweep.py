@@ -15,6 +15,7 @@ from gpumi._counting.job import Job, Reading, missing_error
 from gpumi._counting.tally import Tally
 from gpumi._counting.variable import MANY_VALUES, Use, Variable, binned_entropy_error, mostly_unique_error
 from gpumi._engines.array_api import Engine
+from gpumi._engines.chunked import ChunkedEngine
 from gpumi._inputs.block import Block
 from gpumi._inputs.sparse import SparseBlock
 from gpumi._progress import Progress
@@ -35,7 +36,7 @@ def sweep(
 ) -> list[Piece]:
     """`finish` for each group of columns, on the thread that counted it, so that tables never pile up."""
     step = job.engine.block_columns
-    if job.engine.space.is_host:
+    if job.engine.space.is_host and not isinstance(job.engine, ChunkedEngine):  # there, each step reads every chunk
         step = min(step, max(_STEP_ELEMENTS // job.n_rows, _FEWEST_COLUMNS))
         # With many classes the tables are most of the work, and whole steps share it out best.
         step = min(step, max(job.engine.table_cells // against.target.n_classes // 4, _FEWEST_COLUMNS))

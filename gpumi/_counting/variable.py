@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from gpumi._arrays import Array, Space, to_host
+from gpumi._arrays import Array, to_host
 from gpumi._counting.codes import Codes, bin_codes, category_codes, count_codes
 from gpumi._counting.job import Job, Reading, missing_error
 from gpumi._encoding.coders import Target
@@ -29,6 +29,7 @@ class Variable:
     target: Target
     counts: Array  # the weight of each class
     source: Codes | None = None
+    squares: Array | None = None  # each class's total squared weight, if there are weights
 
     @property
     def is_binned(self) -> bool:
@@ -40,11 +41,7 @@ class Variable:
 
     @cached_property
     def null(self) -> Null:
-        classes, n_classes, weights = self.target
-        if classes is None or weights is None:
-            return Null(self.counts)
-        space = Space.of(weights)
-        return Null(self.counts, space.bincount(space.cast(classes, "int64"), n_classes, weights**2))
+        return Null(self.counts, self.squares)
 
 
 def constant_variable(job: Job) -> Variable:
@@ -60,10 +57,13 @@ def encode_variable(job: Job, reading: Reading, use: Use) -> Variable:
 
 def as_variable(job: Job, codes: Codes) -> Variable:
     """From the codes of one column."""
-    n_classes, counts = codes.counts.shape[1], codes.counts[0, :]
+    n_classes, counts, squares = codes.counts.shape[1], codes.counts[0, :], None
     if job.weights is not None:
-        counts = count_codes(job.engine, codes.codes, n_classes, Target(None, 1, job.weights))[0, :, 0]
-    return Variable(Target(codes.codes[:, 0], n_classes, job.weights), counts, codes)
+        counts, squares = (
+            count_codes(job.engine, codes.codes, n_classes, Target(None, 1, each))[0, :, 0]
+            for each in (job.weights, job.weights**2)
+        )
+    return Variable(Target(codes.codes[:, 0], n_classes, job.weights), counts, codes, squares)
 
 
 def joint_variable(job: Job, first: Variable, second: Variable) -> Variable:

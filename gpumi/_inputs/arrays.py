@@ -23,8 +23,25 @@ from gpumi._inputs.objects import (
 _TEXT_CHUNK = 1 << 20  # strings sorted at a time
 
 
+def is_dask(data: Any) -> bool:
+    """Whether it is one of Dask's collections, or another library's array that wraps one."""
+    if not hasattr(type(data), "__dask_graph__"):
+        return False
+    return type(data).__module__.startswith("dask") or data.__dask_graph__() is not None
+
+
+def refuse_dask(data: Any, argument: str) -> None:
+    if is_dask(data):
+        raise TypeError(
+            f"{argument} is a Dask collection, which this call would have to compute whole. Dask arrays go in "
+            "score_features, mutual_info and the entropies, and a Dask dataframe as the X of score_features; "
+            f"otherwise pass {argument}.compute(), if that fits in memory"
+        )
+
+
 def as_array(data: Any, argument: str) -> Array:
     """`data` as an array of some library, with no copy if it is one."""
+    refuse_dask(data, argument)
     if isinstance(data, np.ma.MaskedArray):
         return data if np.ma.is_masked(data) else np.asarray(data)
     if compat.is_torch_array(data):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpumi._inputs.arrays import read_array
+from gpumi._inputs.arrays import read_array, refuse_dask
 from gpumi._inputs.features import Features, nearest_name_hint
 from gpumi._inputs.frames import is_frame, read_frame
 from gpumi._inputs.sparse import is_sparse, read_sparse
@@ -18,6 +18,7 @@ def read_features(data: Any, argument: str) -> Features:
     """A table or a single column. `argument` is its name in the call."""
     if isinstance(data, Features):  # the command line has read it already
         return data
+    refuse_dask(data, argument)
     if is_frame(data):
         return replace(read_frame(data, argument), index=row_labels(data))
     return read_sparse(data, argument) if is_sparse(data) else read_array(data, argument)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpumi._arrays import HostArray, to_host
+from gpumi._inputs.features import Features
 from gpumi._inputs.read import read_features
 
 
@@ -20,17 +21,20 @@ def read_weights(sample_weight: Any, n_rows: int) -> HostArray | None:
     if sample_weight is None:
         return None
     features = read_features(sample_weight, "sample_weight")
-    block = features.blocks[0]
+    check_weight_column(features, n_rows)
+    weights = to_host(features.blocks[0].read())[:, 0].astype(np.float64)
+    check_weight_range(weights.min(), weights.max())
+    return weights
+
+
+def check_weight_column(features: Features, n_rows: int) -> None:
     if features.n_columns != 1 or features.n_rows != n_rows:
         raise ValueError(
             f"sample_weight must hold one number for each of the {n_rows} rows, "
             f"not {features.n_rows} x {features.n_columns}"
         )
-    if features.labels or block.kind == "times":
+    if features.labels or features.blocks[0].kind == "times":
         raise TypeError("sample_weight must hold numbers")
-    weights = to_host(block.read())[:, 0].astype(np.float64)
-    check_weight_range(weights.min(), weights.max())
-    return weights
 
 
 def check_weight_range(smallest: float, largest: float) -> None:

@@ -1,1 +1,1 @@
-"""score_features and its result."""
+"""The steps of score_features, and its result."""

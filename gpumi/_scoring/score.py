@@ -1,14 +1,13 @@
-"""Scores every column against a target, with defaults that need no tuning."""
+"""The steps by which every column is scored against a target."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from gpumi._arrays import float64_enabled, to_host
+from gpumi._arrays import to_host
 from gpumi._counting.counter import Counter
 from gpumi._counting.dense import tally_binned
 from gpumi._counting.job import Job, Reading
@@ -17,50 +16,12 @@ from gpumi._counting.tally import Tally
 from gpumi._counting.variable import Variable, encode_variable
 from gpumi._encoding.bin_edges import BinsArgument
 from gpumi._inputs.features import Features
-from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, check_choice, nats_per_unit
-from gpumi._inputs.read import read_features_and_target
+from gpumi._inputs.options import Auto, Discrete, Missing, Placement, check_choice, nats_per_unit
 from gpumi._measures.entropy import snap
 from gpumi._measures.null import Null
 from gpumi._scoring.scores import FeatureScores, ScoredColumns, kind_name
 
 _CONVINCING = 4  # null standard deviations by which categories must beat bins
-
-
-def score_features(
-    X: Any,
-    y: Any,
-    *,
-    base: float = math.e,
-    discrete: Discrete = "auto",
-    discrete_y: Auto | bool = "auto",
-    bins: BinsArgument = "auto",
-    missing: Missing = "category",
-    sample_weight: Any = None,
-    device: str | None = None,
-    engine: EngineName = "auto",
-    n_jobs: int | None = None,
-    progress: bool | Auto = "auto",
-) -> FeatureScores:
-    """Score each column of `X` by how much it says about `y`.
-
-    The score is mutual information minus its mean under shuffled labels, so that an ID or noise with many levels
-    scores about 0. The unit is nats, or bits with `base=2`. Each column is read as categories or cut into bins,
-    as its values suggest (docs/columns.md). Missing values are a level of their own, and rows without a target
-    are left out. docs/api.md describes the keywords.
-
-    >>> X = [[1, "a"], [2, "a"], [3, "b"], [4, "b"]]
-    >>> score_features(X, ["no", "no", "yes", "yes"]).top(1)
-    ['x1']
-    """
-    nats_per_unit(base)
-    features, target = read_features_and_target(X, y)
-    placement = Placement(device, engine, n_jobs, progress)
-    with float64_enabled():
-        job, reading, against = prepare_job(
-            features, target, placement, discrete, discrete_y, bins, missing, sample_weight
-        )
-        groups = score_columns(job, reading, against)
-        return collect_scores(groups, against, features.names, job.n_rows, base)
 
 
 def prepare_job(

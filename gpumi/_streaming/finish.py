@@ -57,7 +57,11 @@ def score_counts(
     classes, is_binned = _target_classes(counts, readings[1], rules[1])
     n_classes = int(classes.max()) + 1
     class_counts = add_rows(counts.target.counts, classes, n_classes)[:, 0]
-    against = Variable(Target(None, n_classes), class_counts if scale is None else class_counts * scale)
+    against = Variable(Target(None, n_classes), class_counts)
+    if scale is not None:
+        against = Variable(
+            against.target, class_counts * scale, None, np.bincount(classes, counts.target.squares) * scale**2
+        )
     counter = Counter(Engine(HOST), readings[0], against)
 
     def score(group: _Group, codes: HostArray, is_binned: bool) -> ScoredColumns:

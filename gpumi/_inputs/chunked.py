@@ -1,0 +1,155 @@
+"""Dask arrays as features. Nothing here brings a chunk to the calling process."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import array_api_compat as compat
+import numpy as np
+
+from gpumi._arrays import HOST, Array, HostArray, Space, to_host
+from gpumi._inputs.arrays import check_shape, is_dask, read_array
+from gpumi._inputs.block import Block, readable_dtype
+from gpumi._inputs.features import Features
+from gpumi._inputs.objects import read_objects
+from gpumi._inputs.read import read_features
+from gpumi._inputs.sparse import SparseBlock
+
+_BRANCHES = 4  # of each step in a tree of tasks
+
+
+class KeptRows(NamedTuple):
+    """A choice of rows that stays with the workers."""
+
+    mask: Array  # Dask, 1-D
+    sizes: tuple[int, ...]  # of the chunks, once it is applied
+
+    def of(self, values: Array) -> Array:
+        import dask.array as da
+
+        axes = "ij"[: values.ndim]
+        return da.blockwise(
+            _kept, axes, values, axes, self.mask, "i", adjust_chunks={"i": self.sizes}, meta=values._meta
+        )
+
+
+@dataclass(frozen=True)
+class ChunkedBlock(Block):
+    """`values` is a Dask array. All blocks of a call have the same chunks of rows."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return readable_dtype(self.values._meta)
+
+    def take_rows(self, index: HostArray | KeptRows | None) -> Self:
+        return replace(self, values=index.of(self.values)) if isinstance(index, KeptRows) else super().take_rows(index)
+
+    def gather(self, rows: slice | None = None) -> Array:
+        raise TypeError("this would compute a whole Dask array at once; call .compute() on it if it fits in memory")
+
+
+def in_tree(combine: Callable[..., Any], parts: Sequence[Any]) -> Any:
+    """A delayed `combine(*parts)`, a few neighbours at a time."""
+    from dask import delayed
+
+    while len(parts) > 1:
+        groups = (parts[start : start + _BRANCHES] for start in range(0, len(parts), _BRANCHES))
+        parts = [delayed(combine)(*group) if len(group) > 1 else group[0] for group in groups]
+    return parts[0]
+
+
+def chunks_of(values: Array) -> HostArray:
+    """Delayed. They are not fused with what makes them, so that arrays with a common source still share it."""
+    return np.asarray(values.to_delayed(optimize_graph=False))
+
+
+def alike_if_chunked(**arguments: Any) -> dict[str, Any]:
+    """If any is a Dask array, all as features with the same chunks of rows; otherwise as they are. None stays None."""
+    chunked = {name: _read_dask(data, name) for name, data in arguments.items() if compat.is_dask_array(data)}
+    if not chunked:
+        return arguments
+    read = {name: chunked.get(name) or _read_other(data, name) for name, data in arguments.items() if data is not None}
+    widest = max(chunked.values(), key=lambda features: features.n_columns)
+    for features in read.values():
+        if features.n_rows != widest.n_rows:
+            raise ValueError(
+                f"{widest.argument} has {widest.n_rows} rows but {features.argument} has {features.n_rows}; "
+                "they need one row for each observation"
+            )
+    sizes = widest.blocks[0].values.chunks[0]
+    return arguments | {
+        name: replace(features, blocks=[_in_chunks(block, sizes) for block in features.blocks], home=HOST)
+        for name, features in read.items()
+    }
+
+
+def _read_other(data: Any, argument: str) -> Features:
+    if is_dask(data) and hasattr(data, "to_dask_array"):
+        raise TypeError(
+            f"{argument} is a Dask dataframe or series beside a Dask array; pass {argument}.to_dask_array(lengths=True)"
+        )
+    features = read_features(data, argument)
+    if any(isinstance(block, SparseBlock) for block in features.blocks):
+        raise TypeError(f"{argument} is sparse, which cannot go beside a Dask array; call .compute() on that")
+    return features
+
+
+def _read_dask(values: Array, argument: str) -> Features:
+    check_shape(values.shape, argument)
+    if any(map(math.isnan, values.shape)):
+        raise ValueError(f"{argument} has chunks of unknown size; call {argument}.compute_chunk_sizes() first")
+    if not (isinstance(values._meta, np.ndarray) or compat.is_cupy_array(values._meta)):
+        raise TypeError(f"{argument} has chunks of type {type(values._meta).__name__}; they must be NumPy or CuPy")
+    is_vector = values.ndim == 1
+    values = values[:, None] if is_vector else values
+    if values.dtype.kind in "USOT":
+        return replace(_read_labels(values, argument), is_vector=is_vector)
+    kind = read_array(np.zeros(1, values.dtype), argument).blocks[0].kind
+    return Features(argument, [ChunkedBlock.of(values, kind)], is_vector)
+
+
+def _read_labels(values: Array, argument: str) -> Features:
+    """The distinct values come to the caller, and go back to the workers as a table of numbers."""
+    from dask import delayed
+
+    if values.dtype.kind == "O" and values.shape[1] > 1:
+        raise TypeError(f"{argument} is a Dask array of Python objects; give it a dtype, or use a Dask dataframe")
+    items = list(in_tree(_united, [delayed(_distinct)(chunk) for chunk in chunks_of(values).ravel()]).compute())
+    column = read_objects(np.fromiter([*items, None], object, len(items) + 1), argument)
+    table = delayed(_Table(dict(zip(items, column.values, strict=False)), column.values[-1]), traverse=False)
+    numbers = values.map_blocks(_looked_up, table, meta=np.empty((0, 0), column.values.dtype))
+    labels = {} if column.labels is None else dict.fromkeys(range(values.shape[1]), column.labels)
+    return Features(argument, [ChunkedBlock.of(numbers, column.kind)], labels=labels)
+
+
+class _Table:
+    def __init__(self, numbers: dict[Any, Any], missing: Any) -> None:
+        self.numbers, self.missing = numbers, missing
+
+
+def _looked_up(chunk: HostArray, table: _Table) -> HostArray:
+    numbers = [table.numbers.get(item, table.missing) for item in chunk.ravel().tolist()]
+    return np.array(numbers, table.missing.dtype).reshape(chunk.shape)
+
+
+def _distinct(chunk: HostArray) -> set[Any]:
+    return set(chunk.ravel().tolist())
+
+
+def _united(*sets: set[Any]) -> set[Any]:
+    return set().union(*sets)
+
+
+def _in_chunks(block: Block, sizes: tuple[int, ...]) -> ChunkedBlock:
+    import dask.array as da
+
+    if isinstance(block, ChunkedBlock):
+        return replace(block, values=block.values.rechunk({0: sizes}))
+    return ChunkedBlock(da.from_array(to_host(block.read()), (sizes, -1), name=False), block.positions, block.kind)
+
+
+def _kept(chunk: Array, mask: HostArray) -> Array:
+    return chunk if mask.all() else chunk[Space.of(chunk).put(mask)]

@@ -1,0 +1,58 @@
+"""Scores every column against a target, with defaults that need no tuning."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gpumi._arrays import float64_enabled
+from gpumi._encoding.bin_edges import BinsArgument
+from gpumi._inputs.chunked import alike_if_chunked
+from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, nats_per_unit
+from gpumi._inputs.read import read_features_and_target
+from gpumi._scoring.score import collect_scores, prepare_job, score_columns
+from gpumi._scoring.scores import FeatureScores
+from gpumi._streaming.partitions import is_dask_frame, score_partitions
+
+
+def score_features(
+    X: Any,
+    y: Any,
+    *,
+    base: float = math.e,
+    discrete: Discrete = "auto",
+    discrete_y: Auto | bool = "auto",
+    bins: BinsArgument = "auto",
+    missing: Missing = "category",
+    sample_weight: Any = None,
+    device: str | None = None,
+    engine: EngineName = "auto",
+    n_jobs: int | None = None,
+    progress: bool | Auto = "auto",
+) -> FeatureScores:
+    """Score each column of `X` by how much it says about `y`.
+
+    The score is mutual information minus its mean under shuffled labels, so that an ID or noise with many levels
+    scores about 0. The unit is nats, or bits with `base=2`. Each column is read as categories or cut into bins,
+    as its values suggest (docs/columns.md). Missing values are a level of their own, and rows without a target
+    are left out. docs/api.md describes the keywords, and docs/streaming.md Dask arrays and dataframes.
+
+    >>> X = [[1, "a"], [2, "a"], [3, "b"], [4, "b"]]
+    >>> score_features(X, ["no", "no", "yes", "yes"]).top(1)
+    ['x1']
+    """
+    nats_per_unit(base)
+    placement = Placement(device, engine, n_jobs, progress)
+    if is_dask_frame(X):
+        return score_partitions(
+            X, y, sample_weight, n_jobs, base=base, discrete=discrete, discrete_y=discrete_y, bins=bins,
+            missing=missing, device=device, engine=engine,
+        )  # fmt: skip
+    X, y, sample_weight = alike_if_chunked(X=X, y=y, sample_weight=sample_weight).values()
+    features, target = read_features_and_target(X, y)
+    with float64_enabled():
+        job, reading, against = prepare_job(
+            features, target, placement, discrete, discrete_y, bins, missing, sample_weight
+        )
+        groups = score_columns(job, reading, against)
+        return collect_scores(groups, against, features.names, job.n_rows, base)
