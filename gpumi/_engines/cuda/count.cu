@@ -13,13 +13,14 @@ struct Tile {
   Coding<F> coding;
   Word* limits;
   Histogram histogram;
-  u32 code_pitch;
+  u32 class_bytes, code_bytes;  // from one class's counts to the next's, and from one code's
 
   DEVICE Tile(Coding<F> coding, u32 n_classes, u32 slots)
       : coding(coding),
         limits(reinterpret_cast<Word*>(shared_memory)),
         histogram{reinterpret_cast<u32*>(limits + coding.n_limits * slots), coding.n_codes() * n_classes, slots},
-        code_pitch(n_classes * slots) {}
+        class_bytes(4 * slots),
+        code_bytes(4 * slots * n_classes) {}
 
   template <class PlaceOf>
   DEVICE void prepare(const Word* all_limits, i64 n_columns, u32 tile, PlaceOf place_of) const {
@@ -32,23 +33,45 @@ struct Tile {
     __syncthreads();  // cleared
   }
 
-  DEVICE void encode(const Pack& pack, const Word (&anchors)[N], const u32 (&slots)[N], u32 (&codes)[N]) const {
-    Word values[N];
+  // Counts values in the slots `slot ^ twist(k)`, with the classes `label(k)`.
+  template <int M, class Twist, class Label>
+  DEVICE void add(const Word (&values)[M], const Word (&anchors)[M], u32 slot, Twist twist, Label label) const {
+    u32 slots[M], codes[M];
 #pragma unroll
-    for (int k = 0; k < N; k++) values[k] = F::unpack(pack.element<Stored, Word>(k));
+    for (int k = 0; k < M; k++) slots[k] = slot ^ twist(k);
     Coder::encode(coding, values, anchors, limits, slots, histogram.slots, codes);
+#pragma unroll
+    for (int k = 0; k < M; k++) {
+      const u32 offset = (codes[k] * code_bytes + (label(k) * class_bytes + 4 * slot)) ^ 4 * twist(k);
+      atomicAdd(reinterpret_cast<u32*>(reinterpret_cast<u8*>(histogram.counts) + offset), 1u);
+    }
   }
 
-  DEVICE void add(u32 code, u32 label, u32 slot) const {
-    atomicAdd(&histogram.counts[code * code_pitch + label * histogram.slots + slot], 1u);
+  // The same for a pack, four values at a time: more searches side by side would run out of registers.
+  template <class Anchor, class Twist, class Label>
+  DEVICE void add(const Pack& pack, Anchor anchor, u32 slot, Twist twist, Label label) const {
+    constexpr int M = N < 4 ? N : 4;
+#pragma unroll
+    for (int first = 0; first < N; first += M) {
+      Word values[M], anchors[M];
+#pragma unroll
+      for (int k = 0; k < M; k++) {
+        values[k] = F::unpack(pack.element<Stored, Word>(first + k));
+        anchors[k] = anchor(first + k);
+      }
+      add(values, anchors, slot, [=](int k) { return twist(first + k); }, [&](int k) { return label(first + k); });
+    }
   }
 };
+
+// How many of first, first + step, ... are below `stop`.
+DEVICE u32 count_steps(u32 first, u32 step, u32 stop) { return first < stop ? (stop - first - 1) / step + 1 : 0; }
 
 // For rows that are contiguous, `pitch` elements apart. A thread keeps N neighbouring columns and walks down them.
 // Lanes whose columns share banks take them in different orders. A pack that overhangs the last column counts
 // whatever follows it into slots that are never flushed.
 template <class F, class Coder>
-__global__ void __launch_bounds__(512)
+__global__ void __launch_bounds__(512, 1)
 count_across(const typename F::Stored* values, i64 n_rows, i64 n_columns, i64 pitch,
              const typename F::Word* limits, i64 n_limits, i64 depth, i64 sign,
              const u8* classes, i64 n_classes, i64 tile, i64 slots, i64 block_rows, u64* tables) {
@@ -60,37 +83,21 @@ count_across(const typename F::Stored* values, i64 n_rows, i64 n_columns, i64 pi
   shared.prepare(limits, n_columns, tile, [=](u32 slot) { return slot & u32(tile - 1); });
 
   const u32 first_slot = threadIdx.x * N & u32(slots - 1), swizzle = threadIdx.x * N / WARP % N;
-  u32 own_slots[N];
   Word anchors[N];
 #pragma unroll
-  for (int k = 0; k < N; k++) {
-    own_slots[k] = first_slot + (k ^ swizzle);
-    anchors[k] = shared.limits[own_slots[k]];
-  }
+  for (int k = 0; k < N; k++) anchors[k] = shared.limits[first_slot + (k ^ swizzle)];
 
-  const Span span{reinterpret_cast<const u8*>(values), ((n_rows - 1) * pitch + n_columns) * SIZE};
   const i64 column = blockIdx.x * tile + (first_slot & (tile - 1)), first_row = blockIdx.y * block_rows;
   const u32 length = column < n_columns ? u32(min(block_rows, n_rows - first_row)) : 0;
-  const u32 step = blockDim.x * N >> log2_of(tile);
-  for (u32 start = threadIdx.x * N >> log2_of(tile); start < length; start += IN_FLIGHT * step) {
-    Pack packs[IN_FLIGHT];
-    u32 labels[IN_FLIGHT];
-#pragma unroll
-    for (int i = 0; i < IN_FLIGHT; i++) {
-      if (start + i * step >= length) break;
-      const i64 row = first_row + start + i * step;
-      packs[i] = span.load((row * pitch + column) * SIZE);
-      labels[i] = classes ? __ldg(classes + row) : 0;
-    }
-#pragma unroll
-    for (int i = 0; i < IN_FLIGHT; i++) {
-      if (start + i * step >= length) break;
-      u32 codes[N];
-      shared.encode(packs[i].swizzled<Stored>(swizzle * SIZE), anchors, own_slots, codes);
-#pragma unroll
-      for (int k = 0; k < N; k++) shared.add(codes[k], labels[i], own_slots[k]);
-    }
-  }
+  const u32 start = threadIdx.x * N >> log2_of(tile), step = blockDim.x * N >> log2_of(tile);
+  const Span span{reinterpret_cast<const u8*>(values), ((n_rows - 1) * pitch + n_columns) * SIZE};
+  span.for_each(
+      ((first_row + start) * pitch + column) * SIZE, step * pitch * SIZE, count_steps(start, step, length),
+      [=](u32 i) -> u32 { return classes ? __ldg(classes + first_row + start + i * step) : 0; },
+      [&](const Pack& pack, u32 label) {
+        shared.add(pack.swizzled<Stored>(swizzle * SIZE), [&](int k) { return anchors[k]; }, first_slot + swizzle,
+                   [](int k) { return k; }, [=](int) { return label; });
+      });
   __syncthreads();  // counted across
   shared.histogram.flush(tables, n_columns, tile, [=](u32 place, u32 copy) { return copy * u32(tile) + place; });
 }
@@ -99,8 +106,7 @@ count_across(const typename F::Stored* values, i64 n_rows, i64 n_columns, i64 pi
 template <int N>
 DEVICE Pack load_classes(const u8* at) {
   if constexpr (N == 16) {
-    const uint4 all = __ldg(reinterpret_cast<const uint4*>(at));
-    return {{all.x, all.y, all.z, all.w}};
+    return load_aligned(at);
   } else if constexpr (N == 8) {
     const u64 all = __ldg(reinterpret_cast<const u64*>(at));
     return {{u32(all), u32(all >> 32)}};
@@ -114,7 +120,7 @@ DEVICE Pack load_classes(const u8* at) {
 // For columns that are contiguous, `pitch` elements apart. A team of threads takes each column, and spreads over
 // its slots. `classes` is aligned to 16 bytes, and `block_rows` is a multiple of 16.
 template <class F, class Coder>
-__global__ void __launch_bounds__(512)
+__global__ void __launch_bounds__(512, 1)
 count_along(const typename F::Stored* values, i64 n_rows, i64 n_columns, i64 pitch,
             const typename F::Word* limits, i64 n_limits, i64 depth, i64 sign,
             const u8* classes, i64 n_classes, i64 tile, i64 slots, i64 block_rows, u64* tables) {
@@ -126,44 +132,23 @@ count_along(const typename F::Stored* values, i64 n_rows, i64 n_columns, i64 pit
   shared.prepare(limits, n_columns, tile, [=](u32 slot) { return slot >> log2_of(copies); });
 
   const u32 place = threadIdx.x / team, slot = place * copies + (threadIdx.x & (copies - 1));
-  u32 own_slots[N];
-  Word anchors[N];
-#pragma unroll
-  for (int k = 0; k < N; k++) {
-    own_slots[k] = slot;
-    anchors[k] = shared.limits[slot];
-  }
+  const Word anchor = shared.limits[slot];
+  const auto untwisted = [](int) { return 0; };
 
-  const Span span{reinterpret_cast<const u8*>(values), ((n_columns - 1) * pitch + n_rows) * SIZE};
   const i64 column = blockIdx.x * tile + place, first_row = blockIdx.y * block_rows;
-  const i64 origin = (column * pitch + first_row) * SIZE;
   const u32 length = column < n_columns ? u32(min(block_rows, n_rows - first_row)) : 0;
-  const u32 packed = length / N * N, step = team * N, first = (threadIdx.x & (team - 1)) * N;
-  for (u32 start = first; start < packed; start += IN_FLIGHT * step) {
-    Pack packs[IN_FLIGHT], labels[IN_FLIGHT];
-#pragma unroll
-    for (int i = 0; i < IN_FLIGHT; i++) {
-      const u32 row = start + i * step;
-      if (row >= packed) break;
-      packs[i] = span.load(origin + row * SIZE);
-      labels[i] = classes ? load_classes<N>(classes + first_row + row) : Pack{};
-    }
-#pragma unroll
-    for (int i = 0; i < IN_FLIGHT; i++) {
-      if (start + i * step >= packed) break;
-      u32 codes[N];
-      shared.encode(packs[i], anchors, own_slots, codes);
-#pragma unroll
-      for (int k = 0; k < N; k++) shared.add(codes[k], labels[i].element<u8, u32>(k), slot);
-    }
-  }
+  const u32 member = threadIdx.x & (team - 1), start = member * N, step = team * N, packed = length / N * N;
+  const Span span{reinterpret_cast<const u8*>(values), ((n_columns - 1) * pitch + n_rows) * SIZE};
+  span.for_each(
+      (column * pitch + first_row + start) * SIZE, step * SIZE, count_steps(start, step, packed),
+      [=](u32 i) { return classes ? load_classes<N>(classes + first_row + start + i * step) : Pack{}; },
+      [&](const Pack& pack, const Pack& labels) {
+        shared.add(pack, [=](int) { return anchor; }, slot, untwisted, [&](int k) { return labels.element<u8, u32>(k); });
+      });
 #pragma unroll 1
-  for (u32 row = packed + first / N; row < length; row += team) {
-    const Word value[1] = {F::unpack(values[column * pitch + first_row + row])}, anchor[1] = {anchors[0]};
-    const u32 own_slot[1] = {slot};
-    u32 code[1];
-    Coder::encode(shared.coding, value, anchor, shared.limits, own_slot, u32(slots), code);
-    shared.add(code[0], classes ? classes[first_row + row] : 0, slot);
+  for (i64 row = first_row + packed + member; row < first_row + length; row += team) {
+    const Word value[1] = {F::unpack(values[column * pitch + row])}, anchors[1] = {anchor};
+    shared.add(value, anchors, slot, untwisted, [=](int) -> u32 { return classes ? classes[row] : 0; });
   }
   __syncthreads();  // counted along
   shared.histogram.flush(tables, n_columns, tile, [=](u32 place, u32 copy) { return place * copies + copy; });

@@ -33,7 +33,7 @@ struct PackedCounts {
 
 // `count_across` for bytes in a window at most 4 wide. A warp reads 512 bytes of one row, and takes its rows
 // class by class so that one set of registers serves every class.
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(256, 2)
 count_packed(const u8* values, i64 n_rows, i64 n_columns, i64 pitch, const u32* lows, i64 width,
              const u8* classes, i64 n_classes, i64 block_rows, u64* tables) {
   constexpr u32 TILE = WARP * PACK_BYTES, HIGH_BITS = 0x80808080u;
@@ -62,13 +62,15 @@ count_packed(const u8* values, i64 n_rows, i64 n_columns, i64 pitch, const u32* 
       const bool is_member = start + lane < length && (!classes || __ldg(classes + first_row + start + lane) == label);
       u32 members = __ballot_sync(ALL_LANES, is_member);
       const i64 origin = (first_row + start) * pitch + column;
+      const bool is_easy = span.is_inside(origin, origin + (WARP - 1) * pitch) && span.is_aligned(origin, pitch);
       while (members && column < n_columns) {
         const int n_packs = __popc(members);
         Pack packs[IN_FLIGHT];
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; i++) {
           if (i >= n_packs) break;
-          packs[i] = span.load(origin + (__ffs(members) - 1) * pitch);
+          const i64 offset = origin + u32(__ffs(members) - 1) * pitch;
+          packs[i] = is_easy ? load_aligned(values + offset) : span.load(offset);
           members &= members - 1;
         }
 #pragma unroll

@@ -30,34 +30,68 @@ struct Pack {
   }
 };
 
+DEVICE Pack load_aligned(const u8* at) {
+  const uint4 whole = __ldg(reinterpret_cast<const uint4*>(at));
+  return {{whole.x, whole.y, whole.z, whole.w}};
+}
+
+// From any address, by the five words around it.
+DEVICE Pack load_skewed(const u8* at) {
+  const u32 skew = u64(at) % 4;
+  u32 words[5];
+#pragma unroll
+  for (int w = 0; w < 5; w++) words[w] = __ldg(reinterpret_cast<const u32*>(at - skew) + w);
+  Pack pack;
+#pragma unroll
+  for (int w = 0; w < 4; w++) pack.words[w] = __funnelshift_r(words[w], words[w + 1], 8 * skew);
+  return pack;
+}
+
 // The bytes from a matrix's first element to its last. No load leaves them.
 struct Span {
   const u8* first;
   i64 size;
 
-  // One 16-byte load if the address allows, five words if it is misaligned, and single bytes at the two ends.
+  // Whether any load is safe at every offset from `low` to `high`.
+  DEVICE bool is_inside(i64 low, i64 high) const { return low >= 3 && high + PACK_BYTES + 4 <= size; }
+
+  DEVICE bool is_aligned(i64 offset, i64 stride) const { return (u64(first + offset) | stride) % PACK_BYTES == 0; }
+
   DEVICE Pack load(i64 offset) const {
-    const u8* at = first + offset;
-    if (u64(at) % PACK_BYTES == 0 && offset + PACK_BYTES <= size) {
-      const uint4 whole = __ldg(reinterpret_cast<const uint4*>(at));
-      return {{whole.x, whole.y, whole.z, whole.w}};
-    }
-    const u32 skew = u64(at) % 4;
-    if (offset >= skew && offset - skew + PACK_BYTES + 4 <= size) {
-      u32 words[5];
-#pragma unroll
-      for (int w = 0; w < 5; w++) words[w] = __ldg(reinterpret_cast<const u32*>(at - skew) + w);
-      Pack pack;
-#pragma unroll
-      for (int w = 0; w < 4; w++) pack.words[w] = __funnelshift_r(words[w], words[w + 1], 8 * skew);
-      return pack;
-    }
+    if (is_inside(offset, offset)) return is_aligned(offset, 0) ? load_aligned(first + offset) : load_skewed(first + offset);
     u64 low = 0, high = 0;
 #pragma unroll 1
     for (int b = int(min(size - offset, i64(PACK_BYTES))) - 1; b >= 0; b--) {
       high = high << 8 | low >> 56;
-      low = low << 8 | at[b];
+      low = low << 8 | first[offset + b];
     }
     return {{u32(low), u32(low >> 32), u32(high), u32(high >> 32)}};
+  }
+
+  // Calls use(pack, beside(i)) for the packs i below `count`, which start at `offset` and are `stride` bytes apart.
+  template <class Beside, class Use>
+  DEVICE void for_each(i64 offset, i64 stride, u32 count, Beside beside, Use use) const {
+    const bool all_aligned = is_aligned(offset, stride);
+    for (u32 done = 0; done < count;) {
+      if (count - done < IN_FLIGHT || !is_inside(offset, offset + (IN_FLIGHT - 1) * stride)) {
+        use(load(offset), beside(done));
+        done++, offset += stride;
+        continue;
+      }
+      Pack packs[IN_FLIGHT];
+      decltype(beside(0)) others[IN_FLIGHT];
+#pragma unroll
+      for (int i = 0; i < IN_FLIGHT; i++) others[i] = beside(done + i);
+      if (all_aligned) {
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++) packs[i] = load_aligned(first + offset + i * stride);
+      } else {
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++) packs[i] = load_skewed(first + offset + i * stride);
+      }
+#pragma unroll
+      for (int i = 0; i < IN_FLIGHT; i++) use(packs[i], others[i]);
+      done += IN_FLIGHT, offset += IN_FLIGHT * stride;
+    }
   }
 };
