@@ -23,6 +23,7 @@ def choose_engine(features: Features, placement: Placement, work: int | None = N
     name, device = placement.engine, placement.device or ""
     if (name, device[:4]) in (("cuda", "cpu"), ("numba", "cuda")):
         raise ValueError(f"engine={name!r} cannot run on device={device!r}; leave one of the two out")
+    hold(features.home.current())
     work = work or features.n_rows * features.n_columns
     if name != "numba" and device != "cpu" and (engine := _gpu_engine(features, placement, work)):
         return engine
@@ -45,11 +46,12 @@ def _gpu_engine(features: Features, placement: Placement, work: int) -> Engine |
     name, device, values = placement.engine, placement.device or "", features.blocks[0].values
     own = cuda_index(values)
     index = int(device[5:]) if device.startswith("cuda:") else own
-    is_there = own is not None and index == own
+    is_there = own is not None
+    if is_there and index != own:
+        raise ValueError(f"{features.argument} is on GPU {own}, not {device!r}; leave device out, or move the data")
     is_required = name == "cuda" or (device.startswith("cuda") and not is_there)
     if is_there:  # PyTorch's kernels need no compiling
         is_useful = name == "auto" and not (compat.is_torch_array(values) and work < SMALL_INPUT)
-        hold(features.home.current())
     else:
         is_useful = device == "auto" and is_on_host(values) and work >= WORTH_A_GPU
     if not (is_required or is_useful):

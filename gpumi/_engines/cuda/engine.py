@@ -10,7 +10,7 @@ import numpy as np
 
 from gpumi._arrays import Array, Space, to_host
 from gpumi._encoding.coders import Coder, Extent, Target, code_dtype
-from gpumi._engines.array_api import Engine
+from gpumi._engines.array_api import Engine, Term
 from gpumi._engines.cuda import launch
 from gpumi._engines.cuda.feed import Feed
 from gpumi._engines.cuda.matrix import Format
@@ -21,6 +21,7 @@ from gpumi._inputs.block import Block
 Result = TypeVar("Result")
 
 _BYTES_PER_CELL = 128  # tables and sorts take several float64 temporaries, and should keep to a third of the memory
+_MANY_TABLES = 256
 _SMALLEST_BUDGET = 1 << 12
 _FEWEST_COLUMNS = 4096  # narrower blocks would read C-ordered files in slivers
 
@@ -84,6 +85,12 @@ class CudaEngine(Engine):
             return tables.transpose(2, 0, 1)
 
         return self._shrinking(count)
+
+    def reduce(self, tables: Array, term: Term, largest: int) -> tuple[Array, Array]:
+        if len(tables) < _MANY_TABLES or tables.strides[0] != tables.itemsize:
+            return super().reduce(tables, term, largest)
+        by_cell = tables.transpose(1, 2, 0)  # as `count` laid them out; CuPy would give each short row a whole block
+        return term(by_cell).sum(axis=(0, 1)), by_cell.sum(axis=1).T
 
     def sort(self, block: Block) -> Array:
         if not launch.can_sort(block.shape[0], Format.of(block.dtype)):

@@ -68,7 +68,7 @@ class Feed:
         """Some of the rows, or all, as one matrix with any strides."""
         located = self._located(block)
         if located is None:
-            return Matrix.of(self._space.put(block.read(rows)))
+            return Matrix.of(self._read(block, rows))
         block, format = located
         bits = block.gather(rows)
         return Matrix(self._upload(bits) if isinstance(bits, np.ndarray) else bits, format)
@@ -106,8 +106,13 @@ class Feed:
         if is_on_host(block.values):
             copies = transfer.stream((to_host(block.read(rows)) for rows in parts), self._threads)
         else:
-            copies = (_dense(self._space.put(block.read(rows))) for rows in parts)
+            copies = (_dense(self._read(block, rows)) for rows in parts)
         return ((rows, Matrix.of(copy)) for copy, rows in zip(copies, parts, strict=True))
+
+    def _read(self, block: Block, rows: slice | None) -> Array:
+        with Space.of(block.values).current():  # which may be another GPU
+            values = block.read(rows)
+        return self._space.put(values)
 
     def _parts(self, block: Block, format: Format, most_bytes: int) -> list[slice]:
         n_rows, n_columns = block.shape

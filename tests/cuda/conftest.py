@@ -1,0 +1,17 @@
+import pytest
+
+from tests.cuda.emulator import emulated_gpu
+from tests.cuda.needs import may_have_gpu, need_gpu
+
+
+@pytest.fixture
+def emulated():
+    """The stand-in for CuPy, for tests that set up or inspect its `machine`."""
+    with emulated_gpu() as cupy:
+        yield cupy
+
+
+@pytest.fixture(params=["cuda-emulated", "gpu-cupy"] if may_have_gpu() else ["cuda-emulated"])
+def cp(request):
+    """CuPy: the stand-in, and the real one too where there is a GPU."""
+    return request.getfixturevalue("emulated") if request.param == "cuda-emulated" else need_gpu()

@@ -1,0 +1,56 @@
+"""Bugs to plant in the engine, one at a time. `python -m tests.cuda.planted NAME` exits with 0 if it goes unnoticed."""
+
+import sys
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+
+import gpumi
+from tests.cuda.emulator import emulated_gpu
+
+
+class Bug(NamedTuple):
+    right: str
+    wrong: str
+    noticed_by: str  # a sanitizer, or "" for the plain emulator
+    symptom: str
+
+
+_SHARED_ADD = "atomicAdd(reinterpret_cast<u32*>(reinterpret_cast<u8*>(histogram.counts) + offset), 1u)"
+BUGS = {
+    "no barrier after clearing": Bug("__syncthreads();  // cleared", "", "", "wrong counts"),
+    "no barrier before flushing": Bug("__syncthreads();  // counted across", "", "", "wrong counts"),
+    "divergent barrier": Bug("__syncthreads();  // cleared", "if (threadIdx.x) __syncthreads();", "", "divergent"),
+    "shared memory not cleared": Bug("counts[i] = 0;", ";", "", "wrong counts"),
+    "write past shared memory": Bug("i < cells * slots;", "i <= cells * slots;", "", "past the end"),
+    "misaligned wide load": Bug("if (all_aligned)", "if (true)", "", "misaligned"),
+    "narrower parameter": Bug("i64 block_rows, u64* tables", "int block_rows, u64* tables", "", "must be i4"),
+    "subnormals flushed": Bug("if (value & 0x7f800000u) return", "if (true) return", "", "wrong counts"),
+    "read past the matrix": Bug("high + PACK_BYTES + 4 <= size", "true", "address,undefined", "heap-buffer-overflow"),
+    "shift too far": Bug("high << 8 | low >> 56", "high << 8 | low >> (b + 56)", "address,undefined", "shift exponent"),
+    "plain add in shared memory": Bug(
+        _SHARED_ADD, "histogram.counts[offset / 4] += 1", "thread", "ThreadSanitizer: data race"
+    ),
+}
+NO_BUG = Bug("", "", "", "")
+
+
+def run(bug):
+    """Raises if the engine, with `bug` in its kernels, fails or gives other counts than the CPU's."""
+    rng = np.random.default_rng(0)
+    X, y = (rng.normal(size=(1500, 5)) * 1e-41).astype(np.float32), rng.integers(0, 3, 1500)
+    with emulated_gpu() as cp:
+        from gpumi._engines.cuda import kernel
+
+        def planted(file, source=kernel.source):
+            return source(file).replace(bug.right, bug.wrong)
+
+        with mock.patch.object(kernel, "source", planted):
+            got = gpumi.mutual_info(cp.asarray(X), y).get()
+    if not np.allclose(got, gpumi.mutual_info(X, y), rtol=0, atol=1e-12):
+        raise RuntimeError("wrong counts")
+
+
+if __name__ == "__main__":
+    run(BUGS[sys.argv[1]] if sys.argv[1:] else NO_BUG)

@@ -1,0 +1,40 @@
+"""Launch shapes for inputs far larger than the emulator could run."""
+
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+H100 = (132, 227 * 1024)
+sizes = st.floats(0, 38).map(lambda bits: round(2**bits))
+
+
+@pytest.fixture
+def tiling(emulated):
+    from gpumi._engines.cuda import tiling
+
+    return tiling
+
+
+@pytest.mark.parametrize("shape", [(100, 1_000_000), (100_000_000, 5), (50_000, 100_000), (1_000_000, 4096)])
+def test_there_are_blocks_for_every_multiprocessor(tiling, shape):
+    hardware, work = tiling.Hardware(*H100), tiling.Work(*shape, per_pack=16, cells=8, slot_bytes=36)
+    plans = [tiling.across(work, hardware), tiling.along(work, hardware), tiling.packed(*shape, 3, 2, hardware)]
+    plans += [tiling.walk(*shape, row_stride, hardware) for row_stride in (1, shape[1])]
+    assert min(math.prod(plan.grid) for plan in plans if plan) >= 4 * hardware.multiprocessors
+
+
+@pytest.mark.parametrize("hardware", [(40, 64 * 1024), H100])
+@given(sizes, st.integers(1, 2**20), st.sampled_from([2, 4, 8, 16]), st.integers(2, 5000))
+def test_every_plan_covers_the_matrix_within_the_limits(tiling, hardware, n_rows, n_columns, per_pack, cells):
+    hardware, work = tiling.Hardware(*hardware), tiling.Work(n_rows, n_columns, per_pack, cells, 4 * cells + 8)
+    plans = [tiling.across(work, hardware), tiling.along(work, hardware), tiling.packed(*work[:2], 3, 2, hardware)]
+    for plan in filter(None, plans):
+        assert plan.grid[0] * plan.tile >= n_columns
+        assert plan.grid[1] * plan.block_rows >= n_rows
+        assert plan.grid[1] <= 65_535
+        assert plan.block_rows <= 2**31
+        assert plan.threads in (32, 64, 128, 256, 512)
+        assert plan.slots % plan.tile == 0
+        assert plan.shared_bytes <= hardware.shared_bytes
