@@ -1,8 +1,10 @@
 """Every way of running gpumi: an array library, a device of it, and an engine."""
 
 import contextlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -102,3 +104,9 @@ SLOW_BACKENDS = {"jax", "gpu-jax"}
 
 def open_backend(name):
     return contextlib.contextmanager(BACKENDS[name])()
+
+
+def files_using_backends():
+    """The test files that ci/gpu and the sanitizers collect from; the rest may need packages that they lack."""
+    files = sorted(Path(__file__).parent.rglob("test_*.py"))
+    return [path for path in files if re.search(r"def test\w+\([^)]*\b((any_)?backend|cp)\b|need_gpu", path.read_text())]

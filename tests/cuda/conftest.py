@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.cuda.emulator import emulated_gpu
@@ -14,4 +16,9 @@ def emulated():
 @pytest.fixture(params=["cuda-emulated", "gpu-cupy"] if may_have_gpu() else ["cuda-emulated"])
 def cp(request):
     """CuPy: the stand-in, and the real one too where there is a GPU."""
-    return request.getfixturevalue("emulated") if request.param == "cuda-emulated" else need_gpu()
+    if request.param == "cuda-emulated":
+        return request.getfixturevalue("emulated")
+    cupy = need_gpu()
+    if os.environ.get("GPUMI_EXACT_ALLOCATIONS") == "1":  # the pool would hide an overrun from compute-sanitizer
+        cupy.cuda.set_allocator(None)
+    return cupy

@@ -25,7 +25,7 @@ BUGS = {
     "shared memory not cleared": Bug("counts[i] = 0;", ";", "", "wrong counts"),
     "write past shared memory": Bug("i < cells * slots;", "i <= cells * slots;", "", "past the end"),
     "misaligned wide load": Bug("if (all_aligned)", "if (true)", "", "misaligned"),
-    "narrower parameter": Bug("i64 block_rows, u64* tables", "int block_rows, u64* tables", "", "must be i4"),
+    "narrower parameter": Bug("i64 n_classes, i64 tile", "int n_classes, i64 tile", "", "must be i4"),
     "subnormals flushed": Bug("if (value & 0x7f800000u) return", "if (true) return", "", "wrong counts"),
     "read past the matrix": Bug("high + PACK_BYTES + 4 <= size", "true", "address,undefined", "heap-buffer-overflow"),
     "shift too far": Bug("high << 8 | low >> 56", "high << 8 | low >> (b + 56)", "address,undefined", "shift exponent"),

@@ -87,6 +87,19 @@ def test_the_cupy_names_in_the_source_exist():
         assert not unknown_names(path.read_text(encoding="utf-8"), cupy), path
 
 
+def test_the_array_api_names_in_the_source_exist_for_cupy():
+    need_cupy()
+    import array_api_compat.cupy as xp
+
+    code = "".join(path.read_text(encoding="utf-8") for path in PACKAGE.rglob("*.py"))
+    assert not {name for name in re.findall(r"\bxp\.(\w+)", code) if not hasattr(xp, name)}
+
+
+def test_the_device_attributes_exist():
+    runtime = need_cupy().cuda.runtime
+    assert all(hasattr(runtime, f"cudaDevAttr{name}") for name in namespace.runtime.Device().attributes)
+
+
 def test_a_misspelt_cupy_name_is_noticed():
     code = "cp.zeros(1, dtype=int); cp.sort(a, stable=False); cp.cuda.Straem(); cp.RawModule(source='')"
     assert unknown_names(code, need_cupy()) == {"cp.sort(stable=)", "cp.cuda.Straem", "cp.RawModule(source=)"}

@@ -127,7 +127,7 @@ def test_launches_and_waits_do_not_grow_with_the_columns(emulated, rng, dtype):
         gpumi.mutual_info(X, y)
         return len(machine.launches), machine.operations, machine.downloads
 
-    gpumi.entropy([0, 1], device="cuda")
+    cost(300)  # the first call also finds out whether the GPU works
     launches, operations, waits = cost(300)
     assert cost(3000) == (launches, operations, waits)
     assert launches + operations <= 120

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.backends import files_using_backends
 from tests.cuda import compiled, planted
 from tests.cuda.needs import lacking, need_compiler, need_nvrtc
 
@@ -36,11 +37,8 @@ def run_sanitized(sanitizer, *arguments):
 
 @pytest.mark.parametrize("sanitizer", RUNTIMES)
 def test_the_emulated_tests_pass_under(sanitizer):
-    files = [
-        path for path in ROOT.glob("tests/**/test_*.py") if re.search(r"\((any_)?backend\b|\bcp,", path.read_text())
-    ]
     options = ["-k", "cuda-emulated", "-qxs", "-p", "no:cacheprovider"]  # -s, or a report would die with the process
-    status, output = run_sanitized(sanitizer, "-m", "pytest", *options, *files)
+    status, output = run_sanitized(sanitizer, "-m", "pytest", *options, *files_using_backends())
     assert status == 0, output[-6000:]
     assert re.search(r"\d+ passed", output)
 

@@ -74,9 +74,15 @@ class MemoryPointer:
         self._buffer, self._memory = buffer, memory
         self.ptr = buffer.ctypes.data
 
+    def copy_from_device_async(self, src, size):
+        ctypes.memmove(self.ptr, src.ptr, size)
+
     def copy_from_host_async(self, mem, size, stream=None):
         if not (self._buffer.flags.c_contiguous and size == self._buffer.nbytes):
             raise ValueError("the copy does not fill its destination")
+        if stream is None:
+            ctypes.memmove(self.ptr, mem, size)
+            return
         if stream.is_after < self._memory.last_use:
             raise RuntimeError("a copy may overwrite memory that kernels are still using")
         machine.uploaded_bytes += size
@@ -139,7 +145,7 @@ class Stream:
 
 
 _CURRENT_STREAM = Stream()
-_POOL = SimpleNamespace(free_bytes=lambda: 0, used_bytes=lambda: machine.used_bytes, get_limit=lambda: 0)
+_POOL = SimpleNamespace(free_bytes=lambda: 0, used_bytes=lambda: machine.used_bytes, get_limit=lambda: 0, free_all_blocks=lambda: None)
 
 
 def get_default_memory_pool():
