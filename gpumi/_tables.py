@@ -50,8 +50,9 @@ class Contingency:
 
     def _shares(self, axis: tuple[int, ...]) -> Array:
         space = Space.of(self.counts)
-        counts = space.cast(self.counts, "float64" if space.has("float64") else "float32")
-        return ratio(counts, space.xp.sum(counts, axis=axis, keepdims=True))
+        with space.current():
+            counts = space.cast(self.counts, "float64" if space.has("float64") else "float32")
+            return ratio(counts, space.xp.sum(counts, axis=axis, keepdims=True))
 
 
 def contingency(
@@ -131,7 +132,7 @@ def mutual_info_from_counts(
     unit = nats_per_unit(base)
     counts = as_array(counts, "counts")
     home = Space.of(counts)
-    with float64_enabled():
+    with float64_enabled(), home.current():
         tables = _read_tables(counts, home if home.has("float64") else HOST, needs_whole=correction is not None)
         xp = Space.of(tables).xp
         parts = (xp.sum(tables, axis=2), xp.sum(tables, axis=1), xp.reshape(tables, (tables.shape[0], -1)))

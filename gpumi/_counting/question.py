@@ -80,6 +80,7 @@ class Question:
 
     def answer(self, nats: Array, unit: float) -> Array:
         """One value for each column, where the caller expects it. Call it outside `float64_enabled`."""
-        values = self.wide.features.home.result(nats)
-        values = values if unit == 1 else values / unit
+        home = self.wide.features.home
+        with home.current():
+            values = home.result(nats) if unit == 1 else home.result(nats) / unit
         return values[0] if self.wide.features.is_vector else values
