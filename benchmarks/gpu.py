@@ -60,7 +60,9 @@ def copy_rates(n_bytes):
 
 
 def verdict(share, target, speedup=SPEEDUP_TARGET):
-    return "" if target is None else f"{target:.0%} {'met' if share >= target and speedup >= SPEEDUP_TARGET else 'missed'}"
+    return (
+        "" if target is None else f"{target:.0%} {'met' if share >= target and speedup >= SPEEDUP_TARGET else 'missed'}"
+    )
 
 
 def main(workloads=WORKLOADS, copy_bytes=2**31):

@@ -110,15 +110,19 @@ class Space:
         source = Space.of(array)
         if source == self:
             return array
-        if is_on_host(array):
-            # A copy, since PyTorch takes neither read-only nor reversed memory.
-            return self.xp.asarray(np.array(to_host(array)), device=self.device)
-        if source.xp is not self.xp:
+        if source.xp is not self.xp and self._shares_gpu_with(array):
             if compat.is_cupy_array(array) and not (array.flags.c_contiguous or array.flags.f_contiguous):
                 with source.current():
                     array = array.copy()  # JAX takes no gaps, and PyTorch no negative strides
-            array = self.xp.from_dlpack(array)
+            return self.xp.from_dlpack(array)
+        if source.xp is not self.xp or is_on_host(array):
+            # A copy, since PyTorch takes neither read-only nor reversed memory.
+            return self.xp.asarray(np.array(to_host(array)), device=self.device)
         return compat.to_device(array, self.device)
+
+    def _shares_gpu_with(self, array: Array) -> bool:
+        index = cuda_index(array)
+        return index is not None and index == cuda_index(self.xp.empty(1, dtype=self.xp.uint8, device=self.device))
 
     def result(self, array: Array) -> Array:
         """`array` as the caller gets it: in this space, at 32 bits where it has no 64."""

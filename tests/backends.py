@@ -20,6 +20,7 @@ class Backend:
     convert: Callable  # from a NumPy array
     keywords: dict = field(default_factory=dict)
     tolerance: float = 1e-12  # of results in the library's widest float
+    flushes_subnormals: bool = False  # as CuPy's own kernels do
 
     def __call__(self, function, *arguments, **keywords):
         """`function` with its NumPy arguments converted, on this back end."""
@@ -66,7 +67,7 @@ def _jax(engine, device="cpu"):
 
 
 def _cupy(engine):
-    yield Backend(need_gpu().asarray, {"engine": engine})
+    yield Backend(need_gpu().asarray, {"engine": engine}, flushes_subnormals=engine == "array_api")
 
 
 def _streamed():
@@ -109,4 +110,6 @@ def open_backend(name):
 def files_using_backends():
     """The test files that ci/gpu and the sanitizers collect from; the rest may need packages that they lack."""
     files = sorted(Path(__file__).parent.rglob("test_*.py"))
-    return [path for path in files if re.search(r"def test\w+\([^)]*\b((any_)?backend|cp)\b|need_gpu", path.read_text())]
+    return [
+        path for path in files if re.search(r"def test\w+\([^)]*\b((any_)?backend|cp)\b|need_gpu", path.read_text())
+    ]

@@ -17,10 +17,10 @@ from tests.test_package import run_python
 @pytest.fixture
 def mixed(rng):
     """Columns that take every route: proven at once, counted again, binned, read both ways, and sorted."""
-    n = 2500
-    X = np.column_stack([rng.integers(0, 4, (n, 70)), rng.normal(size=(n, 30)), rng.integers(0, 90, (n, 9))])
-    X = np.column_stack([X, rng.integers(0, 2000, n) * 1000])
-    X[1234, [3, 50]] = 9, np.nan
+    n = 2000
+    X = np.column_stack([rng.integers(0, 4, (n, 130)), rng.normal(size=(n, 4)), rng.integers(0, 90, (n, 3))])
+    X = np.column_stack([X, rng.integers(0, n, n) * 1000])
+    X[1000, [3, 50]] = 9, np.nan
     return X.astype(np.float32)[:, rng.permutation(X.shape[1])].copy(), rng.integers(0, 3, n)
 
 
@@ -55,7 +55,7 @@ def test_subnormals_get_the_bins_that_the_cpu_gives(cp, rng, scale):
 def test_host_data_gives_host_results(cp, mixed, order):
     X, y = np.asarray(mixed[0], order=order), mixed[1]
     check_scores(X, y, X, device="cuda")
-    assert isinstance(gpumi.mutual_info(X, y, discrete=False, device="cuda"), np.ndarray)
+    assert isinstance(gpumi.mutual_info(X[:99], y[:99], discrete=False, device="cuda"), np.ndarray)
 
 
 def test_data_that_must_be_converted_first(cp, rng):
@@ -91,7 +91,7 @@ def test_host_data_crosses_the_bus_once(emulated, mixed, order, monkeypatch):
 def test_a_memory_map_larger_than_the_gpu(emulated, rng, tmp_path, order):
     X, y = np.asarray(rng.integers(0, 5, (30_000, 100), dtype=np.uint8), order=order), rng.integers(0, 2, 30_000)
     np.save(tmp_path / "X.npy", X)
-    machine.memory_bytes = machine.used_bytes + X.nbytes // 3
+    machine.leave_free(X.nbytes // 3)
     check_scores(np.load(tmp_path / "X.npy", mmap_mode="r"), y, X, device="cuda")
     assert X.nbytes < machine.uploaded_bytes < 1.2 * X.nbytes
 
@@ -106,13 +106,13 @@ def test_staging_on_several_threads(emulated, rng, monkeypatch):
 
 def test_memory_that_runs_out_shrinks_the_pieces(emulated, rng):
     X, y = rng.integers(0, 5, (20_000, 100), dtype=np.uint8), rng.integers(0, 2, 20_000)
-    machine.hidden_bytes = machine.memory_bytes - machine.used_bytes - X.nbytes // 2
+    machine.leave_free(X.nbytes // 2, admit=False)
     check_scores(X, y, X, device="cuda")
 
 
 def test_too_little_memory_is_a_clear_error(emulated, mixed):
     gpumi.entropy([0, 1], device="cuda")
-    machine.memory_bytes = machine.used_bytes + 3000
+    machine.leave_free(3000)
     with pytest.raises(MemoryError, match=r"GPU is out of memory.*device='cpu'"):
         gpumi.score_features(*mixed, device="cuda")
     machine.reset()

@@ -152,6 +152,7 @@ def test_each_case_gets_its_kernel(emulated, rng, shared_kb, order, width, kerne
     assert [name.partition("<")[0] for name in machine.launches] == [kernel]
 
 
-def test_a_column_too_long_for_shared_memory_is_sorted_too(cp, engine, rng):
-    X = rng.choice(awkward_values("float32"), (70_000, 1))
+@pytest.mark.parametrize("n_rows", [17, 16_384, 70_000])  # the last is too long for shared memory
+def test_sorting_columns_of_any_length(cp, engine, rng, n_rows):
+    X = (rng.normal(size=(n_rows, 1)) * 1e-38).astype(np.float32)
     assert_array_equal(to_host(engine.sort(Block.of(cp.asarray(X)))), REFERENCE.sort(Block.of(X)))

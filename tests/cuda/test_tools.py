@@ -43,7 +43,8 @@ def test_check_says_why_there_is_no_gpu(check):
 
 
 @pytest.mark.parametrize(
-    ("wrong", "verdict"), [("counts[i] = i < 512;", r"WRONG by .* \(3 levels\)"), ("counts[i] =;", r"FAILED \(3 levels\)")]
+    ("wrong", "verdict"),
+    [("counts[i] = i < 512;", r"WRONG by .* \(3 levels\)"), ("counts[i] =;", r"FAILED \(3 levels\)")],
 )
 def test_check_fails_where_an_engine_does(check, monkeypatch, wrong, verdict):
     from gpumi._engines.cuda import kernel

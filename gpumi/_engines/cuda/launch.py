@@ -12,11 +12,12 @@ from gpumi._encoding.coders import Coder, Target, Window
 from gpumi._engines.cuda import tiling
 from gpumi._engines.cuda.kernel import Kernel, hardware
 from gpumi._engines.cuda.matrix import FORMATS, INTEGERS, Format, Matrix, element_strides, unsigned
-from gpumi._engines.cuda.tiling import PACK_BYTES, WARP, Tiling, ceil_div, power_of_two
+from gpumi._engines.cuda.tiling import PACK_BYTES, WARP, ceil_div, power_of_two
 
 _CODERS = ("Window", "Edges")
 _PLAIN_FORMATS = (*INTEGERS, "Float32", "Float64")
 _BYTE_CLASSES = 256
+_SORT_GROUP = 16
 _THREADS = 256
 
 COUNT_ACROSS = Kernel("count.cu", "count_across", (FORMATS, _CODERS))
@@ -104,11 +105,11 @@ def can_sort(n_rows: int, format: Format) -> bool:
 def sort(matrix: Matrix) -> Array:
     """Each column as an ascending row, in the type that `widen` gives."""
     (n_rows, n_columns), format = matrix.shape, matrix.format
-    size = power_of_two(n_rows)
+    size = max(power_of_two(n_rows), _SORT_GROUP)
     ordered = cp.empty((n_columns, n_rows), format.wide)
     SORT_COLUMNS.launch(
         (n_columns,),
-        min(max(size // 16, WARP), 1024),
+        min(max(size // (2 * _SORT_GROUP), WARP), 512),
         *(matrix.bits, n_rows, *matrix.strides, format.sign, size, ordered),
         variant=[format.name],
         shared_bytes=size * format.word.itemsize,
@@ -156,7 +157,7 @@ def _threads(n_columns: int) -> int:
 
 
 def _walk(kernel: Kernel, matrix: Matrix, *arguments: Any, coder: str = "", shared_per_column: int = 0) -> None:
-    plan: Tiling = tiling.walk(*matrix.shape, matrix.strides[0], hardware())
+    plan = tiling.walk(*matrix.shape, matrix.strides[0], hardware())
     kernel.launch(
         plan.grid,
         plan.threads,

@@ -28,31 +28,34 @@ def flushed(value):
 def apply(function, *arguments, computes=True, **keywords):
     """A NumPy function on the buffers. One that `computes` does arithmetic; the others only move or view data."""
     operands = []
-
-    def unwrap(value):
-        if isinstance(value, ndarray):
-            operands.append(value)
-            return flushed(value._buffer) if computes else value._buffer
-        if isinstance(value, np.ndarray) or hasattr(value, "__dlpack__"):
-            raise TypeError(f"Unsupported type {type(value)}")
-        return type(value)(map(unwrap, value)) if type(value) in (list, tuple) else value
-
-    def wrap(result):
-        if isinstance(result, list | tuple):
-            return tuple(map(wrap, result))
-        result = np.asarray(result)
-        for operand in operands:
-            if result.base is not None and np.may_share_memory(result, operand._buffer):
-                return ndarray(result, operand._memory)
-            if result is operand._buffer:
-                return operand
-        for operand in operands:  # unlike a view, this took a kernel
-            buffer_of(operand)
-        machine.operations += 1
-        return ndarray(result)
-
+    arguments = _unwrap(arguments, operands, computes)
+    keywords = {name: _unwrap(value, operands, computes) for name, value in keywords.items()}
     with np.errstate(all="ignore"):
-        return wrap(function(*unwrap(arguments), **{name: unwrap(value) for name, value in keywords.items()}))
+        return _wrap(function(*arguments, **keywords), operands)
+
+
+def _unwrap(value, operands, computes):
+    if isinstance(value, ndarray):
+        operands.append(value)
+        return flushed(value._buffer) if computes else value._buffer
+    if hasattr(value, "__dlpack__"):
+        raise TypeError(f"Unsupported type {type(value)}")
+    return type(value)(_unwrap(each, operands, computes) for each in value) if type(value) in (list, tuple) else value
+
+
+def _wrap(result, operands):
+    if isinstance(result, list | tuple):
+        return tuple(_wrap(each, operands) for each in result)
+    result = np.asarray(result)
+    for operand in operands:
+        if result is operand._buffer:
+            return operand
+        if result.base is not None and np.may_share_memory(result, operand._buffer):
+            return ndarray(result, operand._memory)
+    for operand in operands:  # unlike a view, this took a kernel
+        buffer_of(operand)
+    machine.operations += 1
+    return ndarray(result)
 
 
 class ndarray:

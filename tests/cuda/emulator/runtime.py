@@ -5,6 +5,7 @@ that a missing wait, or a buffer that is refilled too early, gives wrong data.
 """
 
 import ctypes
+import gc
 import itertools
 import threading
 from types import SimpleNamespace
@@ -40,6 +41,13 @@ class Machine:
         self.operations = 0  # of CuPy's own
         self.downloads = 0  # each one waits for the device
         self.uploaded_bytes = 0
+
+    def leave_free(self, n_bytes, *, admit=True):
+        """Unless it is to `admit` it, the device goes on reporting the free memory that it had."""
+        gc.collect()
+        if admit:
+            self.memory_bytes = self.used_bytes + n_bytes
+        self.hidden_bytes = self.memory_bytes - self.used_bytes - n_bytes
 
     @property
     def current(self):
@@ -145,7 +153,9 @@ class Stream:
 
 
 _CURRENT_STREAM = Stream()
-_POOL = SimpleNamespace(free_bytes=lambda: 0, used_bytes=lambda: machine.used_bytes, get_limit=lambda: 0, free_all_blocks=lambda: None)
+_POOL = SimpleNamespace(
+    free_bytes=lambda: 0, used_bytes=lambda: machine.used_bytes, get_limit=lambda: 0, free_all_blocks=lambda: None
+)
 
 
 def get_default_memory_pool():
