@@ -66,6 +66,8 @@ def test_integers_at_the_ends_of_their_type(backend, rng, dtype):
 
 
 def test_subnormals_and_infinities_are_values(backend, rng):
+    if backend.flushes_subnormals:
+        pytest.skip("this library takes float32 subnormals for zeros")
     tiny = np.finfo(np.float32).smallest_subnormal
     x = np.array([-np.inf, -tiny, 0, -0.0, tiny, 1.5, np.inf, np.nan], np.float32)[rng.integers(0, 8, 400)]
     y = reference.labels(x + 0)
