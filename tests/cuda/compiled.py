@@ -1,8 +1,13 @@
-"""Compiles kernels with NVRTC, which needs no driver, and reads what the compiler reports."""
+"""Compiles kernels with NVRTC, which needs no driver, and reads what the compiler reports.
+
+`python -m tests.cuda.compiled 'count_across<Int8, Window>' out.cubin` saves one for nvdisasm.
+"""
 
 import importlib
 import pkgutil
 import re
+import sys
+from pathlib import Path
 from typing import NamedTuple
 
 from tests.cuda.needs import need_nvrtc
@@ -18,7 +23,6 @@ class Compiled(NamedTuple):
     most_threads: int
     parameters: list  # PTX types, such as "u64"
     ptx: str
-    symbol: str
     cubin: bytes  # of everything compiled with it
 
 
@@ -81,6 +85,15 @@ def _read(symbol, log, ptx, cubin):
         most_threads=int(bound[1]) if bound else 1024,
         parameters=re.findall(r"\.param \.(\w+)", body.partition(")")[0]),
         ptx=body,
-        symbol=symbol,
         cubin=cubin,
     )
+
+
+if __name__ == "__main__":
+    from gpumi._engines.cuda.kernel import source
+
+    variant, path = sys.argv[1:]
+    file = next(kernel.file for kernel in declared_kernels() if variant in kernel.variants)
+    built = compile_kernels(source(file), [variant], 90)[variant]
+    Path(path).write_bytes(built.cubin)
+    print(f"{built.registers} registers, {built.local_bytes} bytes of local memory")
