@@ -169,7 +169,9 @@ def _missing_rows(block: Block) -> HostArray | None:
     if block.dtype.kind != "f":
         return None
     chunks = (block.read(rows)[:, 0] for rows in slices(block.shape[0], 1 << 22))
-    gaps = np.concatenate([to_host(Space.of(chunk).xp.isnan(chunk)) for chunk in chunks])
+    space = Space.of(block.values)
+    with space.current():
+        gaps = np.concatenate([to_host(space.xp.isnan(chunk)) for chunk in chunks])
     return gaps if gaps.any() else None
 
 

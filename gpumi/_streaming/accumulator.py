@@ -89,7 +89,7 @@ class Accumulator:
                 raise ValueError(
                     f"sample_weight reaches {weights.max():g}; rescale the weights of all batches towards 1"
                 )
-        with self._lock, float64_enabled():
+        with self._lock, float64_enabled(), features.home.current():
             if self._settings.missing == "raise":
                 _refuse_missing(target, features)
             old, max_levels = self._state, self._settings.max_levels

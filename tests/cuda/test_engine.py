@@ -146,6 +146,9 @@ def test_data_on_the_second_gpu(emulated, rng):
     assert_allclose(gpumi.mutual_info(X, y, base=2, device="cuda:1"), want, atol=1e-12)
     assert_allclose(gpumi.contingency(there, y).joint.get(), gpumi.contingency(X, y).joint)
     assert gpumi.mutual_info_from_counts(gpumi.contingency(there, y).counts).device.id == 1
+    check_scores(X, there[:, 0], X)
+    streamed = gpumi.Accumulator(missing="raise", buffer_rows=200).update(there, y).update(there[:50], y[:50])
+    assert streamed.merge(streamed).scores().n_rows == 700
     with pytest.raises(ValueError, match="x is on GPU 1"):
         gpumi.mutual_info(there, y, device="cuda:0")
     with pytest.raises(RuntimeError, match="there is no GPU 2"):
