@@ -1,0 +1,44 @@
+"""A selection as a layer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from gpumi._arrays import to_host
+from gpumi._inputs.arrays import as_array
+
+
+class SelectFeatures(torch.nn.Module):  # type: ignore[misc]
+    """Keeps some features of its input, in the order given.
+
+    `selection` is the result of `select_features`, or indices such as `scores.order[:k]`. `dim` is the axis of
+    the features: the last, as for `nn.Linear`, or 1 for channels. The indices are a buffer, so they move with
+    the module and are in its `state_dict`, and loading one may change their number.
+    """
+
+    indices: torch.Tensor
+
+    def __init__(self, selection: Any = (), dim: int = -1) -> None:
+        super().__init__()
+        is_result = not isinstance(selection, torch.Tensor) and hasattr(selection, "indices")
+        indices = to_host(as_array(selection.indices if is_result else selection, "selection"))
+        if indices.ndim != 1 or (indices.size and (indices.dtype.kind not in "iu" or indices.min() < 0)):
+            raise ValueError(
+                "selection must be the result of select_features, or a list of indices from 0, such as scores.order[:k]"
+            )
+        self.dim = dim
+        self.register_buffer("indices", torch.tensor(indices.tolist(), dtype=torch.int64))
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return features.index_select(self.dim, self.indices)
+
+    def extra_repr(self) -> str:
+        return f"{len(self.indices)} features, dim={self.dim}"
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any, **keywords: Any) -> None:
+        saved = state_dict.get(prefix + "indices")
+        if saved is not None and saved.ndim == 1 and saved.shape != self.indices.shape:
+            self.indices = self.indices.new_empty(saved.shape)
+        super()._load_from_state_dict(state_dict, prefix, *arguments, **keywords)

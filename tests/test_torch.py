@@ -1,0 +1,219 @@
+"""gpumi.torch."""
+
+import copy
+import io
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpumi
+from tests.streams import assert_near, assert_same, streamed
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+from gpumi.torch import SelectFeatures, merge_ranks, score_layers  # noqa: E402
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def batches(*shape, dtype=torch.float32):
+    y = torch.arange(200) % 3
+    X = (torch.randn(200, *shape) + y.reshape(-1, *[1] * len(shape))).to(dtype)
+    return X, y, list(zip(X.split(100), y.split(100), strict=True))
+
+
+def outputs(model, X):
+    with torch.no_grad():
+        return torch.cat([copy.deepcopy(model).eval()(part) for part in X.split(100)])
+
+
+@pytest.mark.parametrize(
+    ("pooling", "pool"),
+    [
+        ("mean", lambda out: out.mean((2, 3))),
+        ("max", lambda out: out.amax((2, 3))),
+        ("first", lambda out: out[:, :, 0, 0]),
+        ("flatten", lambda out: out.flatten(1)),
+        (lambda out: out.std((2, 3)),) * 2,
+    ],
+)
+def test_layers_in_one_pass(pooling, pool):
+    model = nn.Sequential(nn.Conv2d(1, 4, 2), nn.ReLU(inplace=True), nn.BatchNorm2d(4), nn.Dropout())
+    X, y, loader = batches(1, 5, 5)
+    scores = score_layers(model, iter(loader), ["0", model[3]], pooling=pooling, base=2)
+    assert list(scores) == ["0", "3"]
+    for name, part in (("0", model[:1]), ("3", model)):
+        assert_same(scores[name], gpumi.score_features(pool(outputs(part, X)), y, base=2))
+
+
+class Transposed(nn.Module):
+    def forward(self, x):
+        return x.mT
+
+
+@pytest.mark.parametrize(
+    ("make", "axis"),
+    [
+        (lambda: [nn.Conv1d(6, 6, 1), nn.ReLU()], 2),
+        (lambda: [nn.Linear(6, 6), nn.ReLU()], 1),
+        (lambda: [nn.Conv1d(6, 4, 1), Transposed()], 1),
+        (lambda: [nn.Identity(), nn.LSTM(6, 4, batch_first=True)], 1),
+        (lambda: [nn.Identity(), nn.TransformerEncoderLayer(6, 2, 8, batch_first=True)], 1),
+    ],
+)
+def test_channels_and_tokens_are_told_apart(make, axis):
+    model = nn.Sequential(*make()).eval()
+    X, y, loader = batches(6, 6)
+    output = model(X)
+    want = gpumi.score_features((output[0] if isinstance(output, tuple) else output).mean(axis), y)
+    assert_near(score_layers(model, loader, "1")["1"], want)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_and_gradients(dtype):
+    X, y, loader = batches(5, dtype=dtype)
+    model = nn.Sequential(nn.Linear(5, 4)).to(dtype)
+    assert_same(score_layers(model, loader, "0")["0"], gpumi.score_features(outputs(model, X).float(), y))
+    for keywords in ({}, {"buffer_rows": 64}, {"buffer_rows": 30}):
+        bins = gpumi.bin_edges(model(X)) if keywords else "auto"
+        got = streamed(model(X), y, 50, bins=bins, **keywords).scores()
+        assert_same(got, gpumi.score_features(model(X).float(), y, bins=bins))
+
+
+def test_other_batches():
+    model = nn.Sequential(nn.Linear(5, 4))
+    _, _, loader = batches(5)
+    want = score_layers(model, loader, "0")["0"]
+    assert_same(score_layers(model, [({"input": X}, list(map(str, y))) for X, y in loader], "0")["0"], want)
+
+    def forward(model, batch):
+        model(batch["pixels"])
+        return batch["label"]
+
+    assert_same(score_layers(model, [{"pixels": X, "label": y} for X, y in loader], "0", forward=forward)["0"], want)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_the_model_is_left_as_it_was(fails):
+    model = nn.Sequential(nn.Linear(5, 4), nn.BatchNorm1d(4), nn.Sequential(nn.Dropout(), nn.BatchNorm1d(4)))
+    model[2].eval()[0].train()
+    model[0].register_forward_hook(lambda *_: None)
+    _, y, loader = batches(5)
+
+    def state():
+        modules = [(each.training, dict(each._forward_hooks)) for each in model.modules()]
+        return modules, [each.tolist() for each in model.state_dict().values()], torch.is_grad_enabled()
+
+    before = state()
+    if fails:
+        with pytest.raises(RuntimeError, match="shapes"):
+            score_layers(model, [*loader, (torch.ones(200, 9), y)], ["0", "1"])
+    else:
+        score_layers(model, loader, ["0", "1"])
+    assert state() == before
+
+
+def test_mistakes_are_named():
+    relu = nn.ReLU()
+    model = nn.Sequential(nn.Identity(), relu, nn.Flatten(0, 1), relu)
+    model[0].unused = nn.Linear(1, 1)
+    X, _, loader = batches(3, 5)
+    for layers, keywords, message in [
+        ("0.unusd", {}, "did you mean '0.unused'"),
+        (nn.ReLU(), {}, "part of the model"),
+        ([], {}, "empty"),
+        ("0.unused", {}, "did not run"),
+        ("1", {"feature_axis": 1}, "more than once"),
+        ("0", {}, "feature_axis=1 for channels"),
+        ("0", {"feature_axis": 0}, "does not suit"),
+        ("2", {}, "300 rows for 100 labels"),
+        ("0", {"pooling": "sum"}, "pooling must be"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            score_layers(model, loader, layers, **keywords)
+    with pytest.raises(TypeError, match="forward="):
+        score_layers(model, [X], "0")
+
+
+def test_select_features_survives_saving_and_export():
+    X, y, _ = batches(6)
+    selection = gpumi.select_features(X, y, 3)
+    model = nn.Sequential(SelectFeatures(selection), nn.Linear(3, 2))
+    assert torch.equal(model[0](X), X[:, selection.indices])
+
+    file = io.BytesIO()
+    torch.save(model.state_dict(), file)
+    loaded = nn.Sequential(SelectFeatures(), nn.Linear(3, 2))
+    loaded.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    assert torch.equal(loaded(X), model(X))
+
+    exported = torch.export.export(model, (X,), dynamic_shapes=({0: torch.export.Dim("batch")},))
+    assert torch.equal(exported.module()(X[:7]), model(X[:7]))
+
+
+def test_select_features_on_channels():
+    X = torch.randn(2, 4, 3, dtype=torch.float16, requires_grad=True)
+    SelectFeatures(np.arange(4)[::-2], dim=1).half()(X).sum().backward()
+    assert X.grad[0, :, 0].tolist() == [0, 1, 0, 1]
+    for selection in ([0.5], [True, False], [-1], ["a"], [[0, 1]], gpumi.score_features([0, 1], [0, 1])):
+        with pytest.raises(ValueError, match="selection must be"):
+            SelectFeatures(selection)
+
+
+RANK = """
+import sys, numpy as np, torch
+from gpumi.torch import accumulate_layers, merge_ranks
+rank = int(sys.argv[1])
+torch.distributed.init_process_group("gloo", sys.argv[2], rank=rank, world_size=2)
+X, y = (torch.as_tensor(np.load(name)).chunk(2)[rank] for name in ("X.npy", "y.npy"))
+own = accumulate_layers(torch.nn.Identity(), zip(X.split(500), y.split(500)), "", buffer_rows=4000)[""]
+merge_ranks(own).save(f"{rank}.npz")
+torch.distributed.destroy_process_group()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface of Linux")
+def test_two_ranks(rng, tmp_path):
+    y = np.repeat(np.arange(4), 5000)  # each rank has classes of its own
+    X = np.c_[rng.normal(size=len(y)) + y, rng.normal(size=len(y)), rng.integers(0, 3, len(y)) + y]
+    np.save(tmp_path / "X.npy", X)
+    np.save(tmp_path / "y.npy", y)
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(Path(gpumi.__file__).parents[1])}
+    store = (tmp_path / "store").as_uri()
+    ranks = [
+        subprocess.Popen([sys.executable, "-c", RANK, rank, store], cwd=tmp_path, env=environment) for rank in "01"
+    ]
+    try:
+        assert [rank.wait(180) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    first, second = (gpumi.Accumulator.load(tmp_path / f"{rank}.npz").scores() for rank in "01")
+    want = gpumi.score_features(X, y)
+    assert_same(first, second, 0)
+    assert_near(first, want)
+    assert first.scores[2] == pytest.approx(want.scores[2], abs=1e-12)
+
+
+def test_one_process_needs_no_group():
+    assert merge_ranks(gpumi.Accumulator().update([0, 1], [0, 1])).scores().n_rows == 2
+
+
+def test_pruning_by_score_beats_chance():
+    printed = subprocess.run(
+        [sys.executable, ROOT / "examples/prune_digits.py"], capture_output=True, text=True, check=True
+    ).stdout
+    rows = [list(map(float, re.findall(r"([\d.]+)%", line))) for line in printed.splitlines()[2:]]
+    (by_score, by_selection, at_random), *_, most_units = rows
+    assert by_selection > by_score > at_random
+    assert min(most_units) > 90
