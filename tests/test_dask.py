@@ -209,8 +209,9 @@ def test_a_cluster_that_loses_a_worker(rng, tmp_path):
         [chunked(X[:50_000], 10_000), chunked(X[50_000:], 10_000).map_blocks(_die_once, str(flag), meta=X[:0])]
     )
     frame = pd.DataFrame(X).add_prefix("c").assign(y=y)
+    patience = {"distributed.comm.timeouts.connect": "5s"}  # how long the survivor keeps calling the dead
     with (
-        dask.config.set({"scheduler": None, "temporary-directory": str(tmp_path)}),
+        dask.config.set({"scheduler": None, "temporary-directory": str(tmp_path), **patience}),
         distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=1,

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +17,31 @@ from gpumi._display.ranked import optional
 from gpumi._inputs.features import column_names
 from gpumi.cli.names import distinct_names
 
+PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 _NAME_KEYS = ("feature_names", "names", "columns")
 _SPARSE_KEYS = ("format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets", "_is_array")
 
 
+@contextlib.contextmanager
+def open_parquet(path: Path, **keywords: Any) -> Iterator[Any]:
+    pyarrow, parquet = (optional(each, "reading Parquet") for each in ("pyarrow", "pyarrow.parquet"))
+    try:
+        with parquet.ParquetFile(path, **keywords) as file:
+            yield file
+    except (pyarrow.ArrowException, OSError) as error:
+        raise ValueError(f"{path} cannot be read as Parquet ({error})") from None
+
+
 def read_parquet(path: Path) -> tuple[Any, list[str]]:
+    with open_parquet(path) as file:
+        table = file.read()
+    return arrow_as_frame(table)
+
+
+def arrow_as_frame(table: Any) -> tuple[Any, list[str]]:
     """A pandas frame that shares Arrow's memory, and the names as they were written."""
     import pandas as pd
 
-    pyarrow, parquet = (optional(each, "reading Parquet") for each in ("pyarrow", "pyarrow.parquet"))
-    try:
-        with parquet.ParquetFile(path) as file:
-            table = file.read()
-    except (pyarrow.ArrowException, OSError) as error:
-        raise ValueError(f"{path} cannot be read as Parquet ({error})") from None
     table = table.select([at for at, name in enumerate(table.column_names) if not name.startswith("__index_level_")])
     renamed = table.rename_columns(distinct_names(table.column_names))
     return renamed.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True), table.column_names

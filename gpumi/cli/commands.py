@@ -6,21 +6,34 @@ import importlib
 import math
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import gpumi
 from gpumi._engines.choose import WORTH_A_GPU
 from gpumi._selection.criteria import CRITERIA
+from gpumi._streaming.accumulator import MAX_LEVELS
 from gpumi.cli.dataset import Dataset, load_dataset
 from gpumi.cli.flags import add_job_flags, job_keywords, positive_integer
 from gpumi.cli.names import find_names
 from gpumi.cli.output import check_outputs, write_result
+from gpumi.cli.parquet_files import files_to_stream, score_files
 
 _DEFAULT_COUNT = 10
 
 
 def add_all(commands: Any) -> None:
-    _, output = _add_job(commands, score, "rank the columns of a file by what they say about one of them")
+    parser, output = _add_job(commands, score, "rank the columns of a file by what they say about one of them")
+    parser.add_argument(
+        "more_files", nargs="*", type=Path, metavar="MORE", help="Parquet may be several files, a folder or a glob"
+    )
+    parser.add_argument(
+        "--max-levels",
+        type=positive_integer,
+        default=MAX_LEVELS,
+        metavar="N",
+        help=f"where Parquet is read in batches, the most values a column keeps apart (default: {MAX_LEVELS})",
+    )
     output.add_argument(
         "--top",
         type=positive_integer,
@@ -56,9 +69,12 @@ def _add_count(parser: ArgumentParser, things: str) -> None:
 
 def score(options: Namespace) -> None:
     check_outputs(options)
-    data = load_dataset(options)
-    scores = gpumi.score_features(data.features, data.target, **_keywords(data, options))
-    write_result(scores, options, options.top, data.note)
+    if files := files_to_stream([options.file, *options.more_files]):
+        scores, note = score_files(files, options)
+    else:
+        data = load_dataset(options)
+        scores, note = gpumi.score_features(data.features, data.target, **_keywords(data, options)), data.note
+    write_result(scores, options, options.top, note)
 
 
 def select(options: Namespace) -> None:

@@ -14,7 +14,7 @@ from gpumi._display.ranked import optional
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.read import read_features
-from gpumi.cli.binary import read_npz, read_parquet
+from gpumi.cli.binary import PARQUET_SUFFIXES, read_npz, read_parquet
 from gpumi.cli.delimited import missing_markers, read_delimited
 from gpumi.cli.names import Roles, distinct_names, find_roles
 from gpumi.cli.tidying import data_only, read_text
@@ -46,22 +46,33 @@ def _load(options: Namespace) -> Dataset:
     optional("pandas", "the command line")
     if suffix == ".npz":
         return _from_npz(options)
-    is_parquet = suffix in (".parquet", ".pq", ".parq")
+    is_parquet = suffix in PARQUET_SUFFIXES
     frame, header = read_parquet(path) if is_parquet else read_delimited(options)
     roles = find_roles(header, options)
     if not is_parquet:
         frame = data_only(frame, header, roles.target, options)
+    # Parquet has nulls of its own, so there "NA" is a word.
+    data = from_frame(frame, roles, set(options.na) if is_parquet else missing_markers(options), options)
+    if data is None:
+        raise ValueError(f"{path} has no row with a value for {roles.target!r}")
+    return data
+
+
+def from_frame(frame: Any, roles: Roles, markers: set[str], options: Namespace) -> Dataset | None:
+    """None if no row has a target."""
     ignored = [name for name in frame.columns.tolist() if name in roles.ignored]
     frame = frame.drop(columns=ignored) if ignored else frame
     n_rows, unlabelled = len(frame), frame[roles.target].isna()
     frame = frame[~unlabelled] if unlabelled.any() else frame  # before their text can be taken for values
-    # Parquet has nulls of its own, so there "NA" is a word.
-    frame = read_text(frame, roles, set(options.na) if is_parquet else missing_markers(options), options)
+    frame = read_text(frame, roles, markers, options)
     n_labelled = int(frame[roles.target].notna().sum())
     if not n_labelled:
-        raise ValueError(f"{path} has no row with a value for {roles.target!r}")
-    note = f"{n_rows - n_labelled:,} without {roles.target!r} left out" if n_labelled < n_rows else ""
-    return _split(_as_features(frame, options), roles, note)
+        return None
+    return _split(_as_features(frame, options), roles, left_out_note(n_rows - n_labelled, roles))
+
+
+def left_out_note(n_rows: int, roles: Roles) -> str:
+    return f"{n_rows:,} without {roles.target!r} left out" if n_rows else ""
 
 
 def _as_features(table: Any, options: Namespace) -> Features:
