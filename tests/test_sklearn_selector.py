@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
@@ -24,6 +23,11 @@ IMPORTANCES = {
     f"check_sample_weight_equivalence_on_{form}_data": "weights are importances, not repeats"
     for form in ("dense", "sparse")
 }
+
+
+def polars():
+    """Imported late: this file is also collected under ThreadSanitizer, where importing Polars crashes."""
+    return pytest.importorskip("polars")
 
 
 @pytest.fixture
@@ -132,17 +136,19 @@ def test_pandas_frame_stays_whole(frame):
         pd.testing.assert_frame_equal(kept, X[["text", "count", "grade"]])
 
 
-@pytest.mark.parametrize("convert", [pl.from_pandas, lambda X: pa.Table.from_pandas(X, preserve_index=False)])
+@pytest.mark.parametrize(
+    "convert", [lambda X: polars().from_pandas(X), lambda X: pa.Table.from_pandas(X, preserve_index=False)]
+)
 def test_other_frames_stay_whole(frame, convert):
     X, y = convert(frame[0]), frame[1]
     selector = MutualInfoSelector(3).fit(X, y)
     assert selector.transform(X).equals(X.select(["text", "count", "grade"]))
     assert selector.set_output(transform="pandas").transform(X)["count"].dtype == np.int16
-    assert selector.set_output(transform="polars").transform(frame[0]).schema["count"] == pl.Int16
+    assert selector.set_output(transform="polars").transform(frame[0]).schema["count"] == polars().Int16
 
 
 def test_polars_names_are_not_patterns(data):
-    X = pl.DataFrame(data[0], schema=["a", "^.*$", "b", "c", "*", "d"])
+    X = polars().DataFrame(data[0], schema=["a", "^.*$", "b", "c", "*", "d"])
     assert MutualInfoSelector(2).fit_transform(X, data[1]).columns == ["^.*$", "*"]
 
 
