@@ -35,6 +35,11 @@ def run_sanitized(sanitizer, *arguments):
     return done.returncode, done.stdout + done.stderr
 
 
+def test_no_file_with_emulated_tests_imports_polars_at_the_top():
+    """It crashes under ThreadSanitizer without a word."""
+    assert not [path for path in files_using_backends() if re.search(r"(?m)^(import|from) polars", path.read_text())]
+
+
 @pytest.mark.parametrize("sanitizer", RUNTIMES)
 def test_the_emulated_tests_pass_under(sanitizer):
     options = ["-k", "cuda-emulated", "-qxs", "-p", "no:cacheprovider"]  # -s, or a report would die with the process
