@@ -143,7 +143,8 @@ count_along(const typename F::Stored* values, i64 n_rows, i64 n_columns, i64 pit
       (column * pitch + first_row + start) * SIZE, step * SIZE, count_steps(start, step, packed),
       [=](u32 i) { return classes ? load_classes<N>(classes + first_row + start + i * step) : Pack{}; },
       [&](const Pack& pack, const Pack& labels) {
-        shared.add(pack, [=](int) { return anchor; }, slot, untwisted, [&](int k) { return labels.element<u8, u32>(k); });
+        shared.add(pack, [=](int) { return anchor; }, slot, untwisted,
+                   [&](int k) { return labels.element<u8, u32>(k); });
       });
 #pragma unroll 1
   for (i64 row = first_row + packed + member; row < first_row + length; row += team) {

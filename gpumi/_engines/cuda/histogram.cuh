@@ -24,7 +24,8 @@ struct Histogram {
       u32 total = 0;
       // Each thread starts at another copy, or a warp would keep to one bank.
 #pragma unroll 1
-      for (u32 copy = 0; copy < copies; copy++) total += counts[cell * slots + slot_of(place, (copy + i) & (copies - 1))];
+      for (u32 copy = 0; copy < copies; copy++)
+        total += counts[cell * slots + slot_of(place, (copy + i) & (copies - 1))];
       if (total && column < n_columns) atomicAdd(&tables[cell * n_columns + column], u64(total));
     }
   }

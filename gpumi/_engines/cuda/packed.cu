@@ -94,5 +94,6 @@ count_packed(const u8* values, i64 n_rows, i64 n_columns, i64 pitch, const u32* 
     }
   }
   __syncthreads();
-  histogram.flush(tables, n_columns, TILE, [](u32 place, u32) { return place % PACK_BYTES * WARP + place / PACK_BYTES; });
+  histogram.flush(tables, n_columns, TILE,
+                  [](u32 place, u32) { return place % PACK_BYTES * WARP + place / PACK_BYTES; });
 }

@@ -58,7 +58,8 @@ struct Span {
   DEVICE bool is_aligned(i64 offset, i64 stride) const { return (u64(first + offset) | stride) % PACK_BYTES == 0; }
 
   DEVICE Pack load(i64 offset) const {
-    if (is_inside(offset, offset)) return is_aligned(offset, 0) ? load_aligned(first + offset) : load_skewed(first + offset);
+    if (is_inside(offset, offset))
+      return is_aligned(offset, 0) ? load_aligned(first + offset) : load_skewed(first + offset);
     u64 low = 0, high = 0;
 #pragma unroll 1
     for (int b = int(min(size - offset, i64(PACK_BYTES))) - 1; b >= 0; b--) {

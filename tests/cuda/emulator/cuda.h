@@ -54,9 +54,15 @@ template <class T, class Change> T emu_atomic(T* at, Change change) {
 }
 template <class T> T min(T a, T b) { return b < a ? b : a; }
 template <class T> T max(T a, T b) { return a < b ? b : a; }
-template <class T> T atomicAdd(T* at, typename EmuSame<T>::Type v) { return emu_atomic(at, [=](T x) { return x + v; }); }
-template <class T> T atomicOr(T* at, typename EmuSame<T>::Type v) { return emu_atomic(at, [=](T x) { return x | v; }); }
-template <class T> T atomicMax(T* at, typename EmuSame<T>::Type v) { return emu_atomic(at, [=](T x) { return max(x, v); }); }
+template <class T> T atomicAdd(T* at, typename EmuSame<T>::Type v) {
+  return emu_atomic(at, [=](T x) { return x + v; });
+}
+template <class T> T atomicOr(T* at, typename EmuSame<T>::Type v) {
+  return emu_atomic(at, [=](T x) { return x | v; });
+}
+template <class T> T atomicMax(T* at, typename EmuSame<T>::Type v) {
+  return emu_atomic(at, [=](T x) { return max(x, v); });
+}
 
 // A GPU faults on a misaligned load, where a CPU would carry on.
 template <class T> T __ldg(const T* at) {

@@ -91,7 +91,8 @@ bool wake(unsigned first, unsigned stop, State state) {
     if (fibers[t].state != state || fibers[t].line != fibers[first].line) return false;
   for (unsigned t = first; t < stop; t++) {
     fibers[t].state = RUNNING;
-    for (unsigned lane = 0; state == AT_WARP && lane < 32; lane++) fibers[t].received[lane] = fibers[first + lane].offered;
+    for (unsigned lane = 0; state == AT_WARP && lane < 32; lane++)
+      fibers[t].received[lane] = fibers[first + lane].offered;
   }
   state == AT_WARP ? warp_phases[first / 32]++ : block_phase++;
   return true;
