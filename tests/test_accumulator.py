@@ -142,7 +142,7 @@ def test_rows_that_fit_the_buffer_are_scored_as_in_memory(rng):
 @pytest.mark.parametrize("target", ["classes", "quantity", "whole quantity"])
 @FEEDS
 def test_order_hardly_matters(rng, monkeypatch, order, target, feed):
-    monkeypatch.setattr(rules, "_MOST_CELLS", 0)  # the few cells of a wide table
+    monkeypatch.setattr(rules, "_PAIR_CELLS", 0)  # the few cells of a wide table
     n = 120_000
     z, noise = rng.normal(size=n), rng.normal(size=(9, n))
     y = {"classes": np.floor(z * 1.5), "quantity": z, "whole quantity": np.round(np.exp(z) * 1e4)}[target]

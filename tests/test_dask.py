@@ -153,6 +153,7 @@ def test_tasks_start_no_threads(rng, monkeypatch):
         lambda X, y: gpumi.information_content(y),
         lambda X, y: gpumi.mutual_info_from_counts(X),
         lambda X, y: gpumi.Accumulator().update(X, y),
+        lambda X, y: pytest.importorskip("gpumi.sklearn").MutualInfoSelector(k=1).fit(X, y),
         lambda X, y: gpumi.mutual_info(dd.from_dask_array(X), np.zeros(40)),
         lambda X, y: gpumi.score_features(X, dd.from_dask_array(y)),
         lambda X, y: gpumi.score_features(dd.from_dask_array(X), y),

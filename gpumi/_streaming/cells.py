@@ -104,7 +104,8 @@ class Moves(NamedTuple):
         share_left = np.ones(len(active))
         while len(active):
             left, share = pieces[active], self.share[active]
-            taken = random.binomial(left, (share / np.maximum(share_left, share + 1e-300))[:, None])
+            chance, taken, is_used = share / np.maximum(share_left, share + 1e-300), np.zeros_like(left), left > 0
+            taken[is_used] = random.binomial(left[is_used], np.broadcast_to(chance[:, None], left.shape)[is_used])
             pieces[active], pieces[active + 1] = taken, left - taken
             still = goes_on[active + 1]
             active, share_left = active[still] + 1, (share_left - share)[still]

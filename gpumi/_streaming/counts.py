@@ -139,6 +139,7 @@ class Counts:
 
         state = self._with_trays_in_ledger(retired, rules)
         status = state.status.copy()
+        rules = rules.after_drift(target.n_classes) if self.trays else rules
         for block in blocks:
             waiting = np.flatnonzero(~is_counted[block.positions])
             if len(waiting):

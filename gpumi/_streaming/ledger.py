@@ -15,6 +15,7 @@ from gpumi._streaming.recut import recut
 from gpumi._streaming.rules import EXACT, Rules
 
 PART_COUNTS = 1 << 23  # worked on at once
+_TRANSPOSED_COUNTS = 1 << 18  # few enough for the cache
 CELL_COST = 32  # what working on a cell takes beside its counts, in counts
 
 
@@ -75,7 +76,7 @@ class Ledger:
     def with_classes_moved(self, moves: Moves) -> Self:
         """After the target's cells have changed."""
         counts = np.empty((self.cells.size, moves.n_targets), self.counts.dtype)
-        for rows in slices(self.cells.size, PART_COUNTS // max(len(moves.source), 1)):
+        for rows in slices(self.cells.size, _TRANSPOSED_COUNTS // max(len(moves.source), 1)):
             counts[rows] = moves.apply(self.counts[rows].T).T
         return replace(self, counts=counts)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,15 +16,20 @@ EXACT = 0  # every value has its own cell
 CAPPED = 1  # it could have been categories, but has more than max_levels values
 CUT = 2  # it would be binned in any case
 
-_FEWEST_CELLS_PER_BIN = 3  # counting costs about as much again for each 31 cells
+_FEWEST_CELLS_PER_BIN = 2  # counting costs about as much again for each 31 cells
+_FEWEST_SLOTS_PER_BIN = 3
 _MOST_CELLS = 512
+_DRIFT_COUNTS = 1 << 25
 _PAIR_CELLS = 1 << 22  # what all tables may hold against a binned target, before they drop to the fewest cells
 
 
-def cells_per_column(n_columns: int, n_bins: int) -> int:
-    """A multiple of the bins, so that on a steady stream the edges of bins are edges of cells."""
-    affordable = min(math.isqrt(_PAIR_CELLS // n_columns), _MOST_CELLS)
-    return n_bins * max(affordable // n_bins, _FEWEST_CELLS_PER_BIN)
+def resolution(n_columns: int, n_bins: int) -> tuple[int, int]:
+    """The cells that a column is counted in, and the target's slots.
+
+    Both are multiples of the bins, so that on a steady stream the edges of bins are edges of cells.
+    """
+    per_bin = min(math.isqrt(_PAIR_CELLS // n_columns), _MOST_CELLS) // n_bins
+    return n_bins * max(per_bin, _FEWEST_CELLS_PER_BIN), n_bins * max(per_bin, _FEWEST_SLOTS_PER_BIN)
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,11 @@ class Rules:
     def has_edges(self) -> HostArray:
         """The columns whose values are replaced by the numbers of the user's bins."""
         return np.asarray((self.modes != CATEGORIES) & (self.edges is not None))
+
+    def after_drift(self, n_classes: int) -> Rules:
+        """Cells that no longer fit will be split, so their successors are finer, where that is affordable."""
+        affordable = min(_DRIFT_COUNTS // (len(self.modes) * n_classes), self.n_slots, _MOST_CELLS)
+        return replace(self, n_cells=max(self.n_cells, affordable))
 
     def may_be_categories(self, columns: HostArray, is_whole: HostArray) -> HostArray:
         modes = self.modes[columns]

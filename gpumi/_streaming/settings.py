@@ -21,7 +21,7 @@ from gpumi._inputs.options import (
     is_integer,
     nats_per_unit,
 )
-from gpumi._streaming.rules import Rules, cells_per_column
+from gpumi._streaming.rules import Rules, resolution
 from gpumi._streaming.schema import LABELS, TIMES, Schema
 
 _MOST_LEVELS = 1 << 20  # the codes of labels are float32
@@ -68,11 +68,11 @@ class Settings:
         """Raises if the keywords do not suit these columns."""
         wide, narrow = self.readings(features, target, 1)
         count = requested_bins(self.bins)
-        n_cells = cells_per_column(len(features.kinds), _MOST_AUTOMATIC_BINS if count == "auto" else count)
+        n_cells, n_slots = resolution(len(features.kinds), _MOST_AUTOMATIC_BINS if count == "auto" else count)
         # The target's cells multiply the size of every table, so it gets fewer.
         return (
-            Rules(wide.modes, features.kinds == LABELS, self.max_levels, n_cells, 2 * n_cells, wide.edges),
-            Rules(narrow.modes, target.kinds == LABELS, self.max_levels, n_cells, n_cells),
+            Rules(wide.modes, features.kinds == LABELS, self.max_levels, n_cells, 2 * n_slots, wide.edges),
+            Rules(narrow.modes, target.kinds == LABELS, self.max_levels, n_cells, n_slots),
         )
 
 

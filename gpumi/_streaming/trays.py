@@ -87,8 +87,9 @@ class Tray:
 
     def to_ledger(self) -> Ledger:
         with Space.of(self.tables).current():
-            tables, squares = to_host(self.tables), to_host(self._squares())
-        is_used = np.count_nonzero(tables, axis=2) > 0
+            tables, totals = to_host(self.tables), to_host(self.totals())
+            squares = totals if self.squares is None else to_host(self.squares)
+        is_used = totals > 0
         return Ledger(self.cells.take(is_used), tables[is_used], squares[is_used])
 
     def _squares(self) -> Array:

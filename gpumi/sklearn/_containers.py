@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 
 from gpumi._arrays import HostArray, Space
-from gpumi._inputs.arrays import as_array
+from gpumi._inputs.arrays import as_array, refuse_dask
 from gpumi._inputs.frames import is_frame
 from gpumi._inputs.read import row_labels
 from gpumi._inputs.sparse import is_sparse
@@ -16,6 +16,7 @@ from gpumi._inputs.sparse import is_sparse
 
 def as_table(X: Any) -> Any:
     """`X` itself if it has a shape; nested lists and the like become an array."""
+    refuse_dask(X, "X")
     if not is_frame(X):
         return X if hasattr(X, "shape") and hasattr(X, "dtype") else as_array(X, "X")
     if not hasattr(X, "iloc") and isinstance(nw.from_native(X, pass_through=True), nw.LazyFrame):
