@@ -63,7 +63,7 @@ def host_dtype(array: Array) -> np.dtype[Any] | None:
 
 
 @contextlib.contextmanager
-def float64_enabled() -> Iterator[None]:
+def call_scope() -> Iterator[None]:
     """The scope of one call's work, in this thread only. It lifts JAX's 32-bit default, and ends what is `held`."""
     with contextlib.ExitStack() as stack:
         stack.callback(_CALL.reset, _CALL.set(stack))
@@ -73,7 +73,7 @@ def float64_enabled() -> Iterator[None]:
 
 
 def hold(context: contextlib.AbstractContextManager[Any]) -> None:
-    """Stay in `context` until the enclosing `float64_enabled` ends; outside one, do nothing."""
+    """Stay in `context` until the enclosing `call_scope` ends; outside one, do nothing."""
     if (stack := _CALL.get()) is not None:
         stack.enter_context(context)
 

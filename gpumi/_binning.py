@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpumi._arrays import HOST, Array, HostArray, float64_enabled, slices, to_host
+from gpumi._arrays import HOST, Array, HostArray, call_scope, slices, to_host
 from gpumi._counting.codes import Codes, encode_columns, find_levels, level_values
 from gpumi._counting.edges import edges_for
 from gpumi._counting.job import Job, Reading, missing_error
@@ -40,7 +40,7 @@ def bin_edges(
     [0.2, 0.4]
     """
     features, placement = read_features(X, "X"), Placement(device, engine, n_jobs)
-    with float64_enabled():
+    with call_scope():
         job = Job.prepare(features, placement, bins=bins, missing="category", sample_weight=sample_weight)
         reading = job.reading(features, discrete, takes_edges=True)
         categories, pieces = {}, []
@@ -99,7 +99,7 @@ def discretize(
     elif not (isinstance(discrete, str) and discrete == "auto"):
         raise ValueError("with bins from bin_edges, pass discrete= to bin_edges instead")
     dtype = np.min_scalar_type(-2 - max([bins.values.shape[1], *map(len, bins.categories.values())])).name
-    with float64_enabled():
+    with call_scope():
         job = Job.prepare(features, placement, bins=bins, missing=missing, sample_weight=None)
         reading = job.reading(features, "auto", takes_edges=True)
         pieces = [

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpumi
-from gpumi._arrays import Array, HostArray, float64_enabled, to_host
+from gpumi._arrays import Array, HostArray, call_scope, to_host
 from gpumi._engines.choose import WORTH_A_GPU, choose_engine
 from gpumi._engines.cuda.availability import gpu_space, obstacle
 from gpumi._inputs.options import Placement
@@ -124,7 +124,7 @@ def _compare(place: Place, cases: list[Case], references: list[HostArray]) -> tu
     """The engine that a large input would get, whether it is right, and a line that says so."""
     engine, label, largest = "?", "starting", 0.0
     try:
-        with float64_enabled():
+        with call_scope():
             features = read_features(place.convert(cases[0].X), "X")
             engine = choose_engine(features, Placement(place.device), WORTH_A_GPU).name
         for (label, call, X, needs_tuned_engine), reference in zip(cases, references, strict=True):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gpumi._arrays import Array, float64_enabled
+from gpumi._arrays import Array, call_scope
 from gpumi._conditional import conditional_information
 from gpumi._counting.question import Argument, Question
 from gpumi._counting.tally import Tally
@@ -41,7 +41,7 @@ def entropy(
     """
     arguments = [Argument("x", x, "entropy", discrete)]
     placement, unit = Placement(device, engine, n_jobs, progress), nats_per_unit(base)
-    with float64_enabled():
+    with call_scope():
         question = Question.prepare(arguments, placement, bins, missing, sample_weight)
         (values,) = question.per_column(constant_variable(question.job), lambda tally: [tally.entropies.x])
     return question.answer(values, unit)
@@ -65,7 +65,7 @@ def joint_entropy(
     """The entropy of the pair, H(x, y). Either argument may be a table; see `entropy`."""
     arguments = [Argument("x", x, "entropy", discrete), Argument("y", y, "entropy", discrete_y, "discrete_y")]
     placement, unit = Placement(device, engine, n_jobs, progress), nats_per_unit(base)
-    with float64_enabled():
+    with call_scope():
         question = Question.prepare(arguments, placement, bins, missing, sample_weight)
         (values,) = question.per_column(question.others[0], lambda tally: [tally.entropies.joint])
     return question.answer(values, unit)
@@ -95,7 +95,7 @@ def conditional_entropy(
         Argument("y", y, "entropy", discrete_y, "discrete_y"),
     ]
     placement, unit = Placement(device, engine, n_jobs, progress), nats_per_unit(base)
-    with float64_enabled():
+    with call_scope():
         question = Question.prepare(arguments, placement, bins, missing, sample_weight)
 
         def measure(tally: Tally) -> list[Array]:
@@ -156,7 +156,7 @@ def mutual_info(
     if given is not None:
         arguments.append(Argument("given", given, "shared information", discrete is True or "auto"))
     placement, unit = Placement(device, engine, n_jobs, progress), nats_per_unit(base)
-    with float64_enabled():
+    with call_scope():
         question = Question.prepare(arguments, placement, bins, missing, sample_weight)
         if question.wide_place == 1 and normalize in ("x", "y"):
             normalize = "y" if normalize == "x" else "x"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpumi._arrays import Array, float64_enabled, to_host
+from gpumi._arrays import Array, call_scope, to_host
 from gpumi._counting.codes import Codes, category_codes, count_codes, encode_columns
 from gpumi._counting.job import Job, Reading
 from gpumi._counting.sparse_codes import sparse_codes
@@ -55,7 +55,7 @@ def information_content(
     features, unit = read_features(x, "x"), nats_per_unit(base)
     check_result_fits(features, 16, "entropy gives each column's mean")
     placement = Placement(device, engine, n_jobs)
-    with float64_enabled():
+    with call_scope():
         job = Job.prepare(
             features, placement, bins=bins, missing=missing, sample_weight=sample_weight, keep_weightless=True
         )
@@ -110,7 +110,7 @@ def joint(
     """
     check_choice("missing", missing, ("category", "raise"))
     features, placement = read_features(X, "X"), Placement(device, engine, n_jobs)
-    with float64_enabled():
+    with call_scope():
         job = Job.prepare(
             features, placement, bins=bins, missing=missing, sample_weight=sample_weight, keep_weightless=True
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gpumi._arrays import float64_enabled
+from gpumi._arrays import call_scope
 from gpumi._encoding.bin_edges import BinsArgument
 from gpumi._inputs.chunked import alike_if_chunked
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, nats_per_unit
@@ -50,7 +50,7 @@ def score_features(
         )  # fmt: skip
     X, y, sample_weight = alike_if_chunked(X=X, y=y, sample_weight=sample_weight).values()
     features, target = read_features_and_target(X, y)
-    with float64_enabled():
+    with call_scope():
         job, reading, against = prepare_job(
             features, target, placement, discrete, discrete_y, bins, missing, sample_weight
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpumi._arrays import HOST, Array, HostArray, Space, float64_enabled, host_dtype, to_host
+from gpumi._arrays import HOST, Array, HostArray, Space, call_scope, host_dtype, to_host
 from gpumi._counting.codes import count_levels, find_levels, level_values
 from gpumi._counting.question import Argument, Question
 from gpumi._counting.sweep import in_column_order
@@ -77,7 +77,7 @@ def contingency(
     [[1, 1], [0, 1]]
     """
     arguments = [Argument("x", x, "table", discrete), Argument("y", y, "table", discrete_y, "discrete_y")]
-    with float64_enabled():
+    with call_scope():
         question = Question.prepare(arguments, Placement(device, engine, n_jobs), bins, missing, sample_weight)
         if question.wide_place:
             raise ValueError("y must be one column; pass the table as x")
@@ -132,7 +132,7 @@ def mutual_info_from_counts(
     unit = nats_per_unit(base)
     counts = as_array(counts, "counts")
     home = Space.of(counts)
-    with float64_enabled(), home.current():
+    with call_scope(), home.current():
         tables = _read_tables(counts, home if home.has("float64") else HOST, needs_whole=correction is not None)
         xp = Space.of(tables).xp
         parts = (xp.sum(tables, axis=2), xp.sum(tables, axis=1), xp.reshape(tables, (tables.shape[0], -1)))

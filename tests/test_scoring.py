@@ -32,6 +32,11 @@ def test_whole_numbers_are_read_the_way_that_keeps_their_signal(backend, rng):
     assert (result.scores > 0.04).tolist() == [True, True, False]
 
 
+def test_whole_numbers_that_never_repeat_are_a_quantity(rng):
+    X = rng.permuted(np.tile(np.arange(500)[:, None], 30), axis=0)
+    assert set(gpumi.score_features(X, rng.integers(0, 2, 500)).kinds) == {"binned"}
+
+
 @pytest.mark.parametrize("weighting", ["none", "random", "balanced"])
 def test_labels_that_identify_rows_score_nothing(rng, weighting):
     y = rng.random(4000) < 0.1

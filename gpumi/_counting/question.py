@@ -79,7 +79,7 @@ class Question:
         return in_column_order(*zip(*pieces, strict=True))
 
     def answer(self, nats: Array, unit: float) -> Array:
-        """One value for each column, where the caller expects it. Call it outside `float64_enabled`."""
+        """One value for each column, where the caller expects it. Call it outside `call_scope`."""
         home = self.wide.features.home
         with home.current():
             values = home.result(nats) if unit == 1 else home.result(nats) / unit

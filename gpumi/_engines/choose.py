@@ -18,7 +18,7 @@ WORTH_A_GPU = 1 << 24  # elements; below this the CPU is done before CUDA would 
 def choose_engine(features: Features, placement: Placement, work: int | None = None) -> Engine:
     """`work` is the number of elements the job will visit, if that is more than the input holds.
 
-    Call it inside `float64_enabled`, until whose end the engine's GPU is the current one.
+    Call it inside `call_scope`, until whose end the engine's GPU is the current one.
     """
     name, device = placement.engine, placement.device or ""
     if (name, device[:4]) in (("cuda", "cpu"), ("numba", "cuda")):

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import array_api_compat as compat
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, Space, float64_enabled, slices, to_host
+from gpumi._arrays import Array, HostArray, Space, call_scope, slices, to_host
 from gpumi._encoding.coders import Coder, Extent, Target, code_dtype
 from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import choose_engine
@@ -54,7 +54,7 @@ class _Task:
         # Dask takes the dtype that an array declares on trust.
         chunk = chunk if chunk.dtype == self.dtype else chunk.astype(self.dtype)
         block = Block(chunk, self.positions, rows=rows, columns=self.columns)
-        with float64_enabled():
+        with call_scope():
             engine = choose_engine(Features("X", [block], home=Space.of(chunk)), self.placement, self.size)
             codes, weights = (None if each is None else engine.space.put(each) for each in (codes, weights))
             return self.work(engine, block, Target(codes, self.n_classes, weights))

@@ -8,7 +8,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, Space, float64_enabled, slices
+from gpumi._arrays import Array, HostArray, Space, call_scope, slices
 from gpumi._counting.job import Job, Reading
 from gpumi._counting.sweep import sweep
 from gpumi._counting.tally import Tally
@@ -61,7 +61,7 @@ def mutual_info_matrix(
     read = read_arguments(X=X) if Y is None else read_arguments(X=X, Y=Y)
     shape = (read[0].n_columns, read[-1].n_columns)
     _check_room(out, shape, [block.values for features in read for block in features.blocks])
-    with float64_enabled():
+    with call_scope():
         work = read[0].n_rows * shape[0] * shape[1]
         job = Job.prepare(read[0], placement, bins=bins, missing=missing, sample_weight=sample_weight, work=work)
         context = PairContext(job, constant_variable(job), "levels" if correction == "miller_madow" else None)

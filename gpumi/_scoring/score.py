@@ -91,7 +91,7 @@ def score_tally(tally: Tally) -> ScoredColumns:
 
 def better_of(categories: ScoredColumns, binned: ScoredColumns, null: Null) -> list[ScoredColumns]:
     """Whole numbers are a quantity, unless reading them as categories wins by far more than chance."""
-    spread = np.sqrt(null.shape(categories.margins).variance) / null.n_rows
+    spread = np.sqrt(np.maximum(*(null.shape(each.margins).variance for each in (categories, binned)))) / null.n_rows
     wins = snap(categories.excess - binned.excess) > _CONVINCING * spread
     return [each.take(np.flatnonzero(kept)) for each, kept in ((categories, wins), (binned, ~wins)) if kept.any()]
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gpumi._arrays import float64_enabled
+from gpumi._arrays import call_scope
 from gpumi._counting.variable import constant_variable
 from gpumi._encoding.bin_edges import BinsArgument
 from gpumi._inputs.features import Features, column_names
@@ -82,7 +82,7 @@ def select_features(
     features, target = read_features_and_target(X, y)
     check_k(k, features.n_columns, "columns")
     kept, criterion = read_keep(keep, features, k), CRITERIA[method]
-    with float64_enabled():
+    with call_scope():
         work = features.n_rows * features.n_columns * (1 + k // 4)
         job, reading, against = prepare_job(
             features, target, placement, discrete, discrete_y, bins, missing, sample_weight, work

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpumi._arrays import HostArray, float64_enabled, slices, to_host
+from gpumi._arrays import HostArray, call_scope, slices, to_host
 from gpumi._counting.codes import bin_codes
 from gpumi._counting.job import Job
 from gpumi._counting.variable import as_variable
@@ -68,7 +68,7 @@ def top_pairs(
         raise ValueError("X needs at least two columns to have a pair")
     check_k(k, n_pairs, "pairs of columns")
     check_fits(400 * k, f"{k} pairs", "ask for fewer")
-    with float64_enabled():
+    with call_scope():
         job, reading, against = prepare_job(
             features, target, placement, discrete, discrete_y, bins, missing, sample_weight, features.n_rows * n_pairs
         )

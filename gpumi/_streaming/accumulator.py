@@ -8,7 +8,7 @@ import threading
 from dataclasses import replace
 from typing import Any, Self
 
-from gpumi._arrays import Space, float64_enabled, slices, to_host
+from gpumi._arrays import Space, call_scope, slices, to_host
 from gpumi._counting.job import missing_error
 from gpumi._encoding.bin_edges import BinsArgument
 from gpumi._inputs.features import Features
@@ -89,7 +89,7 @@ class Accumulator:
                 raise ValueError(
                     f"sample_weight reaches {weights.max():g}; rescale the weights of all batches towards 1"
                 )
-        with self._lock, float64_enabled(), features.home.current():
+        with self._lock, call_scope(), features.home.current():
             if self._settings.missing == "raise":
                 _refuse_missing(target, features)
             old, max_levels = self._state, self._settings.max_levels
@@ -112,7 +112,7 @@ class Accumulator:
             raise TypeError(f"other must be an Accumulator, not {type(other).__name__}")
         self._settings.check_same(other._settings)
         merged = self._blank()
-        with float64_enabled():
+        with call_scope():
             for source in (self, other):
                 with source._lock:
                     merged._absorb(source._state)
@@ -120,14 +120,14 @@ class Accumulator:
 
     def scores(self) -> FeatureScores:
         """The scores of all rows so far. More batches may follow; calling this does not change their result."""
-        with self._lock, float64_enabled():
+        with self._lock, call_scope():
             if self._state is None:
                 raise ValueError("the accumulator has seen no rows; call update(X, y) first")
             return self._state.scores()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .npz file, under exactly this name. An earlier file stays whole until the new one is."""
-        with self._lock, float64_enabled():
+        with self._lock, call_scope():
             storage.write(path, storage.to_arrays(self._settings, self._state))
 
     @classmethod
@@ -147,7 +147,7 @@ class Accumulator:
 
     def __getstate__(self) -> dict[str, Any]:
         """On the host, so that a process without this GPU can read it."""
-        with self._lock, float64_enabled():
+        with self._lock, call_scope():
             arrays = storage.to_arrays(self._settings, self._state)
         return {"arrays": arrays, "placement": self._placement, "buffer_rows": self._buffer_rows}
 

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from gpumi._arrays import HostArray, Space, float64_enabled, to_host
+from gpumi._arrays import HostArray, Space, call_scope, to_host
 from gpumi._encoding.coders import Target, code_dtype
 from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import choose_engine
@@ -78,7 +78,7 @@ class Counts:
                 state = state._with_ledger(count_ranked(column, integers, target, state.dtype, rules), rules)
             if not is_ranked.all():
                 blocks.append(block.take_columns(np.flatnonzero(~is_ranked)))
-        with float64_enabled():  # its end lets go of the engine, and of any copy that it made on a GPU
+        with call_scope():  # its end lets go of the engine, and of any copy that it made on a GPU
             return state._with_dense(blocks, target, rules, placement) if blocks else state
 
     def on_host(self, rules: Rules) -> Self:

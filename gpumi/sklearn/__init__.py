@@ -3,7 +3,7 @@
 try:
     import sklearn  # noqa: F401
 except ImportError as error:
-    raise ImportError("gpumi.sklearn needs scikit-learn (pip install 'gpumi[sklearn]')") from error
+    raise ImportError("gpumi.sklearn needs scikit-learn (pip install scikit-learn)") from error
 
 from gpumi.sklearn._metrics import adjusted_mutual_info_score, mutual_info_score, normalized_mutual_info_score
 from gpumi.sklearn._score_functions import mutual_info_classif, mutual_info_regression

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from gpumi._arrays import Array, float64_enabled, to_host
+from gpumi._arrays import Array, call_scope, to_host
 from gpumi._counting.question import Argument, Question
 from gpumi._counting.tally import Tally
 from gpumi._inputs.options import EngineName, Placement, check_choice
@@ -104,7 +104,7 @@ def _agreement(
             raise _unlabelled_error("labels_true")
         return [tally.entropies.normalized(average, tally.expected if is_adjusted else 0.0), tally.n_levels]
 
-    with float64_enabled():
+    with call_scope():
         arguments = [Argument(name, labels, "table", True) for name, labels in labellings.items()]
         question = Question.prepare(arguments, placement, "auto", "category", None)
         (against,) = question.others
@@ -142,7 +142,7 @@ def _table_information(table: Any) -> float:
     if len(shape) != 2:
         raise ValueError(f"contingency must be a 2-D table, not shape {shape}")
     if not sparse.issparse(table):
-        with float64_enabled():
+        with call_scope():
             return float(mutual_info_from_counts(table))
     cells = sparse.coo_array(table, dtype=np.float64, copy=True)
     cells.sum_duplicates()

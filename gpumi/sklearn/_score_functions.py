@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from gpumi._arrays import HostArray, float64_enabled, slices, to_host
+from gpumi._arrays import HostArray, call_scope, slices, to_host
 from gpumi._counting.codes import encode_columns
 from gpumi._counting.counter import Counter
 from gpumi._counting.job import Job, Reading, engine_for
@@ -67,7 +67,7 @@ def mutual_info_classif(
     >>> mutual_info_classif([[0, 7], [0, 7], [1, 7], [1, 7]], ["a", "a", "b", "b"], discrete_features=True).round(3)
     array([0.693, 0.   ])
     """
-    with float64_enabled():
+    with call_scope():
         call = _Call.prepare(X, y, discrete_features, n_neighbors, random_state, n_jobs)
         against = _read_classes(call.job, call.target)
         call.count_discrete(against)
@@ -96,7 +96,7 @@ def mutual_info_regression(
     >>> mutual_info_regression(np.stack([x, 0 * x], axis=1), x**2) > 1
     array([ True, False])
     """
-    with float64_enabled():
+    with call_scope():
         call = _Call.prepare(X, y, discrete_features, n_neighbors, random_state, n_jobs)
         target = _read_quantity(call.target, call.noise(for_target=True))
         call.search_discrete(target)
