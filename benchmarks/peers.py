@@ -12,7 +12,8 @@ import numpy as np
 _R_SCRIPT = """
 source <- file("{path}", "rb")
 read_factor <- function(...) factor(readBin(source, "integer", {rows}, size = 1))
-X <- as.data.frame(lapply(seq_len({columns}), read_factor), col.names = seq_len({columns}))
+read_double <- function(...) readBin(source, "double", {rows}, size = 4)
+X <- as.data.frame(lapply(seq_len({columns}), {reader}), col.names = seq_len({columns}))
 y <- read_factor()
 threads <- {threads}
 cat(min(replicate(3, system.time(praznik::{call})[["elapsed"]])))
@@ -30,12 +31,13 @@ def reading_time(X):
 
 
 def praznik(call, X, y):
-    """Seconds for an R call on `X`, `y` and `threads`, with bytes below 128 as levels; None without R."""
+    """Seconds for an R call on `X`, `y` and `threads`, or None without R. X is float32, or bytes below 128."""
     if not shutil.which("Rscript"):
         return None
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table")
-        path.write_bytes(X.astype(np.uint8).tobytes("F") + y.astype(np.uint8).tobytes())
+        path.write_bytes(X.tobytes("F") + y.astype(np.uint8).tobytes())
         threads = len(os.sched_getaffinity(0))
-        script = _R_SCRIPT.format(path=path, rows=len(y), columns=X.shape[1], threads=threads, call=call)
+        reader = "read_factor" if X.dtype == np.uint8 else "read_double"
+        script = _R_SCRIPT.format(reader=reader, path=path, rows=len(y), columns=X.shape[1], threads=threads, call=call)
         return float(subprocess.run(["Rscript", "-"], input=script, text=True, capture_output=True, check=True).stdout)

@@ -31,8 +31,7 @@ def in_r(call, share, power=1):
     """praznik on one column in `share`; its time grows as that `power` of the columns."""
 
     def time(X, y):
-        part = X[:, ::share]
-        seconds = praznik(call, part if X.dtype == np.uint8 else gpumi.discretize(part, bins=10), y)
+        seconds = praznik(call, X[:, ::share], y)
         return seconds and seconds * share**power
 
     return {"praznik": time}

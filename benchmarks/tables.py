@@ -70,9 +70,15 @@ def command():
         arguments = [sys.executable, "-m", "gpumi", "score", path, "--target", "y", "--format", "csv"]
         ours = best_of(partial(subprocess.run, arguments, check=True, stdout=subprocess.DEVNULL), 3)
         print(f"gpumi score on a 500 x 20,000 CSV, with Python's start: {ours:.2f} s (under 3x its reader)")
-        for low_memory, which in ((True, "with its defaults"), (False, "as gpumi calls it")):
-            reader = best_of(partial(pd.read_csv, path, low_memory=low_memory), 3)
-            print(f"  {ours / reader:.2f}x pandas.read_csv {which}, already imported ({reader:.2f} s)")
+        program = [sys.executable, "-c", f"import pandas; pandas.read_csv({str(path)!r}, low_memory=False)"]
+        readers = {
+            "pandas.read_csv as gpumi calls it, in a new process too": partial(subprocess.run, program, check=True),
+            "the same, already imported": partial(pd.read_csv, path, low_memory=False),
+            "pandas.read_csv with its defaults, already imported": partial(pd.read_csv, path),
+        }
+        for which, read in readers.items():
+            reader = best_of(read, 3)
+            print(f"  {ours / reader:.2f}x {which} ({reader:.2f} s)")
 
 
 if __name__ == "__main__":

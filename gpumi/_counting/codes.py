@@ -20,6 +20,8 @@ from gpumi._inputs.sparse import SparseBlock
 
 _WIDEST_CHUNKED_WINDOW = 1 << 16  # each chunk sends back a table of this width
 
+_FIRST_ROWS = 64
+
 
 class Codes(NamedTuple):
     """Each column's levels are numbered from 0, ascending and without gaps. Missing comes last."""
@@ -67,13 +69,22 @@ def _encode_block(job: Job, reading: Reading, whole_block: Block) -> Iterator[Co
     for columns in slices(whole_block.shape[1], engine.table_cells // job.n_rows):
         block = whole_block.take_columns(columns)
         dense = block.densified()
-        extent = engine.extent(dense)
-        binned = reading.must_bin(block) | (reading.is_automatic(block) & ~extent.whole)
+        extent = deciding_extent(engine, reading, dense)
+        binned = reading.is_binned(block, extent)
         if binned.any():
             yield _checked(job, reading, bin_codes(job, reading, block.take_columns(np.flatnonzero(binned))))
         if not binned.all():
             rest = np.flatnonzero(~binned)
             yield _checked(job, reading, category_codes(engine, dense.take_columns(rest), extent.take(rest)))
+
+
+def deciding_extent(engine: Engine, reading: Reading, block: Block) -> Extent:
+    """The block's extent; or that of its first rows, if they already show that every column is to be binned."""
+    if block.shape[0] > 4 * _FIRST_ROWS and (block.dtype.kind == "f" or reading.must_bin(block).all()):
+        extent = engine.extent(block.take_rows(np.arange(_FIRST_ROWS)))
+        if reading.is_binned(block, extent).all():
+            return extent
+    return engine.extent(block)
 
 
 def bin_codes(job: Job, reading: Reading, block: Block) -> Codes:

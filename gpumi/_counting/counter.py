@@ -26,12 +26,13 @@ class Counter:
     def tally_coded(self, block: Block, coder: Coder, *, is_binned: bool) -> Iterator[Tally]:
         """Count with a coder, as many columns at a time as the engine has room for."""
         engine, target = self.engine, self.against.target
-        squared = squared_weights(target)
-        for columns in slices(block.shape[1], engine.table_cells // (coder.n_codes * target.n_classes)):
+        needs_tables = self.keeps_cells or (self.drops_missing and coder.has_missing)
+        for columns in slices(block.shape[1], engine.table_cells // coder.n_codes):
             part, part_coder = block.take_columns(columns), coder.take(columns)
-            squares = None if squared is None else engine.count(part, part_coder, squared)[:, :, 0]
-            tables = engine.count(part, part_coder, target)
-            yield self.tally_tables(part, tables, squares, has_missing=coder.has_missing, is_binned=is_binned)
+            if not needs_tables and (reduced := engine.count_reduced(part, part_coder, target, n_log_n)):
+                yield self._tally(part, *reduced, has_missing=coder.has_missing, is_binned=is_binned)
+            else:
+                yield from self._tally_by_tables(part, part_coder, is_binned=is_binned)
 
     def tally_tables(
         self, block: Block, tables: Array, squares: Array | None, *, has_missing: bool, is_binned: bool
@@ -42,16 +43,29 @@ class Counter:
         if has_missing and self.drops_missing:
             tables, squares = tables[:, :-1, :], None if squares is None else squares[:, :-1]
             class_counts, has_missing = xp.sum(tables, axis=1), False
-        cell_sum, level_counts = self.engine.reduce(tables, n_log_n, n_rows)
-        return Tally(
+        reduced = self.engine.reduce(tables, n_log_n, n_rows)
+        return self._tally(
             block,
-            is_binned,
-            self.against,
-            cell_sum,
-            sum_n_log_n(self.engine, level_counts, n_rows),
-            level_counts,
-            missing=level_counts[:, -1] if has_missing else None,
+            *reduced,
+            has_missing=has_missing,
+            is_binned=is_binned,
             squares=squares,
             class_counts=class_counts,
             cells=xp.reshape(tables, (block.shape[1], -1)) if self.keeps_cells else None,
         )
+
+    def _tally_by_tables(self, block: Block, coder: Coder, *, is_binned: bool) -> Iterator[Tally]:
+        engine, target = self.engine, self.against.target
+        squared = squared_weights(target)
+        for columns in slices(block.shape[1], engine.table_cells // (coder.n_codes * target.n_classes)):
+            part, part_coder = block.take_columns(columns), coder.take(columns)
+            squares = None if squared is None else engine.count(part, part_coder, squared)[:, :, 0]
+            tables = engine.count(part, part_coder, target)
+            yield self.tally_tables(part, tables, squares, has_missing=coder.has_missing, is_binned=is_binned)
+
+    def _tally(
+        self, block: Block, cell_sum: Array, levels: Array, *, has_missing: bool, is_binned: bool, **details: Array
+    ) -> Tally:
+        level_sum = sum_n_log_n(self.engine, levels, block.shape[0])
+        missing = levels[:, -1] if has_missing else None
+        return Tally(block, is_binned, self.against, cell_sum, level_sum, levels, missing, **details)

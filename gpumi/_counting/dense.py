@@ -27,6 +27,7 @@ from gpumi._inputs.sparse import SparseBlock
 _PROBE_ELEMENTS = 1 << 16
 _PROBE_STRETCHES = 4
 _CELLS_PER_ROW = 8  # a table with more than this costs more than sorting its rows
+_WIDEST_GUESS = 256  # a probe seldom sees both ends of a wider range
 _LISTED_VALUES = 48
 _MOST_PARTS = 40
 
@@ -51,7 +52,7 @@ def tally_dense(counter: Counter, block: Block, *, as_categories: bool = False) 
         if fractional.any():
             binned[pending[fractional]] = True
             pending, extent = pending[~fractional], extent.take(np.flatnonzero(~fractional))
-        left = yield from _tally_windows(counter, block, pending, extent)
+        left = yield from _tally_windows(counter, block, pending, extent, None if rows is None else _WIDEST_GUESS)
         pending, extent = pending[left], extent.take(left)
     if len(pending):
         yield from _tally_scattered(counter, block.take_columns(pending), extent)
@@ -87,10 +88,12 @@ def _covering(block: Block, columns: HostArray) -> tuple[Block, HostArray]:
     return block.take_columns(columns), np.arange(len(columns))
 
 
-def _tally_windows(counter: Counter, block: Block, columns: HostArray, extent: Extent) -> Retry:
+def _tally_windows(
+    counter: Counter, block: Block, columns: HostArray, extent: Extent, widest: int | None = None
+) -> Retry:
     is_left = np.ones(len(columns), bool)
     cells = min(max(_CELLS_PER_ROW * block.shape[0], 256), counter.engine.table_cells)
-    for group, window in _plan_windows(extent, cells // counter.against.target.n_classes):
+    for group, window in _plan_windows(extent, min(cells // counter.against.target.n_classes, widest or cells)):
         covering, places = _covering(block, columns[group])
         members = group
         if covering.shape[1] > len(group):

@@ -11,6 +11,7 @@ import numpy as np
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
 from gpumi._counting.chunked_rows import rows_that_count
 from gpumi._encoding.bin_edges import BinEdges, BinsArgument, requested_bins
+from gpumi._encoding.coders import Extent
 from gpumi._encoding.quantiles import Bins
 from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import choose_engine
@@ -52,6 +53,10 @@ class Reading:
         """The columns that are binned whatever values they hold."""
         modes = self.modes[block.positions]
         return np.asarray(modes != CATEGORIES if block.kind == "times" else modes == BINNED)
+
+    def is_binned(self, block: Block, extent: Extent) -> HostArray:
+        """The columns that the measures bin."""
+        return np.asarray(self.must_bin(block) | (self.is_automatic(block) & ~extent.whole))
 
     @property
     def few_values(self) -> int:

@@ -39,7 +39,7 @@ def sweep(
     if job.engine.space.is_host and not isinstance(job.engine, ChunkedEngine):  # there, each step reads every chunk
         step = min(step, max(_STEP_ELEMENTS // job.n_rows, _FEWEST_COLUMNS))
         # With many classes the tables are most of the work, and whole steps share it out best.
-        step = min(step, max(job.engine.table_cells // against.target.n_classes // 4, _FEWEST_COLUMNS))
+        step = min(step, max(job.engine.table_cells // against.target.n_classes // 2, 4 * _FEWEST_COLUMNS))
     blocks = [part for block in reading.features.blocks for part in split_evenly(block, step)]
     counter = Counter(job.engine, reading, against, job.missing == "drop", keeps_cells)
 

@@ -92,7 +92,7 @@ def _encode(job: Job, reading: Reading, use: Use) -> Codes:
     block = reading.features.blocks[0]
     is_automatic = bool(reading.is_automatic(block)[0])
     extent = job.engine.extent(block)
-    would_bin = reading.must_bin(block)[0] or (is_automatic and not extent.whole[0])
+    would_bin = reading.is_binned(block, extent)[0]
     is_unasked = is_automatic and reading.bins.n_rows is not None
     if would_bin and not (use == "entropy" and is_unasked):
         return bin_codes(job, reading, block)

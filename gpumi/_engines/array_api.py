@@ -18,6 +18,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Term = Callable[[Array], Array]
 
+_FEW_EDGES = 31  # comparing with each costs less than the gathers of a binary search
+
 
 class Engine:
     """Counts blocks that may live anywhere. Every array it returns is in `space`."""
@@ -81,6 +83,10 @@ class Engine:
         xp = self.space.xp
         return xp.sum(xp.sum(term(tables), axis=2), axis=1), xp.sum(tables, axis=2)
 
+    def count_reduced(self, block: Block, coder: Coder, target: Target, term: Term) -> tuple[Array, Array] | None:
+        """What `reduce` makes of `count`, if the engine can get it without the tables."""
+        return None
+
     def transposed(self, block: Block) -> Array:
         """The block as (columns, rows), which the caller may not change."""
         values = self.space.xp.matrix_transpose(self.load(block))
@@ -112,13 +118,12 @@ class Engine:
         if xp.isdtype(chunk.dtype, "integral"):
             low = to_host(xp.min(chunk, axis=0))
             return Extent(low, to_host(xp.max(chunk, axis=0)), np.ones(len(low), bool))
-        missing = xp.isnan(chunk)
-        infinity = self.space.full((), np.inf, chunk.dtype)
-        return Extent(
-            to_host(xp.min(xp.where(missing, infinity, chunk), axis=0)),
-            to_host(xp.max(xp.where(missing, -infinity, chunk), axis=0)),
-            to_host(xp.all(missing | (xp.floor(chunk) == chunk), axis=0)),
-        )
+        low, high = to_host(xp.min(chunk, axis=0)), to_host(xp.max(chunk, axis=0))
+        if np.isnan(low).any():
+            missing, infinity = xp.isnan(chunk), self.space.full((), np.inf, chunk.dtype)
+            low = to_host(xp.min(xp.where(missing, infinity, chunk), axis=0))
+            high = to_host(xp.max(xp.where(missing, -infinity, chunk), axis=0))
+        return Extent(low, high, ~to_host(xp.any(xp.floor(chunk) < chunk, axis=0)))
 
     def _codes(self, chunk: Array, coder: Coder) -> Array:
         codes = self._window_codes(chunk, coder) if isinstance(coder, Window) else self._bin_codes(chunk, coder)
@@ -142,9 +147,15 @@ class Engine:
     def _bin_codes(self, chunk: Array, edges: Edges) -> Array:
         space, xp = self.space, self.space.xp
         n_columns, n_edges = edges.values.shape
-        values, opens = (xp.reshape(space.put(each), (-1,)) for each in (edges.values, edges.opens))
+        edges = edges.to(space)
+        any_opens = bool(xp.any(edges.opens))
+        if n_edges <= _FEW_EDGES and not any_opens:
+            codes = space.full(chunk.shape, 0, "uint8")
+            for edge in range(n_edges):
+                codes = codes + space.cast(chunk > xp.asarray(edges.values[:, edge], copy=True), "uint8")
+            return space.cast(codes, "int64")
+        values, opens = (xp.reshape(each, (-1,)) for each in (edges.values, edges.opens))
         offsets = space.arange(0, n_columns) * n_edges
-        any_opens = bool(xp.any(opens))
 
         def passed(place: Array) -> Array:
             place = place + offsets

@@ -41,6 +41,8 @@ def refuse_dask(data: Any, argument: str) -> None:
 
 def as_array(data: Any, argument: str) -> Array:
     """`data` as an array of some library, with no copy if it is one."""
+    if type(data) is np.ndarray:
+        return data
     refuse_dask(data, argument)
     if isinstance(data, np.ma.MaskedArray):
         return data if np.ma.is_masked(data) else np.asarray(data)
@@ -75,7 +77,7 @@ def read_array(data: Any, argument: str) -> Features:
     values = values[:, None] if is_vector else values
     home = Space.of(values)
     features = Features(argument, [Block.of(values)], is_vector, home)
-    if "complex" in str(values.dtype) and not getattr(values.dtype, "names", None):
+    if values.dtype.kind == "c" if home.is_host else "complex" in str(values.dtype):
         raise TypeError(f"{argument} is complex; pass its magnitude, or its two parts as columns")
     if values.dtype == home.xp.bool:
         return replace(features, blocks=[Block.of(values, "labels")])

@@ -9,6 +9,7 @@ import array_api_compat as compat
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, host_dtype
+from gpumi._lazy import lazy
 
 Kind = Literal["numbers", "labels", "times"]
 
@@ -27,11 +28,11 @@ class Block:
     def of(cls, values: Array, kind: Kind = "numbers") -> Self:
         return cls(values, np.arange(values.shape[1]), kind)
 
-    @property
+    @lazy
     def shape(self) -> tuple[int, int]:
         return self.values.shape[0] if self.rows is None else len(self.rows), len(self.positions)
 
-    @property
+    @lazy
     def dtype(self) -> np.dtype[Any]:
         """The NumPy twin of what `read` returns."""
         return readable_dtype(self.values)

@@ -18,6 +18,8 @@ def read_features(data: Any, argument: str) -> Features:
     """A table or a single column. `argument` is its name in the call."""
     if isinstance(data, Features):  # the command line has read it already
         return data
+    if type(data) is np.ndarray:  # a stream pays for every check below in every batch
+        return read_array(data, argument)
     refuse_dask(data, argument)
     if is_frame(data):
         return replace(read_frame(data, argument), index=row_labels(data))

@@ -54,7 +54,7 @@ class SparseBlock(Block):
 
     is_tidy: bool = False  # CSC, in a readable dtype, without duplicate entries or stored zeros
 
-    @property
+    @lazy
     def dtype(self) -> np.dtype[Any]:
         return readable_dtype(self.values.data)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpumi._counting.codes import deciding_extent
 from gpumi._counting.job import Job, Reading
 from gpumi._counting.variable import Variable
 from gpumi._inputs.block import Block
@@ -23,7 +24,7 @@ def settle_reading(job: Job, reading: Reading, against: Variable) -> Reading:
         if isinstance(block, SparseBlock):
             doubtful.append(block)
         elif is_open.any():
-            extent = job.engine.extent(block)
+            extent = deciding_extent(job.engine, reading, block)
             columns = np.flatnonzero(is_open & extent.whole & (extent.widths > reading.few_values))
             if len(columns):
                 doubtful.append(block.take_columns(columns))

@@ -78,6 +78,9 @@ class Accumulator:
         The batch is copied or counted before this returns, so its memory may be reused. A batch that is
         refused changes nothing, and one without rows is passed over. Weights are on one scale across batches.
         """
+        with self._lock:
+            if sample_weight is None and self._state and self._state.buffer_plain(X, y):
+                return self
         if _has_no_rows(X) and (isinstance(y, str | int) or _has_no_rows(y)):
             return self
         features, target = read_features_and_target(X, y)

@@ -7,8 +7,11 @@ from typing import Self
 
 import numpy as np
 
+from gpumi._arrays import HostArray
+from gpumi._inputs.block import Block
 from gpumi._inputs.features import column_names
 from gpumi._inputs.options import Placement
+from gpumi._lazy import lazy
 from gpumi._scoring.score import collect_scores
 from gpumi._scoring.scores import FeatureScores, kind_name
 from gpumi._streaming.buffer import Buffer
@@ -17,7 +20,7 @@ from gpumi._streaming.counts import Counts
 from gpumi._streaming.finish import score_counts
 from gpumi._streaming.rows import Rows
 from gpumi._streaming.rules import CAPPED, Rules
-from gpumi._streaming.schema import Schema
+from gpumi._streaming.schema import NUMBERS, Schema
 from gpumi._streaming.settings import Settings
 
 
@@ -65,6 +68,23 @@ class State:
             return self.flushed().counted(rows)
         self.buffer.append(rows)
         return self
+
+    def buffer_plain(self, X: object, y: object) -> bool:
+        """Buffer NumPy numbers that need no more checks than these, which is most batches of a long stream."""
+        if not (type(X) is np.ndarray and type(y) is np.ndarray and self._plain_positions is not None):
+            return False
+        is_regular = y.ndim == 1 and len(y) > 0 and X.shape == (len(y), len(self._plain_positions))
+        if not (is_regular and X.dtype.kind in "iuf" and y.dtype.kind in "iuf"):
+            return False
+        rows = Rows([Block(X, self._plain_positions)], Block.of(y[:, None]))
+        if fits := self.buffer.takes(rows):
+            self.buffer.append(rows)
+        return fits
+
+    @lazy
+    def _plain_positions(self) -> HostArray | None:
+        is_numeric = (self.features.kinds == NUMBERS).all() and self.target.kinds[0] == NUMBERS
+        return np.arange(len(self.features.kinds)) if is_numeric and self.settings.missing != "raise" else None
 
     def settled(self) -> Self:
         """For reading only: everything in the ledger, or else everything in the buffer."""

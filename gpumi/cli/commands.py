@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import gpumi
+from gpumi import _check
 from gpumi._engines.choose import WORTH_A_GPU
 from gpumi._selection.criteria import CRITERIA
 from gpumi._streaming.accumulator import MAX_LEVELS
@@ -105,6 +105,5 @@ def _keywords(data: Dataset, options: Namespace, passes: int = 1) -> dict[str, A
     return {**data.keywords, **job_keywords(options), "engine": "array_api" if is_small else "auto"}
 
 
-def check(_: Namespace) -> int | None:
-    status: int | None = importlib.import_module("gpumi._check").main()
-    return status
+def check(_: Namespace) -> int:
+    return _check.main()

@@ -23,6 +23,7 @@ from gpumi._inputs.block import Block
 _SMALL_BLOCK = 1 << 15  # elements; not worth compiling another kernel for
 _COPY_BYTES = 1 << 22  # of rows that must be gathered or converted first
 _MOST_EDGES = 1024  # the kernels try every edge; beyond this, binary search wins
+_ROWS_PER_CELL = 32  # with more, making tables and reading them back costs next to nothing
 _MOST_TERMS = 1 << 20
 
 
@@ -75,6 +76,13 @@ class NumbaEngine(Engine):
             else:
                 tables += part
         return tables
+
+    def count_reduced(self, block: Block, coder: Coder, target: Target, term: Term) -> tuple[Array, Array] | None:
+        values = _in_place(block) if block.rows is None and block.columns is None else None
+        has_large_tables = block.shape[0] < min(_ROWS_PER_CELL * coder.n_codes * target.n_classes, 2**31)
+        if values is None or not (has_large_tables and self._suits(block, coder)):
+            return None
+        return launch.count_reduced(values, coder, target, term, self.threads)
 
     def reduce(self, tables: Array, term: Term, largest: int) -> tuple[Array, Array]:
         if tables.dtype != np.int32 or tables.size < self._smallest:

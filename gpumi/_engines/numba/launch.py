@@ -9,9 +9,10 @@ import numpy as np
 
 from gpumi._arrays import HostArray, slices
 from gpumi._encoding.coders import Coder, Target, Window, code_dtype
+from gpumi._engines.array_api import Term
 from gpumi._engines.numba import counting
-from gpumi._engines.numba.counting import BATCH, PLANE_SLOTS
-from gpumi._engines.numba.layout import Limits, Matrix, aligned_zeros, unsigned
+from gpumi._engines.numba.adders import BATCH, MOST_ROWS, PLANE_SLOTS
+from gpumi._engines.numba.layout import Limits, Matrix, aligned_zeros, tabulated, unsigned
 from gpumi._engines.numba.threads import run_all
 from gpumi._engines.numba.vectors import LANES
 
@@ -31,20 +32,48 @@ class Task(NamedTuple):
 
 def count(values: HostArray, coder: Coder, target: Target, threads: int) -> HostArray:
     """For fewer than 2**31 rows."""
-    matrix, limits = _prepared(values, coder)
-    n_rows, n_columns = matrix.shape
-    classes = np.zeros(n_rows, np.uint8) if target.codes is None else unsigned(np.ascontiguousarray(target.codes))
-    classes = classes.view()
-    classes.flags.writeable = False
-    target = Target(classes, target.n_classes, target.weights)
+    (matrix, limits), target = _prepared(values, coder), _plain_target(target, len(values))
     if not matrix.has_strips:
         return _count_columns(matrix, limits, coder.n_codes, target, threads)
-    is_few = coder.n_codes <= _MOST_PLANE_CODES and n_rows >= _FEWEST_CLASS_ROWS * target.n_classes
-    method = _count_strips if is_few and target.weights is None else _scatter_strips
-    tables = method(matrix, limits.by_strip(matrix.strip_starts), coder.n_codes, target, threads)
+    method = _count_strips if _suits_adders(matrix, coder, target) else _scatter_strips
+    return _by_column(method(matrix, limits.by_strip(matrix.strip_starts), coder.n_codes, target, threads), matrix)
+
+
+def count_reduced(
+    values: HostArray, coder: Coder, target: Target, term: Term, threads: int
+) -> tuple[HostArray, HostArray] | None:
+    """As `Engine.count_reduced`."""
+    matrix = Matrix.of(values)
+    if not (target.codes is not None and matrix.has_strips and _suits_adders(matrix, coder, target)):
+        return None
+    largest = int(np.bincount(target.codes).max())
+    if largest > MOST_ROWS:
+        return None
+    (matrix, limits), starts = _prepared(values, coder), matrix.strip_starts
+    fused = tabulated(term, largest.bit_length()), np.zeros(len(starts) * LANES)
+    target = _plain_target(target, len(values))
+    totals = _count_strips(matrix, limits.by_strip(starts), coder.n_codes, target, threads, *fused)
+    return _by_column(fused[1], matrix), _by_column(totals[:, :, 0], matrix)
+
+
+def _plain_target(target: Target, n_rows: int) -> Target:
+    """With classes of one type, as far as the compiler is concerned."""
+    classes = np.zeros(n_rows, np.uint8) if target.codes is None else unsigned(np.ascontiguousarray(target.codes))
+    classes.flags.writeable = False
+    return target._replace(codes=classes)
+
+
+def _suits_adders(matrix: Matrix, coder: Coder, target: Target) -> bool:
+    has_rows = matrix.shape[0] >= _FEWEST_CLASS_ROWS * target.n_classes
+    return coder.n_codes <= _MOST_PLANE_CODES and has_rows and target.weights is None
+
+
+def _by_column(by_lane: HostArray, matrix: Matrix) -> HostArray:
+    """Without the columns that the last strip repeats."""
+    n_columns = matrix.shape[1]
     if overlap := -n_columns % LANES:
-        tables[n_columns + overlap - LANES : n_columns] = tables[overlap - LANES :]
-    return tables[:n_columns]
+        by_lane[n_columns + overlap - LANES : n_columns] = by_lane[overlap - LANES :]
+    return by_lane[:n_columns]
 
 
 def encode(values: HostArray, coder: Coder, threads: int) -> HostArray:
@@ -54,12 +83,12 @@ def encode(values: HostArray, coder: Coder, threads: int) -> HostArray:
     if matrix.has_strips:
         starts, codes = matrix.strip_starts, np.empty(matrix.shape, dtype)
         arguments = (matrix.data, matrix.strides[0], starts, *limits.by_strip(starts))
-        tasks = _tasks(matrix, 1, 1, 0, threads)
-        run_all(
-            lambda task: counting.encode_strips(*arguments, task.rows.start, task.rows.stop, codes),
-            tasks,
-            threads,
-        )
+
+        def encode_rows(task: Task) -> None:
+            scratch = _strip_scratch(matrix, 0, np.uint32)
+            counting.encode_strips(*arguments, task.rows.start, task.rows.stop, scratch, codes)
+
+        run_all(encode_rows, _tasks(matrix, 1, 1, 0, threads), threads)
         return codes
     codes = np.empty((n_columns, n_rows), dtype)
 
@@ -110,7 +139,15 @@ def _run(
     return tables.view(np.int32) if target.weights is None else tables
 
 
-def _count_strips(matrix: Matrix, limits: Limits, n_codes: int, target: Target, threads: int) -> HostArray:
+def _count_strips(
+    matrix: Matrix,
+    limits: Limits,
+    n_codes: int,
+    target: Target,
+    threads: int,
+    terms: HostArray | None = None,
+    sums: HostArray | None = None,
+) -> HostArray:
     starts = matrix.strip_starts
     order, ends = np.zeros(matrix.shape[0] + BATCH, np.int32), np.zeros(target.n_classes, np.int64)
     counting.group_rows(target.codes, ends, order)
@@ -118,16 +155,19 @@ def _count_strips(matrix: Matrix, limits: Limits, n_codes: int, target: Target, 
 
     def fill(task: Task, tables: HostArray) -> None:
         n_strips = task.columns[1] - task.columns[0]
-        codes = aligned_zeros(BATCH * LANES, word)
         planes = aligned_zeros(n_strips * n_words * PLANE_SLOTS * LANES, word)
         counting.count_strips(
             matrix.data, matrix.strides[0], starts, task.columns, *limits,
-            order, ends, task.rows.start, task.rows.stop, codes, planes, tables,
+            order, ends, task.rows.start, task.rows.stop,
+            _strip_scratch(matrix, n_codes, word), planes, tables, terms, sums,
         )  # fmt: skip
 
     widest = _TILE_BYTES // (LANES * min(matrix.data.itemsize, 4))
-    tasks = _tasks(matrix, len(starts), widest, n_codes * target.n_classes, threads)
-    return _run(fill, tasks, (target.n_classes, n_codes, len(starts) * LANES), target, threads).T
+    # Sums need each class whole, so their tasks do not split the rows.
+    tasks = _tasks(matrix, len(starts), widest, n_codes * target.n_classes if terms is None else len(order), threads)
+    return _run(
+        fill, tasks, (target.n_classes if terms is None else 1, n_codes, len(starts) * LANES), target, threads
+    ).T
 
 
 def _scatter_strips(matrix: Matrix, limits: Limits, n_codes: int, target: Target, threads: int) -> HostArray:
@@ -136,7 +176,8 @@ def _scatter_strips(matrix: Matrix, limits: Limits, n_codes: int, target: Target
     def fill(task: Task, tables: HostArray) -> None:
         counting.scatter_strips(
             matrix.data, matrix.strides[0], starts, task.columns, *limits,
-            target.codes, target.weights, task.rows.start, task.rows.stop, aligned_zeros(LANES, np.uint32), tables,
+            target.codes, target.weights, task.rows.start, task.rows.stop,
+            _strip_scratch(matrix, 0, np.uint32), tables,
         )  # fmt: skip
 
     tasks = _tasks(matrix, len(starts), min(_TABLE_BYTES // (8 * LANES * cells), 16), cells, threads)
@@ -162,8 +203,14 @@ def _word(n_bits: int) -> type:
     return np.uint8 if n_bits <= 8 else np.uint32
 
 
+def _strip_scratch(matrix: Matrix, n_codes: int, word: type) -> tuple[Any, ...]:
+    cells = aligned_zeros(n_codes * LANES, np.uint32).reshape(n_codes, LANES)
+    return aligned_zeros(BATCH * LANES, matrix.data.dtype), cells, aligned_zeros(BATCH * LANES, word)
+
+
 def _column_scratch(matrix: Matrix, limits: Limits, word: type) -> tuple[Any, ...]:
     return (
+        aligned_zeros(BATCH * LANES, matrix.data.dtype),
         aligned_zeros(_COLUMN_ROWS, matrix.data.dtype),
         aligned_zeros(limits.limits.shape[1] * LANES, matrix.data.dtype),
         None if limits.bases is None else aligned_zeros(LANES, np.uint32),

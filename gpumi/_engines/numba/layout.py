@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from gpumi._arrays import HostArray
 from gpumi._encoding.coders import Coder, Window, largest_value
+from gpumi._engines.numba.encoding import GROUP
 from gpumi._engines.numba.vectors import LANES
 
 
@@ -50,9 +51,9 @@ def is_walkable(values: HostArray) -> bool:
 
 
 class Limits(NamedTuple):
-    """A coder by column; gpumi._engines.numba.counting describes the fields."""
+    """A coder by column; gpumi._engines.numba.encoding describes the fields."""
 
-    limits: HostArray  # (columns, 1 or depth)
+    limits: HostArray  # (columns, 1 or padded depth)
     bases: HostArray | None
     depth: int
 
@@ -70,7 +71,9 @@ class Limits(NamedTuple):
         limits = np.where(always, dtype.type(largest_value(dtype)), np.where(opens, below, values))
         if always.any():
             limits.sort(axis=1)
-        return cls(np.ascontiguousarray(limits), always.sum(axis=1, dtype=np.uint32), values.shape[1])
+        padded = np.full((len(limits), -(-limits.shape[1] // GROUP) * GROUP), largest_value(dtype), dtype)
+        padded[:, : limits.shape[1]] = limits
+        return cls(padded, always.sum(axis=1, dtype=np.uint32), values.shape[1])
 
     def by_strip(self, starts: HostArray) -> Limits:
         def rearranged(values: HostArray) -> HostArray:

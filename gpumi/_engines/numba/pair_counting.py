@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpumi._engines.numba.compiling import inline, kernel
+from gpumi._engines.numba.reducing import add_terms
 from gpumi._engines.numba.vectors import LANES, load, popcount, prefetch, splat, store, where
 
 
@@ -99,21 +100,6 @@ def _complete_cells(cells: Any, counts: Any, at: int, partner_counts: Any, partn
         store(cells, ((n_levels - 1) * n_others + b) * LANES, rest)
 
 
-@inline
-def _add_terms(cells: Any, terms: Any, sums: Any, start: int) -> None:
-    for lane in range(0, LANES, 4):  # four sums in flight
-        first = second = third = fourth = 0.0
-        for cell in range(cells.shape[0]):
-            first += terms[cells[cell, lane]]
-            second += terms[cells[cell, lane + 1]]
-            third += terms[cells[cell, lane + 2]]
-            fourth += terms[cells[cell, lane + 3]]
-        sums[np.uint64(start + lane)] += first
-        sums[np.uint64(start + lane + 1)] += second
-        sums[np.uint64(start + lane + 2)] += third
-        sums[np.uint64(start + lane + 3)] += fourth
-
-
 @kernel
 def sum_tile(
     planes: Any, counts: Any, strips: Any, partner_planes: Any, partner_counts: Any, places: Any, ends: Any,
@@ -134,12 +120,12 @@ def sum_tile(
                 at, partner_at = (strip * n_classes + label) * n_levels, (home * n_classes + label) * n_others
                 _complete_cells(cells, counts, at * LANES, partner_counts, partner_at * LANES + lane)
                 if n_classes > 1:
-                    _add_terms(flat_cells, terms, triple[row], start)
+                    add_terms(flat_cells, terms, triple[row], start)
                 for cell in range(0, totals.size, LANES):
                     store(totals, cell, load(totals, cell) + load(cells, cell) if label else load(cells, cell))
-            _add_terms(totals, terms, pair[row], start)
+            add_terms(totals, terms, pair[row], start)
             if len(extra_terms):
-                _add_terms(totals, extra_terms, extra[row], start)
+                add_terms(totals, extra_terms, extra[row], start)
 
 
 @kernel

@@ -6,10 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from gpumi._engines.numba.compiling import kernel
-from gpumi._engines.numba.vectors import prefetch
+from gpumi._engines.numba.compiling import inline, kernel
+from gpumi._engines.numba.vectors import LANES, prefetch
 
 _TILE = 256
+
+
+@inline
+def add_terms(cells: Any, terms: Any, sums: Any, start: int) -> None:
+    """Add the sum of `terms[cells[:, lane]]` to `sums[start + lane]`."""
+    for lane in range(0, LANES, 4):  # four sums in flight
+        first = second = third = fourth = 0.0
+        for cell in range(cells.shape[0]):
+            first += terms[cells[cell, lane]]
+            second += terms[cells[cell, lane + 1]]
+            third += terms[cells[cell, lane + 2]]
+            fourth += terms[cells[cell, lane + 3]]
+        sums[np.uint64(start + lane)] += first
+        sums[np.uint64(start + lane + 1)] += second
+        sums[np.uint64(start + lane + 2)] += third
+        sums[np.uint64(start + lane + 3)] += fourth
 
 
 @kernel
