@@ -239,7 +239,7 @@ def test_names_stay_text(run):
         ("a,plan\n1.5 kg,0\n2.5 lb,1\n", "", "mixes units"),
         ("a,plan\n" + "".join(f"{'<' * (each % 3 == 0)}{each},0\n" for each in range(30)), "", "but also '<0'"),
         (Path("absent.csv"), "", "absent.csv: No such file"),
-        (Path(), "", "not a CSV"),
+        (Path(), "", "holds no Parquet file"),
     ],
 )
 def test_bad_input(refusal, data, flags, cause):

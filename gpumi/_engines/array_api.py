@@ -152,7 +152,7 @@ class Engine:
         if n_edges <= _FEW_EDGES and not any_opens:
             codes = space.full(chunk.shape, 0, "uint8")
             for edge in range(n_edges):
-                codes = codes + space.cast(chunk > xp.asarray(edges.values[:, edge], copy=True), "uint8")
+                codes = codes + space.cast(chunk > edges.values[:, edge], "uint8")
             return space.cast(codes, "int64")
         values, opens = (xp.reshape(each, (-1,)) for each in (edges.values, edges.opens))
         offsets = space.arange(0, n_columns) * n_edges

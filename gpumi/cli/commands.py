@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import gpumi
-from gpumi import _check
 from gpumi._engines.choose import WORTH_A_GPU
 from gpumi._selection.criteria import CRITERIA
 from gpumi._streaming.accumulator import MAX_LEVELS
@@ -106,4 +105,6 @@ def _keywords(data: Dataset, options: Namespace, passes: int = 1) -> dict[str, A
 
 
 def check(_: Namespace) -> int:
-    return _check.main()
+    from gpumi._check import main
+
+    return main()

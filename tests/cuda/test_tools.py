@@ -1,5 +1,6 @@
 """`gpumi check`, the GPU benchmark and ci/gpu, as far as they can go without a GPU."""
 
+import importlib
 import os
 import re
 import runpy
@@ -18,10 +19,12 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture
 def check(emulated, monkeypatch, capsys):
     """Runs the command without PyTorch, JAX and Numba, which other tests compare with the reference."""
-    for name in ("torch", "jax", "gpumi._engines.numba.engine"):
-        monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.setitem(sys.modules, "gpumi._engines.numba.engine", None)
     monkeypatch.setitem(sys.modules, "gpumi._check", None)
     del sys.modules["gpumi._check"]  # it is imported afresh beside the emulated CuPy, and dropped afterwards
+    fresh = importlib.import_module("gpumi._check")
+    library = fresh._library
+    monkeypatch.setattr(fresh, "_library", lambda name: None if name in ("torch", "jax") else library(name))
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     machine.n_devices = 1
     return lambda: (cli.main(["check"]), capsys.readouterr().out)
