@@ -6,6 +6,7 @@ It needs about 16 GB of GPU memory. A call's bandwidth is the input's size over 
 read and the bytes written. The targets are for an H100 or H200.
 """
 
+import math
 import statistics
 import time
 from functools import partial
@@ -65,7 +66,7 @@ def verdict(share, target, speedup=SPEEDUP_TARGET):
     )
 
 
-def main(workloads=WORKLOADS, copy_bytes=2**31):
+def main(workloads=WORKLOADS, copy_bytes=2**31, pairs_shape=(16_384, 40_000)):
     bandwidth, bus = copy_rates(copy_bytes)
     print(f"{'':<24}{'shape':>20}{'ms':>9}{'of copy':>9}{'x array API':>13}  target")
     for name, (rows, columns, levels, classes, variation, target) in workloads.items():
@@ -83,6 +84,9 @@ def main(workloads=WORKLOADS, copy_bytes=2**31):
     X, y = (each.get() for each in make(*next(iter(workloads.values()))[:4]))
     share = X.nbytes / seconds(partial(gpumi.mutual_info, X, y, device="cuda"), 3) / bus
     print(f"the first, from the host: {share:.0%} of the pinned transfer rate; target {verdict(share, BUS_TARGET)}")
+    X, y = make(*pairs_shape, 3, 2)
+    rate = len(X) * math.comb(X.shape[1], 2) / seconds(partial(gpumi.top_pairs, X, y, 10), 1)
+    print(f"top_pairs, 3 levels: {rate:.2g} pair-rows a second; target 1e13 {'met' if rate >= 1e13 else 'missed'}")
     name = cp.cuda.runtime.getDeviceProperties(cp.cuda.runtime.getDevice())["name"].decode()
     print(f"{name}: copy {bandwidth / 1e9:,.0f} GB/s, pinned transfer {bus / 1e9:.1f} GB/s")
 

@@ -63,10 +63,11 @@ def test_check_fails_where_an_engine_does(check, monkeypatch, wrong, verdict):
 def test_the_benchmark_runs_on_small_shapes(emulated, capsys):
     benchmark = runpy.run_path(str(ROOT / "benchmarks/gpu.py"))
     small = {name: (200, 8, *rest) for name, (_, _, *rest) in benchmark["WORKLOADS"].items()}
-    benchmark["main"](small, copy_bytes=1000)
+    benchmark["main"](small, copy_bytes=1000, pairs_shape=(200, 8))
     printed = capsys.readouterr().out
     assert all(re.search(f"{name} +200 x 8 ", printed) for name in small)
     assert "of the pinned transfer rate" in printed
+    assert "pair-rows a second" in printed
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="ci/gpu is for Linux")
