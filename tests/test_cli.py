@@ -104,6 +104,12 @@ SAME = {
     "accounts": lambda table: saved(table.assign(balance=[f"({-x})" if x < 0 else x for x in table["balance"]])),
     "percent": lambda table: spelt(table, "rate", "{:.0%}"),
     "units without a space": lambda table: spelt(table, "balance", "{}cm"),
+    "compound units": lambda table: spelt(table, "balance", "{} mg/dL"),
+    "areas": lambda table: spelt(table, "balance", "{} m2"),
+    "sizes": lambda table: spelt(table, "balance", "{}GB"),
+    "stored as text": lambda table: spelt(table, "balance", "'{}"),
+    "stored as a formula": lambda table: spelt(table, "balance", '="{}"'),
+    "dates as in a log": lambda table: saved(table, date_format="%a %b %d %H:%M:%S %Y"),
     "units": lambda table: spelt(table, "income", "{} kg"),
     **{
         f"dates as {form}": lambda table, form=form: saved(table, date_format=form)
@@ -134,6 +140,12 @@ def test_a_doubt_names_the_flag_that_settles_it(table, scores, refusal, flags):
     data = NEED_A_FLAG[flags](table)
     assert (flags.split()[0] if "encoding" in flags else flags) in refusal(data).replace("'", "")
     assert scores(data, *flags.split()) == expected(table)
+
+
+@pytest.mark.parametrize("scale", ["k", "K"])
+def test_thousands_are_not_read_as_ones(table, refusal, scale):
+    table["income"] = [f"{each / 1000}{scale}" if each > 3000 else each for each in table["income"]]
+    assert "mixes units" in refusal(saved(table))
 
 
 def test_dates_that_read_both_ways(table, scores, refusal):

@@ -16,10 +16,15 @@ from gpumi._counting.job import FEW_VALUES
 # Missing among numbers and dates, in any case; among words they could be answers.
 _GAP = re.compile(r"(?i)none|nil|null|na[nt]?|n[./]a\.?|missing|unknown|[-\u2013\u2014.?*]*|#[a-z/0]+[!?]")
 _MONEY = "[$\u00a2-\u00a5\u20a0-\u20bf]"
+_WORD = r"[^\W\d]{1,8}"
+_UNIT = rf"\s?(?:%|{_MONEY}|\u00b0[CF]?|{_WORD}/{_WORD}2?)|\s(?:{_WORD}|[ck]?m[23])|[a-z\u00b5]{{1,3}}|[KMB]|[KMGT]i?B"
+_SCALES = {"k", "m", "b", "mn", "bn", "%", "thousand", "million", "billion"}
+# Spreadsheets mark a number that is stored as text with ' or ="".
 _NUMBER = re.compile(
+    r"""(?:'|(?P<formula>="))?"""
     rf"(?P<open>\()?(?P<sign>[-+\u2212])?(?P<before>(?:[A-Z]{{0,2}}{_MONEY}|[A-Z]{{3}}\s)?)\s?(?P<inner>[-\u2212])?"
     r"(?P<digits>[.,]?\d(?:[\d.,'\u2019\s]*\d)?\.?)(?P<power>[eE][-+]?\d+)?"
-    rf"(?P<after>\s?(?:%|{_MONEY})|\s[^\W\d]{{1,8}}|[a-z\u00b5]{{1,3}}|\s?\u00b0[CF]?|)(?(open)\))(?P<trailing>-)?"
+    rf'(?P<after>{_UNIT}|)(?(open)\))(?P<trailing>-)?(?(formula)")'
 )
 _PLAIN = re.compile(r"(?i)[-+]?(?:inf|infinity)")
 _BOUND = re.compile(r"[<>~\u2248\u2264\u2265]=?\s?-?[.\d]")
@@ -37,6 +42,7 @@ _DATE = re.compile(
     r"|(?P<first>\d\d?)(?:[-/]|\.(?=\d\d?\.\d{4}|(?<=\d\d\.)\d\d\.))(?P<second>\d\d?)[-/.](?:\d{4}|\d\d)"
     rf"|(?:{_DAY}[-\s.]*{_MONTH}|{_MONTH}\s{_DAY}(?=[,\s])|{_MONTH}(?=[-\s]\d{{4}}))[-\s,]*(?:\d{{4}}|\d\d))"
     rf"(?:[t,\s]+{_CLOCK})?|{_CLOCK}"
+    rf"|[a-z]{{3}}\s{_MONTH}\s+\d\d?\s{_CLOCK}\s\d{{4}}"
 )
 _LONGEST = 48  # characters in a number or a date
 _SAMPLE = 200
@@ -86,8 +92,7 @@ def _numbers(texts: list[str], name: str, options: Namespace) -> HostArray | Non
     unreadable = [each[0] for each in finite if not any(form.fullmatch(each["digits"]) for form in _GROUPED.values())]
     if 2 * len(unreadable) > len(texts):  # such as addresses of computers, and telephone numbers
         return None
-    units = {(part["before"].strip(), part["after"].strip().removesuffix("s")): part[0] for part in finite}
-    units.pop(("", ""), None)
+    units = _units(finite)
     if odd or unreadable or len(units) > 1:
         n_words = sum(not _BOUND.match(each) for each in odd)
         are_codes = len(texts) <= FEW_VALUES or max(n_words, len(units)) > max(3, len(texts) / 10)
@@ -110,6 +115,15 @@ def _numbers(texts: list[str], name: str, options: Namespace) -> HostArray | Non
     numbers = [_number(part, mark) for part in parts if part]
     is_exact = all(isinstance(each, float) or abs(each) < 2**53 for each in numbers)
     return np.array(numbers, float if is_exact else object)
+
+
+def _units(parts: list[re.Match[str]]) -> dict[tuple[str, str], str]:
+    """An example of each unit. A bare number shares the others' unit, unless that may scale it, as in 900 and 1.2k."""
+    units = {(part["before"].strip(), part["after"].strip().removesuffix("s")): part[0] for part in parts}
+    is_scaled = any(after.lower() in _SCALES for _, after in units)
+    if not (is_scaled and any(not part["after"] and part["digits"].strip("0.,") for part in parts)):
+        units.pop(("", ""), None)
+    return units
 
 
 def _number(part: re.Match[str], mark: str) -> float:
