@@ -133,3 +133,8 @@ def test_tables_too_large_for_memory_are_refused():
     ids = np.arange(1_000_000)
     with pytest.raises(MemoryError, match="mutual_info"):
         gpumi.contingency(ids, ids)
+
+
+def test_a_mask_of_ones_and_zeros_is_not_taken_for_indices():
+    with pytest.raises(ValueError, match="True and False"):
+        gpumi.score_features(np.eye(4), [0, 1, 0, 1], discrete=[0, 0, 1, 1])

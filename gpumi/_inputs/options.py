@@ -95,6 +95,8 @@ def _requested_modes(discrete: Discrete, features: Features, argument: str) -> H
             )
         modes[:] = np.where(marks, CATEGORIES, BINNED)
     elif marks.ndim == 1:
+        if marks.dtype.kind in "iu" and len(marks) == n_columns > 2 and set(marks.tolist()) <= {0, 1}:
+            raise ValueError(f"{argument} holds only 0 and 1, which are column indices; write a mask as True and False")
         modes[find_columns(marks.tolist(), features, argument)] = CATEGORIES
     else:
         raise ValueError(f"{argument} must be 'auto', True, False, a mask or a list of columns, not {discrete!r}")
