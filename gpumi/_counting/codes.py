@@ -12,7 +12,7 @@ from gpumi._counting.edges import edges_for
 from gpumi._counting.job import Job, Reading, missing_error
 from gpumi._counting.sparse_codes import SparseLevels, binned_columns, sparse_levels
 from gpumi._encoding.coders import Coder, Extent, Target, Window, code_dtype
-from gpumi._encoding.quantiles import edges_around
+from gpumi._encoding.quantiles import SAMPLE_ROWS, edges_around, sample_rows
 from gpumi._engines.array_api import Engine
 from gpumi._engines.chunked import ChunkedEngine
 from gpumi._inputs.block import Block
@@ -98,9 +98,20 @@ def category_codes(engine: Engine, block: Block, extent: Extent) -> Codes:
         listed = edges_around(engine.distinct(block)[None, :])  # `values` is then of no use; nothing on Dask reads it
         return _without_gaps(engine, block, listed, np.zeros(1, np.int64))._replace(is_binned=False)
     if width > max(block.shape[0], 32):
-        return _ranked(engine, block)
+        is_tall = engine.space.is_host and block.shape[1] == 1 and block.shape[0] > engine.table_cells
+        repeats = is_tall and (sampled_values(engine, block) or 0) < 0.9 * SAMPLE_ROWS
+        return _looked_up(engine, block) if repeats else _ranked(engine, block)
     window = extent.window(int(width))
     return _without_gaps(engine, block, window, window.low)
+
+
+def sampled_values(engine: Engine, column: Block) -> int | None:
+    """How many distinct values a sample of a column's rows holds; None if it is short, or in chunks."""
+    rows = sample_rows(column.shape[0])
+    if rows is None or isinstance(engine, ChunkedEngine):
+        return None
+    values = to_host(column.take_rows(rows).read())
+    return len(np.unique(values[values == values]))
 
 
 def count_codes(engine: Engine, codes: Array, n_codes: int, target: Target) -> Array:
@@ -150,6 +161,16 @@ def _without_gaps(engine: Engine, block: Block, coder: Coder, first_values: Host
     values = first_values[:, None] + order.astype(first_values.dtype)
     counts = space.put(np.take_along_axis(counts, order, axis=1).astype(np.int64))
     return Codes(block, not isinstance(coder, Window), codes, counts, values, has_missing)
+
+
+def _looked_up(engine: Engine, column: Block) -> Codes:
+    """As `_ranked`, for one column on the host, in memory that follows its distinct values."""
+    values = np.unique(np.concatenate([np.unique(chunk) for _, chunk in engine.chunks(column)]))
+    codes = np.empty(column.shape, code_dtype(len(values)))
+    for rows, chunk in engine.chunks(column):
+        codes[rows] = np.searchsorted(values, chunk)
+    counts = count_codes(engine, codes, len(values), Target(None))[:, :, 0].astype(np.int64)
+    return Codes(column, False, codes, counts, values[None, :], values[-1:] != values[-1:])
 
 
 def _ranked(engine: Engine, block: Block) -> Codes:

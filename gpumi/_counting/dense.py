@@ -138,8 +138,7 @@ def _tally_scattered(counter: Counter, block: Block, extent: Extent) -> Iterator
     if isinstance(counter.engine, ChunkedEngine):
         yield from tally_on_workers(counter.engine, counter, block, _tally_scattered)
         return
-    is_plain = counter.against.target.weights is None and not (counter.drops_missing or counter.keeps_cells)
-    if is_plain and block.shape[0] > 2 * sortable_elements(counter):
+    if not (counter.drops_missing or counter.keeps_cells) and block.shape[0] > 2 * sortable_elements(counter):
         for column in slices(block.shape[1], 1):
             yield _tally_in_parts(counter, block.take_columns(column))
     else:
@@ -178,20 +177,26 @@ def _tally_in_parts(counter: Counter, column: Block) -> Tally:
     n_parts = min(-(-column.shape[0] // sortable_elements(counter)), _MOST_PARTS)
     edges = find_edges(engine, column, Bins(n_parts), None)
     part_numbers = to_host(engine.encode(column, edges))[:, 0]
-    sums, margins = space.full((3, 1), 0, "float64"), []
+    sums, margins = space.full((5, 1), 0, "float64"), []
     for number in range(edges.n_codes):
         rows = np.flatnonzero(part_numbers == number)
         if not len(rows):
             continue
-        classes = None if against.target.codes is None else space.lookup(against.target.codes, space.put(rows))
-        part_counter = replace(counter, against=replace(against, target=Target(classes, against.target.n_classes)))
+        classes, weights = (
+            None if each is None else space.lookup(each, space.put(rows))
+            for each in (against.target.codes, against.target.weights)
+        )
+        target = Target(classes, against.target.n_classes, weights)
+        part_counter = replace(counter, against=replace(against, target=target))
         part = column.take_rows(rows)
         extent = engine.extent(part)
         tally = next(_tally_windows(part_counter, part, np.arange(1), extent), None)
         tally = tally or next(tally_by_sorting(part_counter, part, extent))
         missing = xp.zeros_like(tally.cell_sum) if tally.missing is None else space.cast(tally.missing, "float64")
-        sums = sums + xp.stack([tally.cell_sum, tally.level_sum, missing])
+        n_levels = space.cast(tally.n_levels, "float64")
+        sums = sums + xp.stack([tally.cell_sum, tally.level_sum, missing, n_levels, tally.lone_weight()])
         margins.append(tally.margins.packed())
     sizes = xp.concat([space.cast(each.sizes, "int64") for each in margins], axis=1)
     repeats = xp.concat([each.repeats for each in margins], axis=1)
-    return Tally(column, False, against, sums[0, :], sums[1, :], sizes, sums[2, :], repeats)
+    summary = xp.matrix_transpose(sums[3:, :])
+    return Tally(column, False, against, sums[0, :], sums[1, :], sizes, sums[2, :], repeats, summary=summary)

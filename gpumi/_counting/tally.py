@@ -23,6 +23,7 @@ _PER_COLUMN = (
     "squares",
     "class_counts",
     "cells",
+    "summary",
 )
 
 
@@ -41,6 +42,7 @@ class Tally:
     squares: Array | None = None  # each level's total squared weight, if there are weights
     class_counts: Array | None = None  # (columns, classes), if missing values were dropped
     cells: Array | None = None  # (columns, cells) in any order, if asked for
+    summary: Array | None = None  # (columns, 2): `n_levels` and `lone_weight`, if `level_counts` no longer tell
 
     @property
     def space(self) -> Space:
@@ -60,6 +62,8 @@ class Tally:
 
     @lazy
     def n_levels(self) -> Array:
+        if self.summary is not None:
+            return self.space.cast(self.summary[:, 0], "int64")
         if self.level_repeats is None:
             return self.space.xp.count_nonzero(self.level_counts, axis=1)
         return self.space.cast(self.over_levels(self.space.cast(self.level_counts > 0, "float64")), "int64")
@@ -102,13 +106,18 @@ class Tally:
         """The mutual information that shuffled labels would give on average."""
         return expected_information(self.margins, self.against, self.class_counts)
 
-    def is_mostly_unique(self) -> HostArray:
-        """Whether most of a column's rows that have a value hold one that is seen once."""
+    def lone_weight(self) -> Array:
+        """The total weight of each column's levels of one row."""
+        if self.summary is not None:
+            return self.summary[:, 1]
         counts = self.space.cast(self.level_counts, "float64")
         rows = counts if self.squares is None else effective_rows(counts, self.squares)
-        lone = self.over_levels(counts * self.space.cast(rows < 1 + 1e-9, "float64"))
+        return self.over_levels(counts * self.space.cast(rows < 1 + 1e-9, "float64"))
+
+    def is_mostly_unique(self) -> HostArray:
+        """Whether most of a column's rows that have a value hold one that is seen once."""
         gaps = 0.0 if self.missing is None else self.space.cast(self.missing, "float64")
-        return to_host(2 * lone > self.total - gaps)
+        return to_host(2 * self.lone_weight() > self.total - gaps)
 
 
 def expected_information(margins: Margins, against: Variable, class_counts: Array | None) -> Array:

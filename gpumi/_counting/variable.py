@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 
 from gpumi._arrays import Array, to_host
-from gpumi._counting.codes import Codes, bin_codes, category_codes, count_codes
+from gpumi._counting.codes import Codes, bin_codes, category_codes, count_codes, sampled_values
 from gpumi._counting.job import Job, Reading, missing_error
-from gpumi._encoding.coders import Target
+from gpumi._encoding.coders import Target, code_dtype
 from gpumi._inputs.block import Block
 from gpumi._measures.entropy import entropy_of_counts
 from gpumi._measures.null import Null
@@ -67,8 +67,8 @@ def as_variable(job: Job, codes: Codes) -> Variable:
 
 
 def joint_variable(job: Job, first: Variable, second: Variable) -> Variable:
-    cast = job.engine.space.cast
-    pairs = cast(first.target.codes, "int64") * second.target.n_classes + cast(second.target.codes, "int64")
+    cast, dtype = job.engine.space.cast, code_dtype(first.target.n_classes * second.target.n_classes)
+    pairs = cast(first.target.codes, dtype) * second.target.n_classes + cast(second.target.codes, dtype)
     block = Block.of(pairs[:, None])
     return as_variable(job, category_codes(job.engine, block, job.engine.extent(block)))
 
@@ -96,6 +96,8 @@ def _encode(job: Job, reading: Reading, use: Use) -> Codes:
     is_unasked = is_automatic and reading.bins.n_rows is not None
     if would_bin and not (use == "entropy" and is_unasked):
         return bin_codes(job, reading, block)
+    if use == "job" and is_automatic and _is_plainly_a_quantity(job, reading, block, extent.widths[0]):
+        return bin_codes(job, reading, block)
 
     codes = category_codes(job.engine, block, extent)
     n_values = codes.counts.shape[1] - int(codes.has_missing[0])
@@ -108,6 +110,14 @@ def _encode(job: Job, reading: Reading, use: Use) -> Codes:
     if use == "job" and is_automatic and not reads_as_classes(reading, n_values, job.n_rows, extent.widths[0]):
         return bin_codes(job, reading, block)
     return codes
+
+
+def _is_plainly_a_quantity(job: Job, reading: Reading, block: Block, width: float) -> bool:
+    """Whether a sample settles it, which spares a tall target from being sorted."""
+    if job.n_rows >= _ROWS_PER_CLASS * width:  # its values may fill their range
+        return False
+    seen = sampled_values(job.engine, block)
+    return seen is not None and seen > max(reading.few_values, _MANY_CLASSES)
 
 
 def reads_as_classes(reading: Reading, n_values: int, n_rows: int, width: float) -> bool:

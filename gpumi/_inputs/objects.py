@@ -62,14 +62,16 @@ def read_objects(values: HostArray, subject: str) -> Column:
         places = {item: place for place, item in enumerate(dict.fromkeys(items))}
     except TypeError as error:
         raise nested_error(subject, str(error)) from None
-    return read_factorized(np.fromiter(map(places.get, items), np.int64, len(items)), list(places), subject)
+    return read_factorized(
+        np.fromiter(map(places.get, items), np.min_scalar_type(len(places)), len(items)), list(places), subject
+    )
 
 
 def read_factorized(codes: HostArray, items: list[Any], subject: str, *, as_labels: bool = False) -> Column:
     """One column given as places in `items`, or -1 for missing."""
     labels, kind = _ordered([item for item in dict.fromkeys(items) if not _is_missing(item)], subject)
     places = {item: place for place, item in enumerate(labels)}
-    codes = np.array([*(places.get(item, -1) for item in items), -1])[codes]
+    codes = np.array([*(places.get(item, -1) for item in items), -1], np.min_scalar_type(-len(items) - 1))[codes]
     levels = np.fromiter(labels, object, len(labels))
     kind = "labels" if as_labels else kind
     plain = _as_plain(levels, kind)

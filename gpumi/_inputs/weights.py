@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpumi._arrays import HostArray, to_host
+from gpumi._arrays import HostArray, slices, to_host
 from gpumi._inputs.features import Features
 from gpumi._inputs.read import read_features
+
+_CHUNK = 1 << 14
 
 
 class Weights(NamedTuple):
@@ -48,14 +50,28 @@ def effective_size(total: float, total_of_squares: float) -> int:
 
 
 def normalize_weights(weights: HostArray | None, n_rows: int) -> Weights:
-    """Rescale so that the total is Kish's effective sample size, rounded."""
+    """Rescale, in place, so that the total is Kish's effective sample size, rounded."""
     if weights is None:
         return Weights(None, n_rows, 1.0)
     largest = float(weights.max())
     if weights.min() == largest:
         return Weights(None, n_rows, largest)
-    weights = weights / largest
+    weights /= largest
     total = float(weights.sum())
     n_effective = effective_size(total, float(np.square(weights).sum()))
     weights *= n_effective / total
+    _make_sums_exact(weights, n_effective)
     return Weights(weights, n_effective, largest * total / n_effective)
+
+
+def _make_sums_exact(weights: HostArray, total: int) -> None:
+    """Round to multiples of the total's last bit, so that weights add up alike in any order.
+
+    Otherwise sums of repeated weights drift, and a constant column's entropy is noise rather than 0.
+    """
+    step = float(np.spacing(float(total)))
+    for rows in slices(len(weights), _CHUNK):
+        fractions, steps = np.modf(weights[rows] / step)
+        steps += np.diff(np.rint(np.cumsum(fractions)), prepend=0)  # carried on, or equal weights would all err alike
+        weights[rows] = np.maximum(steps, weights[rows] > 0) * step
+    weights[weights.argmax()] += total - weights.sum()

@@ -86,7 +86,9 @@ class PairContext:
         space = self.space
         if self.extra is None:
             extra = space.xp.zeros_like(tally.cell_sum)
-        elif self.extra == "chance" and self.lookups is None:
+        elif self.extra == "levels":
+            extra = space.cast(tally.n_levels, "float64")
+        elif self.lookups is None:
             extra = tally.expected * self._total
         else:
             extra = tally.over_levels(self.extra_term(tally.level_counts))
