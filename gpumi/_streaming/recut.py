@@ -1,6 +1,6 @@
 """Turns cells that overlap, or are too many, into a bounded number of disjoint ones.
 
-Joining cells is exact. Splitting one is a guess (its rows are taken to lie evenly), so the edges of *settled* cells
+Joining cells is exact. Splitting one is a guess (see `_shares`), so the edges of *settled* cells
 are kept where they can be, and such a cell is split only after later rows have made it heavy, when its own are few
 among them. Errors therefore do not pile up over a long stream. Weight is measured in *slots*, equal shares of a column.
 """
@@ -14,6 +14,8 @@ from gpumi._inputs.sparse import concatenated_ranges
 from gpumi._streaming.cells import Cells, Moves, sort_distinct
 
 _HEAVY_SLOTS = 1.6  # a cell that was just cut holds about one, so noise does not get it cut again
+_GAP_DENSITY = 6.0  # of both neighbours together, over the cell's own: 2 where rows lie evenly
+_LIGHT_NEIGHBOUR = 8.0  # so many times lighter, and its density is mostly noise
 _LARGEST = np.finfo(np.float64).max / 4  # stands for infinity; differences stay finite
 
 
@@ -32,7 +34,7 @@ def recut(cells: Cells, weight: HostArray, is_settled: HostArray, n_slots: int) 
 
     source = np.repeat(np.arange(cells.size), last - first)
     interval = concatenated_ranges(first + 1, last - first)
-    share = (values[interval] - values[interval - 1]) / (high - below)[source]
+    share = _shares(cells.column, below, high, weight, source, values[interval - 1], values[interval])
     settled_points = np.zeros(len(values), bool)
     settled_points[last[is_settled]] = True
     weights = np.bincount(interval, weight[source] * share, len(values))
@@ -46,6 +48,38 @@ def recut(cells: Cells, weight: HostArray, is_settled: HostArray, n_slots: int) 
     target = places[interval]
     starts = np.flatnonzero(_run_ends(source, target)[0])
     return new, Moves(source[starts], target[starts], np.add.reduceat(share, starts), new.size)
+
+
+def _shares(
+    column: HostArray, below: HostArray, high: HostArray, weight: HostArray, source: HostArray, start: HostArray,
+    stop: HostArray,
+) -> HostArray:  # fmt: skip
+    """What part of its `source` cell's rows each interval holds.
+
+    A cell far thinner than its neighbours spans a gap, which another class may fill. Spread evenly, its rows would
+    soil that class's bins, so they are taken to thin out from each end, starting at that neighbour's density.
+    """
+    width = high - below
+    shares = (stop - start) / width[source]
+    is_range = high > np.nextafter(below, np.inf)  # an atom has no density
+    touches = (column[1:] == column[:-1]) & (below[1:] == high[:-1]) & is_range[1:] & is_range[:-1]
+    with np.errstate(all="ignore"):
+        heavier = weight[1:] / weight[:-1]
+        denser = np.clip(heavier * (width[:-1] / width[1:]), 1e-100, 1e100)
+        left = np.append(0, np.where(touches & (heavier < _LIGHT_NEIGHBOUR), 1 / denser, 0))
+        right = np.append(np.where(touches & (heavier > 1 / _LIGHT_NEIGHBOUR), denser, 0), 0)
+    rate = left + right
+    thin = np.flatnonzero(((rate > _GAP_DENSITY) & (weight > 0))[source] & (shares < 1))
+    cell = source[thin]
+
+    def reached(value: HostArray) -> HostArray:
+        from_left, from_right = (
+            np.exp(-rate[cell] * (each / width[cell])) for each in (value - below[cell], high[cell] - value)
+        )
+        return np.asarray((right[cell] * from_right - left[cell] * from_left) / (rate[cell] * -np.expm1(-rate[cell])))
+
+    shares[thin] = reached(stop[thin]) - reached(start[thin])
+    return np.asarray(shares)
 
 
 def _choose_edges(
