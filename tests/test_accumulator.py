@@ -161,6 +161,45 @@ def test_order_hardly_matters(rng, monkeypatch, order, target, feed):
     assert_near(feed(X, y, size=5000, buffer_rows=20_000).scores(), gpumi.score_features(X, y))
 
 
+@FEEDS
+def test_a_class_that_fills_the_gaps_of_another(rng, monkeypatch, feed):
+    """The first class's cells span its gaps. Spreading their rows evenly there took over 10% off the score."""
+    monkeypatch.setattr(rules, "_PAIR_CELLS", 0)
+    x = rng.permutation(np.linspace(0, 8, 16_000, endpoint=False))
+    x = x[np.argsort(np.floor(x) % 2, kind="stable"), None]
+    y = np.floor(x[:, 0]) % 2
+    assert_near(feed(x, y, size=1000, buffer_rows=4000).scores(), gpumi.score_features(x, y))
+
+
+def test_only_an_unshuffled_target_gets_finer_cells_at_once(rng):
+    X, y = rng.normal(size=(2001, 1024)).astype(np.float32), rng.integers(0, 10, 2001)
+    states = [streamed(X, each, 1000, buffer_rows=2000)._state for each in (y, 0 * y, np.sort(y))]
+    assert [state.counts.trays[0].shares.shape[1] for state in states] == [67, 67, 195]
+
+
+@FEEDS
+def test_edges_leave_room_for_a_fine_target(rng, feed):
+    y = np.sort(rng.normal(size=16_000))
+    X = np.c_[y, y + rng.normal(size=len(y))]
+    edges = gpumi.bin_edges(X)
+    got = feed(X, y, size=1000, bins=edges, buffer_rows=2000)
+    want = gpumi.score_features(X, y, bins=edges)
+    np.testing.assert_allclose(got.scores().scores, want.scores, rtol=0.004)
+    classes = gpumi.discretize(y, bins=gpumi.bin_edges(y))
+    got = feed(X, classes, size=1000, bins=edges, buffer_rows=2000)
+    np.testing.assert_allclose(got.scores().scores, want.scores, rtol=0, atol=1e-12)
+
+
+def test_many_drifting_classes_get_a_smaller_ledger(rng, monkeypatch):
+    monkeypatch.setattr(rules, "_PAIR_CELLS", 0)
+    monkeypatch.setattr(rules, "_DRIFT_COUNTS", 1 << 13)  # as if there were a thousand columns
+    y = np.repeat(np.arange(200), 200)
+    X = rng.normal(size=(len(y), 2)) + y[:, None] / 60
+    accumulator = streamed(X, y, 1000, buffer_rows=4000)
+    assert accumulator._state.settled().counts.ledger.sizes(2).max() <= 200
+    assert_near(accumulator.scores(), gpumi.score_features(X, y))
+
+
 def test_errors_do_not_pile_up_over_a_long_drift(rng):
     n = 100_000
     time, y = np.linspace(0, 1, n), rng.integers(0, 2, n)

@@ -27,6 +27,7 @@ from gpumi._streaming.rules import EXACT, Rules
 from gpumi._streaming.trays import Tray, fitting_columns
 
 _MOST_TRAYS = 24  # for one block; drift splits trays, and each costs a call
+_MOST_COLUMNS_ON_SUSPICION = 512
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ class Counts:
         atoms = Cells.atoms(np.zeros(len(y), np.int64), y)
         levels, level_of_row = Ledger.of_atoms(atoms, Target(None, 1, rows.weights), state.dtype)
         state, moves = state._with_target(levels, rules, target_rules)
-        target = Target(moves.target[level_of_row].astype(code_dtype(moves.n_targets)), moves.n_targets, rows.weights)
+        codes = moves.target[level_of_row].astype(code_dtype(moves.n_targets))
+        target = Target(codes, moves.n_targets, rows.weights)
 
         first = rows.blocks[0]
         if isinstance(first, SparseBlock):
@@ -79,7 +81,8 @@ class Counts:
             if not is_ranked.all():
                 blocks.append(block.take_columns(np.flatnonzero(~is_ranked)))
         with call_scope():  # its end lets go of the engine, and of any copy that it made on a GPU
-            return state._with_dense(blocks, target, rules, placement) if blocks else state
+            has_drifted = bool(self.trays) or _drifts(codes, len(self.status))
+            return state._with_dense(blocks, target, rules, placement, has_drifted) if blocks else state
 
     def on_host(self, rules: Rules) -> Self:
         """With everything in the ledger. The trays keep their coders."""
@@ -120,7 +123,9 @@ class Counts:
             state = replace(state, ledger=state.ledger.with_classes_moved(old_moves))
         return replace(state, target=both.moved(cells, moves), target_status=status), new_moves
 
-    def _with_dense(self, blocks: Sequence[Block], target: Target, rules: Rules, placement: Placement) -> Self:
+    def _with_dense(
+        self, blocks: Sequence[Block], target: Target, rules: Rules, placement: Placement, has_drifted: bool
+    ) -> Self:
         engine = choose_engine(Features("X", blocks, home=Space.of(blocks[0].values)), placement)
         mean_weight = 1.0 if target.weights is None else float(np.sum(target.weights**2) / np.sum(target.weights))
         weights = None if target.weights is None else engine.space.put(target.weights)
@@ -139,7 +144,7 @@ class Counts:
 
         state = self._with_trays_in_ledger(retired, rules)
         status = state.status.copy()
-        rules = rules.after_drift(target.n_classes) if self.trays else rules
+        rules = rules.after_drift(target.n_classes) if has_drifted else rules
         for block in blocks:
             waiting = np.flatnonzero(~is_counted[block.positions])
             if len(waiting):
@@ -189,6 +194,16 @@ class Counts:
             f"the counts of {len(self.status)} columns against {n_classes} levels of y",
             "accumulate fewer columns at a time, or lower max_levels",
         )
+
+
+def _drifts(codes: HostArray, n_columns: int) -> bool:
+    """Whether the target of one buffer already shows that the stream is not shuffled."""
+    if codes.min() == codes.max():  # sorted, or shuffled with a very rare class, which a wide table cannot pay for
+        return n_columns <= _MOST_COLUMNS_ON_SUSPICION
+    half, n_classes = len(codes) // 2, int(codes.max()) + 1
+    early, late = (np.bincount(part, minlength=n_classes) for part in (codes[:half], codes[half : 2 * half]))
+    # Kolmogorov and Smirnov's distance, which a shuffled stream takes this far less than once in a million times.
+    return bool(np.abs(np.cumsum(early - late)).max() > 4 * np.sqrt(half))
 
 
 def _translated(ledger: Ledger, codes: Mapping[int, HostArray]) -> Ledger:

@@ -11,8 +11,8 @@ from gpumi._encoding.coders import Target
 from gpumi._inputs.block import Block
 from gpumi._inputs.sparse import SparseBlock
 from gpumi._streaming.cells import Cells, add_rows
-from gpumi._streaming.ledger import CELL_COST, Ledger, column_ranges
-from gpumi._streaming.rules import Rules
+from gpumi._streaming.ledger import Ledger, column_ranges
+from gpumi._streaming.rules import CELL_COST, Rules
 
 
 def count_sparse(block: SparseBlock, target: Target, dtype: str, rules: Rules) -> Iterator[tuple[slice, Ledger]]:

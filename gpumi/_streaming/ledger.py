@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,11 +12,10 @@ from gpumi._arrays import HostArray, slices
 from gpumi._encoding.coders import Target
 from gpumi._streaming.cells import Cells, Moves
 from gpumi._streaming.recut import recut
-from gpumi._streaming.rules import EXACT, Rules
+from gpumi._streaming.rules import CELL_COST, EXACT, Rules
 
-PART_COUNTS = 1 << 23  # worked on at once
+PART_COUNTS = 1 << 22  # worked on at once
 _TRANSPOSED_COUNTS = 1 << 18  # few enough for the cache
-CELL_COST = 32  # what working on a cell takes beside its counts, in counts
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,20 @@ class Ledger:
             return parts[0]
         counts, squares = (np.concatenate([getattr(part, name) for part in parts]) for name in ("counts", "squares"))
         return cls(Cells.concat([part.cells for part in parts]), counts, squares)
+
+    @classmethod
+    def collect(cls, parts: Iterable[Self]) -> Self:
+        """As `concat`, of parts that are made one at a time, so that their counts are not all held twice."""
+        cells, squares = [], []
+        counts: HostArray = np.zeros(0)
+        for part in parts:
+            start = len(counts)
+            counts = counts if start else np.zeros(0, part.counts.dtype)
+            counts.resize((start + part.cells.size, part.counts.shape[1]), refcheck=False)
+            counts[start:] = part.counts
+            cells.append(part.cells)
+            squares.append(part.squares)
+        return cls(Cells.concat(cells), counts, np.concatenate(squares))
 
     @classmethod
     def of_parts(cls, parts: Sequence[Self]) -> Self:
@@ -89,16 +102,18 @@ def column_ranges(costs: HostArray) -> Iterator[slice]:
 
 def add_ledgers(settled: Ledger, new: Ledger, status: HostArray, rules: Rules) -> tuple[Ledger, HostArray]:
     """Their sum, and the columns' status after it."""
-    status, parts = status.copy(), []
-    costs = (settled.sizes(len(status)) + new.sizes(len(status))) * (new.counts.shape[1] + CELL_COST)
-    for columns in column_ranges(costs):
-        old, added = settled.columns(columns), new.columns(columns)
-        if not added.cells.size:
-            parts.append(old)
-            continue
-        both = Ledger.concat([old, added])
-        parts.append(both.moved(*arrange(both, old.cells.size, status, rules)))
-    return Ledger.concat(parts), status
+    n_classes = new.counts.shape[1]
+    sizes = settled.sizes(len(status)) + new.sizes(len(status))
+    status, rules = status.copy(), rules.against(n_classes, sizes)
+
+    def added(columns: slice) -> Ledger:
+        old, more = settled.columns(columns), new.columns(columns)
+        if not more.cells.size:
+            return old
+        both = Ledger.concat([old, more])
+        return both.moved(*arrange(both, old.cells.size, status, rules))
+
+    return Ledger.collect(map(added, column_ranges(sizes * (n_classes + CELL_COST)))), status
 
 
 def arrange(ledger: Ledger, n_settled: int, status: HostArray, rules: Rules) -> tuple[Cells, Moves]:

@@ -16,9 +16,12 @@ EXACT = 0  # every value has its own cell
 CAPPED = 1  # it could have been categories, but has more than max_levels values
 CUT = 2  # it would be binned in any case
 
+CELL_COST = 32  # what working on a cell takes beside its counts, in counts
 _FEWEST_CELLS_PER_BIN = 2  # counting costs about as much again for each 31 cells
 _FEWEST_SLOTS_PER_BIN = 3
-_MOST_CELLS = 512
+_MOST_CELLS = 768
+_MOST_SLOTS = 2048
+_CHEAP_COUNTS = 1 << 24
 _DRIFT_COUNTS = 1 << 25
 _PAIR_CELLS = 1 << 22  # what all tables may hold against a binned target, before they drop to the fewest cells
 
@@ -30,6 +33,11 @@ def resolution(n_columns: int, n_bins: int) -> tuple[int, int]:
     """
     per_bin = min(math.isqrt(_PAIR_CELLS // n_columns), _MOST_CELLS) // n_bins
     return n_bins * max(per_bin, _FEWEST_CELLS_PER_BIN), n_bins * max(per_bin, _FEWEST_SLOTS_PER_BIN)
+
+
+def slots_beside_edges(n_columns: int, n_bins: int) -> int:
+    """The target's slots where the columns have only the user's bins, which leaves room for more."""
+    return n_bins * (min(_PAIR_CELLS // (n_columns * n_bins), 2 * _MOST_SLOTS) // n_bins)
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,13 @@ class Rules:
     def has_edges(self) -> HostArray:
         """The columns whose values are replaced by the numbers of the user's bins."""
         return np.asarray((self.modes != CATEGORIES) & (self.edges is not None))
+
+    def against(self, n_classes: int, sizes: HostArray) -> Rules:
+        """With the slots that columns of `sizes` cells can afford: more against few classes, half against many."""
+        cheap = min(_CHEAP_COUNTS // (len(self.modes) * (n_classes + CELL_COST)), _MOST_SLOTS)
+        half = self.n_slots // 2
+        is_dear = int(np.minimum(sizes, half).sum()) * n_classes > _DRIFT_COUNTS
+        return replace(self, n_slots=half if is_dear else half * max(cheap // half, 2))
 
     def after_drift(self, n_classes: int) -> Rules:
         """Cells that no longer fit will be split, so their successors are finer, where that is affordable."""

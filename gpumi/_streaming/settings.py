@@ -15,13 +15,14 @@ from gpumi._inputs.arrays import as_array
 from gpumi._inputs.options import (
     AUTO,
     BINNED,
+    CATEGORIES,
     Missing,
     Placement,
     check_choice,
     is_integer,
     nats_per_unit,
 )
-from gpumi._streaming.rules import Rules, resolution
+from gpumi._streaming.rules import Rules, resolution, slots_beside_edges
 from gpumi._streaming.schema import LABELS, TIMES, Schema
 
 _MOST_LEVELS = 1 << 20  # the codes of labels are float32
@@ -68,11 +69,14 @@ class Settings:
         """Raises if the keywords do not suit these columns."""
         wide, narrow = self.readings(features, target, 1)
         count = requested_bins(self.bins)
-        n_cells, n_slots = resolution(len(features.kinds), _MOST_AUTOMATIC_BINS if count == "auto" else count)
+        n_columns, n_bins = len(features.kinds), _MOST_AUTOMATIC_BINS if count == "auto" else count
+        n_cells, n_slots = resolution(n_columns, n_bins)
+        has_only_edges = wide.edges is not None and not (wide.modes == CATEGORIES).any()
+        target_slots = max(n_slots, slots_beside_edges(n_columns, n_bins) if has_only_edges else 0)
         # The target's cells multiply the size of every table, so it gets fewer.
         return (
             Rules(wide.modes, features.kinds == LABELS, self.max_levels, n_cells, 2 * n_slots, wide.edges),
-            Rules(narrow.modes, target.kinds == LABELS, self.max_levels, n_cells, n_slots),
+            Rules(narrow.modes, target.kinds == LABELS, self.max_levels, n_cells, target_slots),
         )
 
 
