@@ -109,6 +109,16 @@ def test_weights(categories, rng, feed, buffer_rows):
         assert_same(feed(data, y, sample_weight=weights, buffer_rows=buffer_rows).scores(), want, 1e-10)
 
 
+def test_a_batch_whose_weights_are_all_zero_is_passed_over(categories):
+    X, y = categories
+    weights = (y != 0) * 1.0
+    accumulator = streamed(X, y, sample_weight=weights)
+    assert_same(accumulator.scores(), gpumi.score_features(X, y, sample_weight=weights))
+    for bad in (np.zeros(3), -weights, weights * np.nan):
+        with pytest.raises(ValueError, match="sample_weight"):
+            accumulator.update(X, y, sample_weight=bad)
+
+
 def test_a_batch_without_weights_weighs_one_a_row(categories):
     X, y = categories
     accumulator = streamed(X[:450], y[:450], buffer_rows=150).update(X[450:], y[450:], sample_weight=np.full(450, 3))

@@ -13,9 +13,9 @@ from gpumi._counting.job import missing_error
 from gpumi._encoding.bin_edges import BinsArgument
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, is_integer
-from gpumi._inputs.read import check_same_index, read_features_and_target, row_labels
+from gpumi._inputs.read import check_same_index, read_features, read_features_and_target, row_labels
 from gpumi._inputs.sparse import SparseBlock
-from gpumi._inputs.weights import read_weights
+from gpumi._inputs.weights import check_weight_column, read_weights
 from gpumi._scoring.scores import FeatureScores
 from gpumi._streaming import storage
 from gpumi._streaming.buffer import Buffer
@@ -76,7 +76,7 @@ class Accumulator:
         """Add a batch: anything that `score_features` takes in memory, with the same columns each time.
 
         The batch is copied or counted before this returns, so its memory may be reused. A batch that is
-        refused changes nothing, and one without rows is passed over. Weights are on one scale across batches.
+        refused changes nothing, and one without rows or weight is passed over. Weights are on one scale across batches.
         """
         with self._lock:
             if sample_weight is None and self._state and self._state.buffer_plain(X, y):
@@ -84,7 +84,12 @@ class Accumulator:
         if _has_no_rows(X) and (isinstance(y, str | int) or _has_no_rows(y)):
             return self
         features, target = read_features_and_target(X, y)
-        weights = read_weights(sample_weight, features.n_rows)
+        try:
+            weights = read_weights(sample_weight, features.n_rows)
+        except ValueError:
+            if _is_weightless(sample_weight, features.n_rows):  # in memory, these would be rows among others
+                return self
+            raise
         if weights is not None:
             for each in (features, target):
                 check_same_index(each, row_labels(sample_weight), "sample_weight")
@@ -186,6 +191,12 @@ class Accumulator:
 def _has_no_rows(data: Any) -> bool:
     shape = getattr(data, "shape", None)
     return data == [] if isinstance(data, list) else bool(shape) and isinstance(shape[0], int) and shape[0] == 0  # type: ignore[index]
+
+
+def _is_weightless(sample_weight: Any, n_rows: int) -> bool:
+    weights = read_features(sample_weight, "sample_weight")
+    check_weight_column(weights, n_rows)
+    return not to_host(weights.blocks[0].read()).any()
 
 
 def _refuse_missing(*arguments: Features) -> None:

@@ -42,9 +42,7 @@ def _beside(partitions: list[Any], series: Any, argument: str) -> list[Any]:
 
 
 def _accumulate(blank: Accumulator, X: Any, y: Any, weights: Any) -> Accumulator:
-    fresh = blank.merge(blank)
-    is_weightless = weights is not None and len(weights) == len(X) and bool((weights == 0).all())
-    return fresh if is_weightless else fresh.update(X, y, sample_weight=weights)
+    return blank.merge(blank).update(X, y, sample_weight=weights)
 
 
 def _merge(*shards: Accumulator) -> Accumulator:
