@@ -180,6 +180,12 @@ def test_rows_are_never_dropped_unannounced(table, run, scores, refusal):
     assert scores(data, "--not-na", "NA") == expected(table)
 
 
+def test_a_target_left_with_one_value(table, scores, refusal):
+    table["plan"] = np.where(table["plan"] == "gold", "EU", "NA")
+    assert "--not-na" in refusal(saved(table))
+    assert scores(saved(table), "--not-na", "NA") == expected(table)
+
+
 def test_no_header(table, scores):
     renamed = table.set_axis([f"x{place}" for place in range(7)], axis=1)
     assert scores(saved(table, header=False), "--no-header", target="x0") == expected(renamed, "x0")

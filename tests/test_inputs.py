@@ -85,7 +85,7 @@ def test_a_column_vector_is_a_target():
         (ONES * 1j, Y, "X is complex"),
         (ONES, [1j, None] * 3, "y is complex"),
         (np.ones((6, 2, 2)), Y, "X must be 1-D or 2-D"),
-        (ONES, None, "y must be 1-D or 2-D"),
+        (ONES, 0.5, "y must be 1-D or 2-D"),
         (np.zeros(6, [("a", int)]), Y, "X is a structured array"),
         (ONES, Y[:5], "X has 6 rows but y has 5"),
         (ONES, ONES, "y must be one column"),
@@ -138,3 +138,9 @@ def test_tables_too_large_for_memory_are_refused():
 def test_a_mask_of_ones_and_zeros_is_not_taken_for_indices():
     with pytest.raises(ValueError, match="True and False"):
         gpumi.score_features(np.eye(4), [0, 1, 0, 1], discrete=[0, 0, 1, 1])
+
+
+@pytest.mark.parametrize("y", [None, {"a": [0, 1]}, iter([0, 1])])
+def test_what_is_no_array_is_named(y):
+    with pytest.raises(ValueError, match=f"y must be an array.*{type(y).__name__}"):
+        gpumi.score_features(np.eye(2), y)

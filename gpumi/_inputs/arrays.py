@@ -72,6 +72,8 @@ def check_shape(shape: tuple[int, ...], argument: str) -> None:
 
 def read_array(data: Any, argument: str) -> Features:
     values = as_array(data, argument)
+    if values.ndim == 0 and isinstance(values, np.ndarray) and values.dtype == object:
+        raise ValueError(f"{argument} must be an array, a list or a dataframe, not {type(values.item()).__name__}")
     check_shape(values.shape, argument)
     is_vector = values.ndim == 1
     values = values[:, None] if is_vector else values

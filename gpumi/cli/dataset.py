@@ -55,7 +55,15 @@ def _load(options: Namespace) -> Dataset:
     data = from_frame(frame, roles, set(options.na) if is_parquet else missing_markers(options), options)
     if data is None:
         raise ValueError(f"{path} has no row with a value for {roles.target!r}")
+    if data.note and _has_one_value(data.target):  # every score would be 0, and CSV and JSON carry no note
+        mend = "fill its gaps" + ("" if is_parquet else ", or pass --not-na NA if NA is a value")
+        raise ValueError(f"{roles.target!r} has only one value, with {data.note}; {mend}")
     return data
+
+
+def _has_one_value(column: Features) -> bool:
+    values = column.blocks[0].read()
+    return bool(np.nanmin(values) == np.nanmax(values))
 
 
 def from_frame(frame: Any, roles: Roles, markers: set[str], options: Namespace) -> Dataset | None:
