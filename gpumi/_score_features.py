@@ -7,12 +7,12 @@ from typing import Any
 
 from gpumi._arrays import call_scope
 from gpumi._encoding.bin_edges import BinsArgument
+from gpumi._inputs.arrays import is_dask_frame
 from gpumi._inputs.chunked import alike_if_chunked
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, nats_per_unit
 from gpumi._inputs.read import read_features_and_target
 from gpumi._scoring.score import collect_scores, prepare_job, score_columns
 from gpumi._scoring.scores import FeatureScores
-from gpumi._streaming.partitions import is_dask_frame, score_partitions
 
 
 def score_features(
@@ -44,6 +44,8 @@ def score_features(
     nats_per_unit(base)
     placement = Placement(device, engine, n_jobs, progress)
     if is_dask_frame(X):
+        from gpumi._streaming.partitions import score_partitions
+
         return score_partitions(
             X, y, sample_weight, n_jobs, base=base, discrete=discrete, discrete_y=discrete_y, bins=bins,
             missing=missing, device=device, engine=engine,

@@ -230,3 +230,9 @@ def test_a_cluster_that_loses_a_worker(rng, tmp_path):
         assert set(client.run(os.getpid).values()) != workers
     assert_same(got, gpumi.score_features(X, y))
     assert_near(from_frame, got)
+
+
+def test_balancing_weights_leave_a_constant_column_no_entropy(rng):
+    y = (rng.random(400_000) < 0.03).astype(int)
+    constant = da.ones((len(y), 1), dtype=int, chunks=(150_000, 1))
+    assert gpumi.entropy(constant, sample_weight=1 / np.bincount(y)[y]).tolist() == [0]

@@ -11,7 +11,7 @@ from gpumi._arrays import Array, HostArray, to_host
 from gpumi._inputs.block import Block
 from gpumi._inputs.chunked import KeptRows, chunks_of
 from gpumi._inputs.features import Features
-from gpumi._inputs.weights import Weights, check_weight_column, check_weight_range, effective_size
+from gpumi._inputs.weights import Weights, check_weight_column, check_weight_range, effective_size, round_for_exact_sums
 
 
 def rows_that_count(
@@ -52,6 +52,7 @@ def rows_that_count(
     total = float(totals @ (largest / top))
     n_effective = effective_size(total, float(squares @ (largest / top) ** 2))
     scaled = (weights if rows is None else rows.of(weights)) / top * (n_effective / total)
+    scaled = scaled.map_blocks(lambda chunk: round_for_exact_sums(chunk.copy(), n_effective), dtype=np.float64)
     return rows, n_kept, Weights(scaled, n_effective, top * total / n_effective)
 
 

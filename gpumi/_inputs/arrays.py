@@ -30,6 +30,11 @@ def is_dask(data: Any) -> bool:
     return type(data).__module__.startswith("dask") or data.__dask_graph__() is not None
 
 
+def is_dask_frame(data: Any) -> bool:
+    """A series counts as one."""
+    return is_dask(data) and hasattr(type(data), "to_dask_array")
+
+
 def refuse_dask(data: Any, argument: str) -> None:
     if is_dask(data):
         raise TypeError(

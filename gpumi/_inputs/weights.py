@@ -60,12 +60,13 @@ def normalize_weights(weights: HostArray | None, n_rows: int) -> Weights:
     total = float(weights.sum())
     n_effective = effective_size(total, float(np.square(weights).sum()))
     weights *= n_effective / total
-    _make_sums_exact(weights, n_effective)
+    round_for_exact_sums(weights, n_effective)
+    weights[weights.argmax()] += n_effective - weights.sum()
     return Weights(weights, n_effective, largest * total / n_effective)
 
 
-def _make_sums_exact(weights: HostArray, total: int) -> None:
-    """Round to multiples of the total's last bit, so that weights add up alike in any order.
+def round_for_exact_sums(weights: HostArray, total: int) -> HostArray:
+    """Round, in place, to multiples of the total's last bit, so that weights add up alike in any order.
 
     Otherwise sums of repeated weights drift, and a constant column's entropy is noise rather than 0.
     """
@@ -74,4 +75,4 @@ def _make_sums_exact(weights: HostArray, total: int) -> None:
         fractions, steps = np.modf(weights[rows] / step)
         steps += np.diff(np.rint(np.cumsum(fractions)), prepend=0)  # carried on, or equal weights would all err alike
         weights[rows] = np.maximum(steps, weights[rows] > 0) * step
-    weights[weights.argmax()] += total - weights.sum()
+    return weights

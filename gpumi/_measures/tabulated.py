@@ -25,7 +25,10 @@ class _Grid:
         half = np.concatenate([np.arange(density), np.round(density * np.exp(steps / density))]).astype(np.int64)
         half = half[half <= n // 2]
         self.nodes, self._weights = np.union1d(half, n - half), None
-        if len(sizes) <= len(self.nodes):
+        # Only those that the cubics will use; 0, which pads margins, is no reason to keep all the small ones.
+        first, last = np.searchsorted(self.nodes, [sizes.min(where=sizes > 0, initial=n), sizes.max()])
+        self.nodes = np.union1d(0, self.nodes[max(first - 3, 0) : last + 4])
+        if len(sizes) <= max(len(self.nodes), 4):
             self.nodes = sizes
             return
         self._first = np.clip(np.searchsorted(self.nodes, sizes) - 2, 0, len(self.nodes) - 4)

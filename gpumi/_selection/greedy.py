@@ -13,7 +13,9 @@ from gpumi._pairs.context import Joint
 from gpumi._pairs.group import Group
 from gpumi._selection.criteria import Criterion, Terms
 
-_FIRST_BATCH = 4  # stale candidates that a lazy step refreshes at first; each further round takes four times as many
+_GROWTH = 8  # a lazy step refreshes one stale candidate at first, and then this many times more each round
+_GATHER_WORK = 16  # pairs that could be counted in the time it takes to gather a column
+_ROUND_WORK = 1 << 21  # pair-rows; a full step that costs less is no dearer than one lazy round
 
 
 class _Partner(NamedTuple):
@@ -73,7 +75,7 @@ class Greedy:
             self._catch_up()
 
     def _best(self, eligible: Array) -> tuple[int, float]:
-        xp, batch = self._space.xp, _FIRST_BATCH
+        xp, batch = self._space.xp, 1
         while True:
             scores = self._relevance
             if self._selected:
@@ -84,7 +86,7 @@ class Greedy:
             if self._seen[candidate] == len(self._selected) or not self._is_lazy:
                 return candidate, float(snap(scores[candidate]))
             self._refresh_best(scores, candidate, batch)
-            batch *= 4
+            batch *= _GROWTH
 
     def _terms(self, joint: Joint, relevance: Array, selected: Array, redundancy: Array = None) -> Array:
         assert self._criterion.term is not None
@@ -126,9 +128,11 @@ class Greedy:
             stale = stale[np.argpartition(-bounds[stale], count)[:count]]
         stale = np.union1d(stale, [favourite])
         steps, places = np.nonzero(np.arange(n_selected)[:, None] >= self._seen[stale])
-        self._lazy_work += len(steps) * self._groups[0].kernels.listed_cost
-        eager_work = (n_selected - self._n_folded) * sum(len(group) * group.kernels.tile_cost for group in self._groups)
-        if bounds[favourite] == np.inf or self._lazy_work > eager_work:
+        n_new = np.count_nonzero(self._seen[stale] == self._n_folded)
+        self._lazy_work += len(steps) * self._groups[0].kernels.listed_cost + _GATHER_WORK * n_new
+        step_work = sum(len(group) * group.kernels.tile_cost for group in self._groups)
+        if bounds[favourite] == np.inf or self._lazy_work > (n_selected - self._n_folded) * step_work:
+            self._is_lazy = step_work * self._groups[0].context.job.n_rows > _ROUND_WORK
             self._catch_up()
             return
 

@@ -5,15 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from gpumi._inputs.arrays import is_dask
+from gpumi._inputs.arrays import is_dask_frame
 from gpumi._inputs.chunked import in_tree
 from gpumi._scoring.scores import FeatureScores
 from gpumi._streaming.accumulator import Accumulator
-
-
-def is_dask_frame(data: Any) -> bool:
-    """A series counts as one."""
-    return is_dask(data) and hasattr(type(data), "to_dask_array")
 
 
 def score_partitions(X: Any, y: Any, sample_weight: Any, n_jobs: int | None, **keywords: Any) -> FeatureScores:
