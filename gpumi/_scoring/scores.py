@@ -116,7 +116,7 @@ class FeatureScores(Ranked):
 
     @cached_property
     def p_values(self) -> HostArray:
-        """The chance of so high a score under shuffled labels. Where approximate, it errs on the high side."""
+        """The chance of so high a score under shuffled labels. docs/statistics.md says how exact it is."""
         statistic = self.mutual_info * (np.log(self.base) * self._null.n_rows)
         p_values = np.empty(len(self))
         for positions, margins in self._margins:
