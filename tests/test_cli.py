@@ -92,7 +92,7 @@ SAME = {
     "blank rows": lambda table: "\n" + saved(table[:50]) + "\n,,,,,,\n" + saved(table[50:], header=False) + ",,,,,,\n",
     "two files joined": lambda table: saved(table[:50]) + saved(table[50:]),
     "a note below": lambda table: saved(table) + "\nSource: the ledger\n",
-    "separator at each end": lambda table: saved(table, lineterminator=",\n"),
+    "separator at each end": lambda table: saved(table, lineterminator="\n").replace("\n", ",\n"),
     "padded header": lambda table: saved(table.rename(columns=lambda name: f" {name.upper()} ")),
     "padded cells": lambda table: spelt(table[:50], "plan", " {} ") + saved(table[50:], header=False),
     "other spaces": lambda table: saved(table).replace("São Paulo", "Sa\u0303o\u00a0Paulo", 3),
