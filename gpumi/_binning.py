@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -120,8 +119,7 @@ def _blocks_where(reading: Reading, wanted: HostArray) -> list[Block]:
 
 
 def _categories(reading: Reading) -> Reading:
-    blocks = _blocks_where(reading, reading.modes == CATEGORIES)
-    return replace(reading, features=replace(reading.features, blocks=blocks))
+    return reading.only(_blocks_where(reading, reading.modes == CATEGORIES))
 
 
 def _numeric_blocks(job: Job, reading: Reading, *, as_dense: bool = False) -> Iterator[Block]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -132,7 +131,7 @@ def _joint_parts(job: Job, reading: Reading) -> Iterator[tuple[Array, int]]:
             ranks = rank_rows(sparse_codes(job, reading, block), job.n_rows)
             yield ranks, int(ranks.max()) + 1
             continue
-        for codes in encode_columns(job, replace(reading, features=replace(reading.features, blocks=[block]))):
+        for codes in encode_columns(job, reading.only([block])):
             for column, n_levels in enumerate(codes.n_levels.tolist()):
                 yield codes.codes[:, column], n_levels
 

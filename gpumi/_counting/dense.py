@@ -19,7 +19,7 @@ from gpumi._counting.on_workers import tally_on_workers
 from gpumi._counting.sparse import tally_sparse
 from gpumi._counting.tally import Tally
 from gpumi._encoding.coders import Extent, Target, Window
-from gpumi._encoding.quantiles import Bins, edges_around, first_distinct, sample_rows
+from gpumi._encoding.quantiles import Bins, count_distinct, edges_around, first_distinct, sample_rows
 from gpumi._engines.chunked import ChunkedEngine
 from gpumi._inputs.block import Block
 from gpumi._inputs.sparse import SparseBlock
@@ -156,7 +156,7 @@ def _tally_listed(counter: Counter, block: Block) -> Retry:
     for columns in slices(block.shape[1], sortable_elements(counter) // len(rows)):
         part = block.take_columns(columns)
         values = engine.sort(part.take_rows(rows))
-        n_values = to_host(xp.count_nonzero(values[:, 1:] > values[:, :-1], axis=1)) + 1
+        n_values = to_host(count_distinct(values))
         few = np.flatnonzero(n_values <= _LISTED_VALUES)
         if not len(few):
             continue

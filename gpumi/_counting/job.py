@@ -46,6 +46,10 @@ class Reading:
     bins: Bins
     edges: BinEdges | None = None
 
+    def only(self, blocks: Sequence[Block]) -> Reading:
+        """The same reading of some of the columns."""
+        return replace(self, features=replace(self.features, blocks=blocks))
+
     def is_automatic(self, block: Block) -> HostArray:
         return np.asarray(self.modes[block.positions] == AUTO)
 

@@ -113,7 +113,8 @@ def _edges_around_heavy_values(columns: _Sorted, candidates: Array, bins: Bins) 
     light = columns.value_at(ranks + space.pick(skipped, passed))
     is_light = (steps < rest_bins) & (rest > slack)
 
-    n_distinct = _count_distinct(columns)
+    n_distinct = space.cast(count_distinct(columns.values)[:, None], "float64")
+    n_distinct = xp.where(columns.present > 0, n_distinct, 0.0)
     n_light = n_distinct - n_heavy
     keeps_own = (n_distinct <= bins.count) & ((n_light <= rest_bins) | (2 * n_light <= rows_in(rest)))
     if bool(xp.any(keeps_own)):
@@ -124,10 +125,9 @@ def _edges_around_heavy_values(columns: _Sorted, candidates: Array, bins: Bins) 
     )
 
 
-def _count_distinct(columns: _Sorted) -> Array:
-    space, values = columns.space, columns.values
-    rises = space.xp.count_nonzero(values[:, 1:] > values[:, :-1], axis=1)[:, None]
-    return space.cast(rises, "float64") + space.cast(columns.present > 0, "float64")
+def count_distinct(values: Array) -> Array:
+    """How many values each sorted row has beside NaN; 1 for a row of nothing else."""
+    return Space.of(values).xp.count_nonzero(values[:, 1:] > values[:, :-1], axis=1) + 1
 
 
 def first_distinct(values: Array, count: int) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpumi._arrays import HOST, HostArray, slices
 from gpumi._encoding.coders import Edges, Target, largest_value
-from gpumi._encoding.quantiles import Bins, first_distinct, quantile_edges
+from gpumi._encoding.quantiles import Bins, count_distinct, first_distinct, quantile_edges
 from gpumi._inputs.sparse import Stored
 
 _GROUP_ELEMENTS = 1 << 21
@@ -72,7 +72,7 @@ class SparseEngine:
         for places, width in like_lengths(stored.lengths + 1, 8):
             ordered = self.padded_values(stored.take(places), width)
             ordered.sort(axis=1)
-            counts = np.count_nonzero(ordered[:, 1:] > ordered[:, :-1], axis=1) + 1
+            counts = count_distinct(ordered)
             for members, count in like_lengths(counts, 4):
                 is_value = np.arange(count) < counts[members, None]
                 values = np.where(is_value, first_distinct(ordered[members], count), largest_value(ordered.dtype))

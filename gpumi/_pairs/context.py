@@ -98,7 +98,6 @@ class PairContext:
         self,
         block: Block,
         measure: Callable[[Tally], Sequence[Array]],
-        against: Variable | None = None,
         *,
         drops_missing: bool = False,
         keeps_cells: bool = False,
@@ -110,7 +109,7 @@ class PairContext:
         pieces = sweep(
             job,
             reading,
-            against or self.against,
+            self.against,
             lambda _, tally: (tally.block.positions, *measure(tally)),
             use="table",
             keeps_cells=keeps_cells,

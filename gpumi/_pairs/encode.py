@@ -62,10 +62,6 @@ def _sparse_groups(job: Job, reading: Reading, block: SparseBlock) -> Iterator[E
         yield Encoded(codes, n_levels, block.positions[columns], binned[columns], missing[columns])
 
 
-def only(reading: Reading, blocks: list[Block]) -> Reading:
-    return replace(reading, features=replace(reading.features, blocks=blocks))
-
-
 def _pieces(job: Job, reading: Reading, block: Block) -> Iterator[tuple[Encoded, HostArray]]:
     """Codes, and how many each column uses."""
     n_columns = block.shape[1]
@@ -80,7 +76,7 @@ def _pieces(job: Job, reading: Reading, block: Block) -> Iterator[tuple[Encoded,
 
     def encode(engine: Any, part: Block) -> list[tuple[Encoded, HostArray]]:
         pieces = []
-        for codes in encode_columns(replace(job, engine=engine), only(reading, [part])):
+        for codes in encode_columns(replace(job, engine=engine), reading.only([part])):
             levels, positions = codes.n_levels, codes.block.positions
             missing = np.where(codes.has_missing, levels - 1, -1)
             pieces.append((Encoded(codes.codes, 0, positions, np.full(len(levels), codes.is_binned), missing), levels))

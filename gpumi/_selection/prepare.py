@@ -12,7 +12,6 @@ from gpumi._counting.variable import Variable
 from gpumi._inputs.block import Block
 from gpumi._inputs.options import BINNED, CATEGORIES, is_integer
 from gpumi._inputs.sparse import SparseBlock
-from gpumi._pairs.encode import only
 from gpumi._scoring.score import score_columns
 
 
@@ -29,7 +28,7 @@ def settle_reading(job: Job, reading: Reading, against: Variable) -> Reading:
             if len(columns):
                 doubtful.append(block.take_columns(columns))
     modes = reading.modes.copy()
-    for scored in score_columns(job, only(reading, doubtful), against) if doubtful else ():
+    for scored in score_columns(job, reading.only(doubtful), against) if doubtful else ():
         modes[scored.positions] = np.where(scored.is_binned, BINNED, CATEGORIES)
     return replace(reading, modes=modes)
 

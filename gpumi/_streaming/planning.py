@@ -9,7 +9,7 @@ import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, slices, to_host
 from gpumi._encoding.coders import Coder, Edges, Extent, largest_value
-from gpumi._encoding.quantiles import Bins, first_distinct, quantile_edges, sample_rows
+from gpumi._encoding.quantiles import Bins, count_distinct, first_distinct, quantile_edges, sample_rows
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
 from gpumi._streaming.cells import Cells
@@ -49,7 +49,7 @@ def count_values(engine: Engine, block: Block) -> HostArray:
     """How many distinct values each column has, beside the missing one."""
 
     def count(worker: Engine, columns: slice) -> HostArray:
-        return _n_distinct(worker, worker.sort(block.take_columns(columns)))
+        return to_host(count_distinct(worker.sort(block.take_columns(columns))))
 
     return np.concatenate(engine.map(count, list(slices(block.shape[1], engine.table_cells // block.shape[0]))))
 
@@ -57,11 +57,6 @@ def count_values(engine: Engine, block: Block) -> HostArray:
 def probe(block: Block) -> Block:
     """A few rows from all over."""
     return block.take_rows(np.arange(0, block.shape[0], -(-block.shape[0] // _PROBE_ROWS)))
-
-
-def _n_distinct(engine: Engine, ordered: Array) -> HostArray:
-    rises = engine.space.xp.count_nonzero(ordered[:, 1:] > ordered[:, :-1], axis=1)
-    return np.asarray(to_host(rises) + 1)
 
 
 def _with_fixed_edges(block: Block, rules: Rules) -> Tray:
