@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ from gpumi._counting.sweep import in_column_order, split_evenly
 from gpumi._encoding.bin_edges import BinEdges, BinsArgument, requested_bins
 from gpumi._encoding.coders import Edges, largest_value
 from gpumi._inputs.block import Block
+from gpumi._inputs.features import Features
+from gpumi._inputs.objects import EXACT_IN_FLOAT64
 from gpumi._inputs.options import CATEGORIES, Auto, Discrete, EngineName, Missing, Placement, check_choice
 from gpumi._inputs.read import read_features
 from gpumi._rowwise import check_result_fits, like_input
@@ -43,6 +47,7 @@ def bin_edges(
         job = Job.prepare(features, placement, bins=bins, missing="category", sample_weight=sample_weight)
         reading = job.reading(features, discrete, takes_edges=True)
         categories, pieces = {}, []
+        exact: dict[int, list[Any]] = {}
         for codes in find_levels(job, _categories(reading)):
             positions = codes.block.positions
             n_values = codes.n_levels - codes.has_missing
@@ -52,15 +57,23 @@ def bin_edges(
                 categories[position] = values[:length]
             pieces.append((positions, Edges(np.full((len(positions), 1), np.inf), np.zeros((len(positions), 1), bool))))
         for block in _numeric_blocks(job, reading):
-            for ranked in features.labels.keys() & block.positions.tolist():
-                raise ValueError(
-                    f"{features.describe(ranked)} has integers beyond 2**53 beside missing values, for which edges "
-                    "cannot be stored; convert it to floats, or list it in discrete="
-                )
-            pieces.append((block.positions, _in_float64(edges_for(job.engine, block, reading, job.weights).to(HOST))))
+            found = edges_for(job.engine, block, reading, job.weights).to(HOST)
+            pieces.append((block.positions, _in_float64(found)))
+            exact |= _beyond_floats(features, block.positions, found, pieces[-1][1])
     positions = np.concatenate([each for each, _ in pieces])
     edges = Edges.stack([each for _, each in pieces]).take(np.argsort(positions))
-    return BinEdges(edges.values, edges.opens, categories, requested_bins(bins), features.names)
+    residues = np.zeros(edges.values.shape, np.int16)
+    for position, numbers in exact.items():
+        edges.values[position, : len(numbers)] = list(map(float, numbers))
+        residues[position, : len(numbers)] = [_residue(each, features.describe(position)) for each in numbers]
+    return BinEdges(
+        edges.values,
+        edges.opens,
+        categories,
+        requested_bins(bins),
+        features.names,
+        residues if residues.any() else None,
+    )
 
 
 def discretize(
@@ -100,7 +113,7 @@ def discretize(
     dtype = np.min_scalar_type(-2 - max([bins.values.shape[1], *map(len, bins.categories.values())])).name
     with call_scope():
         job = Job.prepare(features, placement, bins=bins, missing=missing, sample_weight=None)
-        reading = job.reading(features, "auto", takes_edges=True)
+        reading = replace(job.reading(features, "auto", takes_edges=True), edges=bins.for_ranks(features.labels))
         pieces = [
             (codes.block.positions, _known_places(job, reading, codes, bins, dtype))
             for codes in encode_columns(job, _categories(reading))
@@ -136,6 +149,30 @@ def _in_float64(edges: Edges) -> Edges:
     is_padding = (edges.values == largest_value(edges.dtype)) & ~edges.opens
     is_padding[:, 1:] &= ~edges.opens[:, :-1]
     return Edges(np.where(is_padding, np.inf, edges.values.astype(np.float64)), edges.opens)
+
+
+def _beyond_floats(features: Features, positions: HostArray, found: Edges, rounded: Edges) -> dict[int, list[Any]]:
+    """By position, the true edges of columns that hold ranks, or integers that float64 may round."""
+    is_edge = rounded.values < np.inf
+    is_large = (is_edge & (np.abs(rounded.values) >= EXACT_IN_FLOAT64)).any(axis=1) & (found.dtype.kind != "f")
+    exact = {}
+    for place in np.flatnonzero(is_large | np.isin(positions, list(features.labels))):
+        position, values = int(positions[place]), found.values[place, is_edge[place]]
+        exact[position] = (
+            features.labels[position][values.astype(int)] if position in features.labels else values
+        ).tolist()
+    return exact
+
+
+def _residue(edge: Any, subject: str) -> int:
+    if not isinstance(edge, Integral):
+        return 0
+    if abs(int(edge)) > 2**64:
+        raise ValueError(
+            f"{subject} has integers beyond 64 bits, for which edges cannot be stored; convert it to floats, "
+            "or list it in discrete="
+        )
+    return int(edge) - int(float(edge))
 
 
 def _bin_numbers(job: Job, reading: Reading, block: Block, dtype: str) -> Array:

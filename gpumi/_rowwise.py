@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from gpumi._arrays import Array, call_scope, to_host
-from gpumi._counting.codes import Codes, category_codes, count_codes, encode_columns
+from gpumi._arrays import Array, call_scope, slices, to_host
+from gpumi._counting.codes import Codes, category_codes, count_codes, deciding_extent, encode_columns
 from gpumi._counting.job import Job, Reading
-from gpumi._counting.sparse_codes import sparse_codes
+from gpumi._counting.sparse_codes import binned_columns, sparse_codes
 from gpumi._counting.sparse_rows import rank_rows
 from gpumi._counting.sweep import in_column_order
 from gpumi._counting.variable import binned_entropy_error
 from gpumi._encoding.bin_edges import BinsArgument
 from gpumi._encoding.coders import Target
+from gpumi._encoding.quantiles import Bins, count_distinct, sample_rows
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import (
@@ -30,6 +33,10 @@ from gpumi._inputs.options import (
 from gpumi._inputs.read import read_features
 from gpumi._inputs.sparse import SparseBlock
 from gpumi._memory import check_fits
+
+_ROWS_PER_JOINT_CELL = 20  # in the table of two such joints: chance then adds at most 1 / 40 nats
+_FEWEST_JOINT_BINS = 8  # fewer lose much of what a continuous column shares
+_MOST_JOINED = 6  # no table has the rows for so many continuous columns
 
 
 def information_content(
@@ -102,7 +109,8 @@ def joint(
     """Several columns as one variable: a code for each row, equal exactly where every column's level is.
 
     The codes are int64, and count from 0 without gaps. Columns are read as
-    `mutual_info` reads them; weights only move bin edges.
+    `mutual_info` reads them; weights only move bin edges. The bins of several continuous columns multiply, so
+    `bins="auto"` gives them as many as the rows support, and refuses if that is under 8 each.
 
     >>> joint([[0, 1], [0, 0], [1, 0], [0, 1]]).tolist()
     [1, 0, 2, 1]
@@ -115,13 +123,44 @@ def joint(
         )
         space = job.engine.space
         combined, n_combined = space.full((features.n_rows,), 0, "int64"), 1
-        for codes, n_levels in _joint_parts(job, job.reading(features, discrete, takes_edges=True)):
+        reading = job.reading(features, discrete, takes_edges=True)
+        if bins == "auto":
+            reading = replace(reading, bins=_joint_bins(job, reading))
+        for codes, n_levels in _joint_parts(job, reading):
             if n_combined * n_levels >= 2**62:
                 combined, n_combined = _renumbered(job, combined)
             combined = combined * n_levels + space.cast(codes, "int64")
             n_combined *= n_levels
         combined, _ = _renumbered(job, combined)
     return features.home.result(combined)
+
+
+def _joint_bins(job: Job, reading: Reading) -> Bins:
+    """So few that the rows fill the table of this joint and another like it."""
+    cut = list(islice(_continuous_columns(job, reading), _MOST_JOINED))
+    if len(cut) < 2:
+        return reading.bins
+    count = int((job.n_effective / _ROWS_PER_JOINT_CELL) ** (0.5 / len(cut)) + 1e-9)
+    if count < _FEWEST_JOINT_BINS:
+        raise ValueError(
+            f"{job.n_effective} rows are too few for the joint bins of several continuous columns, such as "
+            f"{reading.features.describe(cut[0])}: chance would pass for information. Join fewer columns, or pass "
+            "bins= (2 or 3, say) and measure with correction='chance', which gives a lower bound"
+        )
+    return replace(reading.bins, count=min(count, reading.bins.count))
+
+
+def _continuous_columns(job: Job, reading: Reading) -> Iterator[int]:
+    """The positions of binned columns that have more values than bins."""
+    engine, step = job.engine, job.engine.table_cells // job.n_rows
+    for block in reading.features.blocks:
+        if isinstance(block, SparseBlock):
+            binned = np.flatnonzero(binned_columns(engine, reading, block))
+        else:
+            binned = np.flatnonzero(reading.is_binned(block, deciding_extent(engine, reading, block)))
+        for columns in slices(len(binned), step):
+            part = block.take_columns(binned[columns]).densified().take_rows(sample_rows(job.n_rows))
+            yield from part.positions[to_host(count_distinct(engine.sort(part))) > reading.bins.count].tolist()
 
 
 def _joint_parts(job: Job, reading: Reading) -> Iterator[tuple[Array, int]]:

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -73,3 +74,68 @@ def test_edges_for_other_data_are_refused(rng):
         gpumi.discretize(np.ones((5, 3)), bins=edges)
     with pytest.raises(ValueError, match="column 0 of X, which holds labels"):
         gpumi.discretize([["a", 1.0]], bins=edges)
+
+
+LARGE = [
+    ("i8", 2**53 - 200),
+    ("i8", 2**62),
+    ("i8", 2**63 - 400),
+    ("i8", -(2**63)),
+    ("u8", 2**63 - 200),
+    ("u8", 2**64 - 400),
+]
+
+
+@pytest.mark.parametrize("engine", ["array_api", "numba"])
+@pytest.mark.parametrize(("dtype", "first"), LARGE)
+def test_edges_of_large_integers_are_exact(rng, engine, dtype, first):
+    ranks = rng.permutation(400)
+    x = np.array(first, dtype) + ranks.astype(dtype)
+    edges = gpumi.bin_edges(x, bins=4, engine=engine)
+    assert edges[0].tolist() == [first + 99, first + 199, first + 299]
+    assert_array_equal(gpumi.discretize(x, bins=edges, engine=engine), ranks // 100)
+    assert_allclose(gpumi.mutual_info(x, ranks // 100, bins=edges, engine=engine), np.log(4))
+    for other in (x.astype("f8"), x.astype("f4"), x.astype("i8"), x.astype("u8"), ranks.astype("i1")):
+        want = [sum(value > edge for edge in edges[0].tolist()) for value in other.tolist()]
+        assert gpumi.discretize(other, bins=edges, engine=engine).tolist() == want
+
+
+@pytest.fixture
+def large_with_gaps(rng):
+    """A table, and the bin of each cell. The last column has a heavy value."""
+    ranks = rng.permutation(400)
+    heavy = np.maximum(ranks, 99)
+    table = pd.DataFrame({"float": ranks + 0.5, "plain": 2**62 + ranks, "gaps": pd.array(2**62 + heavy, "UInt64") * 2})
+    table = pd.concat([table, table[:1].assign(gaps=table["gaps"].shift()[:1])], ignore_index=True)
+    want = np.c_[ranks // 100, ranks // 100, ranks // 100 + 1]
+    return table, np.r_[want, [[*want[0, :2], -1]]]
+
+
+def test_edges_of_large_integers_beside_floats_and_gaps(large_with_gaps):
+    table, want = large_with_gaps
+    edges = gpumi.bin_edges(table, bins=4, sample_weight=np.arange(401) < 400)
+    assert edges["gaps"].tolist() == [2**63 + 2 * rank for rank in (99, 99, 199, 299)]
+    assert_array_equal(gpumi.discretize(table, bins=edges), want)
+    assert_array_equal(gpumi.discretize(table[-9:], bins=edges), want[-9:])
+    assert_array_equal(gpumi.discretize(table[:9].astype({"gaps": "u8"}), bins=edges), want[:9])
+    assert gpumi.discretize([2**62, None, 1], bins=gpumi.bin_edges([0.5, 2.5, 3.5], bins=2)).tolist() == [1, -1, 0]
+    with pytest.raises(ValueError, match="beyond 64 bits"):
+        gpumi.bin_edges([2**80 + each for each in range(9)])
+
+
+@pytest.mark.xfail(strict=True, reason="Job.reading does not yet call BinEdges.for_ranks")
+def test_measures_apply_edges_to_large_integers_beside_gaps(large_with_gaps):
+    table, want = large_with_gaps
+    edges = gpumi.bin_edges(table[:400], bins=4)
+    assert_allclose(gpumi.entropy(table, bins=edges), gpumi.entropy(want))
+
+
+def test_a_stream_applies_saves_and_loads_edges_of_large_integers(large_with_gaps, tmp_path):
+    table, want = large_with_gaps
+    edges, y = gpumi.bin_edges(table[:400], bins=4), want[:, 0]
+    gpumi.Accumulator(bins=edges).update(table[:200], y[:200]).save(tmp_path / "half.npz")
+    whole = gpumi.Accumulator.load(tmp_path / "half.npz").update(table[200:], y[200:])
+    assert_allclose(whole.scores().mutual_info, gpumi.mutual_info(want, y))
+    shifted = gpumi.bin_edges(table[:400].assign(plain=table["plain"] + 1), bins=4)
+    with pytest.raises(ValueError, match="differ in bins"):
+        whole.merge(gpumi.Accumulator(bins=shifted))

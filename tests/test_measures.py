@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn import metrics
 
 import gpumi
@@ -159,6 +160,30 @@ def test_joint_numbers_distinct_rows(backend, table, rng):
     codes = to_host(backend(gpumi.joint, X))
     assert_array_equal(reference.labels(codes), reference.labels(*X.T))
     assert_array_equal(np.unique(codes), np.arange(codes.max() + 1))
+
+
+@pytest.mark.parametrize("shape", [(30, 2), (2000, 2), (2000, 3), (50_000, 2), (90_000, 3), (500, 40)])
+def test_joint_refuses_more_bins_than_the_rows_support(rng, shape):
+    A = rng.normal(size=shape)
+    for table, discrete in ((A, "auto"), (sparse.csr_array(np.maximum(A, 0)), "auto"), ((1000 * A).astype(int), False)):
+        with pytest.raises(ValueError, match=r"too few.*column 0 of X.*bins="):
+            gpumi.joint(table, discrete=discrete)
+
+
+@pytest.mark.parametrize("rho", [0, 0.6, 0.9])
+def test_joint_of_continuous_columns_comes_close(rng, rho):
+    A = rng.normal(size=(90_000, 2))
+    B = rho * A + np.sqrt(1 - rho**2) * rng.normal(size=A.shape)
+    each, joined = -np.log(1 - rho**2) / 2, gpumi.joint(A)
+    assert_allclose(gpumi.mutual_info(joined, gpumi.joint(B)), 2 * each, rtol=0.16, atol=0.03)
+    assert_allclose(gpumi.mutual_info(joined, B[:, 0]), each, rtol=0.16, atol=0.015)
+
+
+def test_joint_accepts_given_bins_few_fractions_and_one_continuous_column(backend, rng):
+    A, halves = rng.normal(size=(400, 2)), rng.integers(0, 3, (400, 3)) / 2
+    assert to_host(backend(gpumi.joint, A, bins=3)).max() == 8
+    codes = to_host(backend(gpumi.joint, np.c_[halves, A[:, 0]]))
+    assert_array_equal(reference.labels(codes), reference.labels(*halves.T, gpumi.discretize(A[:, 0])))
 
 
 def test_measures_refuse_to_mislead(backend, rng):

@@ -117,7 +117,7 @@ def test_results_for_each_row_equal_the_dense_ones(X):
 @pytest.mark.parametrize("columns", [slice(1, None, 7), slice(2, 40, 7), slice(14, 21), slice(0, 8, 7), slice(None)])
 @pytest.mark.parametrize("discrete", [True, False])
 def test_joint_equals_the_dense_one(X, engine, columns, discrete):
-    check(gpumi.joint, X[:, columns], discrete=discrete, engine=engine)
+    check(gpumi.joint, X[:, columns], discrete=discrete, bins=7, engine=engine)
 
 
 def test_sparse_codes_keep_what_tells_rows_apart(X, engine, monkeypatch):

@@ -56,11 +56,12 @@ def _in_bins(atoms: Cells, rules: Rules) -> Cells:
     """With the user's bin numbers in place of values, in the columns that have edges."""
     if rules.edges is None:
         return atoms
-    edges, opens, values = rules.edges.values, rules.edges.opens, atoms.low
+    edges, opens, residues, values = rules.edges.values, rules.edges.opens, rules.edges.residues, atoms.low
 
     def passed(place: HostArray) -> HostArray:
         edge = edges[atoms.column, place]
-        return np.asarray((values > edge) | ((values == edge) & opens[atoms.column, place]))
+        ahead = atoms.residue - (0 if residues is None else residues[atoms.column, place])
+        return np.asarray((values > edge) | ((values == edge) & (ahead + opens[atoms.column, place] > 0)))
 
     is_binned = rules.has_edges[atoms.column] & (values == values)
     numbers = np.where(is_binned, HOST.bisect(passed, edges.shape[1], values.shape), values)

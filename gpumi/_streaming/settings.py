@@ -88,6 +88,7 @@ def _same_edges(first: BinEdges, second: BinEdges) -> bool:
     return (
         np.array_equal(first.values, second.values)
         and np.array_equal(first.opens, second.opens)
+        and np.array_equal(np.asarray(first.residues), np.asarray(second.residues))
         and first.categories.keys() == second.categories.keys()
         and first.bins == second.bins
     )

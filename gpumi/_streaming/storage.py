@@ -65,6 +65,8 @@ def to_arrays(settings: Settings, state: State | None) -> Arrays:
     bins: Any = settings.bins
     if isinstance(bins, BinEdges):
         arrays |= {"edges.values": bins.values, "edges.opens": bins.opens}
+        if bins.residues is not None:
+            arrays["edges.residues"] = bins.residues
         names = None if bins.names is None else list(bins.names)
         bins = {"bins": bins.bins, "categories": sorted(map(int, bins.categories)), "names": names}
     header: dict[str, Any] = {"settings": {**vars(settings), "bins": bins}, "columns": None}
@@ -116,7 +118,8 @@ def _settings(given: Mapping[str, Any], arrays: Mapping[str, HostArray]) -> Sett
     bins = given["bins"]
     if isinstance(bins, dict):
         categories = dict.fromkeys(bins["categories"], np.zeros(0))  # only which columns they are matters here
-        bins = BinEdges(arrays["edges.values"], arrays["edges.opens"], categories, bins["bins"], bins["names"])
+        values, opens, residues = arrays["edges.values"], arrays["edges.opens"], arrays.get("edges.residues")
+        bins = BinEdges(values, opens, categories, bins["bins"], bins["names"], residues)
     return Settings(given["base"], given["discrete"], given["discrete_y"], bins, given["missing"], given["max_levels"])
 
 
