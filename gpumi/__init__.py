@@ -3,18 +3,18 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from gpumi._binning import bin_edges, discretize
-from gpumi._encoding.bin_edges import BinEdges
-from gpumi._information import conditional_entropy, entropy, joint_entropy, mutual_info
-from gpumi._rowwise import information_content, joint
-from gpumi._score_features import score_features
-from gpumi._scoring.scores import FeatureScores
-from gpumi._tables import Contingency, contingency, mutual_info_from_counts
+from gpumi._api.binning import bin_edges, discretize
+from gpumi._api.measures import conditional_entropy, entropy, joint_entropy, mutual_info
+from gpumi._api.rowwise import information_content, joint
+from gpumi._api.scores import FeatureScores
+from gpumi._api.scoring import score_features
+from gpumi._api.tables import Contingency, contingency, mutual_info_from_counts
+from gpumi._columns.bin_edges import BinEdges
 
 if TYPE_CHECKING:
-    from gpumi._pairs.matrix import mutual_info_matrix
-    from gpumi._selection.results import Pairs, Selection
-    from gpumi._selection.select import select_features
+    from gpumi._api.results import Pairs, Selection
+    from gpumi._api.selection import select_features
+    from gpumi._selection.matrix import mutual_info_matrix
     from gpumi._selection.synergy import top_pairs
     from gpumi._streaming.accumulator import Accumulator
 
@@ -46,10 +46,10 @@ __all__ = [
 # These would add a third to the time that `import gpumi` takes.
 _ON_FIRST_USE = {
     "Accumulator": "_streaming.accumulator",
-    "Pairs": "_selection.results",
-    "Selection": "_selection.results",
-    "mutual_info_matrix": "_pairs.matrix",
-    "select_features": "_selection.select",
+    "Pairs": "_api.results",
+    "Selection": "_api.results",
+    "mutual_info_matrix": "_selection.matrix",
+    "select_features": "_api.selection",
     "top_pairs": "_selection.synergy",
 }
 

@@ -6,8 +6,8 @@ from gpumi._arrays import Array
 from gpumi._counting.question import Question
 from gpumi._counting.tally import Tally, expected_information
 from gpumi._counting.variable import Variable, joint_variable
-from gpumi._measures.entropy import Correction, Entropies, Normalize, snap
-from gpumi._measures.margins import Margins
+from gpumi._statistics.entropy import Correction, Entropies, Normalize, snap
+from gpumi._statistics.margins import Margins
 
 
 def conditional_information(question: Question, normalize: Normalize, correction: Correction) -> Array:

@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpumi
-from gpumi._measures.null import Null
-from gpumi._measures.tabulated import level_mean_table
+from gpumi._statistics.null import Null
+from gpumi._statistics.tabulated import level_mean_table
 from tests import reference
 from tests.test_selection import MIXED, planted
 

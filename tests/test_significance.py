@@ -9,10 +9,10 @@ from scipy import stats
 from scipy.special import gammaln
 
 import gpumi
-from gpumi._measures.hypergeometric import cell_moments
-from gpumi._measures.margins import Margins
-from gpumi._measures.null import Null
-from gpumi._measures.significance import p_values, q_values
+from gpumi._statistics.hypergeometric import cell_moments
+from gpumi._statistics.margins import Margins
+from gpumi._statistics.null import Null
+from gpumi._statistics.significance import p_values, q_values
 
 
 @pytest.mark.parametrize("n", [7, 130, 5000, 200_000])

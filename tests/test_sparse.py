@@ -155,7 +155,7 @@ def test_duplicates_add_up_and_the_input_is_left_alone(rng, engine, form):
 
 @pytest.mark.parametrize("shape", [(300, 2), (50, 1024), (7, 70_001)])
 def test_threads_transpose_as_scipy_does(rng, shape):
-    from gpumi._engines.numba.sparse import NumbaSparseEngine
+    from gpumi._engines.numba.entries import NumbaSparseEngine
 
     X = sparse.random_array(shape, density=0.1, format="csr", rng=rng)
     got, want = NumbaSparseEngine(3).by_columns(X), X.tocsc()

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpumi._arrays import Array, slices
+from gpumi._columns.coders import Extent
 from gpumi._counting.counter import Counter
 from gpumi._counting.tally import Tally, sum_n_log_n
-from gpumi._encoding.coders import Extent
 from gpumi._inputs.block import Block
 
 _ARRAYS = 4  # a sort holds about this many times the memory of a table cell for each element

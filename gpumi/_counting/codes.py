@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, slices, to_host
+from gpumi._columns.coders import Coder, Extent, Target, Window, code_dtype
+from gpumi._columns.quantiles import SAMPLE_ROWS, edges_around, sample_rows
 from gpumi._counting.edges import edges_for
 from gpumi._counting.job import Job, Reading, missing_error
 from gpumi._counting.sparse_codes import SparseLevels, binned_columns, sparse_levels
-from gpumi._encoding.coders import Coder, Extent, Target, Window, code_dtype
-from gpumi._encoding.quantiles import SAMPLE_ROWS, edges_around, sample_rows
 from gpumi._engines.array_api import Engine
 from gpumi._engines.chunked import ChunkedEngine
 from gpumi._inputs.block import Block

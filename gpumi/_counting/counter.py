@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpumi._arrays import Array, slices
+from gpumi._columns.coders import Coder
 from gpumi._counting.job import Reading
 from gpumi._counting.tally import Tally, squared_weights, sum_n_log_n
 from gpumi._counting.variable import Variable
-from gpumi._encoding.coders import Coder
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
-from gpumi._measures.entropy import n_log_n
+from gpumi._statistics.entropy import n_log_n
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ from dataclasses import replace
 import numpy as np
 
 from gpumi._arrays import HostArray, slices, to_host
+from gpumi._columns.coders import Extent, Target, Window
+from gpumi._columns.quantiles import Bins, count_distinct, edges_around, first_distinct, sample_rows
 from gpumi._counting.by_sorting import sortable_elements, tally_by_sorting
 from gpumi._counting.counter import Counter
 from gpumi._counting.edges import edges_for, find_edges
 from gpumi._counting.on_workers import tally_on_workers
 from gpumi._counting.sparse import tally_sparse
 from gpumi._counting.tally import Tally
-from gpumi._encoding.coders import Extent, Target, Window
-from gpumi._encoding.quantiles import Bins, count_distinct, edges_around, first_distinct, sample_rows
 from gpumi._engines.chunked import ChunkedEngine
 from gpumi._inputs.block import Block
 from gpumi._inputs.sparse import SparseBlock

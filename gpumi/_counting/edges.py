@@ -7,9 +7,9 @@ import functools
 import numpy as np
 
 from gpumi._arrays import HOST, Array, slices
+from gpumi._columns.coders import Edges, Target
+from gpumi._columns.quantiles import Bins, quantile_edges, sample_rows
 from gpumi._counting.job import Reading
-from gpumi._encoding.coders import Edges, Target
-from gpumi._encoding.quantiles import Bins, quantile_edges, sample_rows
 from gpumi._engines.array_api import Engine
 from gpumi._engines.chunked import ChunkedEngine
 from gpumi._inputs.block import Block

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
+from gpumi._columns.bin_edges import BinEdges, BinsArgument, requested_bins
+from gpumi._columns.coders import Extent
+from gpumi._columns.quantiles import Bins
 from gpumi._counting.chunked_rows import rows_that_count
-from gpumi._encoding.bin_edges import BinEdges, BinsArgument, requested_bins
-from gpumi._encoding.coders import Extent
-from gpumi._encoding.quantiles import Bins
 from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import choose_engine
 from gpumi._engines.chunked import ChunkedEngine

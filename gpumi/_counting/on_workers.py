@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from gpumi._arrays import HostArray, to_host
+from gpumi._columns.coders import Extent, Target
 from gpumi._counting.counter import Counter
 from gpumi._counting.tally import Tally
 from gpumi._counting.variable import Variable
-from gpumi._encoding.coders import Extent, Target
 from gpumi._engines.array_api import Engine
 from gpumi._engines.chunked import ChunkedEngine
 from gpumi._inputs.block import Block

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gpumi._arrays import Array
+from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.counter import Counter
 from gpumi._counting.job import Job, Reading
 from gpumi._counting.sweep import in_column_order, sweep
 from gpumi._counting.tally import Tally
 from gpumi._counting.variable import Use, Variable, encode_variable
-from gpumi._encoding.bin_edges import BinsArgument
 from gpumi._inputs.chunked import alike_if_chunked
 from gpumi._inputs.options import Discrete, Missing, Placement
 from gpumi._inputs.read import as_vector, read_arguments

@@ -14,7 +14,7 @@ from gpumi._counting.sparse_codes import Coded, binned_columns, coded_groups, de
 from gpumi._counting.tally import Tally, squared_weights, sum_n_log_n
 from gpumi._inputs.block import Block
 from gpumi._inputs.sparse import SparseBlock
-from gpumi._measures.entropy import n_log_n
+from gpumi._statistics.entropy import n_log_n
 
 
 def tally_sparse(counter: Counter, block: SparseBlock, *, binned: bool | None = None) -> Iterator[Tally]:

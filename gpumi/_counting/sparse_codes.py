@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import HostArray, slices
+from gpumi._columns.coders import Edges, Target, code_dtype
 from gpumi._counting.job import Job, Reading, missing_error
-from gpumi._encoding.coders import Edges, Target, code_dtype
 from gpumi._engines.array_api import Engine
-from gpumi._engines.sparse import zero_codes
+from gpumi._engines.entries import zero_codes
 from gpumi._inputs.sparse import SparseBlock, concatenated_ranges
 
 

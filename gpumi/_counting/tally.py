@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from gpumi._arrays import Array, HostArray, Space, to_host
+from gpumi._columns.coders import Target
 from gpumi._counting.variable import Variable
-from gpumi._encoding.coders import Target
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
 from gpumi._lazy import lazy
-from gpumi._measures.entropy import Entropies, entropy_from_sum, entropy_of_counts, miller_madow_bias, n_log_n
-from gpumi._measures.margins import Margins, effective_rows
-from gpumi._measures.null import expected_for_each
+from gpumi._statistics.entropy import Entropies, entropy_from_sum, entropy_of_counts, miller_madow_bias, n_log_n
+from gpumi._statistics.margins import Margins, effective_rows
+from gpumi._statistics.null import expected_for_each
 
 _PER_COLUMN = (
     "cell_sum",

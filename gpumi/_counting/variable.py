@@ -9,12 +9,12 @@ from typing import Literal
 import numpy as np
 
 from gpumi._arrays import Array, to_host
+from gpumi._columns.coders import Target, code_dtype
 from gpumi._counting.codes import Codes, bin_codes, category_codes, count_codes, sampled_values
 from gpumi._counting.job import Job, Reading, missing_error
-from gpumi._encoding.coders import Target, code_dtype
 from gpumi._inputs.block import Block
-from gpumi._measures.entropy import entropy_of_counts
-from gpumi._measures.null import Null
+from gpumi._statistics.entropy import entropy_of_counts
+from gpumi._statistics.null import Null
 
 # What a column is needed for decides what "auto" may assume of it.
 Use = Literal["table", "entropy", "shared information", "job"]

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpumi._arrays import Array, Space, slices, to_host
-from gpumi._encoding.coders import Coder, Edges, Extent, Target, Window, code_dtype
+from gpumi._columns.coders import Coder, Edges, Extent, Target, Window, code_dtype
+from gpumi._engines.entries import SparseEngine
 from gpumi._engines.pair_kernels import PairKernels
-from gpumi._engines.sparse import SparseEngine
 from gpumi._inputs.block import Block
 
 Item = TypeVar("Item")

@@ -11,7 +11,7 @@ import array_api_compat as compat
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, call_scope, slices, to_host
-from gpumi._encoding.coders import Coder, Extent, Target, code_dtype
+from gpumi._columns.coders import Coder, Extent, Target, code_dtype
 from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import choose_engine
 from gpumi._inputs.block import Block

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from gpumi._api.scores import FeatureScores, ScoredColumns, kind_name
 from gpumi._arrays import to_host
+from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.counter import Counter
 from gpumi._counting.dense import tally_binned
 from gpumi._counting.job import Job, Reading
 from gpumi._counting.sweep import in_column_order, sweep
 from gpumi._counting.tally import Tally
 from gpumi._counting.variable import Variable, encode_variable
-from gpumi._encoding.bin_edges import BinsArgument
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import Auto, Discrete, Missing, Placement, check_choice, nats_per_unit
-from gpumi._measures.entropy import snap
-from gpumi._measures.null import Null
-from gpumi._scoring.scores import FeatureScores, ScoredColumns, kind_name
+from gpumi._statistics.entropy import snap
+from gpumi._statistics.null import Null
 
 _CONVINCING = 4  # null standard deviations by which categories must beat bins
 

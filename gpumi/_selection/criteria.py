@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from gpumi._arrays import Array, Space
-from gpumi._measures.entropy import ratio
+from gpumi._statistics.entropy import ratio
 
 Method: TypeAlias = Literal[
     "mim", "mrmr", "miq", "mifs", "cife", "icap", "cmim", "jmi", "jmim", "njmim", "disr", "cmi"

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import Array, HostArray
-from gpumi._measures.entropy import TIE, snap
-from gpumi._pairs.context import Joint
-from gpumi._pairs.group import Group
+from gpumi._selection.context import Joint
 from gpumi._selection.criteria import Criterion, Terms
+from gpumi._selection.group import Group
+from gpumi._statistics.entropy import TIE, snap
 
 _GROWTH = 8  # a lazy step refreshes one stale candidate at first, and then this many times more each round
 _GATHER_WORK = 16  # pairs that could be counted in the time it takes to gather a column

@@ -9,28 +9,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpumi._api.results import Pairs
+from gpumi._api.scores import rank_order
 from gpumi._arrays import HostArray, call_scope, slices, to_host
+from gpumi._columns.bin_edges import BinsArgument
+from gpumi._columns.quantiles import Bins
 from gpumi._counting.codes import bin_codes
 from gpumi._counting.job import Job
 from gpumi._counting.variable import as_variable
-from gpumi._encoding.bin_edges import BinsArgument
-from gpumi._encoding.quantiles import Bins
 from gpumi._inputs.features import column_names
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, nats_per_unit
 from gpumi._inputs.read import read_features_and_target
-from gpumi._measures import significance
-from gpumi._measures.entropy import TIE, snap
-from gpumi._measures.margins import Margins
 from gpumi._memory import check_fits
-from gpumi._pairs.context import PairContext
-from gpumi._pairs.encode import encode_groups
-from gpumi._pairs.group import Group, margin_arrays
-from gpumi._pairs.sparse_group import as_group
-from gpumi._pairs.tiles import Tile, visit_tiles
 from gpumi._scoring.score import prepare_job
-from gpumi._scoring.scores import rank_order
+from gpumi._selection.context import PairContext
+from gpumi._selection.encode import encode_groups
+from gpumi._selection.group import Group, margin_arrays
 from gpumi._selection.prepare import check_k, settle_reading
-from gpumi._selection.results import Pairs
+from gpumi._selection.sparse_group import as_group
+from gpumi._selection.tiles import Tile, visit_tiles
+from gpumi._statistics import significance
+from gpumi._statistics.entropy import TIE, snap
+from gpumi._statistics.margins import Margins
 
 SIGNIFICANT = 0.05
 

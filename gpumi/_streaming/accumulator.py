@@ -8,15 +8,15 @@ import threading
 from dataclasses import replace
 from typing import Any, Self
 
+from gpumi._api.scores import FeatureScores
 from gpumi._arrays import Space, call_scope, slices, to_host
+from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.job import missing_error
-from gpumi._encoding.bin_edges import BinsArgument
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, is_integer
 from gpumi._inputs.read import check_same_index, read_features, read_features_and_target, row_labels
 from gpumi._inputs.sparse import SparseBlock
 from gpumi._inputs.weights import check_weight_column, read_weights
-from gpumi._scoring.scores import FeatureScores
 from gpumi._streaming import storage
 from gpumi._streaming.buffer import Buffer
 from gpumi._streaming.rows import Rows

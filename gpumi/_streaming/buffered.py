@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpumi._api.scores import ScoredColumns
 from gpumi._arrays import HOST, HostArray, Space
 from gpumi._counting.job import Job, Reading
 from gpumi._counting.variable import Variable, encode_variable
@@ -15,7 +16,6 @@ from gpumi._inputs.features import Features
 from gpumi._inputs.options import BINNED, Placement
 from gpumi._inputs.sparse import SparseBlock
 from gpumi._scoring.score import score_columns
-from gpumi._scoring.scores import ScoredColumns
 from gpumi._streaming.planning import count_values, probe
 from gpumi._streaming.rows import Rows
 from gpumi._streaming.rules import CAPPED, Rules

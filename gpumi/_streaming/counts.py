@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from gpumi._arrays import HostArray, Space, call_scope, to_host
-from gpumi._encoding.coders import Target, code_dtype
+from gpumi._columns.coders import Target, code_dtype
 from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import choose_engine
 from gpumi._inputs.block import Block

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpumi._arrays import HOST, HostArray
-from gpumi._encoding.coders import Target
+from gpumi._columns.coders import Target
 from gpumi._inputs.block import Block
 from gpumi._inputs.sparse import SparseBlock
 from gpumi._streaming.cells import Cells, add_rows

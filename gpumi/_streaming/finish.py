@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpumi._api.scores import ScoredColumns
 from gpumi._arrays import HOST, HostArray, slices
+from gpumi._columns.coders import Target
+from gpumi._columns.quantiles import Bins, quantile_edges
 from gpumi._counting.counter import Counter
 from gpumi._counting.job import Reading
 from gpumi._counting.variable import Variable, reads_as_classes
-from gpumi._encoding.coders import Target
-from gpumi._encoding.quantiles import Bins, quantile_edges
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
 from gpumi._inputs.options import AUTO
 from gpumi._inputs.sparse import concatenated_ranges
-from gpumi._measures.entropy import entropy_of_counts, snap
 from gpumi._scoring.score import better_of, score_tally
-from gpumi._scoring.scores import ScoredColumns
+from gpumi._statistics.entropy import entropy_of_counts, snap
 from gpumi._streaming.cells import add_rows
 from gpumi._streaming.counts import Counts
 from gpumi._streaming.ledger import Ledger

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpumi._arrays import HostArray, slices
-from gpumi._encoding.coders import Target
+from gpumi._columns.coders import Target
 from gpumi._streaming.cells import Cells, Moves
 from gpumi._streaming.recut import recut
 from gpumi._streaming.rules import CELL_COST, EXACT, Rules

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from gpumi._api.scores import FeatureScores
 from gpumi._inputs.arrays import is_dask_frame
 from gpumi._inputs.chunked import in_tree
-from gpumi._scoring.scores import FeatureScores
 from gpumi._streaming.accumulator import Accumulator
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, slices, to_host
-from gpumi._encoding.coders import Coder, Edges, Extent, largest_value
-from gpumi._encoding.quantiles import Bins, count_distinct, first_distinct, quantile_edges, sample_rows
+from gpumi._columns.coders import Coder, Edges, Extent, largest_value
+from gpumi._columns.quantiles import Bins, count_distinct, first_distinct, quantile_edges, sample_rows
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
 from gpumi._streaming.cells import Cells

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpumi._arrays import HostArray
-from gpumi._encoding.bin_edges import BinEdges
+from gpumi._columns.bin_edges import BinEdges
 from gpumi._inputs.options import AUTO, CATEGORIES
 
 # A column's status only ever rises.

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpumi._arrays import HOST, to_host
+from gpumi._columns.bin_edges import BinEdges, BinsArgument, requested_bins
 from gpumi._counting.job import Job, Reading
-from gpumi._encoding.bin_edges import BinEdges, BinsArgument, requested_bins
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.arrays import as_array
 from gpumi._inputs.options import (

@@ -7,13 +7,13 @@ from typing import Self
 
 import numpy as np
 
+from gpumi._api.scores import FeatureScores, kind_name
 from gpumi._arrays import HostArray
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import column_names
 from gpumi._inputs.options import Placement
 from gpumi._lazy import lazy
 from gpumi._scoring.score import collect_scores
-from gpumi._scoring.scores import FeatureScores, kind_name
 from gpumi._streaming.buffer import Buffer
 from gpumi._streaming.buffered import score_rows
 from gpumi._streaming.counts import Counts

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from gpumi._arrays import HostArray, to_host
-from gpumi._encoding.bin_edges import BinEdges
+from gpumi._columns.bin_edges import BinEdges
 from gpumi._files import draft_of
 from gpumi._inputs.block import Block
 from gpumi._inputs.options import Placement

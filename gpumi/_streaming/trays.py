@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, to_host
+from gpumi._columns.coders import Coder, Target
 from gpumi._counting.tally import squared_weights
-from gpumi._encoding.coders import Coder, Target
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
 from gpumi._streaming.cells import Cells

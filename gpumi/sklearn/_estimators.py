@@ -11,7 +11,7 @@ from scipy.special import digamma
 
 from gpumi._arrays import HostArray
 from gpumi._engines.neighbours import NeighbourSearch
-from gpumi._measures.entropy import entropy_of_counts, snap
+from gpumi._statistics.entropy import entropy_of_counts, snap
 from gpumi.sklearn._quantity import Quantity
 
 

@@ -8,12 +8,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from gpumi._api.tables import mutual_info_from_counts
 from gpumi._arrays import Array, call_scope, to_host
 from gpumi._counting.question import Argument, Question
 from gpumi._counting.tally import Tally
 from gpumi._inputs.options import EngineName, Placement, check_choice
-from gpumi._measures.entropy import Entropies, entropy_of_counts
-from gpumi._tables import mutual_info_from_counts
+from gpumi._statistics.entropy import Entropies, entropy_of_counts
 from gpumi.sklearn._containers import by_position
 
 Average: TypeAlias = Literal["arithmetic", "geometric", "min", "max"]

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpumi._arrays import HostArray
 from gpumi._inputs.objects import EXACT_IN_FLOAT64
-from gpumi._measures.entropy import entropy_of_counts
+from gpumi._statistics.entropy import entropy_of_counts
 
 _JITTER = 256 * np.finfo(np.float64).eps  # relative, for each row of the largest tie: room for them all to differ
 _FURTHEST = 1e150  # scales from the centre; keeps differences finite

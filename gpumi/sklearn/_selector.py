@@ -15,13 +15,13 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpumi import score_features, select_features
+from gpumi._api.selection import read_keep
 from gpumi._arrays import HostArray
-from gpumi._encoding.bin_edges import BinsArgument
+from gpumi._columns.bin_edges import BinsArgument
 from gpumi._inputs.frames import is_frame
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice, is_integer
 from gpumi._inputs.read import read_features
 from gpumi._selection.criteria import CRITERIA, Method
-from gpumi._selection.select import read_keep
 from gpumi.sklearn._checks import check_table, check_target
 from gpumi.sklearn._containers import as_frame_of, as_table, by_position, renamed, take_columns, without_column
 

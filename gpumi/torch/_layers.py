@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 import torch
 from torch import nn
 
+from gpumi._api.scores import FeatureScores
 from gpumi._inputs.features import nearest_name_hint
 from gpumi._inputs.options import check_choice
-from gpumi._scoring.scores import FeatureScores
 from gpumi._streaming.accumulator import Accumulator
 from gpumi.torch._pooling import POOLINGS, Layout, Pooling, pooled
 

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpumi._arrays import HOST, Space, to_host
-from gpumi._encoding.coders import Edges, Target, Window
-from gpumi._encoding.quantiles import edges_around
+from gpumi._columns.coders import Edges, Target, Window
+from gpumi._columns.quantiles import edges_around
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
 from tests.cuda.emulator import machine

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import gpumi
 from gpumi._arrays import HOST, Space
-from gpumi._encoding.coders import Target, Window
+from gpumi._columns.coders import Target, Window
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
 from tests.cuda.needs import need_gpu

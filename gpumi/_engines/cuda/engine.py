@@ -9,7 +9,7 @@ import cupy as cp
 import numpy as np
 
 from gpumi._arrays import Array, Space, to_host
-from gpumi._encoding.coders import Coder, Extent, Target, code_dtype
+from gpumi._columns.coders import Coder, Extent, Target, code_dtype
 from gpumi._engines.array_api import Engine, Term
 from gpumi._engines.cuda import launch
 from gpumi._engines.cuda.feed import Feed

@@ -8,7 +8,7 @@ import cupy as cp
 import numpy as np
 
 from gpumi._arrays import Array, Space
-from gpumi._encoding.coders import Coder, Target, Window
+from gpumi._columns.coders import Coder, Target, Window
 from gpumi._engines.cuda import tiling
 from gpumi._engines.cuda.kernel import Kernel, hardware
 from gpumi._engines.cuda.matrix import FORMATS, INTEGERS, Format, Matrix, element_strides, unsigned

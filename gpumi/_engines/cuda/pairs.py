@@ -8,7 +8,7 @@ import cupy as cp
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, to_host
-from gpumi._encoding.coders import Target
+from gpumi._columns.coders import Target
 from gpumi._engines.cuda.kernel import Kernel
 from gpumi._engines.cuda.matrix import element_strides
 from gpumi._engines.cuda.tiling import WARP, ceil_div

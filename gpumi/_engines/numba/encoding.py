@@ -1,4 +1,4 @@
-"""Parts of kernels that turn a batch of vectors into codes, as gpumi._encoding.coders defines them.
+"""Parts of kernels that turn a batch of vectors into codes, as gpumi._columns.coders defines them.
 
 A coder is `(limits, bases, depth)`, with LANES entries side by side. For a window these are its low ends, None and
 its width. For bins they are `depth` ascending thresholds, padded to a multiple of GROUP, and the code of a value that

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, host_dtype, is_on_host, slices, to_host
-from gpumi._encoding.coders import Coder, Edges, Extent, Target
+from gpumi._columns.coders import Coder, Edges, Extent, Target
 from gpumi._engines.array_api import Engine, Item, Result, Term
 from gpumi._engines.numba import launch, reducing
+from gpumi._engines.numba.entries import NumbaSparseEngine
 from gpumi._engines.numba.layout import Matrix, is_walkable, tabulated, unsigned
 from gpumi._engines.numba.pairs import NumbaPairKernels
-from gpumi._engines.numba.sparse import NumbaSparseEngine
 from gpumi._engines.numba.threads import run_all
 from gpumi._engines.pair_kernels import PairKernels
 from gpumi._inputs.block import Block

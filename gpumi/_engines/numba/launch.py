@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpumi._arrays import HostArray, slices
-from gpumi._encoding.coders import Coder, Target, Window, code_dtype
+from gpumi._columns.coders import Coder, Target, Window, code_dtype
 from gpumi._engines.array_api import Term
 from gpumi._engines.numba import counting
 from gpumi._engines.numba.adders import BATCH, MOST_ROWS, PLANE_SLOTS

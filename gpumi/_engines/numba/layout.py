@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from gpumi._arrays import HostArray
-from gpumi._encoding.coders import Coder, Window, largest_value
+from gpumi._columns.coders import Coder, Window, largest_value
 from gpumi._engines.numba.encoding import GROUP
 from gpumi._engines.numba.vectors import LANES
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import HostArray, slices
-from gpumi._encoding.coders import Target
+from gpumi._columns.coders import Target
 from gpumi._engines.numba import pair_counting, reducing
 from gpumi._engines.numba.layout import Matrix, aligned_zeros, unsigned
 from gpumi._engines.numba.threads import is_worker, run_all

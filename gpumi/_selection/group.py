@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, slices, to_host
+from gpumi._columns.coders import code_dtype
 from gpumi._counting.codes import Codes, category_codes
 from gpumi._counting.tally import Tally
 from gpumi._counting.variable import Variable, as_variable
-from gpumi._encoding.coders import code_dtype
 from gpumi._engines.pair_kernels import PairKernels, PairSums
 from gpumi._inputs.block import Block
-from gpumi._measures.margins import Margins
-from gpumi._measures.tabulated import ColumnsNull
-from gpumi._pairs.context import Joint, PairContext
-from gpumi._pairs.encode import Encoded
+from gpumi._selection.context import Joint, PairContext
+from gpumi._selection.encode import Encoded
+from gpumi._statistics.margins import Margins
+from gpumi._statistics.tabulated import ColumnsNull
 
 
 class Singles(NamedTuple):

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from gpumi._arrays import Array, call_scope, slices, to_host
+from gpumi._columns.bin_edges import BinsArgument
+from gpumi._columns.coders import Target
+from gpumi._columns.quantiles import Bins, count_distinct, sample_rows
 from gpumi._counting.codes import Codes, category_codes, count_codes, deciding_extent, encode_columns
 from gpumi._counting.job import Job, Reading
 from gpumi._counting.sparse_codes import binned_columns, sparse_codes
 from gpumi._counting.sparse_rows import rank_rows
 from gpumi._counting.sweep import in_column_order
 from gpumi._counting.variable import binned_entropy_error
-from gpumi._encoding.bin_edges import BinsArgument
-from gpumi._encoding.coders import Target
-from gpumi._encoding.quantiles import Bins, count_distinct, sample_rows
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import (

@@ -10,18 +10,18 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gpumi._arrays import Array, Space
+from gpumi._columns.quantiles import Bins
 from gpumi._counting.job import Job, Reading
 from gpumi._counting.sweep import in_column_order, sweep
 from gpumi._counting.tally import Tally
 from gpumi._counting.variable import Variable
-from gpumi._encoding.quantiles import Bins
 from gpumi._engines.array_api import Term
 from gpumi._engines.pair_kernels import Lookups, PairSums
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import CATEGORIES
-from gpumi._measures.entropy import entropy_from_sum, n_log_n
-from gpumi._measures.tabulated import level_mean_table
+from gpumi._statistics.entropy import entropy_from_sum, n_log_n
+from gpumi._statistics.tabulated import level_mean_table
 
 _MOST_TABULATED_ROWS = 1 << 24
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, host_dtype
-from gpumi._encoding.coders import Edges, largest_value
+from gpumi._columns.coders import Edges, largest_value
 
 SAMPLE_ROWS = 16_384
 WEIGHT_ROUNDING = 1e-10  # of the total weight: sums closer than this count as equal

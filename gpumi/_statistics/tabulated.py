@@ -10,9 +10,9 @@ import math
 import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, Space, slices
-from gpumi._measures.hypergeometric import cell_moments
-from gpumi._measures.margins import Margins
-from gpumi._measures.null import Null
+from gpumi._statistics.hypergeometric import cell_moments
+from gpumi._statistics.margins import Margins
+from gpumi._statistics.null import Null
 
 _CHUNK = 1 << 18
 

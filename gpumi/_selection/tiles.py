@@ -12,8 +12,8 @@ import numpy as np
 from gpumi._arrays import HostArray, slices
 from gpumi._counting.job import Job
 from gpumi._engines.pair_kernels import WORD
-from gpumi._pairs.group import Group
 from gpumi._progress import Progress
+from gpumi._selection.group import Group
 
 Result = TypeVar("Result")
 _TILE_WORK = 1 << 11  # chunks of pair-rows at the speed of scattering: a fraction of a second, so that Ctrl-C works

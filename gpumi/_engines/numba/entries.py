@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from gpumi._arrays import HostArray
-from gpumi._encoding.coders import Edges, Target, largest_value
-from gpumi._encoding.quantiles import WEIGHT_ROUNDING, Bins
-from gpumi._engines.numba import sparse_edges, sparse_kernels
+from gpumi._columns.coders import Edges, Target, largest_value
+from gpumi._columns.quantiles import WEIGHT_ROUNDING, Bins
+from gpumi._engines.entries import Groups, SparseCounts, SparseEngine, like_lengths
+from gpumi._engines.numba import entry_edges, entry_kernels
 from gpumi._engines.numba.layout import tabulated
 from gpumi._engines.numba.threads import run_all
-from gpumi._engines.sparse import Groups, SparseCounts, SparseEngine, like_lengths
 from gpumi._inputs.block import readable_dtype
 from gpumi._inputs.sparse import Stored
 
@@ -45,17 +45,17 @@ class NumbaSparseEngine(SparseEngine):
 
         def count(part: int) -> None:
             first, last = matrix.indptr[list(parts[part])].tolist()
-            sparse_kernels.count_bands(matrix.indices, first, last, shift, counts[part])
+            entry_kernels.count_bands(matrix.indices, first, last, shift, counts[part])
 
         def deal(part: int) -> None:
-            sparse_kernels.deal_into_bands(csr, *parts[part], shift, cursors[part].copy(), entries, offsets)
+            entry_kernels.deal_into_bands(csr, *parts[part], shift, cursors[part].copy(), entries, offsets)
 
         def sort(bands: tuple[int, int]) -> None:
             longest = np.diff(band_starts[bands[0] : bands[1] + 1]).max()
             scratch = tuple(np.empty(longest, each.dtype) for each in entries)
             for band in range(*bands):
                 ends = indptr[1:][band << shift : (band + 1) << shift]
-                sparse_kernels.sort_band(entries, offsets, band_starts[band], band_starts[band + 1], scratch, ends)
+                entry_kernels.sort_band(entries, offsets, band_starts[band], band_starts[band + 1], scratch, ends)
 
         run_all(count, range(len(parts)), self._threads)
         band_starts = np.cumulative_sum(counts.sum(axis=0), include_initial=True)
@@ -69,25 +69,25 @@ class NumbaSparseEngine(SparseEngine):
 
     def has_fractions(self, stored: Stored) -> HostArray:
         found = np.zeros(len(stored.starts), bool)
-        sparse_kernels.find_fractions(stored.values, stored.starts, stored.stops, found)
+        entry_kernels.find_fractions(stored.values, stored.starts, stored.stops, found)
         return found
 
     def distinct_values(self, stored: Stored) -> Groups:
         listed = np.empty(np.minimum(stored.lengths + 1, _LISTED_VALUES).sum(), stored.values.dtype)
         firsts, counts = np.empty((2, len(stored.starts)), np.int64)
-        sparse_kernels.list_values(stored.values, stored.starts, stored.stops, _LISTED_VALUES, listed, firsts, counts)
+        entry_kernels.list_values(stored.values, stored.starts, stored.stops, _LISTED_VALUES, listed, firsts, counts)
         few, many = np.flatnonzero(counts), np.flatnonzero(counts == 0)
         for members, width in like_lengths(counts[few], 2):
             places = few[members]
             values = np.full((len(places), width), largest_value(listed.dtype), listed.dtype)
-            sparse_kernels.copy_ranges(listed, firsts[places], counts[places], values)
+            entry_kernels.copy_ranges(listed, firsts[places], counts[places], values)
             yield places, Edges(values, np.zeros(values.shape, bool))
         for members, edges in super().distinct_values(stored.take(many)):
             yield many[members], edges
 
     def padded_values(self, stored: Stored, width: int) -> HostArray:
         rectangle = np.zeros((len(stored.starts), width), stored.values.dtype)
-        sparse_kernels.copy_ranges(stored.values, stored.starts, stored.lengths, rectangle)
+        entry_kernels.copy_ranges(stored.values, stored.starts, stored.lengths, rectangle)
         return rectangle
 
     def cut(self, ordered: HostArray, weights: HostArray | None, zero_weights: HostArray, bins: Bins) -> Edges:
@@ -95,14 +95,14 @@ class NumbaSparseEngine(SparseEngine):
         shape = (n_columns, 2 * min(width, bins.count) + 1)
         edges, opens = np.full(shape, largest_value(ordered.dtype), ordered.dtype), np.zeros(shape, bool)
         scratch = np.empty(width, ordered.dtype), np.empty(width)
-        most = sparse_edges.cut_columns(
+        most = entry_edges.cut_columns(
             ordered, weights, zero_weights, bins.count, bins.n_rows or 0, WEIGHT_ROUNDING, scratch, (edges, opens)
         )
         return Edges(edges[:, :most].copy(), opens[:, :most].copy())
 
     def encode(self, stored: Stored, edges: Edges) -> HostArray:
         codes = np.empty(stored.lengths.sum(), np.int64)
-        sparse_kernels.encode(stored.values, stored.starts, stored.stops, *_contiguous(edges), codes)
+        entry_kernels.encode(stored.values, stored.starts, stored.stops, *_contiguous(edges), codes)
         return codes
 
     def reduce(self, stored: Stored, edges: Edges, target: Target, class_counts: HostArray, term: Any) -> SparseCounts:
@@ -114,7 +114,7 @@ class NumbaSparseEngine(SparseEngine):
         scratch = tuple(np.zeros(size + 1, np.int32) for size in (n_cells, n_cells, target.n_classes, target.n_classes))
         sums, level_counts = np.empty(n_columns), np.zeros((n_columns, edges.n_codes), np.int32)
         terms = tabulated(term, stored.n_rows.bit_length())
-        sparse_kernels.reduce_columns(
+        entry_kernels.reduce_columns(
             tuple(stored), *_contiguous(edges), classes, class_counts, terms, shift, scratch, (sums, level_counts)
         )
         return SparseCounts(sums + term(class_counts).sum(), level_counts)

@@ -7,17 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, slices
+from gpumi._columns.coders import Edges
 from gpumi._counting.variable import Variable, joint_variable
-from gpumi._encoding.coders import Edges
 from gpumi._engines.array_api import Engine, Term
 from gpumi._engines.pair_kernels import PairKernels, PairSums
 from gpumi._inputs.sparse import SparseBlock, Stored, is_sparse
-from gpumi._measures.entropy import n_log_n
-from gpumi._measures.margins import Margins
-from gpumi._measures.null import equal_rows
-from gpumi._pairs.context import Joint, PairContext
-from gpumi._pairs.encode import Encoded
-from gpumi._pairs.group import Group
+from gpumi._selection.context import Joint, PairContext
+from gpumi._selection.encode import Encoded
+from gpumi._selection.group import Group
+from gpumi._statistics.entropy import n_log_n
+from gpumi._statistics.margins import Margins
+from gpumi._statistics.null import equal_rows
 
 
 class SparseGroup(Group):

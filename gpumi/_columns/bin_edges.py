@@ -10,8 +10,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from gpumi._arrays import HostArray
-from gpumi._encoding.coders import Edges, largest_value
-from gpumi._encoding.quantiles import SAMPLE_ROWS
+from gpumi._columns.coders import Edges, largest_value
+from gpumi._columns.quantiles import SAMPLE_ROWS
 from gpumi._inputs.options import is_integer
 
 

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, Space, call_scope, host_dtype, to_host
+from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.codes import count_levels, find_levels, level_values
 from gpumi._counting.question import Argument, Question
 from gpumi._counting.sweep import in_column_order
-from gpumi._encoding.bin_edges import BinsArgument
 from gpumi._inputs.arrays import as_array
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, check_choice, nats_per_unit
-from gpumi._measures.entropy import (
+from gpumi._memory import check_fits
+from gpumi._statistics.entropy import (
     CORRECTIONS,
     NORMALIZERS,
     Correction,
@@ -25,9 +26,8 @@ from gpumi._measures.entropy import (
     miller_madow_bias,
     ratio,
 )
-from gpumi._measures.margins import Margins
-from gpumi._measures.null import expected_for_each
-from gpumi._memory import check_fits
+from gpumi._statistics.margins import Margins
+from gpumi._statistics.null import expected_for_each
 
 
 @dataclass(frozen=True, eq=False)

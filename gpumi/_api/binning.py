@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from gpumi._api.rowwise import check_result_fits, like_input
 from gpumi._arrays import HOST, Array, HostArray, call_scope, slices, to_host
+from gpumi._columns.bin_edges import BinEdges, BinsArgument, requested_bins
+from gpumi._columns.coders import Edges, largest_value
 from gpumi._counting.codes import Codes, encode_columns, find_levels, level_values
 from gpumi._counting.edges import edges_for
 from gpumi._counting.job import Job, Reading, missing_error
 from gpumi._counting.sweep import in_column_order, split_evenly
-from gpumi._encoding.bin_edges import BinEdges, BinsArgument, requested_bins
-from gpumi._encoding.coders import Edges, largest_value
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.objects import EXACT_IN_FLOAT64
 from gpumi._inputs.options import CATEGORIES, Auto, Discrete, EngineName, Missing, Placement, check_choice
 from gpumi._inputs.read import read_features
-from gpumi._rowwise import check_result_fits, like_input
 
 
 def bin_edges(

@@ -6,13 +6,13 @@ import math
 from typing import Any
 
 from gpumi._arrays import Array, call_scope
+from gpumi._columns.bin_edges import BinsArgument
 from gpumi._conditional import conditional_information
 from gpumi._counting.question import Argument, Question
 from gpumi._counting.tally import Tally
 from gpumi._counting.variable import constant_variable
-from gpumi._encoding.bin_edges import BinsArgument
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, check_choice, nats_per_unit
-from gpumi._measures.entropy import CORRECTIONS, NORMALIZERS, Correction, Normalize, snap
+from gpumi._statistics.entropy import CORRECTIONS, NORMALIZERS, Correction, Normalize, snap
 
 
 def entropy(

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpumi._arrays import HOST, HostArray, slices
-from gpumi._encoding.coders import Edges, Target, largest_value
-from gpumi._encoding.quantiles import Bins, count_distinct, first_distinct, quantile_edges
+from gpumi._columns.coders import Edges, Target, largest_value
+from gpumi._columns.quantiles import Bins, count_distinct, first_distinct, quantile_edges
 from gpumi._inputs.sparse import Stored
 
 _GROUP_ELEMENTS = 1 << 21

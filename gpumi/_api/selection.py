@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from gpumi._api.results import Selection
 from gpumi._arrays import call_scope
+from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.variable import constant_variable
-from gpumi._encoding.bin_edges import BinsArgument
 from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.options import (
     Auto,
@@ -24,15 +25,14 @@ from gpumi._inputs.options import (
     nats_per_unit,
 )
 from gpumi._inputs.read import read_features_and_target
-from gpumi._pairs.context import PairContext
-from gpumi._pairs.encode import encode_groups
-from gpumi._pairs.sparse_group import as_group
 from gpumi._progress import Progress
 from gpumi._scoring.score import prepare_job
+from gpumi._selection.context import PairContext
 from gpumi._selection.criteria import CRITERIA, Method
+from gpumi._selection.encode import encode_groups
 from gpumi._selection.greedy import Greedy
 from gpumi._selection.prepare import check_k, settle_reading
-from gpumi._selection.results import Selection
+from gpumi._selection.sparse_group import as_group
 
 
 def select_features(

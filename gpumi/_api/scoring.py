@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from gpumi._api.scores import FeatureScores
 from gpumi._arrays import call_scope
-from gpumi._encoding.bin_edges import BinsArgument
+from gpumi._columns.bin_edges import BinsArgument
 from gpumi._inputs.arrays import is_dask_frame
 from gpumi._inputs.chunked import alike_if_chunked
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, nats_per_unit
 from gpumi._inputs.read import read_features_and_target
 from gpumi._scoring.score import collect_scores, prepare_job, score_columns
-from gpumi._scoring.scores import FeatureScores
 
 
 def score_features(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from gpumi._arrays import HostArray
-from gpumi._measures.entropy import TIE, n_log_n
-from gpumi._measures.null import Null, NullShape, equal_rows
+from gpumi._statistics.entropy import TIE, n_log_n
+from gpumi._statistics.null import Null, NullShape, equal_rows
 
 _EXACT_TABLES = 2048  # a 2 x 2 table with no more possibilities than this gets its exact p-value
 

@@ -13,10 +13,10 @@ from gpumi._arrays import HostArray
 from gpumi._display.ranked import Ranked, checked_count
 from gpumi._display.table import Table, unit_name
 from gpumi._inputs.features import column_names
-from gpumi._measures import significance
-from gpumi._measures.entropy import TIE
-from gpumi._measures.margins import Margins
-from gpumi._measures.null import Null, NullShape
+from gpumi._statistics import significance
+from gpumi._statistics.entropy import TIE
+from gpumi._statistics.margins import Margins
+from gpumi._statistics.null import Null, NullShape
 
 
 class ScoredColumns(NamedTuple):

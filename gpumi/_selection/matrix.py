@@ -9,23 +9,23 @@ import array_api_compat as compat
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, call_scope, slices
+from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.job import Job, Reading
 from gpumi._counting.sweep import sweep
 from gpumi._counting.tally import Tally
 from gpumi._counting.variable import MANY_VALUES, constant_variable
-from gpumi._encoding.bin_edges import BinsArgument
 from gpumi._inputs.block import Block
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, check_choice, nats_per_unit
 from gpumi._inputs.read import read_arguments
-from gpumi._measures.entropy import CORRECTIONS, NORMALIZERS, Correction, Entropies, Normalize, miller_madow_bias_of
-from gpumi._measures.margins import Margins
-from gpumi._measures.null import expected_for_each
 from gpumi._memory import check_fits
-from gpumi._pairs.context import Joint, PairContext
-from gpumi._pairs.encode import encode_groups
-from gpumi._pairs.group import Group, margin_arrays
-from gpumi._pairs.sparse_group import as_group
-from gpumi._pairs.tiles import Tile, visit_tiles
+from gpumi._selection.context import Joint, PairContext
+from gpumi._selection.encode import encode_groups
+from gpumi._selection.group import Group, margin_arrays
+from gpumi._selection.sparse_group import as_group
+from gpumi._selection.tiles import Tile, visit_tiles
+from gpumi._statistics.entropy import CORRECTIONS, NORMALIZERS, Correction, Entropies, Normalize, miller_madow_bias_of
+from gpumi._statistics.margins import Margins
+from gpumi._statistics.null import expected_for_each
 
 
 def mutual_info_matrix(

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, slices
+from gpumi._columns.coders import code_dtype
 from gpumi._counting.codes import encode_columns
 from gpumi._counting.job import Job, Reading
 from gpumi._counting.sparse_codes import binned_columns, sparse_codes
-from gpumi._encoding.coders import code_dtype
 from gpumi._engines.pair_kernels import MOST_PLANE_LEVELS
 from gpumi._inputs.block import Block
 from gpumi._inputs.options import BINNED

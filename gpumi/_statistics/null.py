@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, Space, slices, to_host
-from gpumi._measures.hypergeometric import CellMoments, cell_moments
-from gpumi._measures.margins import Margins
+from gpumi._statistics.hypergeometric import CellMoments, cell_moments
+from gpumi._statistics.margins import Margins
 
 _CHUNK = 1 << 18
 _MOST_CONTRASTS = 128  # with more classes, the largest class effect stands in as a bound

@@ -1,0 +1,1 @@
+"""Every public function and result class: a file for each family."""

@@ -1,1 +1,0 @@
-"""Columns encoded once, and the joint tables of any two of them with a target."""
