@@ -12,10 +12,9 @@ from gpumi._api.tables import Contingency, contingency, mutual_info_from_counts
 from gpumi._columns.bin_edges import BinEdges
 
 if TYPE_CHECKING:
+    from gpumi._api.matrix import mutual_info_matrix
     from gpumi._api.results import Pairs, Selection
-    from gpumi._api.selection import select_features
-    from gpumi._selection.matrix import mutual_info_matrix
-    from gpumi._selection.synergy import top_pairs
+    from gpumi._api.selection import select_features, top_pairs
     from gpumi._streaming.accumulator import Accumulator
 
 __version__ = "0.1.0"
@@ -48,9 +47,9 @@ _ON_FIRST_USE = {
     "Accumulator": "_streaming.accumulator",
     "Pairs": "_api.results",
     "Selection": "_api.results",
-    "mutual_info_matrix": "_selection.matrix",
+    "mutual_info_matrix": "_api.matrix",
     "select_features": "_api.selection",
-    "top_pairs": "_selection.synergy",
+    "top_pairs": "_api.selection",
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

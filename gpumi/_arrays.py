@@ -163,7 +163,9 @@ class Space:
         return self.lookup(self.xp.reshape(table, (-1,)), index + self.arange(0, rows)[:, None] * width)
 
     def stack_padded(self, parts: Sequence[Array], fill: float = 0) -> Array:
-        """Join arrays along their first axis, padding the second to the widest."""
+        """Join arrays along their first axis, padding the second, if they have one, to the widest."""
+        if parts[0].ndim == 1:
+            return self.xp.concat(parts)
         width = max(part.shape[1] for part in parts)
 
         def padded(part: Array) -> Array:
@@ -197,6 +199,14 @@ class Space:
         rows = keys.shape[0]
         counts = self.bincount(keys + self.arange(0, rows)[:, None] * size, rows * size, weights)
         return self.xp.reshape(counts, (rows, size))
+
+    def sum_runs(self, array: Array, runs: HostArray) -> Array:
+        """Sums along the last axis, over the stretches in which `runs`, ascending from 0, is the same."""
+        xp, sizes = self.xp, np.bincount(runs)
+        if (sizes == sizes[0]).all():
+            return xp.sum(xp.reshape(array, (*array.shape[:-1], len(sizes), int(sizes[0]))), axis=-1, dtype=array.dtype)
+        running = xp.cumulative_sum(array, axis=-1, dtype=array.dtype, include_initial=True)
+        return xp.diff(xp.take(running, self.put(np.cumulative_sum(sizes, include_initial=True)), axis=-1), axis=-1)
 
     def distinct(self, counts: Array) -> tuple[HostArray, Array]:
         """An ascending list, on the host, of the values among non-negative integers, and each item's place in it."""

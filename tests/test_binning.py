@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpumi
 from gpumi._arrays import to_host
-from gpumi._columns.quantiles import SAMPLE_ROWS
+from gpumi._inputs.block import SAMPLE_ROWS
 from tests import reference
 
 

@@ -86,7 +86,7 @@ def test_criteria(backend, method, correction):
 def test_lazy_evaluation_changes_nothing(engine, method, monkeypatch):
     X, y = planted([2, 3, 7, 30] * 60)
     lazy = gpumi.select_features(X, y, 15, method=method, engine=engine, discrete=True)
-    monkeypatch.setattr("gpumi._selection.greedy.Greedy._refresh_best", lambda self, *_: self._catch_up())
+    monkeypatch.setattr("gpumi._selection.greedy._Greedy._refresh_best", lambda self, *_: self._catch_up())
     eager = gpumi.select_features(X, y, 15, method=method, engine=engine, discrete=True)
     assert lazy.indices.tolist() == eager.indices.tolist()
     assert_allclose(lazy.scores, eager.scores, rtol=0, atol=1e-12)

@@ -7,10 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import gpumi
-from gpumi._counting.job import Job
-from gpumi._counting.sparse_codes import sparse_codes
 from gpumi._inputs import sparse as sparse_inputs
-from gpumi._inputs.options import Placement
 from gpumi._inputs.read import read_features
 
 N = 400
@@ -120,19 +117,10 @@ def test_joint_equals_the_dense_one(X, engine, columns, discrete):
     check(gpumi.joint, X[:, columns], discrete=discrete, bins=7, engine=engine)
 
 
-def test_sparse_codes_keep_what_tells_rows_apart(X, engine, monkeypatch):
+def test_steps_of_few_entries_change_nothing(X, engine, monkeypatch):
     monkeypatch.setattr(sparse_inputs, "_STEP_COST", 2000)
-    features = read_features(sparse.csr_array(X), "X")
-    job = Job.prepare(features, Placement(engine=engine), bins="auto", missing="category", sample_weight=None)
-    reading = job.reading(features, "auto")
-    codes = sparse_codes(job, reading, reading.features.blocks[0])
-    assert codes.codes.min() > 0
-    dense = sparse.csc_array((codes.codes, codes.rows, codes.indptr), shape=X.shape).toarray()
-    assert_array_equal(dense.max(axis=0) + 1, codes.n_levels)
-    assert_array_equal(codes.has_missing, np.isnan(X).any(axis=0))
-    for ours, column in zip(dense.T, X.T, strict=True):
-        levels = gpumi.joint(column)
-        assert len(set(zip(ours, levels, strict=True))) == len(set(ours)) == len(set(levels))
+    check(gpumi.joint, X, discrete=True, engine=engine)
+    check(gpumi.mutual_info_matrix, X, discrete=True, missing="drop", engine=engine)
 
 
 @pytest.mark.parametrize("form", ["csr", "csc", "coo", "lil", "dok", "bsr"])
@@ -155,10 +143,11 @@ def test_duplicates_add_up_and_the_input_is_left_alone(rng, engine, form):
 
 @pytest.mark.parametrize("shape", [(300, 2), (50, 1024), (7, 70_001)])
 def test_threads_transpose_as_scipy_does(rng, shape):
+    from gpumi._engines.numba.engine import NumbaEngine
     from gpumi._engines.numba.entries import NumbaSparseEngine
 
     X = sparse.random_array(shape, density=0.1, format="csr", rng=rng)
-    got, want = NumbaSparseEngine(3).by_columns(X), X.tocsc()
+    got, want = NumbaSparseEngine(NumbaEngine(3)).by_columns(X), X.tocsc()
     for part in ("indptr", "indices", "data"):
         assert_array_equal(getattr(got, part), getattr(want, part))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -10,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from gpumi._api.rowwise import check_result_fits, like_input
-from gpumi._arrays import HOST, Array, HostArray, call_scope, slices, to_host
+from gpumi._arrays import HOST, Array, HostArray, call_scope
 from gpumi._columns.bin_edges import BinEdges, BinsArgument, requested_bins
 from gpumi._columns.coders import Edges, largest_value
-from gpumi._counting.codes import Codes, encode_columns, find_levels, level_values
-from gpumi._counting.edges import edges_for
-from gpumi._counting.job import Job, Reading, missing_error
-from gpumi._counting.sweep import in_column_order, split_evenly
-from gpumi._inputs.block import Block
+from gpumi._columns.plan import Plan
+from gpumi._counting.call import Call, Keywords
+from gpumi._counting.levels import Levels, find_levels
+from gpumi._counting.sweep import in_column_order, steps
+from gpumi._engines.choose import engine_for
 from gpumi._inputs.features import Features
 from gpumi._inputs.objects import EXACT_IN_FLOAT64
-from gpumi._inputs.options import CATEGORIES, Auto, Discrete, EngineName, Missing, Placement, check_choice
+from gpumi._inputs.options import CATEGORIES, Auto, Discrete, EngineName, Missing
 from gpumi._inputs.read import read_features
 
 
@@ -42,24 +41,33 @@ def bin_edges(
     >>> bin_edges([0.1, 0.2, 0.3, 0.4, 0.5, 0.6], bins=3)[0].tolist()
     [0.2, 0.4]
     """
-    features, placement = read_features(X, "X"), Placement(device, engine, n_jobs)
+    keywords = Keywords.of(locals())
+    return _find_edges(read_features(X, "X"), keywords)
+
+
+def _find_edges(features: Features, keywords: Keywords) -> BinEdges:
+    pieces = []
+    categories: dict[int, HostArray] = {}
+    exact: dict[int, list[Any]] = {}
     with call_scope():
-        job = Job.prepare(features, placement, bins=bins, missing="category", sample_weight=sample_weight)
-        reading = job.reading(features, discrete, takes_edges=True)
-        categories, pieces = {}, []
-        exact: dict[int, list[Any]] = {}
-        for codes in find_levels(job, _categories(reading)):
-            positions = codes.block.positions
-            n_values = codes.n_levels - codes.has_missing
-            for position, values, length in zip(
-                positions.tolist(), level_values(reading, codes), n_values, strict=True
-            ):
-                categories[position] = values[:length]
-            pieces.append((positions, Edges(np.full((len(positions), 1), np.inf), np.zeros((len(positions), 1), bool))))
-        for block in _numeric_blocks(job, reading):
-            found = edges_for(job.engine, block, reading, job.weights).to(HOST)
-            pieces.append((block.positions, _in_float64(found)))
-            exact |= _beyond_floats(features, block.positions, found, pieces[-1][1])
+        call = Call.start(features, keywords)
+        reading = call.reading(features, "table")
+        for block in steps(call, reading.features.blocks):
+            is_category = reading.modes[block.positions] == CATEGORIES
+            for levels in find_levels(call, reading, block.where(is_category)):
+                positions, values = levels.block.positions, levels.values(features)
+                categories |= {
+                    at: each[:n] for at, each, n in zip(positions.tolist(), values, levels.n_values, strict=True)
+                }
+                pieces.append(
+                    (positions, Edges(np.full((len(positions), 1), np.inf), np.zeros((len(positions), 1), bool)))
+                )
+            for part in block.where(~is_category):
+                for entry in Plan(engine_for(part, call.engine), reading).binned(part):
+                    assert isinstance(entry.coder, Edges)
+                    found = entry.coder.to(HOST)
+                    pieces.append((entry.block.positions, _in_float64(found)))
+                    exact |= _beyond_floats(features, entry.block.positions, found, pieces[-1][1])
     positions = np.concatenate([each for each, _ in pieces])
     edges = Edges.stack([each for _, each in pieces]).take(np.argsort(positions))
     residues = np.zeros(edges.values.shape, np.int16)
@@ -70,7 +78,7 @@ def bin_edges(
         edges.values,
         edges.opens,
         categories,
-        requested_bins(bins),
+        requested_bins(keywords.bins),
         features.names,
         residues if residues.any() else None,
     )
@@ -95,54 +103,20 @@ def discretize(
     >>> discretize([0.0, 0.3, 9.0], bins=bin_edges([0.1, 0.2, 0.3, 0.4, 0.5, 0.6], bins=3)).tolist()
     [0, 1, 2]
     """
-    check_choice("missing", missing, ("category", "raise"))
-    features, placement = read_features(X, "X"), Placement(device, engine, n_jobs)
+    keywords, features = Keywords.of(locals(), may_drop=False), read_features(X, "X")
     check_result_fits(features, 2, "the measures take bins= directly")
-    if not isinstance(bins, BinEdges):
-        bins = bin_edges(
-            X,
-            discrete=discrete,
-            bins=bins,
-            sample_weight=sample_weight,
-            device=device,
-            engine=engine,
-            n_jobs=n_jobs,
-        )
-    elif not (isinstance(discrete, str) and discrete == "auto"):
+    if isinstance(bins, BinEdges) and not (isinstance(discrete, str) and discrete == "auto"):
         raise ValueError("with bins from bin_edges, pass discrete= to bin_edges instead")
-    dtype = np.min_scalar_type(-2 - max([bins.values.shape[1], *map(len, bins.categories.values())])).name
+    edges = bins if isinstance(bins, BinEdges) else _find_edges(features, keywords)
+    dtype = np.min_scalar_type(-2 - max([edges.values.shape[1], *map(len, edges.categories.values())]))
     with call_scope():
-        job = Job.prepare(features, placement, bins=bins, missing=missing, sample_weight=None)
-        reading = replace(job.reading(features, "auto", takes_edges=True), edges=bins.for_ranks(features.labels))
+        call = Call.start(features, replace(keywords, discrete="auto", bins=edges, sample_weight=None))
         pieces = [
-            (codes.block.positions, _known_places(job, reading, codes, bins, dtype))
-            for codes in encode_columns(job, _categories(reading))
-        ]
-        pieces += [
-            (block.positions, _bin_numbers(job, reading, block, dtype))
-            for block in _numeric_blocks(job, reading, as_dense=True)
+            (levels.block.origin, levels.looked_up(_bin_numbers(levels, features, edges).astype(dtype)))
+            for levels in find_levels(call, call.reading(features, "table"))
         ]
         (columns,) = in_column_order(*zip(*pieces, strict=True))
     return like_input(features, columns)
-
-
-def _blocks_where(reading: Reading, wanted: HostArray) -> list[Block]:
-    places = ((block, np.flatnonzero(wanted[block.positions])) for block in reading.features.blocks)
-    return [block.take_columns(columns) for block, columns in places if len(columns)]
-
-
-def _categories(reading: Reading) -> Reading:
-    return reading.only(_blocks_where(reading, reading.modes == CATEGORIES))
-
-
-def _numeric_blocks(job: Job, reading: Reading, *, as_dense: bool = False) -> Iterator[Block]:
-    step = max(8 * job.engine.table_cells // job.n_rows, 64)
-    for block in _blocks_where(reading, reading.modes != CATEGORIES):
-        for part in split_evenly(block, step):
-            if as_dense:
-                yield from (part.take_columns(columns).densified() for columns in slices(part.shape[1], step))
-            else:
-                yield part
 
 
 def _in_float64(edges: Edges) -> Edges:
@@ -175,25 +149,11 @@ def _residue(edge: Any, subject: str) -> int:
     return int(edge) - int(float(edge))
 
 
-def _bin_numbers(job: Job, reading: Reading, block: Block, dtype: str) -> Array:
-    space, xp = job.engine.space, job.engine.space.xp
-    edges = edges_for(job.engine, block, reading, None)
-    numbers = space.cast(xp.matrix_transpose(job.engine.encode(block, edges)), dtype)
-    if not edges.has_missing:
-        return numbers
-    gaps = numbers == edges.n_codes - 1
-    if job.missing == "raise" and xp.any(gaps):
-        raise missing_error(reading.features, block.positions[to_host(xp.any(gaps, axis=1)).argmax()])
-    return xp.where(gaps, space.full((), -1, dtype), numbers)
-
-
-def _known_places(job: Job, reading: Reading, codes: Codes, edges: BinEdges, dtype: str) -> Array:
-    space = job.engine.space
-    places = np.full(codes.counts.shape, -1, dtype)
-    n_values = codes.n_levels - codes.has_missing
-    for column, values in enumerate(level_values(reading, codes)):
-        known = {value: place for place, value in enumerate(edges.categories[codes.block.positions[column]].tolist())}
-        places[column, : n_values[column]] = [
-            known.get(each, len(known)) for each in values[: n_values[column]].tolist()
-        ]
-    return space.pick(space.put(places), space.cast(space.xp.matrix_transpose(codes.codes), "int64"))
+def _bin_numbers(levels: Levels, features: Features, edges: BinEdges) -> HostArray:
+    """What each code of each column gives."""
+    numbers = np.tile(np.arange(levels.coder.n_codes), (len(levels.counts), 1))
+    for column, values in enumerate(() if levels.is_binned else levels.values(features)):
+        known = {value: place for place, value in enumerate(edges.categories[levels.block.positions[column]].tolist())}
+        numbers[column, levels.codes[column, : len(values)]] = [known.get(each, len(known)) for each in values.tolist()]
+    numbers[levels.has_missing, -1] = -1
+    return numbers

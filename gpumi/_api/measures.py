@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from gpumi._api.arguments import Arguments
+from gpumi._api.conditional import conditional_information
 from gpumi._arrays import Array, call_scope
 from gpumi._columns.bin_edges import BinsArgument
-from gpumi._conditional import conditional_information
-from gpumi._counting.question import Argument, Question
-from gpumi._counting.tally import Tally
-from gpumi._counting.variable import constant_variable
-from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, check_choice, nats_per_unit
+from gpumi._columns.reading import Use
+from gpumi._counting.targets import constant_target
+from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice
 from gpumi._statistics.entropy import CORRECTIONS, NORMALIZERS, Correction, Normalize, snap
+from gpumi._statistics.sums import Sums
 
 
 def entropy(
@@ -39,12 +40,10 @@ def entropy(
     >>> float(entropy(["heads", "tails"], base=2))
     1.0
     """
-    arguments = [Argument("x", x, "entropy", discrete)]
-    placement, unit = Placement(device, engine, n_jobs, progress), nats_per_unit(base)
     with call_scope():
-        question = Question.prepare(arguments, placement, bins, missing, sample_weight)
-        (values,) = question.per_column(constant_variable(question.job), lambda tally: [tally.entropies.x])
-    return question.answer(values, unit)
+        arguments = Arguments.read(locals(), x="entropy")
+        (values,) = arguments.measure(constant_target(arguments.call), lambda sums: [sums.entropies().x])
+    return arguments.answer(values)
 
 
 def joint_entropy(
@@ -63,12 +62,10 @@ def joint_entropy(
     progress: bool | Auto = "auto",
 ) -> Array:
     """The entropy of the pair, H(x, y). Either argument may be a table; see `entropy`."""
-    arguments = [Argument("x", x, "entropy", discrete), Argument("y", y, "entropy", discrete_y, "discrete_y")]
-    placement, unit = Placement(device, engine, n_jobs, progress), nats_per_unit(base)
     with call_scope():
-        question = Question.prepare(arguments, placement, bins, missing, sample_weight)
-        (values,) = question.per_column(question.others[0], lambda tally: [tally.entropies.joint])
-    return question.answer(values, unit)
+        arguments = Arguments.read(locals(), x="entropy", y="entropy")
+        (values,) = arguments.measure(arguments.targets()[0], lambda sums: [sums.entropies().joint])
+    return arguments.answer(values)
 
 
 def conditional_entropy(
@@ -90,20 +87,11 @@ def conditional_entropy(
 
     Either argument may be a table. `discrete` governs `given`, and `discrete_y` governs `y`; see `entropy`.
     """
-    arguments = [
-        Argument("given", given, "shared information", discrete),
-        Argument("y", y, "entropy", discrete_y, "discrete_y"),
-    ]
-    placement, unit = Placement(device, engine, n_jobs, progress), nats_per_unit(base)
     with call_scope():
-        question = Question.prepare(arguments, placement, bins, missing, sample_weight)
-
-        def measure(tally: Tally) -> list[Array]:
-            wide, narrow, joint = tally.entropies
-            return [snap(joint - (narrow if question.wide_place else wide))]
-
-        (values,) = question.per_column(question.others[0], measure)
-    return question.answer(values, unit)
+        arguments = Arguments.read(locals(), given="shared information", y="entropy")
+        wide, narrow, joint = arguments.measure(arguments.targets()[0], Sums.entropies)
+        values = snap(joint - (narrow if arguments.wide_place else wide))
+    return arguments.answer(values)
 
 
 def mutual_info(
@@ -149,24 +137,15 @@ def mutual_info(
     """
     check_choice("normalize", normalize, NORMALIZERS)
     check_choice("correction", correction, CORRECTIONS)
-    arguments = [
-        Argument("x", x, "shared information", discrete),
-        Argument("y", y, "shared information", discrete_y, "discrete_y"),
-    ]
-    if given is not None:
-        arguments.append(Argument("given", given, "shared information", discrete is True or "auto"))
-    placement, unit = Placement(device, engine, n_jobs, progress), nats_per_unit(base)
+    uses: dict[str, Use] = dict.fromkeys(("x", "y") if given is None else ("x", "y", "given"), "shared information")
     with call_scope():
-        question = Question.prepare(arguments, placement, bins, missing, sample_weight)
-        if question.wide_place == 1 and normalize in ("x", "y"):
+        arguments = Arguments.read(locals(), **uses)
+        if arguments.wide_place == 1 and normalize in ("x", "y"):
             normalize = "y" if normalize == "x" else "x"
-
-        def measure(tally: Tally) -> list[Array]:
-            entropies = tally.unbiased_entropies if correction == "miller_madow" else tally.entropies
-            return [entropies.normalized(normalize, tally.expected if correction == "chance" else 0.0)]
-
         if given is None:
-            (values,) = question.per_column(question.others[0], measure, keeps_cells=correction == "miller_madow")
+            (values,) = arguments.measure(
+                arguments.targets()[0], lambda sums: [sums.information(normalize, correction)], correction
+            )
         else:
-            values = conditional_information(question, normalize, correction)
-    return question.answer(values, 1 if normalize else unit)
+            values = conditional_information(arguments, normalize, correction)
+    return arguments.answer(values, is_ratio=normalize is not None)

@@ -3,40 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from gpumi._arrays import Array, call_scope, slices, to_host
+from gpumi._arrays import Array, call_scope, to_host
 from gpumi._columns.bin_edges import BinsArgument
-from gpumi._columns.coders import Target
-from gpumi._columns.quantiles import Bins, count_distinct, sample_rows
-from gpumi._counting.codes import Codes, category_codes, count_codes, deciding_extent, encode_columns
-from gpumi._counting.job import Job, Reading
-from gpumi._counting.sparse_codes import binned_columns, sparse_codes
-from gpumi._counting.sparse_rows import rank_rows
+from gpumi._counting.call import Call, Keywords
+from gpumi._counting.joints import joint_bins, joint_levels
+from gpumi._counting.levels import Levels, find_levels
 from gpumi._counting.sweep import in_column_order
-from gpumi._counting.variable import binned_entropy_error
-from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
-from gpumi._inputs.options import (
-    Discrete,
-    EngineName,
-    Missing,
-    Placement,
-    check_choice,
-    nats_per_unit,
-)
+from gpumi._inputs.options import Discrete, EngineName, Missing
 from gpumi._inputs.read import read_features
-from gpumi._inputs.sparse import SparseBlock
 from gpumi._memory import check_fits
-
-_ROWS_PER_JOINT_CELL = 20  # in the table of two such joints: chance then adds at most 1 / 40 nats
-_FEWEST_JOINT_BINS = 8  # fewer lose much of what a continuous column shares
-_MOST_JOINED = 6  # no table has the rows for so many continuous columns
+from gpumi._statistics.target import Target
 
 
 def information_content(
@@ -58,41 +40,28 @@ def information_content(
     >>> information_content(["a", "a", "b", "c"], base=2).tolist()
     [1.0, 1.0, 2.0, 2.0]
     """
-    features, unit = read_features(x, "x"), nats_per_unit(base)
+    keywords, features = Keywords.of(locals()), read_features(x, "x")
     check_result_fits(features, 16, "entropy gives each column's mean")
-    placement = Placement(device, engine, n_jobs)
     with call_scope():
-        job = Job.prepare(
-            features, placement, bins=bins, missing=missing, sample_weight=sample_weight, keep_weightless=True
+        call = Call.start(features, keywords, keep_weightless=True)
+        found = find_levels(call, call.reading(features, "entropy"))
+        (columns,) = in_column_order(
+            *zip(*((each.block.origin, _surprises(call, each)) for each in found), strict=True)
         )
-        reading = job.reading(features, discrete, takes_edges=True)
-        pieces = [(codes.block.positions, _surprises(job, codes) / unit) for codes in _exact_codes(job, reading)]
-        (columns,) = in_column_order(*zip(*pieces, strict=True))
     return like_input(features, columns)
 
 
-def _exact_codes(job: Job, reading: Reading) -> Iterator[Codes]:
-    """Refuses a column that nobody asked to bin, unless each of its values has a bin."""
-    for codes in encode_columns(job, reading):
-        unasked = np.flatnonzero(reading.is_automatic(codes.block))
-        if codes.is_binned and reading.bins.n_rows is not None and len(unasked):
-            codes = category_codes(job.engine, codes.block, job.engine.extent(codes.block))
-            too_many = codes.n_levels - codes.has_missing > reading.bins.count
-            if too_many.any():
-                raise binned_entropy_error(reading, codes.block.positions[too_many.argmax()])
-        yield codes
-
-
-def _surprises(job: Job, codes: Codes) -> Array:
+def _surprises(call: Call, levels: Levels) -> Array:
     """(columns, rows)."""
-    space, n_codes = job.engine.space, codes.counts.shape[1]
-    counts = to_host(count_codes(job.engine, codes.codes, n_codes, Target(None, 1, job.weights)))[:, :, 0]
-    counts = counts.astype(np.float64)
-    if job.missing == "drop":
-        counts[codes.has_missing, codes.n_levels[codes.has_missing] - 1] = np.nan
+    counts = levels.counts.astype(np.float64)
+    if call.weights is not None:
+        counts = np.array(
+            to_host(levels.engine.count(levels.block, levels.coder, Target(None, 1, call.weights)))[:, :, 0]
+        )
+    if call.keywords.missing == "drop":
+        counts[levels.has_missing, -1] = np.nan
     with np.errstate(divide="ignore", invalid="ignore"):
-        surprises = np.log(np.nansum(counts, axis=1, keepdims=True) / counts)
-    return space.pick(space.put(surprises), space.cast(space.xp.matrix_transpose(codes.codes), "int64"))
+        return levels.looked_up(np.log(np.nansum(counts, axis=1, keepdims=True) / counts) / call.keywords.unit)
 
 
 def joint(
@@ -115,70 +84,14 @@ def joint(
     >>> joint([[0, 1], [0, 0], [1, 0], [0, 1]]).tolist()
     [1, 0, 2, 1]
     """
-    check_choice("missing", missing, ("category", "raise"))
-    features, placement = read_features(X, "X"), Placement(device, engine, n_jobs)
+    keywords, features = Keywords.of(locals(), may_drop=False), read_features(X, "X")
     with call_scope():
-        job = Job.prepare(
-            features, placement, bins=bins, missing=missing, sample_weight=sample_weight, keep_weightless=True
-        )
-        space = job.engine.space
-        combined, n_combined = space.full((features.n_rows,), 0, "int64"), 1
-        reading = job.reading(features, discrete, takes_edges=True)
+        call = Call.start(features, keywords, keep_weightless=True)
+        reading = call.reading(features, "table")
         if bins == "auto":
-            reading = replace(reading, bins=_joint_bins(job, reading))
-        for codes, n_levels in _joint_parts(job, reading):
-            if n_combined * n_levels >= 2**62:
-                combined, n_combined = _renumbered(job, combined)
-            combined = combined * n_levels + space.cast(codes, "int64")
-            n_combined *= n_levels
-        combined, _ = _renumbered(job, combined)
-    return features.home.result(combined)
-
-
-def _joint_bins(job: Job, reading: Reading) -> Bins:
-    """So few that the rows fill the table of this joint and another like it."""
-    cut = list(islice(_continuous_columns(job, reading), _MOST_JOINED))
-    if len(cut) < 2:
-        return reading.bins
-    count = int((job.n_effective / _ROWS_PER_JOINT_CELL) ** (0.5 / len(cut)) + 1e-9)
-    if count < _FEWEST_JOINT_BINS:
-        raise ValueError(
-            f"{job.n_effective} rows are too few for the joint bins of several continuous columns, such as "
-            f"{reading.features.describe(cut[0])}: chance would pass for information. Join fewer columns, or pass "
-            "bins= (2 or 3, say) and measure with correction='chance', which gives a lower bound"
-        )
-    return replace(reading.bins, count=min(count, reading.bins.count))
-
-
-def _continuous_columns(job: Job, reading: Reading) -> Iterator[int]:
-    """The positions of binned columns that have more values than bins."""
-    engine, step = job.engine, job.engine.table_cells // job.n_rows
-    for block in reading.features.blocks:
-        if isinstance(block, SparseBlock):
-            binned = np.flatnonzero(binned_columns(engine, reading, block))
-        else:
-            binned = np.flatnonzero(reading.is_binned(block, deciding_extent(engine, reading, block)))
-        for columns in slices(len(binned), step):
-            part = block.take_columns(binned[columns]).densified().take_rows(sample_rows(job.n_rows))
-            yield from part.positions[to_host(count_distinct(engine.sort(part))) > reading.bins.count].tolist()
-
-
-def _joint_parts(job: Job, reading: Reading) -> Iterator[tuple[Array, int]]:
-    """Codes for each row, and how many there are: of each dense column, and of each whole sparse block."""
-    for block in reading.features.blocks:
-        if isinstance(block, SparseBlock):
-            ranks = rank_rows(sparse_codes(job, reading, block), job.n_rows)
-            yield ranks, int(ranks.max()) + 1
-            continue
-        for codes in encode_columns(job, reading.only([block])):
-            for column, n_levels in enumerate(codes.n_levels.tolist()):
-                yield codes.codes[:, column], n_levels
-
-
-def _renumbered(job: Job, keys: Array) -> tuple[Array, int]:
-    block = Block.of(keys[:, None])
-    codes = category_codes(job.engine, block, job.engine.extent(block))
-    return job.engine.space.cast(codes.codes[:, 0], "int64"), codes.counts.shape[1]
+            reading = replace(reading, bins=joint_bins(call, reading))
+        codes = call.engine.space.cast(joint_levels(call, reading).numbered().values[:, 0], "int64")
+    return features.home.result(codes)
 
 
 def check_result_fits(features: Features, bytes_each: int, alternative: str) -> None:

@@ -2,53 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 
-from gpumi._arrays import HostArray
+from gpumi._arrays import HostArray, to_host
+from gpumi._counting.scoring import Scored
+from gpumi._counting.sweep import in_column_order
 from gpumi._display.ranked import Ranked, checked_count
 from gpumi._display.table import Table, unit_name
+from gpumi._inputs.block import as_positions
 from gpumi._inputs.features import column_names
 from gpumi._statistics import significance
-from gpumi._statistics.entropy import TIE
-from gpumi._statistics.margins import Margins
-from gpumi._statistics.null import Null, NullShape
-
-
-class ScoredColumns(NamedTuple):
-    """A group of columns, on the host and in nats."""
-
-    positions: HostArray
-    mutual_info: HostArray
-    excess: HostArray  # over chance; can be negative
-    levels: HostArray
-    is_binned: HostArray
-    margins: Margins
-
-    def take(self, columns: HostArray) -> ScoredColumns:
-        positions, mutual_info, excess, levels, is_binned = (each[columns] for each in self[:-1])
-        return ScoredColumns(positions, mutual_info, excess, levels, is_binned, self.margins.take(columns))
-
-
-def rank_order(scores: HostArray) -> HostArray:
-    """Best first. Ties, to within rounding, go to the lowest index."""
-    order = np.argsort(-scores, kind="stable")
-    tie_groups = np.cumsum(np.diff(scores[order], prepend=np.inf) < -TIE)
-    return np.asarray(order[np.lexsort((order, tie_groups))])
-
-
-def _alike(margins: Margins) -> tuple[HostArray, HostArray]:
-    """One column for each set of level sizes, and which is like each column. Rare words share a few such sets."""
-    everyone = np.arange(len(margins.sizes))
-    if margins.repeats is not None:
-        return everyone, everyone
-    multipliers = np.random.default_rng(0).integers(0, 2**64, margins.sizes.shape[1], np.uint64)
-    _, examples, kinds = np.unique(margins.sizes @ multipliers, return_index=True, return_inverse=True)
-    return (examples, kinds) if np.array_equal(margins.sizes[examples[kinds]], margins.sizes) else (everyone, everyone)
+from gpumi._statistics.null import Null
+from gpumi._statistics.target import Target
 
 
 def kind_name(is_binned: bool) -> str:
@@ -67,8 +38,6 @@ class FeatureScores(Ranked):
         Mutual information minus what chance alone would give, and at least 0.
     mutual_info
         The plug-in estimate, which favours columns with many levels.
-    levels
-        How many categories or bins each column was read as, counting missing as one.
     n_rows
         The rows that had a target and a weight above 0.
     target_entropy
@@ -83,21 +52,42 @@ class FeatureScores(Ranked):
 
     scores: HostArray
     mutual_info: HostArray
-    levels: HostArray
     n_rows: int
     target_entropy: float
     target_kind: str
     base: float
     _excess: HostArray
-    _is_binned: HostArray
     _names: Sequence[str] | None
     _null: Null
-    _margins: Sequence[tuple[HostArray, Margins]]  # by groups of positions
+    _groups: Sequence[Scored]  # what is made on first use comes from these
     capped: tuple[str, ...] = ()
     target_capped: bool = False
 
+    @classmethod
+    def of(
+        cls, groups: Sequence[Scored], target: Target, names: Sequence[str] | None, n_rows: int, base: float
+    ) -> Self:
+        unit, (origins, _, *arrays, _, _) = math.log(base), zip(*groups, strict=True)
+        mutual_info, excess = map(to_host, in_column_order(origins, *arrays))
+        scores = np.maximum(excess, 0)
+        if unit != 1:
+            scores, mutual_info = scores / unit, mutual_info / unit
+        kept = [group._replace(mutual_info=None, excess=None) for group in groups]
+        entropy, kind = float(target.entropy[0]) / unit, kind_name(target.is_binned)
+        return cls(scores, mutual_info, n_rows, entropy, kind, base, excess, names, target.null, kept)
+
     def __len__(self) -> int:
         return len(self.scores)
+
+    def __getstate__(self) -> dict[str, object]:
+        """With nothing left on a device."""
+        groups = [each._replace(levels=to_host(each.levels), margins=each.margins.to_host()) for each in self._groups]
+        return vars(self) | {"_groups": groups}
+
+    @cached_property
+    def levels(self) -> HostArray:
+        """How many categories or bins each column was read as, counting missing as one."""
+        return self._joined(lambda group: to_host(group.levels))
 
     @cached_property
     def names(self) -> HostArray:
@@ -107,23 +97,24 @@ class FeatureScores(Ranked):
     @cached_property
     def kinds(self) -> HostArray:
         """How each column was read: as "categories" or "binned"."""
-        return np.array([kind_name(False), kind_name(True)], object)[self._is_binned.astype(np.uint8)]
+        return np.array([kind_name(False), kind_name(True)], object)[
+            self._joined(lambda group: np.full(len(group.origin), group.is_binned, np.uint8))
+        ]
 
     @cached_property
     def order(self) -> HostArray:
         """Column indices, best first, by the score before it was clipped at 0."""
-        return rank_order(self._excess)
+        return significance.rank_order(self._excess)
 
     @cached_property
     def p_values(self) -> HostArray:
         """The chance of so high a score under shuffled labels. docs/statistics.md says how exact it is."""
-        statistic = self.mutual_info * (np.log(self.base) * self._null.n_rows)
-        p_values = np.empty(len(self))
-        for positions, margins in self._margins:
-            examples, kinds = _alike(margins)
-            shape = NullShape(*(each[kinds] for each in self._null.shape(margins.take(examples))))
-            p_values[positions] = significance.p_values(statistic[positions], shape, self._null)
-        return p_values
+        nats = self.mutual_info * math.log(self.base)
+        return self._joined(
+            lambda group: significance.column_p_values(
+                nats[as_positions(group.origin)], group.margins.to_host(), self._null
+            )
+        )
 
     @cached_property
     def q_values(self) -> HostArray:
@@ -133,6 +124,9 @@ class FeatureScores(Ranked):
     def top(self, k: int = 10) -> list[str]:
         """The names of the `k` best columns, or of all if there are fewer."""
         return column_names(self._names, self.order[: checked_count(k)])
+
+    def _joined(self, measure: Callable[[Scored], HostArray]) -> HostArray:
+        return np.asarray(in_column_order([group.origin for group in self._groups], map(measure, self._groups))[0])
 
     def _table(self, k: int | None) -> Table:
         best, unit = self.order[:k], unit_name(self.base)

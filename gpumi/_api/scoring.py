@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from gpumi._api.scores import FeatureScores
 from gpumi._arrays import call_scope
 from gpumi._columns.bin_edges import BinsArgument
+from gpumi._counting.call import Keywords
+from gpumi._counting.scoring import score_columns, start_job
 from gpumi._inputs.arrays import is_dask_frame
 from gpumi._inputs.chunked import alike_if_chunked
-from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, nats_per_unit
+from gpumi._inputs.options import Auto, Discrete, EngineName, Missing
 from gpumi._inputs.read import read_features_and_target
-from gpumi._scoring.score import collect_scores, prepare_job, score_columns
 
 
 def score_features(
@@ -41,8 +43,7 @@ def score_features(
     >>> score_features(X, ["no", "no", "yes", "yes"]).top(1)
     ['x1']
     """
-    nats_per_unit(base)
-    placement = Placement(device, engine, n_jobs, progress)
+    keywords = Keywords.of(locals(), may_drop=False)
     if is_dask_frame(X):
         from gpumi._streaming.partitions import score_partitions
 
@@ -51,10 +52,7 @@ def score_features(
             missing=missing, device=device, engine=engine,
         )  # fmt: skip
     X, y, sample_weight = alike_if_chunked(X=X, y=y, sample_weight=sample_weight).values()
-    features, target = read_features_and_target(X, y)
+    features, y = read_features_and_target(X, y)
     with call_scope():
-        job, reading, against = prepare_job(
-            features, target, placement, discrete, discrete_y, bins, missing, sample_weight
-        )
-        groups = score_columns(job, reading, against)
-        return collect_scores(groups, against, features.names, job.n_rows, base)
+        call, reading, target = start_job(features, y, replace(keywords, sample_weight=sample_weight))
+        return FeatureScores.of(score_columns(call, reading, target), target, features.names, call.n_rows, base)

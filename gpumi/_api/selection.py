@@ -1,4 +1,4 @@
-"""Greedy, redundancy-aware choice of a set of features."""
+"""Choosing a set of features, and pairs that interact."""
 
 from __future__ import annotations
 
@@ -8,31 +8,18 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gpumi._api.results import Selection
+from gpumi._api.results import Pairs, Selection
 from gpumi._arrays import call_scope
 from gpumi._columns.bin_edges import BinsArgument
-from gpumi._counting.variable import constant_variable
+from gpumi._counting.call import Keywords
+from gpumi._counting.scoring import start_job
 from gpumi._inputs.features import Features, column_names
-from gpumi._inputs.options import (
-    Auto,
-    Discrete,
-    EngineName,
-    Missing,
-    Placement,
-    check_choice,
-    find_columns,
-    is_integer,
-    nats_per_unit,
-)
+from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice, find_columns, is_integer
 from gpumi._inputs.read import read_features_and_target
-from gpumi._progress import Progress
-from gpumi._scoring.score import prepare_job
-from gpumi._selection.context import PairContext
+from gpumi._memory import check_fits
 from gpumi._selection.criteria import CRITERIA, Method
-from gpumi._selection.encode import encode_groups
-from gpumi._selection.greedy import Greedy
-from gpumi._selection.prepare import check_k, settle_reading
-from gpumi._selection.sparse_group import as_group
+from gpumi._selection.greedy import pick_columns
+from gpumi._selection.synergy import search_pairs
 
 
 def select_features(
@@ -78,34 +65,59 @@ def select_features(
     """
     check_choice("method", method, tuple(CRITERIA))
     check_choice("correction", correction, ("chance", None))
-    unit, placement = nats_per_unit(base), Placement(device, engine, n_jobs, progress)
-    features, target = read_features_and_target(X, y)
-    check_k(k, features.n_columns, "columns")
+    keywords = Keywords.of(locals(), may_drop=False)
+    features, y = read_features_and_target(X, y)
+    _check_k(k, features.n_columns, "columns")
     kept, criterion = read_keep(keep, features, k), CRITERIA[method]
     with call_scope():
-        work = features.n_rows * features.n_columns * (1 + k // 4)
-        job, reading, against = prepare_job(
-            features, target, placement, discrete, discrete_y, bins, missing, sample_weight, work
-        )
-        context = PairContext(job, against, correction)
-        encoded = encode_groups(job, settle_reading(job, reading, against))
-        groups = [as_group(context, each) for each in encoded]
-        relevance = job.engine.space.xp.concat([group.singles.joint.information for group in groups])
-        n_levels = np.concatenate([group.singles.n_levels for group in groups])
-        is_binned = np.concatenate([each.is_binned for each in encoded])
-        is_last = (n_levels == 1) | ((n_levels == job.n_rows) & ~is_binned)
-        if criterion.is_redundancy:
-            context = PairContext(job, constant_variable(job))
-            groups = [group.under(context) for group in groups]
-
-        picks = []
-        with Progress("selecting", k, progress) as bar:
-            for pick in Greedy(groups, relevance, criterion, is_corrected=bool(correction)).run(k, kept, is_last):
-                picks.append(pick)
-                bar.advance(1)
-    indices, scores = map(np.array, zip(*picks, strict=True))
-    scores[: 1 if criterion.is_ratio else k] /= unit
+        job = start_job(features, y, keywords, features.n_rows * features.n_columns * (1 + k // 4))
+        indices, scores = pick_columns(*job, k, kept, criterion, correction)
+    scores[: 1 if criterion.is_ratio else k] /= keywords.unit
     return Selection(indices, column_names(features.names, indices), scores, method, base)
+
+
+def top_pairs(
+    X: Any,
+    y: Any,
+    k: int,
+    *,
+    base: float = math.e,
+    discrete: Discrete = "auto",
+    discrete_y: Auto | bool = "auto",
+    bins: BinsArgument = "auto",
+    missing: Missing = "category",
+    sample_weight: Any = None,
+    device: str | None = None,
+    engine: EngineName = "auto",
+    n_jobs: int | None = None,
+    progress: bool | Auto = "auto",
+) -> Pairs:
+    """The `k` pairs of columns of `X` with the most synergy about `y`, out of all pairs.
+
+    Synergy is I(X, W; Y) - I(X; Y) - I(W; Y), with each term chance-corrected. Pairs whose adjusted p-value is
+    below 0.05 come first, so that noise with many levels cannot displace them. Columns are read as
+    `score_features` reads them, but automatic bins number about n ** (1/5). docs/api.md describes the keywords.
+
+    >>> X = [[0, 0, 0], [0, 0, 1], [1, 0, 0], [1, 0, 1]] * 5
+    >>> top_pairs(X, [0, 1, 1, 0] * 5, 1).names
+    [('x0', 'x2')]
+    """
+    keywords = Keywords.of(locals(), may_drop=False)
+    features, y = read_features_and_target(X, y)
+    n_pairs = math.comb(features.n_columns, 2)
+    if not n_pairs:
+        raise ValueError("X needs at least two columns to have a pair")
+    _check_k(k, n_pairs, "pairs of columns")
+    check_fits(400 * k, f"{k} pairs", "ask for fewer")
+    with call_scope():
+        indices, scores, p_values = search_pairs(*start_job(features, y, keywords, features.n_rows * n_pairs), y, k)
+    names = list(zip(*(column_names(features.names, each) for each in indices.T), strict=True))
+    return Pairs(indices, names, scores / keywords.unit, p_values, n_pairs, base)
+
+
+def _check_k(k: int, most: int, things: str) -> None:
+    if not is_integer(k) or not 1 <= k <= most:
+        raise ValueError(f"k must be a whole number from 1 to {most}, the number of {things}, not {k!r}")
 
 
 def read_keep(keep: Sequence[int | str] | None, features: Features, k: int) -> np.ndarray[Any, Any]:

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from gpumi._api.arguments import Arguments
 from gpumi._arrays import HOST, Array, HostArray, Space, call_scope, host_dtype, to_host
 from gpumi._columns.bin_edges import BinsArgument
-from gpumi._counting.codes import count_levels, find_levels, level_values
-from gpumi._counting.question import Argument, Question
+from gpumi._counting.levels import find_levels
 from gpumi._counting.sweep import in_column_order
+from gpumi._counting.targets import read_levels, target_of
 from gpumi._inputs.arrays import as_array
-from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, check_choice, nats_per_unit
+from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice, nats_per_unit
 from gpumi._memory import check_fits
 from gpumi._statistics.entropy import (
     CORRECTIONS,
@@ -23,11 +24,11 @@ from gpumi._statistics.entropy import (
     Entropies,
     Normalize,
     entropy_of_counts,
-    miller_madow_bias,
     ratio,
 )
 from gpumi._statistics.margins import Margins
 from gpumi._statistics.null import expected_for_each
+from gpumi._statistics.target import Target
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,45 +77,39 @@ def contingency(
     >>> contingency(["a", "a", "b"], [0, 1, 1]).counts.tolist()
     [[1, 1], [0, 1]]
     """
-    arguments = [Argument("x", x, "table", discrete), Argument("y", y, "table", discrete_y, "discrete_y")]
     with call_scope():
-        question = Question.prepare(arguments, Placement(device, engine, n_jobs), bins, missing, sample_weight)
-        if question.wide_place:
+        arguments = Arguments.read(locals(), x="table", y="table")
+        if arguments.wide_place:
             raise ValueError("y must be one column; pass the table as x")
-        counts, x_levels = _count_tables(question)
-        (against,), (y_reading,) = question.others, question.other_readings
-        assert against.source is not None
-        (y_levels,) = level_values(y_reading, against.source)
-    features = question.wide.features
+        classes = read_levels(arguments.call, arguments.narrow[0])
+        counts, x_levels = _count_tables(arguments, target_of(arguments.call, classes))
+        (y_levels,) = classes.values(arguments.narrow[0].features)
+    features = arguments.wide.features
     counts = features.home.result(counts)
     if features.is_vector:
         return Contingency(counts[0, : len(x_levels[0]), :], x_levels[0], y_levels)
     return Contingency(counts, x_levels, y_levels)
 
 
-def _count_tables(question: Question) -> tuple[Array, list[HostArray]]:
-    job, reading, target = question.job, question.wide, question.others[0].target
-    space = job.engine.space
-    positions, tables = [], []
-    levels: dict[int, HostArray] = {}
-    for codes in find_levels(job, reading):
-        n_codes = codes.counts.shape[1]
-        check_fits(
-            16 * reading.features.n_columns * n_codes * target.n_classes,
-            f"{reading.features.n_columns} tables of {n_codes} x {target.n_classes} counts",
-            "mutual_info needs no tables",
-        )
-        table = count_levels(job.engine, codes, target)
-        values = level_values(reading, codes)
-        if job.missing == "drop":
-            n_values = codes.n_levels - codes.has_missing
-            table = table * space.xp.astype(space.put(np.arange(n_codes) < n_values[:, None]), table.dtype)[:, :, None]
-            values = [each[:length] for each, length in zip(values, n_values, strict=True)]
-        is_plain = job.weights is None and job.weight_unit == 1
-        tables.append(space.cast(table, "int64") if is_plain else space.cast(table, "float64") * job.weight_unit)
-        positions.append(codes.block.positions)
-        levels.update(zip(codes.block.positions.tolist(), values, strict=True))
-    return in_column_order(positions, tables)[0], [levels[position] for position in sorted(levels)]
+def _count_tables(arguments: Arguments, target: Target) -> tuple[Array, list[HostArray]]:
+    call, features = arguments.call, arguments.wide.features
+    space, is_plain = call.engine.space, call.weights is None and call.weight_unit == 1
+    pieces = []
+    values: dict[int, HostArray] = {}
+    for levels in find_levels(call, arguments.wide):
+        width = levels.codes.shape[1]
+        size = f"{features.n_columns} tables of {width} x {target.n_classes} counts"
+        check_fits(16 * features.n_columns * width * target.n_classes, size, "mutual_info needs no tables")
+        lengths = levels.n_values if call.keywords.missing == "drop" else levels.n_levels
+        tables = levels.tables(target)
+        tables = space.cast(tables, "int64") if is_plain else space.cast(tables, "float64") * call.weight_unit
+        is_kept = space.xp.astype(space.put(np.arange(width) < lengths[:, None]), tables.dtype)
+        pieces.append((levels.block.origin, tables * is_kept[:, :, None]))
+        for position, found, length in zip(
+            levels.block.positions.tolist(), levels.values(features), lengths, strict=True
+        ):
+            values[position] = found[:length]
+    return in_column_order(*zip(*pieces, strict=True))[0], [values[position] for position in sorted(values)]
 
 
 def mutual_info_from_counts(
@@ -136,12 +131,9 @@ def mutual_info_from_counts(
         tables = _read_tables(counts, home if home.has("float64") else HOST, needs_whole=correction is not None)
         xp = Space.of(tables).xp
         parts = (xp.sum(tables, axis=2), xp.sum(tables, axis=1), xp.reshape(tables, (tables.shape[0], -1)))
-        entropies = Entropies(
-            *(
-                entropy_of_counts(each) + (miller_madow_bias(each) if correction == "miller_madow" else 0)
-                for each in parts
-            )
-        )
+        entropies = Entropies(*map(entropy_of_counts, parts))
+        if correction == "miller_madow":
+            entropies = entropies.unbiased([xp.count_nonzero(each, axis=1) for each in parts], xp.sum(parts[0], axis=1))
         expected = expected_for_each(Margins.of(parts[0]), parts[1]) if correction == "chance" else 0.0
         values = xp.reshape(entropies.normalized(normalize, expected) / (1 if normalize else unit), counts.shape[:-2])
     values = home.result(values)

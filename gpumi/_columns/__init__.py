@@ -1,1 +1,1 @@
-"""Rules that turn values into small integer codes."""
+"""How each column is read: the rules of docs/columns.md, and the plan that applies them to a block."""

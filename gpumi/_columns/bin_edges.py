@@ -11,7 +11,7 @@ import numpy as np
 
 from gpumi._arrays import HostArray
 from gpumi._columns.coders import Edges, largest_value
-from gpumi._columns.quantiles import SAMPLE_ROWS
+from gpumi._inputs.block import SAMPLE_ROWS
 from gpumi._inputs.options import is_integer
 
 

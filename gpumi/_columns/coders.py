@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, Space, host_dtype
+from gpumi._arrays import Array, HostArray, Space, host_dtype, to_host
 
 
 def largest_value(dtype: np.dtype[Any]) -> float:
@@ -26,7 +26,7 @@ class Window:
     Any other value is a stray, with code `width`. NaN has code `width + 1`.
     """
 
-    low: HostArray  # one for each column, in the data's dtype; low + width - 1 fits in it
+    low: HostArray  # one for each column or one for all, in the data's dtype; low + width - 1 fits in it
     width: int
 
     @classmethod
@@ -35,6 +35,10 @@ class Window:
             width = min(width, 256**low.itemsize)
             low = np.minimum(low, np.iinfo(low.dtype).max - (width - 1))
         return cls(low, width)
+
+    @classmethod
+    def of_codes(cls, dtype: np.dtype[Any], n_codes: int) -> Self:
+        return cls.covering(np.zeros(1, dtype), n_codes)
 
     @property
     def has_missing(self) -> bool:
@@ -46,7 +50,11 @@ class Window:
         return self.width + 1 + self.has_missing
 
     def take(self, columns: HostArray | slice) -> Self:
-        return type(self)(self.low[columns], self.width)
+        return self if len(self.low) == 1 else type(self)(self.low[columns], self.width)
+
+    def values_at(self, codes: HostArray) -> HostArray:
+        """What (columns, any) codes stand for."""
+        return np.asarray(self.low[:, None] + codes.astype(self.low.dtype))
 
 
 @dataclass(frozen=True)
@@ -80,32 +88,24 @@ class Edges:
 
     def take(self, columns: HostArray | slice) -> Self:
         if isinstance(columns, slice):
-            return type(self)(self.values[columns, :], self.opens[columns, :])
+            return replace(self, values=self.values[columns, :], opens=self.opens[columns, :])
         space = Space.of(self.values)
         index = space.put(columns)
-        return type(self)(space.lookup(self.values, index), space.lookup(self.opens, index))
+        return replace(self, values=space.lookup(self.values, index), opens=space.lookup(self.opens, index))
 
     def to(self, space: Space) -> Self:
-        return type(self)(space.put(self.values), space.put(self.opens))
+        return replace(self, values=space.put(self.values), opens=space.put(self.opens))
+
+    def values_at(self, codes: HostArray) -> HostArray:
+        """The upper edges of (columns, any) codes: their values, if the edges list those."""
+        return np.take_along_axis(to_host(self.values), np.minimum(codes, self.values.shape[1] - 1), axis=1)
 
 
 Coder: TypeAlias = Window | Edges
 
 
-class Target(NamedTuple):
-    """What columns are counted against."""
-
-    codes: Array | None  # one for each row, below `n_classes`; None puts every row in one class
-    n_classes: int = 1
-    weights: Array | None = None  # float64
-
-    def take(self, rows: slice) -> Target:
-        codes, weights = (None if each is None else each[rows] for each in (self.codes, self.weights))
-        return Target(codes, self.n_classes, weights)
-
-
 class Extent(NamedTuple):
-    """Each column's range, on the host. NaN is passed over; a column of nothing else has low > high."""
+    """Bounds on each column's values, on the host. NaN is passed over; a column of nothing else has low > high."""
 
     low: HostArray
     high: HostArray

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, Space, host_dtype
+from gpumi._arrays import Array, Space, host_dtype
 from gpumi._columns.coders import Edges, largest_value
 
-SAMPLE_ROWS = 16_384
 WEIGHT_ROUNDING = 1e-10  # of the total weight: sums closer than this count as equal
 
 
@@ -28,18 +27,6 @@ class Bins:
     def for_pairs(cls, n_rows: int) -> Bins:
         """A table of two columns and a target is far sparser; the fifth root suits three dimensions."""
         return cls(min(max(round(n_rows**0.2), 2), 9), n_rows)
-
-
-def sample_rows(n_rows: int) -> HostArray | None:
-    """The rows that edges come from, or None for all: one from each of SAMPLE_ROWS equal stretches."""
-    if n_rows <= SAMPLE_ROWS:
-        return None
-    starts = np.arange(SAMPLE_ROWS + 1) * n_rows // SAMPLE_ROWS
-    mixed = starts[:-1].astype(np.uint64)
-    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
-        mixed *= np.uint64(multiplier)
-        mixed ^= mixed >> np.uint64(32)
-    return np.asarray(starts[:-1] + (mixed % np.diff(starts).astype(np.uint64)).astype(np.int64))
 
 
 @dataclass(frozen=True)
@@ -138,8 +125,17 @@ def first_distinct(values: Array, count: int) -> Array:
     return space.pick(values, space.clip(space.search_rows(space.run_numbers(values), wanted), high=length - 1))
 
 
+def distinct_edges(values: Array) -> Edges:
+    """An edge at each distinct value of each sorted row but NaN."""
+    space = Space.of(values)
+    xp, padding = space.xp, space.full((), largest_value(np.dtype(host_dtype(values))), values.dtype)
+    is_new = xp.concat([values[:, :1] == values[:, :1], values[:, 1:] > values[:, :-1]], axis=1)
+    listed = xp.sort(xp.where(is_new, values, padding), axis=1, stable=False)[:, : int(xp.max(count_distinct(values)))]
+    return Edges(listed, space.full(listed.shape, False, "bool"))
+
+
 def edges_around(values: Array) -> Edges:
-    """A bin for each listed value, with odd codes; whatever lies between them has an even code."""
+    """A bin for each listed value, with odd codes; whatever lies between them is a stray, with an even code."""
     xp = Space.of(values).xp
     twice = xp.concat([values, values], axis=1)
     return _edges_from_list(twice, twice == twice)

@@ -1,1 +1,1 @@
-"""Decides how each column is read, and has an engine count it that way."""
+"""Carries out a plan: has an engine count each block, and finishes the sums."""

@@ -1,112 +1,143 @@
-"""One pass over all columns of an argument."""
+"""One pass over all columns of an argument: plan, count, and plan again for those that the plan did not fit."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import TypeVar
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, Space, slices, to_host
-from gpumi._counting.counter import Counter
-from gpumi._counting.dense import tally_dense
-from gpumi._counting.job import Job, Reading, missing_error
-from gpumi._counting.tally import Tally
-from gpumi._counting.variable import MANY_VALUES, Use, Variable, binned_entropy_error, mostly_unique_error
-from gpumi._engines.array_api import Engine
-from gpumi._engines.chunked import ChunkedEngine
-from gpumi._inputs.block import Block
-from gpumi._inputs.sparse import SparseBlock
+from gpumi._arrays import Array, HostArray, Space, to_host
+from gpumi._columns.plan import Entry, Plan
+from gpumi._columns.reading import MANY_VALUES, Reading
+from gpumi._counting.call import Call
+from gpumi._engines.array_api import PLAIN, Engine, Wanted
+from gpumi._engines.choose import engine_for
+from gpumi._inputs.block import Block, Origin, as_positions
 from gpumi._progress import Progress
+from gpumi._statistics.sums import Sums
+from gpumi._statistics.target import Target
 
 Piece = TypeVar("Piece")
-_STEP_ELEMENTS = 1 << 31  # a second or so of work: how often a sweep reports, and can be interrupted
-_FEWEST_COLUMNS = 256  # narrower steps would read C-ordered rows in slivers
+
+
+class Counted(NamedTuple):
+    entry: Entry
+    sums: Sums
+
+    def take(self, columns: HostArray) -> Counted:
+        return Counted(self.entry.take(columns), self.sums.take(columns))
+
+    def where(self, is_wanted: HostArray) -> list[Counted]:
+        return [self.take(np.flatnonzero(is_wanted))] if is_wanted.any() else []
 
 
 def sweep(
-    job: Job,
-    reading: Reading,
-    against: Variable,
-    finish: Callable[[Counter, Tally], Piece],
-    *,
-    use: Use,
-    keeps_cells: bool = False,
+    call: Call, reading: Reading, target: Target, finish: Callable[..., Iterable[Piece]], wanted: Wanted = PLAIN
 ) -> list[Piece]:
-    """`finish` for each group of columns, on the thread that counted it, so that tables never pile up."""
-    step = job.engine.block_columns
-    if job.engine.space.is_host and not isinstance(job.engine, ChunkedEngine):  # there, each step reads every chunk
-        step = min(step, max(_STEP_ELEMENTS // job.n_rows, _FEWEST_COLUMNS))
-        # With many classes the tables are most of the work, and whole steps share it out best.
-        step = min(step, max(job.engine.table_cells // against.target.n_classes // 2, 4 * _FEWEST_COLUMNS))
-    blocks = [part for block in reading.features.blocks for part in split_evenly(block, step)]
-    counter = Counter(job.engine, reading, against, job.missing == "drop", keeps_cells)
+    """`finish(engine, *readings)` for each group of columns, on the thread that counted it, so that no sums pile up."""
 
-    def count(engine: Engine, block: Block) -> list[Piece]:
-        worker, pieces = replace(counter, engine=engine), []
-        for tally in _tallies(worker, block, use):
-            if job.missing == "raise" and tally.missing is not None:
-                _refuse(
-                    tally,
-                    to_host(tally.missing > 0),
-                    lambda position: missing_error(reading.features, position),
-                )
-            pieces.append(finish(worker, tally))
-            progress.advance(tally.block.shape[1])
+    def run(worker: Engine, block: Block) -> list[Piece]:
+        engine = engine_for(block, worker)
+        pieces: list[Piece] = []
+        for readings in count_block(call, engine, reading, block, target, wanted):
+            pieces += finish(engine, *readings)
+            progress.advance(len(readings[0].sums))
         return pieces
 
-    with Progress("counting", reading.features.n_columns, job.placement.progress) as progress:
-        return [piece for pieces in job.engine.map(count, blocks) for piece in pieces]
+    with Progress("counting", reading.features.n_columns, call.keywords.placement.progress) as progress:
+        found = call.engine.map(run, steps(call, reading.features.blocks, target.n_classes))
+    return [piece for pieces in found for piece in pieces]
 
 
-def split_evenly(block: Block, most_columns: int) -> list[Block]:
-    if isinstance(block, SparseBlock):  # its columns cost what they store, not what a dense one would
-        return [block.take_columns(columns) for columns in block.steps()]
-    n_columns = block.shape[1]
-    n_parts = -(-n_columns // most_columns)
-    return [block.take_columns(columns) for columns in slices(n_columns, -(-n_columns // n_parts))]
+def per_column(
+    call: Call, reading: Reading, target: Target, measure: Callable[[Sums], Sequence[Array]], wanted: Wanted = PLAIN
+) -> list[Array]:
+    """Each of the arrays that `measure` gives, for all columns. A single row stands for every column."""
+
+    def finish(engine: Engine, counted: Counted) -> list[tuple[Origin | Array, ...]]:
+        rows = (
+            engine.space.xp.broadcast_to(each, (len(counted.sums), *each.shape[1:])) for each in measure(counted.sums)
+        )
+        return [(counted.entry.block.origin, *rows)]
+
+    return in_column_order(*zip(*sweep(call, reading, target, finish, wanted), strict=True))
 
 
-def in_column_order(positions: Sequence[HostArray], *fields: Iterable[Array]) -> list[Array]:
-    """Join each field's pieces, whose rows belong to the columns at `positions`."""
-    joined = np.concatenate(positions)
-    order = None if (joined[1:] > joined[:-1]).all() else np.argsort(joined, kind="stable")
+def steps(call: Call, blocks: Iterable[Block], n_classes: int = 1, *, keeps_codes: bool = False) -> list[Block]:
+    return [
+        step
+        for block in blocks
+        for step in engine_for(block, call.engine).steps(block, n_classes, keeps_codes=keeps_codes)
+    ]
+
+
+def count_block(
+    call: Call, engine: Engine, reading: Reading, block: Block, target: Target, wanted: Wanted = PLAIN
+) -> Iterator[tuple[Counted, ...]]:
+    """Groups of columns, in no particular order: each as the plan reads it, and then binned if that is in doubt."""
+    plan = Plan(engine, reading, target.n_classes)
+
+    def count(entries: Iterable[Entry]) -> Iterator[Counted]:
+        for entry in entries:
+            misfits = []
+            for columns, sums in engine.sums(entry.block, entry.coder, target, wanted):
+                counted = Counted(entry.take(columns), sums)
+                if (has_strays := _find_strays(entry, sums)) is None:
+                    yield counted
+                    continue
+                misfits.append(np.arange(entry.block.shape[1])[columns][has_strays])
+                yield from counted.where(~has_strays)
+            if misfits:
+                yield from count(plan.again(entry.take(np.concatenate(misfits))))
+
+    for counted in count(plan.entries(block)):
+        _refuse_misleading(call, reading, counted)
+        if not plan.may_have_second(counted.entry):
+            yield (counted,)
+            continue
+        has_second = plan.has_second(counted.entry, counted.sums.n_values)
+        yield from ((each,) for each in counted.where(~has_second))
+        for first in counted.where(has_second):
+            for second in count(plan.binned(first.entry.block)):
+                yield first.take(np.searchsorted(first.entry.block.positions, second.entry.block.positions)), second
+
+
+def in_column_order(origins: Sequence[Origin], *fields: Iterable[Array]) -> list[Array]:
+    """Join each field's pieces, whose rows belong to the columns at `origins`."""
+    order = None
+    if not all(isinstance(each, range) for each in origins) or any(a[0] > b[0] for a, b in pairwise(origins)):
+        order = np.argsort(np.concatenate([as_positions(each) for each in origins]), kind="stable")
     arrays = []
     for pieces in map(list, fields):
         space = Space.of(pieces[0])
-        array = space.stack_padded(pieces) if pieces[0].ndim > 1 else space.xp.concat(pieces)
+        array = space.stack_padded(pieces)
         arrays.append(array if order is None else space.lookup(array, space.put(order)))
     return arrays
 
 
-def _tallies(counter: Counter, block: Block, use: Use) -> Iterator[Tally]:
-    """The block's tallies, refusing those whose number would mislead."""
-    reading = counter.reading
-    for tally in tally_dense(counter, block):
-        automatic = reading.is_automatic(tally.block)
-        if use == "entropy" and tally.is_binned and reading.bins.n_rows is not None and automatic.any():
-            yield from _few_fractions(counter, tally.block.take_columns(np.flatnonzero(automatic)))
-            if not automatic.all():
-                yield tally.take(np.flatnonzero(~automatic))
-            continue
-        is_wide = tally.level_repeats is not None or tally.level_counts.shape[1] > MANY_VALUES
-        if use == "shared information" and is_wide and not tally.is_binned:
-            suspect = automatic & (tally.n_values > MANY_VALUES)
-            if suspect.any():
-                unique = suspect & tally.is_mostly_unique()
-                _refuse(tally, unique, lambda position: mostly_unique_error(reading, position))
-        yield tally
+def _find_strays(entry: Entry, sums: Sums) -> HostArray | None:
+    """Which columns have any; None if none has."""
+    if not entry.is_guess:
+        return None
+    xp, is_stray = sums.space.xp, sums.level_counts[:, entry.stray_codes] != 0
+    return to_host(xp.any(is_stray, axis=1)) if xp.any(is_stray) else None
 
 
-def _few_fractions(counter: Counter, block: Block) -> Iterator[Tally]:
-    """Columns that would be binned have a meaningful entropy only if each value keeps its own bin."""
-    for tally in tally_dense(counter, block, as_categories=True):
-        too_many = tally.n_values > counter.reading.bins.count
-        _refuse(tally, too_many, lambda position: binned_entropy_error(counter.reading, position))
-        yield tally
+def _refuse_misleading(call: Call, reading: Reading, counted: Counted) -> None:
+    entry, sums = counted
 
+    def refuse(is_bad: HostArray, error: Callable[[int], Exception]) -> None:
+        if is_bad.any():
+            raise error(int(entry.block.positions[is_bad.argmax()]))
 
-def _refuse(tally: Tally, is_bad: HostArray, error: Callable[[int], Exception]) -> None:
-    if is_bad.any():
-        raise error(int(tally.block.positions[is_bad.argmax()]))
+    if call.keywords.missing == "raise":
+        refuse(sums.has_missing, reading.features.missing_error)
+    if entry.form == "fractions":
+        refuse(sums.n_values > reading.bins.count, reading.binned_entropy_error)
+    is_wide = sums.level_repeats is not None or sums.level_counts.shape[1] > MANY_VALUES
+    if reading.use == "shared information" and is_wide and not entry.is_binned:
+        is_suspect = reading.is_automatic(entry.block) & (sums.n_values > MANY_VALUES)
+        if is_suspect.any():
+            refuse(is_suspect & sums.is_mostly_unique(), reading.mostly_unique_error)

@@ -3,28 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from gpumi._arrays import Array, Space, slices, to_host
-from gpumi._columns.coders import Coder, Edges, Extent, Target, Window, code_dtype
-from gpumi._engines.entries import SparseEngine
+from gpumi._arrays import Array, HostArray, Space, slices, to_host
+from gpumi._columns.coders import Coder, Edges, Extent, Window, code_dtype
+from gpumi._columns.plan import EdgeGroups
+from gpumi._columns.quantiles import Bins, distinct_edges, quantile_edges
 from gpumi._engines.pair_kernels import PairKernels
-from gpumi._inputs.block import Block
+from gpumi._engines.sorting import sums_by_sorting
+from gpumi._inputs.block import Block, sample_rows
+from gpumi._statistics.entropy import n_log_n
+from gpumi._statistics.sums import Sums
+from gpumi._statistics.target import Target
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Term = Callable[[Array], Array]
+SumGroups: TypeAlias = Iterator[tuple[HostArray | slice, Sums]]  # ascending places of some columns, and their sums
 
 _FEW_EDGES = 31  # comparing with each costs less than the gathers of a binary search
+_CELLS_PER_ROW = 8  # a table with more than this costs more than sorting its rows
+_ARRAYS_PER_BIN = 16  # what finding edges holds at once, in elements
+_STEP_ELEMENTS = 1 << 31  # a second or so of work: how often a sweep reports, and can be interrupted
+_FEWEST_COLUMNS = 256  # narrower steps would read C-ordered rows in slivers
+
+
+class Wanted(NamedTuple):
+    """What `Sums` holds only on request."""
+
+    drops_missing: bool = False
+    counts_cells: bool = False
+
+
+PLAIN = Wanted()
 
 
 class Engine:
     """Counts blocks that may live anywhere. Every array it returns is in `space`."""
 
     name = "array_api"
+    threads = 1
 
     def __init__(self, space: Space, *, on_gpu: bool = False) -> None:
         self.space = space
@@ -32,14 +53,109 @@ class Engine:
         self.table_cells = 1 << (26 if on_gpu else 21)  # cells counted at once, or elements sorted at once
         self.block_columns = 1 << (20 if on_gpu else 15)  # columns planned at once
 
+    # Sharing out the work.
+
     def map(self, task: Callable[[Any, Item], Result], items: Sequence[Item]) -> list[Result]:
         """`task(engine, item)` for each item, in order. A threaded engine hands each task a share of itself."""
         return [task(self, item) for item in items]
 
-    @property
-    def sparse(self) -> SparseEngine:
-        """What counts sparse blocks, on the host."""
-        return SparseEngine()
+    def batches(self, length: int, elements_each: int) -> Iterator[slice]:
+        """As many items at a time as there is room for."""
+        return slices(length, self.table_cells // elements_each)
+
+    def steps(self, block: Block, n_classes: int, *, keeps_codes: bool = False) -> list[Block]:
+        """The parts of a block that are planned and counted at once."""
+        (n_rows, n_columns), step = block.shape, self.block_columns
+        if keeps_codes:
+            step = max(4 * self.table_cells // n_rows, 1)
+        elif self.space.is_host:
+            # With many classes the tables are most of the work, and whole steps share it out best.
+            by_tables = max(self.table_cells // n_classes // 2, 4 * _FEWEST_COLUMNS)
+            step = min(step, max(_STEP_ELEMENTS // n_rows, _FEWEST_COLUMNS), by_tables)
+        n_steps = -(-n_columns // step)
+        return [block.take_columns(columns) for columns in slices(n_columns, -(-n_columns // n_steps))]
+
+    def prepared(self, block: Block) -> Block:
+        """In the form that this engine reads best."""
+        return block
+
+    # What a plan asks.
+
+    def widest_window(self, n_rows: int, n_classes: int) -> int:
+        return min(max(_CELLS_PER_ROW * n_rows, 256), self.table_cells) // n_classes
+
+    def extent(self, block: Block) -> Extent:
+        """Each column's range, and whether its values are whole."""
+        return reduce(Extent.union, (self._extent(chunk) for _, chunk in self.chunks(block)))
+
+    def edges(self, block: Block, bins: Bins, weights: Array | None) -> EdgeGroups:
+        """Equal-frequency edges, from a sample of the rows."""
+        rows = sample_rows(block.shape[0])
+        if weights is not None and rows is not None:
+            weights = self.space.lookup(weights, self.space.put(rows))
+        for columns in self.batches(block.shape[1], bins.count):
+            yield columns, self._sample_edges(block.take_columns(columns).take_rows(rows), bins, weights)
+
+    def distinct(self, block: Block) -> EdgeGroups:
+        """An edge at each value but NaN, so that a value's code is its place among them."""
+        for columns in self.batches(block.shape[1], block.shape[0]):
+            part = block.take_columns(columns)
+            if self.space.is_host and part.shape[0] > self.table_cells:  # in memory that follows the distinct values
+                ordered = np.unique(np.concatenate([np.unique(chunk) for _, chunk in self.chunks(part)]))[None, :]
+            else:
+                ordered = self.sort(part)
+            yield columns, distinct_edges(ordered)
+
+    # Counting.
+
+    def sums(self, block: Block, coder: Coder | None, target: Target, wanted: Wanted = PLAIN) -> SumGroups:
+        """Every column once. Without a coder, each value is a level."""
+        if isinstance(coder, Edges):
+            return self._coded_sums(block, coder, target, wanted)
+        if coder is None or coder.width > self.widest_window(block.shape[0], target.n_classes):
+            return self._sums_by_sorting(block, target, wanted)
+        run, places = block.covering()
+        if places is None:
+            return self._coded_sums(block, coder, target, wanted)
+        return self._sums_among(run, places, coder, target, wanted)
+
+    def sums_of_tables(
+        self, tables: Array, squares: Array | None, target: Target, largest: int, has_missing: bool, wanted: Wanted
+    ) -> Sums:
+        """From (columns, levels, classes) counts up to `largest`, and (columns, levels, strata) squared weights."""
+        xp, n_columns, class_counts = self.space.xp, tables.shape[0], None
+        if has_missing and wanted.drops_missing:
+            tables, squares = tables[:, :-1, :], None if squares is None else squares[:, :-1, :]
+            class_counts, has_missing = xp.sum(tables, axis=1), False
+        sums = replace(
+            self._with_levels(*self.reduce(tables, largest), target, largest, has_missing),
+            squares=None if squares is None else xp.sum(squares, axis=2),
+            class_counts=class_counts,
+            n_cells=xp.count_nonzero(xp.reshape(tables, (n_columns, -1)), axis=1) if wanted.counts_cells else None,
+        )
+        if target.stratum_of is None:
+            return sums
+        return self._with_strata(sums, self.space.sum_runs(tables, target.stratum_of), squares, largest)
+
+    def recode(self, block: Block, coder: Coder, numbers: HostArray, *, is_same: bool) -> Block:
+        """A block of `numbers[column, code]`, stored in the manner of this one. They may be the same as the codes."""
+        space, codes = self.space, self.encode(block, coder)
+        if not is_same:
+            table = space.put(np.maximum(numbers, 0).astype(code_dtype(numbers.max() + 1)).ravel())
+            offsets = space.arange(0, block.shape[1]) * coder.n_codes
+            chunks = slices(block.shape[0], self.chunk_size // block.shape[1])
+            codes = space.xp.concat([space.lookup(table, space.cast(codes[at, :], "int64") + offsets) for at in chunks])
+        return Block(codes, block.origin)
+
+    def unstored_codes(self, coder: Coder) -> HostArray | None:
+        """Each column's code for the values that its storage leaves out, if it does that."""
+        return None
+
+    def pair_kernels(self, codes: Block, n_levels: int, target: Target) -> PairKernels:
+        """Tuned ways to count pairs of columns of `codes`. The reference has none."""
+        return PairKernels()
+
+    # The primitives, which tuned engines override.
 
     def load(self, block: Block, rows: slice | None = None) -> Array:
         return self.space.put(block.read(rows))
@@ -48,10 +164,6 @@ class Engine:
         n_rows, n_columns = block.shape
         for rows in slices(n_rows, max(size, self.chunk_size) // n_columns):
             yield rows, self.load(block, rows)
-
-    def extent(self, block: Block) -> Extent:
-        """Each column's range, and whether its values are whole."""
-        return reduce(Extent.union, (self._extent(chunk) for _, chunk in self.chunks(block)))
 
     def encode(self, block: Block, coder: Coder) -> Array:
         """The codes, (rows, columns), of type `code_dtype(coder.n_codes)`."""
@@ -67,7 +179,8 @@ class Engine:
         offsets = space.arange(0, shape[0]) * shape[1]
         tables = None
         for rows, chunk in self.chunks(block, size):
-            classes, _, weights = target.take(rows)
+            part = target.take(rows)
+            classes, weights = part.codes, part.weights
             keys = self._codes(chunk, coder) + offsets
             if classes is not None:
                 keys = keys * target.n_classes + space.cast(classes, "int64")[:, None]
@@ -75,17 +188,18 @@ class Engine:
             tables = counts if tables is None else tables + counts
         return space.xp.reshape(tables, shape)
 
-    def reduce(self, tables: Array, term: Term, largest: int) -> tuple[Array, Array]:
-        """For each table, the sum of `term` over its cells, and its totals over the last axis.
-
-        `term` works element by element and is 0 at 0. No cell exceeds `largest`.
-        """
+    def reduce(self, tables: Array, largest: int) -> tuple[Array, Array]:
+        """Each table's sum of n log n over its cells, none above `largest`, and its totals over the last axis."""
         xp = self.space.xp
-        return xp.sum(xp.sum(term(tables), axis=2), axis=1), xp.sum(tables, axis=2)
+        return xp.sum(xp.sum(n_log_n(tables), axis=2), axis=1), xp.sum(tables, axis=2)
 
-    def count_reduced(self, block: Block, coder: Coder, target: Target, term: Term) -> tuple[Array, Array] | None:
+    def count_reduced(self, block: Block, coder: Coder, target: Target) -> tuple[Array, Array] | None:
         """What `reduce` makes of `count`, if the engine can get it without the tables."""
         return None
+
+    def sum_n_log_n(self, counts: Array, largest: int) -> Array:
+        """For each row."""
+        return self.reduce(counts[:, :, None], largest)[0]
 
     def transposed(self, block: Block) -> Array:
         """The block as (columns, rows), which the caller may not change."""
@@ -107,9 +221,57 @@ class Engine:
         runs = self.space.run_numbers(ordered)
         return self.space.bincount_rows(runs, int(self.space.xp.max(runs[:, -1])) + 1, weights)
 
-    def pair_kernels(self, codes: Array, n_levels: int, target: Target) -> PairKernels:
-        """Tuned ways to count pairs of columns of `codes`. The reference has none."""
-        return PairKernels()
+    def _sample_edges(self, sample: Block, bins: Bins, weights: Array | None) -> Edges:
+        def cut(worker: Engine, columns: slice) -> Edges:
+            if weights is None:
+                return quantile_edges(worker.sort(sample.take_columns(columns)), None, bins)
+            values, order = worker.sort_with_order(sample.take_columns(columns))
+            return quantile_edges(values, self.space.lookup(weights, order), bins)
+
+        per_column = max(sample.shape[0] * (1 if weights is None else 4), _ARRAYS_PER_BIN * bins.count)
+        return Edges.stack(self.map(cut, list(self.batches(sample.shape[1], per_column))))
+
+    def _sums_by_sorting(self, block: Block, target: Target, wanted: Wanted) -> SumGroups:
+        return sums_by_sorting(self, block, target, wanted)
+
+    def _sums_among(self, run: Block, places: HostArray, window: Window, target: Target, wanted: Wanted) -> SumGroups:
+        """Counts a whole run of columns, and keeps those at `places`."""
+        window = window.take(np.searchsorted(places, np.arange(run.shape[1])))
+        for columns, sums in self._coded_sums(run, window, target, wanted):
+            first, stop = np.searchsorted(places, [columns.start, columns.stop]).tolist()
+            if first < stop:
+                yield slice(first, stop), sums.take(places[first:stop] - columns.start)
+
+    def _coded_sums(self, block: Block, coder: Coder, target: Target, wanted: Wanted) -> Iterator[tuple[slice, Sums]]:
+        needs_tables = wanted.counts_cells or target.strata or (wanted.drops_missing and coder.has_missing)
+        n_rows, squared = block.shape[0], target.squared()
+        for columns in self.batches(block.shape[1], coder.n_codes):
+            if not needs_tables and (
+                reduced := self.count_reduced(block.take_columns(columns), coder.take(columns), target)
+            ):
+                yield columns, self._with_levels(*reduced, target, n_rows, coder.has_missing)
+                continue
+            for some in self.batches(columns.stop - columns.start, coder.n_codes * target.n_classes):
+                some = slice(columns.start + some.start, columns.start + some.stop)
+                part = block.take_columns(some), coder.take(some)
+                squares = None if squared is None else self.count(*part, squared)
+                yield (
+                    some,
+                    self.sums_of_tables(self.count(*part, target), squares, target, n_rows, coder.has_missing, wanted),
+                )
+
+    def _with_levels(self, cell_sum: Array, levels: Array, target: Target, largest: int, has_missing: bool) -> Sums:
+        return Sums(target, cell_sum, self.sum_n_log_n(levels, largest), levels, levels[:, -1] if has_missing else None)
+
+    def _with_strata(self, sums: Sums, tables: Array, squares: Array | None, largest: int) -> Sums:
+        """From (columns, levels, strata) counts and squared weights."""
+        counts, squares = (
+            None if each is None else self.space.xp.reshape(each, (len(sums), -1)) for each in (tables, squares)
+        )
+        return replace(
+            sums,
+            by_stratum=replace(sums, level_sum=self.reduce(tables, largest)[0], level_counts=counts, squares=squares),
+        )
 
     def _extent(self, chunk: Array) -> Extent:
         xp = self.space.xp
@@ -154,6 +316,12 @@ class Engine:
             for edge in range(n_edges):
                 codes = codes + space.cast(chunk > edges.values[:, edge], "uint8")
             return space.cast(codes, "int64")
+        if space.is_host and n_edges > len(chunk) // 64 > 64 and not any_opens:  # sorted values search far faster
+            codes = np.empty(chunk.shape, np.int64)
+            for found, listed, column in zip(codes.T, edges.values, chunk.T, strict=True):
+                order = np.argsort(column)
+                found[order] = np.searchsorted(listed, column[order])
+            return codes
         values, opens = (xp.reshape(each, (-1,)) for each in (edges.values, edges.opens))
         offsets = space.arange(0, n_columns) * n_edges
 

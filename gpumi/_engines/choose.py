@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+from dataclasses import replace
 
 import array_api_compat as compat
 
 from gpumi._arrays import HOST, Space, cuda_index, hold, is_on_host
 from gpumi._engines.array_api import Engine
+from gpumi._engines.chunked import ChunkedEngine
+from gpumi._engines.entries import SparseEngine
+from gpumi._inputs.block import Block
+from gpumi._inputs.chunked import ChunkedBlock
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import Placement
+from gpumi._inputs.sparse import SparseBlock
 
 SMALL_INPUT = 1 << 19  # elements; below this the reference engine answers within milliseconds
 WORTH_A_GPU = 1 << 24  # elements; below this the CPU is done before CUDA would have started
@@ -20,17 +27,40 @@ def choose_engine(features: Features, placement: Placement, work: int | None = N
 
     Call it inside `call_scope`, until whose end the engine's GPU is the current one.
     """
+    work = work or sum(block.n_elements for block in features.blocks)
+    if isinstance(features.blocks[0], ChunkedBlock):  # Dask already runs a task on each of its threads
+        on_workers = replace(placement, n_jobs=placement.n_jobs or 1, progress=False)
+        return ChunkedEngine(functools.partial(choose_engine, placement=on_workers, work=work))
     name, device = placement.engine, placement.device or ""
+    if any(isinstance(block, SparseBlock) for block in features.blocks):
+        if name == "cuda" or device.startswith("cuda"):
+            raise ValueError(f"{features.argument} is sparse, which only the CPU counts; leave out device= and engine=")
+        return _host_engine(placement, work)
     if (name, device[:4]) in (("cuda", "cpu"), ("numba", "cuda")):
         raise ValueError(f"engine={name!r} cannot run on device={device!r}; leave one of the two out")
     hold(features.home.current())
-    work = work or features.n_rows * features.n_columns
     if name != "numba" and device != "cpu" and (engine := _gpu_engine(features, placement, work)):
         return engine
     on_host = is_on_host(features.blocks[0].values)
     if name == "array_api" or not (on_host or device == "cpu" or name == "numba"):
         return _array_api_engine(HOST if device == "cpu" and not on_host else features.home, on_gpu=not on_host)
-    if name == "auto" and work < SMALL_INPUT:
+    return _host_engine(placement, work)
+
+
+def engine_for(block: Block, engine: Engine) -> Engine:
+    """The call's engine, or its twin for sparse blocks, which a frame may hold beside dense ones."""
+    if not isinstance(block, SparseBlock):
+        return engine
+    if engine.name != "numba":
+        return SparseEngine(engine)
+    from gpumi._engines.numba.entries import NumbaSparseEngine
+
+    return NumbaSparseEngine(engine)
+
+
+def _host_engine(placement: Placement, work: int) -> Engine:
+    name = placement.engine
+    if name == "array_api" or (name == "auto" and work < SMALL_INPUT):
         return Engine(HOST)
     try:
         from gpumi._engines.numba.engine import NumbaEngine

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -10,14 +11,16 @@ from typing import Any, TypeVar
 import array_api_compat as compat
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, Space, call_scope, slices, to_host
-from gpumi._columns.coders import Coder, Extent, Target, code_dtype
-from gpumi._engines.array_api import Engine
-from gpumi._engines.choose import choose_engine
-from gpumi._inputs.block import Block
+from gpumi._arrays import HOST, Array, HostArray, Space, call_scope, slices, to_host
+from gpumi._columns.coders import Coder, Edges, Extent, code_dtype
+from gpumi._columns.plan import EdgeGroups
+from gpumi._columns.quantiles import Bins, distinct_edges
+from gpumi._engines.array_api import Engine, SumGroups, Wanted
+from gpumi._inputs.block import Block, sample_rows
 from gpumi._inputs.chunked import chunks_of, in_tree
 from gpumi._inputs.features import Features
-from gpumi._inputs.options import Placement
+from gpumi._statistics.sums import Sums
+from gpumi._statistics.target import Target
 
 Result = TypeVar("Result")
 Work = Callable[[Engine, Block, Target], Result]
@@ -43,8 +46,7 @@ class _Task:
     """Some work, on some columns of whatever chunk it is given."""
 
     work: Work[Any]
-    placement: Placement
-    size: int  # of the whole job, which decides whether compiling pays
+    choose: Callable[[Features], Engine]
     dtype: np.dtype[Any]
     positions: HostArray
     columns: HostArray | None = None
@@ -55,7 +57,7 @@ class _Task:
         chunk = chunk if chunk.dtype == self.dtype else chunk.astype(self.dtype)
         block = Block(chunk, self.positions, rows=rows, columns=self.columns)
         with call_scope():
-            engine = choose_engine(Features("X", [block], home=Space.of(chunk)), self.placement, self.size)
+            engine = self.choose(Features("X", [block], home=Space.of(chunk)))
             codes, weights = (None if each is None else engine.space.put(each) for each in (codes, weights))
             return self.work(engine, block, Target(codes, self.n_classes, weights))
 
@@ -65,13 +67,24 @@ class ChunkedEngine(Engine):
 
     name = "dask"
 
-    def __init__(self, placement: Placement, size: int) -> None:
+    def __init__(self, choose: Callable[[Features], Engine]) -> None:
         super().__init__(_LazySpace(np, "cpu"))
-        # Dask already runs a task on each of its threads.
-        self._placement, self._size = replace(placement, n_jobs=placement.n_jobs or 1, progress=False), size
+        self._choose = choose  # the engine for a chunk
         self.chunk_size = 1 << 62
         self.table_cells = 1 << 24  # each further group of columns costs a pass over the chunks
         self.block_columns = 1 << 18
+
+    def steps(self, block: Block, n_classes: int, *, keeps_codes: bool = False) -> list[Block]:
+        """Few, since each reads every chunk."""
+        return [block.take_columns(columns) for columns in slices(block.shape[1], self.block_columns)]
+
+    def widest_window(self, n_rows: int, n_classes: int) -> int:
+        """Each chunk sends back a table of this width."""
+        return min(super().widest_window(n_rows, n_classes), 1 << 16)
+
+    def edges(self, block: Block, bins: Bins, weights: Array | None) -> EdgeGroups:
+        sample, work = block.take_rows(sample_rows(block.shape[0])), functools.partial(_edges, bins)
+        yield slice(None), Edges.stack(self.on_columns(sample, Target(None, 1, weights), work))
 
     def extent(self, block: Block) -> Extent:
         found = self._reduced(block, Target(None), lambda _: _extent, _union)
@@ -93,10 +106,16 @@ class ChunkedEngine(Engine):
         """For a sample of rows."""
         return np.concatenate(self.on_columns(block, Target(None), _sort))
 
-    def distinct(self, block: Block) -> HostArray:
-        """The values of a single column, ascending, without NaN."""
+    def distinct(self, block: Block) -> EdgeGroups:
+        """For a single column."""
         (values,) = self._reduced(block, Target(None), lambda _: _distinct, _united)
-        return np.asarray(values)
+        yield slice(None), distinct_edges(values[None, :])
+
+    def _sums_by_sorting(self, block: Block, target: Target, wanted: Wanted) -> SumGroups:
+        """Each column whole, on one worker."""
+        work = functools.partial(_sorted_sums, target.stratum_of, wanted)
+        for positions, sums in itertools.chain(*self.on_columns(block, target, work)):
+            yield np.searchsorted(block.positions, positions), sums.mapped(np.asarray, target)
 
     def on_columns(self, block: Block, target: Target, work: Work[Result]) -> list[Result]:
         """`work` for groups of columns, in order. Each group's rows are brought together on one worker."""
@@ -122,7 +141,7 @@ class ChunkedEngine(Engine):
         return [*results, *compute(*wave)]
 
     def _task(self, block: Block, work: Work[Any], positions: HostArray) -> _Task:
-        return _Task(work, self._placement, self._size, block.values.dtype, positions)
+        return _Task(work, self._choose, block.values.dtype, positions)
 
     def _reduced(
         self, block: Block, target: Target, work_for: Callable[[slice], Work[Result]], combine: Callable[..., Result]
@@ -208,8 +227,24 @@ def _sort(engine: Engine, block: Block, _: Target) -> HostArray:
 
 
 def _distinct(_: Engine, block: Block, __: Target) -> HostArray:
-    values = to_host(block.read())
-    return np.unique(values[values == values])
+    return np.unique(to_host(block.read()))
+
+
+def _edges(bins: Bins, engine: Engine, sample: Block, target: Target) -> Edges:
+    edges = Edges.stack([each.to(HOST) for _, each in engine.edges(sample, bins, target.weights)])
+    return Edges(edges.values.astype(sample.dtype), edges.opens)
+
+
+def _sorted_sums(
+    stratum_of: HostArray | None, wanted: Wanted, engine: Engine, block: Block, target: Target
+) -> list[tuple[HostArray, Sums]]:
+    found = []
+    for columns, sums in engine.sums(block, None, replace(target, stratum_of=stratum_of), wanted):
+        if target.weights is None:  # an ID's levels would be as many as its rows
+            sizes, repeats = sums.margins.packed()
+            sums = replace(sums, level_counts=sizes, level_repeats=repeats)
+        found.append((block.positions[columns], sums.mapped(to_host, Target(None))))
+    return found
 
 
 def _united(*values: HostArray) -> HostArray:

@@ -1,4 +1,4 @@
-"""What an engine may offer for pairs of columns. Whatever it declines, gpumi._pairs counts in the plain way."""
+"""What an engine may offer for pairs of columns. Whatever it declines, gpumi._selection counts in the plain way."""
 
 from __future__ import annotations
 
@@ -31,6 +31,11 @@ class PairKernels:
     """Serves one array of unweighted (rows, columns) codes, and one target."""
 
     listed_cost = tile_cost = 16.0  # the time that a pair takes, where scattering its rows in a tuned kernel takes 1
+    widest_tile = 1 << 62  # columns
+
+    def dense(self, places: HostArray) -> tuple[PairKernels, HostArray]:
+        """Kernels that can be the partners of others and have the columns at `places`, and their places there."""
+        return self, places
 
     def tile(self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups) -> PairSums | None:
         """(places, columns) sums for every pair. `columns` starts at a multiple of WORD."""

@@ -1,9 +1,10 @@
-"""A lazy selection of rows and columns from one 2-D array."""
+"""The block protocol: a lazy selection of rows and columns from one 2-D array. Sparse and Dask blocks subclass it."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
@@ -12,6 +13,11 @@ from gpumi._arrays import Array, HostArray, Space, host_dtype
 from gpumi._lazy import lazy
 
 Kind = Literal["numbers", "labels", "times"]
+Origin: TypeAlias = HostArray | range  # columns' positions in the user's table; a range costs nothing for each
+
+SAMPLE_ROWS = 16_384
+_PROBE_ELEMENTS = 1 << 16
+_PROBE_STRETCHES = 4
 
 
 @dataclass(frozen=True)
@@ -19,38 +25,91 @@ class Block:
     """Columns of one kind and dtype. Nothing is copied or converted until `read`."""
 
     values: Array
-    positions: HostArray  # of the selected columns in the user's table
+    origin: Origin
     kind: Kind = "numbers"  # labels are always categories; times never count as whole numbers
     rows: HostArray | None = None  # ascending; None selects all
     columns: HostArray | None = None
 
     @classmethod
     def of(cls, values: Array, kind: Kind = "numbers") -> Self:
-        return cls(values, np.arange(values.shape[1]), kind)
+        return cls(values, range(values.shape[1]), kind)
+
+    @classmethod
+    def join(cls, blocks: Sequence[Self]) -> Self:
+        """Blocks of plain numbers side by side, in the order of their positions."""
+        if len(blocks) == 1:
+            return cls(blocks[0].gather(), blocks[0].origin)
+        positions = np.concatenate([block.positions for block in blocks])
+        order = None if (np.diff(positions) > 0).all() else np.argsort(positions)
+        return cls(cls._side_by_side([block.gather() for block in blocks], order), np.sort(positions))
+
+    @staticmethod
+    def _side_by_side(parts: list[Array], order: HostArray | None) -> Array:
+        space = Space.of(parts[0])
+        joined = space.xp.concat(parts, axis=1)
+        return joined if order is None else _take(joined, space.put(order), axis=1)
+
+    @lazy
+    def positions(self) -> HostArray:
+        return as_positions(self.origin)
 
     @lazy
     def shape(self) -> tuple[int, int]:
-        return self.values.shape[0] if self.rows is None else len(self.rows), len(self.positions)
+        return self.values.shape[0] if self.rows is None else len(self.rows), len(self.origin)
 
     @lazy
     def dtype(self) -> np.dtype[Any]:
         """The NumPy twin of what `read` returns."""
         return readable_dtype(self.values)
 
+    @property
+    def n_elements(self) -> int:
+        """A measure of the work that one pass takes."""
+        return self.shape[0] * self.shape[1]
+
     def take_columns(self, index: HostArray | slice) -> Self:
         """The columns at ascending places `index`."""
-        positions = self.positions[index]
-        if len(positions) == len(self.positions):
+        if not isinstance(index, slice) and len(index) and index[-1] - index[0] == len(index) - 1:
+            index = slice(int(index[0]), int(index[-1]) + 1)
+        origin = self.origin[index] if isinstance(index, slice) else self.positions[index]
+        if len(origin) == self.shape[1]:
             return self
         if self.columns is not None:
-            columns = self.columns[index]
-        else:
-            columns = np.arange(*index.indices(self.shape[1])) if isinstance(index, slice) else index
-        first, last = int(columns[0]), int(columns[-1])
-        # A JAX slice is a copy, which is best put off until rows are chosen too.
-        if last - first == len(columns) - 1 and not compat.is_jax_array(self.values):
-            return replace(self, values=self.values[:, first : last + 1], positions=positions, columns=None)
-        return replace(self, positions=positions, columns=columns)
+            return replace(self, origin=origin, columns=self.columns[index])
+        if isinstance(index, slice) and self._has_views:
+            return replace(self, origin=origin, values=self.values[:, index])
+        return replace(self, origin=origin, columns=np.arange(self.shape[1])[index])
+
+    def where(self, is_wanted: HostArray) -> list[Self]:
+        """The marked columns as one block, or as none. A single mark stands for every column."""
+        return [self] if is_wanted.all() else [self.take_columns(np.flatnonzero(is_wanted))] if is_wanted.any() else []
+
+    def covering(self) -> tuple[Self, HostArray | None]:
+        """A run of columns that includes these, and their places in it, where reading that beats gathering."""
+        if self.columns is None or not self._has_views or self.columns[-1] - self.columns[0] >= 8 * self.shape[1]:
+            return self, None
+        first, stop = int(self.columns[0]), int(self.columns[-1]) + 1
+        run = replace(self, values=self.values[:, first:stop], origin=range(stop - first), columns=None)
+        return run, self.columns - first
+
+    @property
+    def _has_views(self) -> bool:
+        """A JAX slice is a copy, which is best put off until rows are chosen too."""
+        return not compat.is_jax_array(self.values)
+
+    def probe(self) -> Self | None:
+        """A few stretches of rows, which are cheap in F order too; None if all rows are about as cheap."""
+        n_rows, n_columns = self.shape
+        length = max(_PROBE_ELEMENTS // n_columns, min(n_rows // 16, 64), 8) // _PROBE_STRETCHES
+        if 4 * length * _PROBE_STRETCHES > n_rows:
+            return None
+        starts = np.arange(_PROBE_STRETCHES) * (n_rows - length) // (_PROBE_STRETCHES - 1)
+        return self.take_rows((starts[:, None] + np.arange(length)).ravel())
+
+    def sample(self, step: int) -> Self | None:
+        """Every `step`-th of `sample_rows`; None if all rows are about as cheap."""
+        rows = sample_rows(self.shape[0])
+        return None if rows is None else self.take_rows(rows[::step])
 
     def take_rows(self, index: HostArray | None) -> Self:
         """The rows at ascending places `index`; None keeps all."""
@@ -61,6 +120,10 @@ class Block:
     def densified(self) -> Block:
         """A block that dense kernels can read."""
         return self
+
+    def row_keys(self) -> Iterator[Array]:
+        """For a block of codes: integers for each row that, taken in turn, put the rows in order."""
+        return (self.values[:, column] for column in range(self.shape[1]))
 
     def gather(self, rows: slice | None = None) -> Array:
         """Some of the selected rows, as stored; a view where nothing is left out."""
@@ -88,6 +151,22 @@ class Block:
         if isinstance(chunk, np.ma.MaskedArray):
             return np.where(np.ma.getmaskarray(chunk), np.nan, numbers)
         return numbers
+
+
+def as_positions(origin: Origin) -> HostArray:
+    return np.arange(origin.start, origin.stop) if isinstance(origin, range) else origin
+
+
+def sample_rows(n_rows: int) -> HostArray | None:
+    """The rows that edges come from, or None for all: one from each of SAMPLE_ROWS equal stretches."""
+    if n_rows <= SAMPLE_ROWS:
+        return None
+    starts = np.arange(SAMPLE_ROWS + 1) * n_rows // SAMPLE_ROWS
+    mixed = starts[:-1].astype(np.uint64)
+    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
+        mixed *= np.uint64(multiplier)
+        mixed ^= mixed >> np.uint64(32)
+    return np.asarray(starts[:-1] + (mixed % np.diff(starts).astype(np.uint64)).astype(np.int64))
 
 
 def readable_dtype(values: Array) -> np.dtype[Any]:

@@ -40,6 +40,9 @@ class Features:
             else (f"column {position} of {self.argument}")
         )
 
+    def missing_error(self, position: int) -> ValueError:
+        return ValueError(f"{self.describe(position)} has missing values; fill them, or pass missing='category'")
+
     def take_rows(self, index: HostArray | None) -> Self:
         return self if index is None else replace(self, blocks=[block.take_rows(index) for block in self.blocks])
 
@@ -52,10 +55,10 @@ class Features:
             parts = [block]
             if holds:
                 column = block.take_columns(slice(place, place + 1)).densified()
-                taken.append(replace(column, positions=np.zeros(1, np.int64)))
+                taken.append(replace(column, origin=range(1)))
                 sides = (slice(0, place), slice(place + 1, block.shape[1]))
                 parts = [block.take_columns(side) for side in sides if side.start < side.stop]
-            kept += [replace(part, positions=part.positions - (part.positions > position)) for part in parts]
+            kept += [replace(part, origin=part.positions - (part.positions > position)) for part in parts]
         names = list(self.names or ())
         name = names.pop(position)
         labels = {at - (at > position): each for at, each in self.labels.items() if at != position}

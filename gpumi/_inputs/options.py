@@ -67,7 +67,7 @@ class Placement:
 
 
 def read_discrete(discrete: Discrete, features: Features, argument: str) -> HostArray:
-    """AUTO, CATEGORIES or BINNED for each column."""
+    """AUTO, CATEGORIES or BINNED for each column. One that all share is stored once, and cannot be written to."""
     modes = _requested_modes(discrete, features, argument)
     for block in features.blocks:
         if block.kind == "labels":
@@ -77,15 +77,15 @@ def read_discrete(discrete: Discrete, features: Features, argument: str) -> Host
                 raise ValueError(
                     f"{features.describe(clash[0])} holds labels, which cannot be binned; mark it True in {argument}="
                 )
+            modes = np.require(modes, requirements="W")
             modes[block.positions] = CATEGORIES
     return modes
 
 
 def _requested_modes(discrete: Discrete, features: Features, argument: str) -> HostArray:
     n_columns = features.n_columns
-    modes = np.full(n_columns, AUTO, np.int8)
     if isinstance(discrete, str) and discrete == "auto":
-        return modes
+        return np.broadcast_to(np.int8(AUTO), n_columns)
     marks = to_host(as_array(discrete, argument))
     if marks.dtype == bool:
         if marks.shape not in ((), (n_columns,)):
@@ -93,10 +93,11 @@ def _requested_modes(discrete: Discrete, features: Features, argument: str) -> H
                 f"{argument} has {marks.size} entries but {features.argument} has {n_columns} columns; "
                 "a mask needs one for each"
             )
-        modes[:] = np.where(marks, CATEGORIES, BINNED)
+        modes = np.broadcast_to(np.where(marks, CATEGORIES, BINNED).astype(np.int8), n_columns)
     elif marks.ndim == 1:
         if marks.dtype.kind in "iu" and len(marks) == n_columns > 2 and set(marks.tolist()) <= {0, 1}:
             raise ValueError(f"{argument} holds only 0 and 1, which are column indices; write a mask as True and False")
+        modes = np.full(n_columns, AUTO, np.int8)
         modes[find_columns(marks.tolist(), features, argument)] = CATEGORIES
     else:
         raise ValueError(f"{argument} must be 'auto', True, False, a mask or a list of columns, not {discrete!r}")

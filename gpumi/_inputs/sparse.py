@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -15,9 +15,10 @@ from gpumi._arrays import HOST, HostArray, Space, to_host
 from gpumi._inputs.arrays import check_shape, read_array
 from gpumi._inputs.block import Block, readable_dtype
 from gpumi._inputs.features import Features
+from gpumi._inputs.row_ranks import rank_rows
 from gpumi._lazy import lazy
 
-COLUMN_COST = 12  # a column takes about as long as this many entries
+_COLUMN_COST = 12  # a column takes about as long as this many entries
 _STEP_COST = 1 << 21
 
 
@@ -58,14 +59,34 @@ class SparseBlock(Block):
     def dtype(self) -> np.dtype[Any]:
         return readable_dtype(self.values.data)
 
-    def take_columns(self, index: HostArray | slice) -> Self:
-        positions = self.positions[index]
-        if len(positions) == len(self.positions):
-            return self
-        if self.columns is not None:
-            return replace(self, positions=positions, columns=self.columns[index])
-        columns = np.arange(*index.indices(self.shape[1])) if isinstance(index, slice) else index
-        return replace(self, positions=positions, columns=columns)
+    @property
+    def n_elements(self) -> int:
+        return int(self.values.nnz) + _COLUMN_COST * self.shape[1]
+
+    @property
+    def _has_views(self) -> bool:
+        return False
+
+    @staticmethod
+    def _side_by_side(parts: list[Any], order: HostArray | None) -> Any:
+        from scipy import sparse
+
+        joined = sparse.hstack(parts, format="csc")
+        return joined if order is None else joined[:, order]
+
+    def probe(self) -> None:
+        return None
+
+    def sample(self, step: int) -> None:
+        return None
+
+    def gather(self, rows: slice | None = None) -> Any:
+        """A sparse matrix of all the rows."""
+        matrix = self.tidied().values
+        return matrix if self.columns is None else matrix[:, self.columns]
+
+    def row_keys(self) -> Iterator[HostArray]:
+        yield rank_rows(*self.stored.entries(), self.shape[0])
 
     def tidied(self, by_columns: Callable[[Any], Any] = lambda matrix: matrix.tocsc()) -> Self:
         """With its rows chosen and its entries in order, which is best done once, before columns are taken."""
@@ -94,7 +115,7 @@ class SparseBlock(Block):
 
     def steps(self) -> list[slice]:
         """Stretches of columns that each take about as much time and memory."""
-        costs = np.cumsum(self.stored.lengths + COLUMN_COST)
+        costs = np.cumsum(self.stored.lengths + _COLUMN_COST)
         cuts = np.searchsorted(costs, np.arange(_STEP_COST, costs[-1], _STEP_COST)).tolist()
         return [slice(*ends) for ends in itertools.pairwise(sorted({0, *cuts, self.shape[1]}))]
 
@@ -103,7 +124,7 @@ class SparseBlock(Block):
         columns, rows, values = self.stored.entries()
         dense = np.zeros(self.shape, self.dtype, order="F")
         dense[rows, columns] = values
-        return Block(dense, self.positions, self.kind)
+        return Block(dense, self.origin, self.kind)
 
 
 def is_sparse(data: Any) -> bool:

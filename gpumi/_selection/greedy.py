@@ -3,19 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpumi._arrays import Array, HostArray
-from gpumi._selection.context import Joint
+from gpumi._columns.reading import Reading
+from gpumi._counting.call import Call
+from gpumi._counting.targets import constant_target
+from gpumi._progress import Progress
+from gpumi._selection.context import Joint, PairContext
 from gpumi._selection.criteria import Criterion, Terms
+from gpumi._selection.encode import encode_columns
 from gpumi._selection.group import Group
 from gpumi._statistics.entropy import TIE, snap
+from gpumi._statistics.target import Target
 
 _GROWTH = 8  # a lazy step refreshes one stale candidate at first, and then this many times more each round
 _GATHER_WORK = 16  # pairs that could be counted in the time it takes to gather a column
 _ROUND_WORK = 1 << 21  # pair-rows; a full step that costs less is no dearer than one lazy round
+
+
+def pick_columns(
+    call: Call, reading: Reading, target: Target, k: int, keep: HostArray, criterion: Criterion, correction: Any
+) -> tuple[HostArray, HostArray]:
+    """The picks' positions, and their scores."""
+    context = PairContext(call, target, correction)
+    groups = [Group(context, each) for each in encode_columns(call, reading, target)]
+    relevance = call.engine.space.xp.concat([group.singles.joint.information for group in groups])
+    n_levels = np.concatenate([group.singles.n_levels for group in groups])
+    is_binned = np.concatenate([group.encoded.is_binned for group in groups])
+    is_last = (n_levels == 1) | ((n_levels == call.n_rows) & ~is_binned)
+    if criterion.is_redundancy:
+        context = PairContext(call, constant_target(call))
+        groups = [group.under(context) for group in groups]
+    picks = []
+    with Progress("selecting", k, call.keywords.placement.progress) as bar:
+        for pick in _Greedy(groups, relevance, criterion, is_corrected=bool(correction)).run(k, keep, is_last):
+            picks.append(pick)
+            bar.advance(1)
+    positions, scores = map(np.array, zip(*picks, strict=True))
+    return positions, scores
 
 
 class _Partner(NamedTuple):
@@ -26,7 +54,7 @@ class _Partner(NamedTuple):
     relevance: Array
 
 
-class Greedy:
+class _Greedy:
     """Candidates are numbered group after group. Their values stay on the engine's device."""
 
     def __init__(self, groups: Sequence[Group], relevance: Array, criterion: Criterion, *, is_corrected: bool) -> None:
@@ -132,7 +160,7 @@ class Greedy:
         self._lazy_work += len(steps) * self._groups[0].kernels.listed_cost + _GATHER_WORK * n_new
         step_work = sum(len(group) * group.kernels.tile_cost for group in self._groups)
         if bounds[favourite] == np.inf or self._lazy_work > (n_selected - self._n_folded) * step_work:
-            self._is_lazy = step_work * self._groups[0].context.job.n_rows > _ROUND_WORK
+            self._is_lazy = step_work * self._groups[0].context.call.n_rows > _ROUND_WORK
             self._catch_up()
             return
 

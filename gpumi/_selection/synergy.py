@@ -5,89 +5,48 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpumi._api.results import Pairs
-from gpumi._api.scores import rank_order
-from gpumi._arrays import HostArray, call_scope, slices, to_host
-from gpumi._columns.bin_edges import BinsArgument
+from gpumi._arrays import HostArray, slices, to_host
 from gpumi._columns.quantiles import Bins
-from gpumi._counting.codes import bin_codes
-from gpumi._counting.job import Job
-from gpumi._counting.variable import as_variable
-from gpumi._inputs.features import column_names
-from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, nats_per_unit
-from gpumi._inputs.read import read_features_and_target
-from gpumi._memory import check_fits
-from gpumi._scoring.score import prepare_job
+from gpumi._columns.reading import Reading
+from gpumi._counting.call import Call
+from gpumi._counting.scoring import score_columns
+from gpumi._counting.sweep import in_column_order
+from gpumi._counting.targets import read_target
+from gpumi._inputs.features import Features
 from gpumi._selection.context import PairContext
-from gpumi._selection.encode import encode_groups
-from gpumi._selection.group import Group, margin_arrays
-from gpumi._selection.prepare import check_k, settle_reading
-from gpumi._selection.sparse_group import as_group
+from gpumi._selection.encode import encode_columns
+from gpumi._selection.group import Group
 from gpumi._selection.tiles import Tile, visit_tiles
 from gpumi._statistics import significance
 from gpumi._statistics.entropy import TIE, snap
 from gpumi._statistics.margins import Margins
+from gpumi._statistics.target import Target
 
 SIGNIFICANT = 0.05
 
 
-def top_pairs(
-    X: Any,
-    y: Any,
-    k: int,
-    *,
-    base: float = math.e,
-    discrete: Discrete = "auto",
-    discrete_y: Auto | bool = "auto",
-    bins: BinsArgument = "auto",
-    missing: Missing = "category",
-    sample_weight: Any = None,
-    device: str | None = None,
-    engine: EngineName = "auto",
-    n_jobs: int | None = None,
-    progress: bool | Auto = "auto",
-) -> Pairs:
-    """The `k` pairs of columns of `X` with the most synergy about `y`, out of all pairs.
-
-    Synergy is I(X, W; Y) - I(X; Y) - I(W; Y), with each term chance-corrected. Pairs whose adjusted p-value is
-    below 0.05 come first, so that noise with many levels cannot displace them. Columns are read as
-    `score_features` reads them, but automatic bins number about n ** (1/5). docs/api.md describes the keywords.
-
-    >>> X = [[0, 0, 0], [0, 0, 1], [1, 0, 0], [1, 0, 1]] * 5
-    >>> top_pairs(X, [0, 1, 1, 0] * 5, 1).names
-    [('x0', 'x2')]
-    """
-    unit, placement = nats_per_unit(base), Placement(device, engine, n_jobs, progress)
-    features, target = read_features_and_target(X, y)
-    n_pairs = math.comb(features.n_columns, 2)
-    if not n_pairs:
-        raise ValueError("X needs at least two columns to have a pair")
-    check_k(k, n_pairs, "pairs of columns")
-    check_fits(400 * k, f"{k} pairs", "ask for fewer")
-    with call_scope():
-        job, reading, against = prepare_job(
-            features, target, placement, discrete, discrete_y, bins, missing, sample_weight, features.n_rows * n_pairs
-        )
-        reading = settle_reading(job, reading, against)
-        if reading.bins.n_rows is not None:
-            reading = replace(reading, bins=Bins.for_pairs(job.n_effective))
-            if against.source is not None and against.is_binned:
-                coarse = replace(job.reading(target, False, "discrete_y"), bins=reading.bins)
-                against = as_variable(job, bin_codes(job, coarse, against.source.block))
-        context = PairContext(job, against, "chance")
-        pools = _search(job, [as_group(context, each) for each in encode_groups(job, reading)], k)
-        indices = np.concatenate([pool.indices for pool in pools])
-        scores = np.concatenate([pool.best.scores for pool in pools])
-        p_values = np.minimum(np.concatenate([pool.p_values() for pool in pools]) * n_pairs, 1)
+def search_pairs(call: Call, reading: Reading, target: Target, y: Features, k: int) -> tuple[HostArray, ...]:
+    """The best pairs' positions, scores in nats, and adjusted p-values."""
+    if reading.bins.n_rows is not None:
+        bins, scored = Bins.for_pairs(call.n_effective), score_columns(call, reading, target)
+        marks = (np.full(len(group.origin), group.is_binned) for group in scored)
+        reading = replace(reading.settled(*in_column_order([group.origin for group in scored], marks)), bins=bins)
+        if target.is_binned:
+            coarse = call.reading(y, "target", "y", is_main=False).settled(np.array(True))
+            target = read_target(call, replace(coarse, bins=bins))
+    context = PairContext(call, target, "chance")
+    pools = _search(call, [Group(context, each) for each in encode_columns(call, reading, target)], k)
+    indices = np.concatenate([pool.indices for pool in pools])
+    scores = np.concatenate([pool.best.scores for pool in pools])
+    n_pairs = math.comb(reading.features.n_columns, 2)
+    p_values = np.minimum(np.concatenate([pool.p_values() for pool in pools]) * n_pairs, 1)
     order = _ranked(indices, scores)
     order = order[np.argsort(p_values[order] >= SIGNIFICANT, kind="stable")[:k]]
-    first, second = (column_names(features.names, each) for each in indices[order].T)
-    names = list(zip(first, second, strict=True))
-    return Pairs(indices[order], names, snap(scores[order]) / unit, p_values[order], n_pairs, base)
+    return indices[order], snap(scores[order]), p_values[order]
 
 
 class _Found(NamedTuple):
@@ -140,7 +99,7 @@ class _Pool:
 
     def p_values(self) -> HostArray:
         """Unadjusted: the chance that the pair's own information exceeds its mean by as much as its synergy."""
-        context, null = self._group.context, self._group.context.against.null
+        context, null = self._group.context, self._group.context.target.null
         p_values = np.empty(len(self.best.scores))
         for part in slices(len(p_values), 4096):
             information, sizes, repeats = map(
@@ -149,7 +108,7 @@ class _Pool:
                     self.best.columns[part],
                     self._partners,
                     self.best.places[part],
-                    lambda tally: [context.joint(context.sums_of(tally)).information, *margin_arrays(tally)],
+                    lambda sums: [context.joint(context.pair_sums(sums)).information, *sums.margins.stackable()],
                 ),
             )
             shape = null.shape(Margins(sizes, repeats))
@@ -159,9 +118,9 @@ class _Pool:
         return p_values
 
 
-def _search(job: Job, groups: Sequence[Group], k: int) -> list[_Pool]:
+def _search(call: Call, groups: Sequence[Group], k: int) -> list[_Pool]:
     pools = {(partners, group): _Pool(partners, group, k) for partners in groups for group in groups}
-    for tile, found in visit_tiles(job, groups, None, lambda tile: pools[tile.partners, tile.group].contenders(tile)):
+    for tile, found in visit_tiles(call, groups, None, lambda tile: pools[tile.partners, tile.group].contenders(tile)):
         pools[tile.partners, tile.group].add(found)
     for pool in pools.values():
         pool.settle()
@@ -170,4 +129,4 @@ def _search(job: Job, groups: Sequence[Group], k: int) -> list[_Pool]:
 
 def _ranked(indices: HostArray, scores: HostArray) -> HostArray:
     by_index = np.lexsort(indices.T[::-1])
-    return np.asarray(by_index[rank_order(scores[by_index])])
+    return np.asarray(by_index[significance.rank_order(scores[by_index])])

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from gpumi._arrays import HostArray, slices
-from gpumi._counting.job import Job
+from gpumi._counting.call import Call
 from gpumi._engines.pair_kernels import WORD
 from gpumi._progress import Progress
 from gpumi._selection.group import Group
@@ -39,7 +39,7 @@ class Tile(NamedTuple):
 
 
 def visit_tiles(
-    job: Job, first: Sequence[Group], second: Sequence[Group] | None, visit: Callable[[Tile], Result]
+    call: Call, first: Sequence[Group], second: Sequence[Group] | None, visit: Callable[[Tile], Result]
 ) -> Iterator[tuple[Tile, Result]]:
     """`visit` for tiles of `first` x `second`; without `second`, for the upper triangle of `first` x `first`."""
     n_first = sum(map(len, first))
@@ -47,24 +47,24 @@ def visit_tiles(
     group_pairs = (
         itertools.combinations_with_replacement(first, 2) if second is None else itertools.product(first, second)
     )
-    tiles = (tile for partners, group in group_pairs for tile in _tiles(job, partners, group))
+    tiles = (tile for partners, group in group_pairs for tile in _tiles(call, partners, group))
 
     def task(_: object, tile: Tile) -> Result:
         result = visit(tile)
         progress.advance(tile.size)
         return result
 
-    with Progress("pairs", n_pairs, job.placement.progress) as progress:
-        while batch := list(itertools.islice(tiles, 16 * job.placement.threads if job.engine.space.is_host else 1)):
-            yield from zip(batch, job.engine.map(task, batch), strict=True)
+    with Progress("pairs", n_pairs, call.keywords.placement.progress) as progress:
+        while batch := list(itertools.islice(tiles, 16 * call.engine.threads)):
+            yield from zip(batch, call.engine.map(task, batch), strict=True)
 
 
-def _tiles(job: Job, partners: Group, group: Group) -> Iterator[Tile]:
-    chunk = job.engine.chunk_size
-    cost = max(group.kernels.tile_cost, partners.kernels.tile_cost) * job.n_rows
+def _tiles(call: Call, partners: Group, group: Group) -> Iterator[Tile]:
+    chunk = call.engine.chunk_size
+    cost = max(group.kernels.tile_cost, partners.kernels.tile_cost) * call.n_rows
     n_pairs = min(chunk // 4, max(int(_TILE_WORK * chunk / cost), 1))
-    width = max(min(math.isqrt(n_pairs), group.widest_tile + WORD - 1) // WORD, 1) * WORD
+    width = max(min(math.isqrt(n_pairs), group.kernels.widest_tile + WORD - 1) // WORD, 1) * WORD
     for columns in slices(len(group), width):
         n_rows = columns.stop if partners is group else len(partners)
-        for rows in slices(n_rows, min(n_pairs // width, partners.widest_tile)):
+        for rows in slices(n_rows, min(n_pairs // width, partners.kernels.widest_tile)):
             yield Tile(partners, rows, group, columns)

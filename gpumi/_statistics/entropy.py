@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from gpumi._arrays import Array, Space
@@ -45,16 +46,9 @@ def entropy_of_counts(counts: Array) -> Array:
     return entropy_from_sum(space.xp.sum(n_log_n(counts), axis=-1), space.xp.sum(counts, axis=-1))
 
 
-def miller_madow_bias(counts: Array) -> Array:
-    """What the plug-in entropy of the counts on the last axis lacks, to first order."""
-    space = Space.of(counts)
-    occupied = space.cast(space.xp.count_nonzero(counts, axis=-1), "float64")
-    total = space.xp.sum(space.cast(counts, "float64"), axis=-1)
-    return miller_madow_bias_of(occupied, space.xp.where(total == 0, space.xp.inf, total))
-
-
-def miller_madow_bias_of(n_levels: Array, total: Array) -> Array:
-    return (n_levels - 1) / (2 * total)
+def miller_madow_bias(n_levels: Array, total: Array) -> Array:
+    """What the plug-in entropy lacks, to first order."""
+    return ratio(Space.of(n_levels).cast(n_levels, "float64") - 1, 2 * total)
 
 
 class Entropies(NamedTuple):
@@ -65,6 +59,10 @@ class Entropies(NamedTuple):
     @property
     def mutual_info(self) -> Array:
         return snap(self.x + self.y - self.joint)
+
+    def unbiased(self, n_levels: Sequence[Array], total: Array) -> Entropies:
+        """With Miller and Madow's correction, from the number of occupied levels behind each entropy."""
+        return Entropies(*(each + miller_madow_bias(count, total) for each, count in zip(self, n_levels, strict=True)))
 
     def normalized(self, normalize: Normalize, expected: Array | float = 0.0) -> Array:
         """(I - expected) / (normalizer - expected), or just the numerator."""

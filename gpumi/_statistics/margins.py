@@ -43,11 +43,19 @@ class Margins(NamedTuple):
         """Some columns, of margins on the host."""
         return Margins(self.sizes[columns], None if self.repeats is None else self.repeats[columns])
 
+    def narrowed(self, largest: int) -> Margins:
+        """In the fewest bytes, to be kept."""
+        return Margins(Space.of(self.sizes).cast(self.sizes, np.min_scalar_type(-largest - 2).name), self.repeats)
+
+    def stackable(self) -> tuple[Array, Array]:
+        """In a form that can be joined to any other margins'."""
+        space = Space.of(self.sizes)
+        return space.cast(self.sizes, "int64"), space.full(
+            self.sizes.shape, 1, "float64"
+        ) if self.repeats is None else self.repeats
+
     def to_host(self) -> Margins:
-        """On the host, in the fewest bytes."""
-        sizes = to_host(self.sizes)
-        repeats = None if self.repeats is None else to_host(self.repeats)
-        return Margins(sizes.astype(np.min_scalar_type(sizes.max())), repeats)
+        return Margins(to_host(self.sizes), None if self.repeats is None else to_host(self.repeats))
 
 
 def effective_rows(weights: Array, squares: Array) -> Array:

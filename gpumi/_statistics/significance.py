@@ -6,6 +6,7 @@ import numpy as np
 
 from gpumi._arrays import HostArray
 from gpumi._statistics.entropy import TIE, n_log_n
+from gpumi._statistics.margins import Margins
 from gpumi._statistics.null import Null, NullShape, equal_rows
 
 _EXACT_TABLES = 2048  # a 2 x 2 table with no more possibilities than this gets its exact p-value
@@ -23,6 +24,24 @@ def p_values(statistic: HostArray, shape: NullShape, null: Null) -> HostArray:
         for (level,), group in equal_rows(shape.smallest_level[exact, None]):
             p[exact[group]] = _exact(statistic[exact[group]], int(level), null.smallest_class, null.n_rows)
     return p
+
+
+def column_p_values(mutual_info: HostArray, margins: Margins, null: Null) -> HostArray:
+    """For columns' mutual information in nats, and their margins on the host."""
+    examples, kinds = _alike(margins)
+    return p_values(
+        mutual_info * null.n_rows, NullShape(*(each[kinds] for each in null.shape(margins.take(examples)))), null
+    )
+
+
+def _alike(margins: Margins) -> tuple[HostArray, HostArray]:
+    """One column for each set of level sizes, and which is like each column. Rare words share a few such sets."""
+    everyone = np.arange(len(margins.sizes))
+    if margins.repeats is not None:
+        return everyone, everyone
+    multipliers = np.random.default_rng(0).integers(0, 2**64, margins.sizes.shape[1], np.uint64)
+    _, examples, kinds = np.unique(margins.sizes @ multipliers, return_index=True, return_inverse=True)
+    return (examples, kinds) if np.array_equal(margins.sizes[examples[kinds]], margins.sizes) else (everyone, everyone)
 
 
 def _exact(statistic: HostArray, a: int, b: int, n: int) -> HostArray:
@@ -65,3 +84,10 @@ def q_values(p: HostArray) -> HostArray:
     adjusted = np.empty_like(p)
     adjusted[order] = np.minimum.accumulate(p[order] * len(p) / np.arange(len(p), 0, -1))
     return adjusted
+
+
+def rank_order(scores: HostArray) -> HostArray:
+    """Best first. Ties, to within rounding, go to the lowest index."""
+    order = np.argsort(-scores, kind="stable")
+    tie_groups = np.cumsum(np.diff(scores[order], prepend=np.inf) < -TIE)
+    return np.asarray(order[np.lexsort((order, tie_groups))])

@@ -113,7 +113,7 @@ def _from_npz(options: Namespace) -> Dataset:
                 f"{own[0]!r} in {options.file} has {features.n_rows} rows, not {blocks[0].shape[0]}; "
                 "leave it out with --ignore"
             )
-        blocks += [replace(block, positions=block.positions + len(kept)) for block in features.blocks]
+        blocks += [replace(block, origin=block.positions + len(kept)) for block in features.blocks]
         labels |= {position + len(kept): each for position, each in features.labels.items()}
         kept += [own[place] for place in places]
     return _split(Features(str(options.file), blocks, names=kept, labels=labels), roles, "")

@@ -5,10 +5,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpumi._arrays import HOST, Space, to_host
-from gpumi._columns.coders import Edges, Target, Window
+from gpumi._columns.coders import Edges, Window
 from gpumi._columns.quantiles import edges_around
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
+from gpumi._statistics.target import Target
 from tests.cuda.emulator import machine
 
 REFERENCE = Engine(HOST)

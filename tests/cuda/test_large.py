@@ -8,9 +8,10 @@ from numpy.testing import assert_array_equal
 
 import gpumi
 from gpumi._arrays import HOST, Space
-from gpumi._columns.coders import Target, Window
+from gpumi._columns.coders import Window
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
+from gpumi._statistics.target import Target
 from tests.cuda.needs import need_gpu
 
 

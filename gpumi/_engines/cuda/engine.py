@@ -9,14 +9,16 @@ import cupy as cp
 import numpy as np
 
 from gpumi._arrays import Array, Space, to_host
-from gpumi._columns.coders import Coder, Extent, Target, code_dtype
-from gpumi._engines.array_api import Engine, Term
+from gpumi._columns.coders import Coder, Extent, code_dtype
+from gpumi._engines.array_api import Engine
 from gpumi._engines.cuda import launch
 from gpumi._engines.cuda.feed import Feed
 from gpumi._engines.cuda.matrix import Format
 from gpumi._engines.cuda.pairs import CudaPairKernels
 from gpumi._engines.pair_kernels import PairKernels
 from gpumi._inputs.block import Block
+from gpumi._statistics.entropy import n_log_n
+from gpumi._statistics.target import Target
 
 Result = TypeVar("Result")
 
@@ -63,7 +65,7 @@ class CudaEngine(Engine):
             return super().encode(block, coder)
 
         def encode() -> Array:
-            limits, codes = launch.Limits.of(coder, block.dtype, self.space), None
+            limits, codes = launch.Limits.of(coder, block.dtype, block.shape[1], self.space), None
             for rows, matrix in self._feed.pieces(block):
                 if codes is None:
                     codes = cp.empty(block.shape, code_dtype(coder.n_codes), order="F" if matrix.is_by_columns else "C")
@@ -77,7 +79,7 @@ class CudaEngine(Engine):
             return super().count(block, coder, target)
 
         def count() -> Array:
-            limits = launch.Limits.of(coder, block.dtype, self.space)
+            limits = launch.Limits.of(coder, block.dtype, block.shape[1], self.space)
             shape = (coder.n_codes, target.n_classes, block.shape[1])
             tables = cp.zeros(shape, np.int64 if target.weights is None else np.float64)
             for rows, matrix in self._feed.pieces(block):
@@ -86,19 +88,19 @@ class CudaEngine(Engine):
 
         return self._shrinking(count)
 
-    def reduce(self, tables: Array, term: Term, largest: int) -> tuple[Array, Array]:
+    def reduce(self, tables: Array, largest: int) -> tuple[Array, Array]:
         if len(tables) < _MANY_TABLES or tables.strides[0] != tables.itemsize:
-            return super().reduce(tables, term, largest)
+            return super().reduce(tables, largest)
         by_cell = tables.transpose(1, 2, 0)  # as `count` laid them out; CuPy would give each short row a whole block
-        return term(by_cell).sum(axis=(0, 1)), by_cell.sum(axis=1).T
+        return n_log_n(by_cell).sum(axis=(0, 1)), by_cell.sum(axis=1).T
 
     def sort(self, block: Block) -> Array:
         if not launch.can_sort(block.shape[0], Format.of(block.dtype)):
             return super().sort(block)
         return self._shrinking(lambda: launch.sort(self._feed.whole(block)))
 
-    def pair_kernels(self, codes: Array, n_levels: int, target: Target) -> PairKernels:
-        return CudaPairKernels(codes, n_levels, target)
+    def pair_kernels(self, codes: Block, n_levels: int, target: Target) -> PairKernels:
+        return CudaPairKernels(codes.values, n_levels, target)
 
     def _shrinking(self, attempt: Callable[[], Result]) -> Result:
         """Try again in smaller pieces for as long as memory runs out; later blocks are planned smaller too."""

@@ -8,11 +8,12 @@ import cupy as cp
 import numpy as np
 
 from gpumi._arrays import Array, Space
-from gpumi._columns.coders import Coder, Target, Window
+from gpumi._columns.coders import Coder, Window
 from gpumi._engines.cuda import tiling
 from gpumi._engines.cuda.kernel import Kernel, hardware
 from gpumi._engines.cuda.matrix import FORMATS, INTEGERS, Format, Matrix, element_strides, unsigned
 from gpumi._engines.cuda.tiling import PACK_BYTES, WARP, ceil_div, power_of_two
+from gpumi._statistics.target import Target
 
 _CODERS = ("Window", "Edges")
 _PLAIN_FORMATS = (*INTEGERS, "Float32", "Float64")
@@ -41,12 +42,13 @@ class Limits(NamedTuple):
     sign: int
 
     @classmethod
-    def of(cls, coder: Coder, dtype: np.dtype[Any], space: Space) -> Limits:
+    def of(cls, coder: Coder, dtype: np.dtype[Any], n_columns: int, space: Space) -> Limits:
         format = Format.of(dtype)
         if isinstance(coder, Window):
             lows = coder.low.astype(dtype, copy=False).view(unsigned(dtype)).astype(format.word)
-            return cls("Window", space.put(lows[None, :]), coder.width, format.sign)
-        n_columns, depth = coder.values.shape
+            words = cp.full((1, n_columns), lows[0], format.word) if len(lows) == 1 else space.put(lows[None, :])
+            return cls("Window", words, coder.width, format.sign)
+        depth = coder.values.shape[1]
         edges = space.put(coder.values)
         edges = cp.ascontiguousarray(widen(Matrix.of(edges)) if dtype.kind == "f" else edges)
         opens = cp.ascontiguousarray(space.put(coder.opens))

@@ -8,12 +8,12 @@ import cupy as cp
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, to_host
-from gpumi._columns.coders import Target
 from gpumi._engines.cuda.kernel import Kernel
 from gpumi._engines.cuda.matrix import element_strides
 from gpumi._engines.cuda.tiling import WARP, ceil_div
 from gpumi._engines.pair_kernels import WORD, Lookups, PairKernels, PairSums, rows_by_word, suits_bit_planes
 from gpumi._lazy import lazy
+from gpumi._statistics.target import Target
 
 PACK_PLANES = Kernel("pairs.cu", "pack_planes")
 SUM_TILE = Kernel("pairs.cu", "sum_tile", (("false", "true"),))
@@ -57,7 +57,7 @@ class CudaPairKernels(PairKernels):
 
     @lazy
     def _packed(self) -> _Packed:
-        (n_rows, n_columns), (classes, n_classes, _) = self._codes.shape, self._target
+        (n_rows, n_columns), classes, n_classes = self._codes.shape, self._target.codes, self._target.n_classes
         rows, ends = rows_by_word(None if classes is None else to_host(classes), n_rows, n_classes)
         word_classes = np.repeat(np.arange(n_classes, dtype=np.int32), np.diff(ends, prepend=0))
         class_rows = np.bincount(np.repeat(word_classes, WORD)[rows >= 0], minlength=n_classes)

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, host_dtype, is_on_host, slices, to_host
-from gpumi._columns.coders import Coder, Edges, Extent, Target
-from gpumi._engines.array_api import Engine, Item, Result, Term
+from gpumi._columns.coders import Coder, Edges, Extent
+from gpumi._engines.array_api import Engine, Item, Result
 from gpumi._engines.numba import launch, reducing
-from gpumi._engines.numba.entries import NumbaSparseEngine
 from gpumi._engines.numba.layout import Matrix, is_walkable, tabulated, unsigned
 from gpumi._engines.numba.pairs import NumbaPairKernels
 from gpumi._engines.numba.threads import run_all
 from gpumi._engines.pair_kernels import PairKernels
 from gpumi._inputs.block import Block
+from gpumi._statistics.target import Target
 
 _SMALL_BLOCK = 1 << 15  # elements; not worth compiling another kernel for
 _COPY_BYTES = 1 << 22  # of rows that must be gathered or converted first
@@ -43,10 +43,6 @@ class NumbaEngine(Engine):
         share.threads = self.threads // workers
         share.table_cells = max(2 * self.table_cells // workers, 1 << 17)
         return run_all(functools.partial(task, share), items, workers)
-
-    @property
-    def sparse(self) -> NumbaSparseEngine:
-        return NumbaSparseEngine(self.threads)
 
     def extent(self, block: Block) -> Extent:
         n_rows, n_columns = block.shape
@@ -77,20 +73,20 @@ class NumbaEngine(Engine):
                 tables += part
         return tables
 
-    def count_reduced(self, block: Block, coder: Coder, target: Target, term: Term) -> tuple[Array, Array] | None:
+    def count_reduced(self, block: Block, coder: Coder, target: Target) -> tuple[Array, Array] | None:
         values = _in_place(block) if block.rows is None and block.columns is None else None
         has_large_tables = block.shape[0] < min(_ROWS_PER_CELL * coder.n_codes * target.n_classes, 2**31)
         if values is None or not (has_large_tables and self._suits(block, coder)):
             return None
-        return launch.count_reduced(values, coder, target, term, self.threads)
+        return launch.count_reduced(values, coder, target, self.threads)
 
-    def reduce(self, tables: Array, term: Term, largest: int) -> tuple[Array, Array]:
+    def reduce(self, tables: Array, largest: int) -> tuple[Array, Array]:
         if tables.dtype != np.int32 or tables.size < self._smallest:
-            return super().reduce(tables, term, largest)
+            return super().reduce(tables, largest)
         largest = largest if largest < min(_MOST_TERMS, tables.size) else int(tables.max())
         if largest >= _MOST_TERMS:
-            return super().reduce(tables, term, largest)
-        terms = tabulated(term, largest.bit_length())
+            return super().reduce(tables, largest)
+        terms = tabulated(largest.bit_length())
         n_columns, n_levels, _ = tables.shape
         parts = list(slices(n_columns, -(-n_columns // min(self.threads, 1 + tables.size // self.chunk_size))))
         sums = np.zeros(n_columns)
@@ -129,8 +125,8 @@ class NumbaEngine(Engine):
         lengths = np.zeros(ordered.shape, np.int32)
         return lengths[:, : reducing.measure_runs(np.ascontiguousarray(ordered), lengths)]
 
-    def pair_kernels(self, codes: Array, n_levels: int, target: Target) -> PairKernels:
-        return NumbaPairKernels(codes, n_levels, target, self.threads)
+    def pair_kernels(self, codes: Block, n_levels: int, target: Target) -> PairKernels:
+        return NumbaPairKernels(codes.values, n_levels, target, self.threads)
 
     def _gathered(self, block: Block) -> HostArray | None:
         """A transposed copy, if the kernel can make one from the array as it is."""

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from gpumi._arrays import HostArray
-from gpumi._columns.coders import Edges, Target, largest_value
+from gpumi._columns.coders import Edges, largest_value
 from gpumi._columns.quantiles import WEIGHT_ROUNDING, Bins
-from gpumi._engines.entries import Groups, SparseCounts, SparseEngine, like_lengths
+from gpumi._engines.entries import Groups, SparseEngine, like_lengths
 from gpumi._engines.numba import entry_edges, entry_kernels
 from gpumi._engines.numba.layout import tabulated
 from gpumi._engines.numba.threads import run_all
@@ -24,9 +24,6 @@ _MOST_TABULATED_ROWS = 1 << 24
 
 
 class NumbaSparseEngine(SparseEngine):
-    def __init__(self, threads: int) -> None:
-        self._threads = threads
-
     def by_columns(self, matrix: Any) -> Any:
         """In two steps, since entries sent straight to a million columns would each miss the cache."""
         n_rows, n_columns = matrix.shape
@@ -35,7 +32,7 @@ class NumbaSparseEngine(SparseEngine):
             return super().by_columns(matrix)
         csr = (values.view(f"u{values.itemsize}"), matrix.indices, matrix.indptr)
         shift = min((n_columns // _BANDS).bit_length(), 16)
-        parts = _even_parts(matrix.indptr, self._threads)
+        parts = _even_parts(matrix.indptr, self.threads)
         counts = np.zeros((len(parts), (n_columns >> shift) + 1), np.int64)
         index_type = np.int32 if max(n_rows, n_columns, matrix.nnz) < 2**31 else np.int64
         entries, offsets = (
@@ -57,12 +54,12 @@ class NumbaSparseEngine(SparseEngine):
                 ends = indptr[1:][band << shift : (band + 1) << shift]
                 entry_kernels.sort_band(entries, offsets, band_starts[band], band_starts[band + 1], scratch, ends)
 
-        run_all(count, range(len(parts)), self._threads)
+        run_all(count, range(len(parts)), self.threads)
         band_starts = np.cumulative_sum(counts.sum(axis=0), include_initial=True)
         cursors = band_starts[:-1] + counts.cumsum(axis=0) - counts
-        run_all(deal, range(len(parts)), self._threads)
+        run_all(deal, range(len(parts)), self.threads)
         indptr = np.zeros(n_columns + 1, index_type)
-        run_all(sort, _even_parts(band_starts, 4 * self._threads), self._threads)
+        run_all(sort, _even_parts(band_starts, 4 * self.threads), self.threads)
         from scipy import sparse
 
         return sparse.csc_array((entries[0].view(matrix.dtype), entries[1], indptr), shape=matrix.shape)
@@ -72,7 +69,8 @@ class NumbaSparseEngine(SparseEngine):
         entry_kernels.find_fractions(stored.values, stored.starts, stored.stops, found)
         return found
 
-    def distinct_values(self, stored: Stored) -> Groups:
+    def distinct(self, block: Any) -> Groups:
+        stored = block.stored
         listed = np.empty(np.minimum(stored.lengths + 1, _LISTED_VALUES).sum(), stored.values.dtype)
         firsts, counts = np.empty((2, len(stored.starts)), np.int64)
         entry_kernels.list_values(stored.values, stored.starts, stored.stops, _LISTED_VALUES, listed, firsts, counts)
@@ -82,7 +80,7 @@ class NumbaSparseEngine(SparseEngine):
             values = np.full((len(places), width), largest_value(listed.dtype), listed.dtype)
             entry_kernels.copy_ranges(listed, firsts[places], counts[places], values)
             yield places, Edges(values, np.zeros(values.shape, bool))
-        for members, edges in super().distinct_values(stored.take(many)):
+        for members, edges in super().distinct(block.take_columns(many)):
             yield many[members], edges
 
     def padded_values(self, stored: Stored, width: int) -> HostArray:
@@ -100,24 +98,25 @@ class NumbaSparseEngine(SparseEngine):
         )
         return Edges(edges[:, :most].copy(), opens[:, :most].copy())
 
-    def encode(self, stored: Stored, edges: Edges) -> HostArray:
+    def entry_codes(self, stored: Stored, edges: Edges) -> HostArray:
         codes = np.empty(stored.lengths.sum(), np.int64)
         entry_kernels.encode(stored.values, stored.starts, stored.stops, *_contiguous(edges), codes)
         return codes
 
-    def reduce(self, stored: Stored, edges: Edges, target: Target, class_counts: HostArray, term: Any) -> SparseCounts:
+    def count_reduced(self, block: Any, coder: Any, target: Any) -> tuple[HostArray, HostArray]:
+        stored, edges = block.stored, coder
         shift, n_columns = (target.n_classes - 1).bit_length(), len(stored.starts)
         n_cells = edges.n_codes << shift
         if target.weights is not None or n_cells > _SCRATCH_CELLS or stored.n_rows >= _MOST_TABULATED_ROWS:
-            return super().reduce(stored, edges, target, class_counts, term)
+            return super().count_reduced(block, edges, target)
         classes = np.zeros(stored.n_rows, np.uint8) if target.codes is None else np.ascontiguousarray(target.codes)
         scratch = tuple(np.zeros(size + 1, np.int32) for size in (n_cells, n_cells, target.n_classes, target.n_classes))
         sums, level_counts = np.empty(n_columns), np.zeros((n_columns, edges.n_codes), np.int32)
-        terms = tabulated(term, stored.n_rows.bit_length())
+        terms = tabulated(stored.n_rows.bit_length())
         entry_kernels.reduce_columns(
-            tuple(stored), *_contiguous(edges), classes, class_counts, terms, shift, scratch, (sums, level_counts)
+            tuple(stored), *_contiguous(edges), classes, target.counts, terms, shift, scratch, (sums, level_counts)
         )
-        return SparseCounts(sums + term(class_counts).sum(), level_counts)
+        return sums + terms[target.counts].sum(), level_counts
 
 
 def _even_parts(starts: HostArray, n_parts: int) -> list[tuple[int, int]]:

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpumi._arrays import HostArray, slices
-from gpumi._columns.coders import Coder, Target, Window, code_dtype
-from gpumi._engines.array_api import Term
+from gpumi._columns.coders import Coder, Window, code_dtype
 from gpumi._engines.numba import counting
 from gpumi._engines.numba.adders import BATCH, MOST_ROWS, PLANE_SLOTS
 from gpumi._engines.numba.layout import Limits, Matrix, aligned_zeros, tabulated, unsigned
 from gpumi._engines.numba.threads import run_all
 from gpumi._engines.numba.vectors import LANES
+from gpumi._statistics.target import Target
 
 _MOST_PLANE_CODES = 129  # each 32 cost another pass over a batch; beyond this, scattering is faster
 _FEWEST_CLASS_ROWS = 4
@@ -39,9 +39,7 @@ def count(values: HostArray, coder: Coder, target: Target, threads: int) -> Host
     return _by_column(method(matrix, limits.by_strip(matrix.strip_starts), coder.n_codes, target, threads), matrix)
 
 
-def count_reduced(
-    values: HostArray, coder: Coder, target: Target, term: Term, threads: int
-) -> tuple[HostArray, HostArray] | None:
+def count_reduced(values: HostArray, coder: Coder, target: Target, threads: int) -> tuple[HostArray, HostArray] | None:
     """As `Engine.count_reduced`."""
     matrix = Matrix.of(values)
     if not (target.codes is not None and matrix.has_strips and _suits_adders(matrix, coder, target)):
@@ -50,7 +48,7 @@ def count_reduced(
     if largest > MOST_ROWS:
         return None
     (matrix, limits), starts = _prepared(values, coder), matrix.strip_starts
-    fused = tabulated(term, largest.bit_length()), np.zeros(len(starts) * LANES)
+    fused = tabulated(largest.bit_length()), np.zeros(len(starts) * LANES)
     target = _plain_target(target, len(values))
     totals = _count_strips(matrix, limits.by_strip(starts), coder.n_codes, target, threads, *fused)
     return _by_column(fused[1], matrix), _by_column(totals[:, :, 0], matrix)
@@ -60,7 +58,7 @@ def _plain_target(target: Target, n_rows: int) -> Target:
     """With classes of one type, as far as the compiler is concerned."""
     classes = np.zeros(n_rows, np.uint8) if target.codes is None else unsigned(np.ascontiguousarray(target.codes))
     classes.flags.writeable = False
-    return target._replace(codes=classes)
+    return Target(classes, target.n_classes, target.weights)
 
 
 def _suits_adders(matrix: Matrix, coder: Coder, target: Target) -> bool:
@@ -103,7 +101,7 @@ def encode(values: HostArray, coder: Coder, threads: int) -> HostArray:
 
 
 def _prepared(values: HostArray, coder: Coder) -> tuple[Matrix, Limits]:
-    return Matrix.of(unsigned(values) if isinstance(coder, Window) else values), Limits.of(coder)
+    return Matrix.of(unsigned(values) if isinstance(coder, Window) else values), Limits.of(coder, values.shape[1])
 
 
 def _tasks(matrix: Matrix, width: int, widest: int, cells: int, threads: int) -> list[Task]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from gpumi._arrays import HostArray
 from gpumi._columns.coders import Coder, Window, largest_value
 from gpumi._engines.numba.encoding import GROUP
 from gpumi._engines.numba.vectors import LANES
+from gpumi._statistics.entropy import n_log_n
 
 
 class Matrix(NamedTuple):
@@ -58,9 +58,11 @@ class Limits(NamedTuple):
     depth: int
 
     @classmethod
-    def of(cls, coder: Coder) -> Limits:
+    def of(cls, coder: Coder, n_columns: int) -> Limits:
         if isinstance(coder, Window):
-            return cls(np.array(unsigned(coder.low)[:, None], order="C"), None, coder.width)
+            return cls(
+                np.array(np.broadcast_to(unsigned(coder.low)[:, None], (n_columns, 1)), order="C"), None, coder.width
+            )
         values, opens, dtype = coder.values, coder.opens, coder.dtype
         if dtype.kind == "f":
             with np.errstate(over="ignore"):
@@ -99,6 +101,6 @@ def aligned_zeros(length: int, dtype: type | np.dtype[np.generic]) -> HostArray:
 
 
 @functools.lru_cache(maxsize=8)
-def tabulated(term: Callable[[HostArray], HostArray], bits: int) -> HostArray:
-    """`term` of every count below 2**bits."""
-    return np.asarray(term(np.arange(1 << bits)))
+def tabulated(bits: int) -> HostArray:
+    """n log n of every count below 2**bits."""
+    return np.asarray(n_log_n(np.arange(1 << bits)))

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import HostArray, slices
-from gpumi._columns.coders import Target
 from gpumi._engines.numba import pair_counting, reducing
 from gpumi._engines.numba.layout import Matrix, aligned_zeros, unsigned
 from gpumi._engines.numba.threads import is_worker, run_all
 from gpumi._engines.numba.vectors import LANES
 from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums, rows_by_word, suits_bit_planes
+from gpumi._statistics.target import Target
 
 _MOST_CELLS = 1 << 22  # in a table that is scattered into
 _TASK_ROWS = 1 << 21  # pairs x rows at the speed of scattering: less is not worth a thread

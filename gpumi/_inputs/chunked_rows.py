@@ -14,7 +14,7 @@ from gpumi._inputs.features import Features
 from gpumi._inputs.weights import Weights, check_weight_column, check_weight_range, effective_size, round_for_exact_sums
 
 
-def rows_that_count(
+def chunked_rows(
     n_rows: int, required: Sequence[Features], sample_weight: Features | None, on_gap: Callable[[Features], None]
 ) -> tuple[Any, int, Weights]:
     """The rows (None for all), their number and their weights. `on_gap` hears of each column with missing values."""

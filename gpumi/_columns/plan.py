@@ -1,0 +1,176 @@
+"""Gives each column of a block the cheapest coder that may fit it.
+
+Most columns are read once: a few rows suggest a window of whole numbers, and the count itself proves it, since any
+other value is a stray. Only the columns that fail get a closer look.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from gpumi._arrays import Array, HostArray, Space, to_host
+from gpumi._columns.coders import Coder, Edges, Extent, Window
+from gpumi._columns.quantiles import Bins, count_distinct, edges_around, first_distinct
+from gpumi._columns.reading import Reading
+from gpumi._inputs.block import Block
+
+# "fractions" would be binned if anyone had asked for that. They are counted value by value, and refused if many.
+Form: TypeAlias = Literal["categories", "fractions", "bins"]
+EdgeGroups: TypeAlias = Iterator[tuple[HostArray | slice, Edges]]  # ascending places of some columns, and their edges
+
+_SHARED_WIDTH = 8  # a window so narrow serves all columns as well as their own would
+_WIDEST_GUESS = 256  # a probe seldom sees both ends of a wider range
+_LISTED_VALUES = 48
+_LISTING_STEP = 8  # of the sample's rows
+
+
+class Surveyor(Protocol):
+    """What a plan asks of an engine."""
+
+    space: Space
+
+    def extent(self, block: Block) -> Extent: ...
+    def sort(self, block: Block) -> Array: ...
+    def edges(self, block: Block, bins: Bins, weights: Array | None) -> EdgeGroups: ...
+    def widest_window(self, n_rows: int, n_classes: int) -> int: ...
+    def batches(self, length: int, elements_each: int) -> Iterator[slice]: ...
+
+
+class Entry(NamedTuple):
+    """Some columns, and how to count them."""
+
+    block: Block
+    coder: Coder | None  # None: by sorting
+    form: Form
+    is_guess: bool = False  # the count must show that there are no strays
+
+    @property
+    def is_binned(self) -> bool:
+        return self.form == "bins"
+
+    @property
+    def stray_codes(self) -> slice:
+        """Beyond a window, or between listed values."""
+        assert self.coder is not None
+        if isinstance(self.coder, Window):
+            return slice(self.coder.width, self.coder.width + 1)
+        return slice(0, self.coder.values.shape[1] + 1, 2)
+
+    def take(self, columns: HostArray | slice) -> Entry:
+        block = self.block.take_columns(columns)
+        return (
+            self if block is self.block else self._replace(block=block, coder=self.coder and self.coder.take(columns))
+        )
+
+
+@dataclass(frozen=True)
+class Plan:
+    engine: Surveyor
+    reading: Reading
+    n_classes: int = 1
+
+    def entries(self, block: Block) -> Iterator[Entry]:
+        """Every column once, in no particular order."""
+        must_bin = self.reading.must_bin(block)
+        for part in block.where(must_bin):
+            yield from self._quantities(part)
+        for part in block.where(~must_bin):
+            yield from self._surveyed(part, "categories", part.probe())
+
+    def again(self, misfit: Entry) -> Iterator[Entry]:
+        """For columns in which the count found strays."""
+        if isinstance(misfit.coder, Window):
+            return self._surveyed(misfit.block, misfit.form, None)
+        return iter([Entry(misfit.block, None, misfit.form)])
+
+    def may_have_second(self, entry: Entry) -> bool:
+        """In a job, whole numbers with many values may be labels or a quantity, and are counted both ways."""
+        has_room = not isinstance(entry.coder, Window) or entry.coder.width > self.reading.few_values
+        return self.reading.use in ("feature", "target") and not entry.is_binned and has_room
+
+    def has_second(self, entry: Entry, n_values: HostArray) -> HostArray:
+        return np.asarray(self.reading.is_automatic(entry.block) & (n_values > self.reading.few_values))
+
+    def binned(self, block: Block) -> Iterator[Entry]:
+        reading, engine = self.reading, self.engine
+        if reading.edges is None:
+            for columns, edges in engine.edges(block, reading.bins, reading.weights):
+                yield Entry(block.take_columns(columns), edges, "bins")
+            return
+        for part in map(block.take_columns, engine.batches(block.shape[1], reading.edges.values.shape[1])):
+            yield Entry(part, reading.edges.coder(part.positions, block.dtype).to(engine.space), "bins")
+
+    def _quantities(self, block: Block) -> Iterator[Entry]:
+        is_unasked = self.reading.is_automatic(block) & self.reading.bins_only_if_asked
+        for part in block.where(is_unasked):
+            yield from self._surveyed(part, "fractions", part.probe())
+        for part in block.where(~is_unasked):
+            yield from self.binned(part)
+
+    def _surveyed(self, block: Block, form: Form, probe: Block | None) -> Iterator[Entry]:
+        """From a probe's rows, or from all."""
+        covering, places = (probe or block).covering()
+        extent = self.engine.extent(covering)
+        extent = extent if places is None else extent.take(places)
+        if form == "categories" and not extent.whole.all():
+            is_quantity = self.reading.is_automatic(block) & ~extent.whole
+            for part in block.where(is_quantity):
+                yield from self._quantities(part)
+            if is_quantity.all():
+                return
+            rest = np.flatnonzero(~is_quantity)
+            block, extent = block.take_columns(rest), extent.take(rest)
+
+        widest = self.engine.widest_window(block.shape[0], self.n_classes)
+        widest = min(widest, _WIDEST_GUESS) if probe else widest
+        if (pooled := extent.pooled()).widths[0] <= min(_SHARED_WIDTH, widest):
+            yield Entry(block, pooled.window(int(pooled.widths[0])), form, bool(probe))
+            return
+        for columns, window in _windows(extent, widest):
+            yield Entry(block.take_columns(columns), window, form, bool(probe))
+        is_wide = extent.widths > widest
+        for part in block.where(is_wide):
+            if probe:
+                yield from self._surveyed(part, form, None)
+            else:
+                yield from self._scattered(part, form, extent.widths[is_wide])
+
+    def _scattered(self, block: Block, form: Form, widths: HostArray) -> Iterator[Entry]:
+        """Values that no window holds. If a sample has few, they are listed, for the count to prove."""
+        sample = block.sample(_LISTING_STEP)
+        if sample is None:
+            yield Entry(block, None, form)
+            return
+        is_open_target = self.reading.use == "target" and self.reading.is_automatic(block)[0]
+        for columns in self.engine.batches(block.shape[1], 4 * sample.shape[0]):
+            part, values = block.take_columns(columns), self.engine.sort(sample.take_columns(columns))
+            n_values = to_host(count_distinct(values))
+            if is_open_target and not self.reading.may_be_classes(n_values[0], block.shape[0], widths[0]):
+                yield from self.binned(part)  # which spares a tall target from being sorted
+                return
+            if len(few := np.flatnonzero(n_values <= _LISTED_VALUES)):
+                listed = edges_around(first_distinct(values, int(n_values[few].max())))
+                yield Entry(part, listed, form, is_guess=True).take(few)
+            for rest in part.where(n_values > _LISTED_VALUES):
+                yield Entry(rest, None, form)
+
+
+def _windows(extent: Extent, widest: int) -> Iterator[tuple[HostArray, Window]]:
+    """Groups of columns whose windows are about as wide: a few wide columns must not widen the rest."""
+    widths = extent.widths
+    waiting = widths <= widest
+    while waiting.any():
+        limit = np.max(widths, where=waiting, initial=0)
+        if np.count_nonzero(waiting & (2 * widths < limit)) > 0.9 * np.count_nonzero(waiting):
+            limit = 2 * np.quantile(widths[waiting], 0.9, method="lower")
+        group = np.flatnonzero(waiting & (widths <= limit))
+        waiting &= widths > limit
+        members, width = extent.take(group), widths[group].max()
+        # Alike columns pool what their probes saw, so that a value rare in one is still expected.
+        pooled = members.pooled()
+        is_alike = pooled.widths[0] <= min(2 * width, widest)
+        yield group, pooled.window(int(pooled.widths[0])) if is_alike else members.window(int(width))

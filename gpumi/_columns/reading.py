@@ -1,0 +1,108 @@
+"""What the keywords, and the purpose of a call, say about reading one argument's columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from gpumi._arrays import Array, HostArray
+from gpumi._columns.bin_edges import BinEdges, BinsArgument, requested_bins
+from gpumi._columns.quantiles import Bins
+from gpumi._inputs.block import Block
+from gpumi._inputs.features import Features
+from gpumi._inputs.options import AUTO, BINNED, CATEGORIES, Discrete, read_discrete
+
+# What a column is needed for decides what "auto" may assume of it.
+Use: TypeAlias = Literal["table", "entropy", "shared information", "feature", "target"]
+
+FEW_VALUES = 10  # so few whole numbers are categories, however few the bins
+MANY_VALUES = 32
+_ROWS_PER_CLASS = 4
+_MANY_CLASSES = 1024
+
+
+@dataclass(frozen=True)
+class Reading:
+    features: Features
+    use: Use
+    keyword: str  # the one that overrules the automatic reading, for messages
+    modes: HostArray  # AUTO, CATEGORIES or BINNED for each column
+    bins: Bins
+    edges: BinEdges | None = None
+    weights: Array | None = None  # which the bins share out evenly
+
+    @classmethod
+    def of(
+        cls, features: Features, use: Use, keyword: str, discrete: Discrete, bins: BinsArgument, n_rows: int
+    ) -> Reading:
+        modes, count = read_discrete(discrete, features, keyword), requested_bins(bins)
+        edges = bins if isinstance(bins, BinEdges) else None
+        if edges is not None:
+            _check_edges_fit(edges, features)
+            modes = np.where(modes == AUTO, np.int8(BINNED), modes)
+            modes[list(edges.categories)] = CATEGORIES
+            edges = edges.for_ranks(features.labels)
+        return cls(features, use, keyword, modes, Bins.automatic(n_rows) if count == "auto" else Bins(count), edges)
+
+    def settled(self, is_binned: HostArray) -> Reading:
+        """With nothing left to decide. A single mark stands for every column."""
+        modes = np.where(is_binned, BINNED, CATEGORIES).astype(np.int8)
+        return replace(self, modes=np.broadcast_to(modes, self.modes.shape))
+
+    def is_automatic(self, block: Block) -> HostArray:
+        """For each column, or once for all."""
+        return np.asarray(self._modes_of(block) == AUTO)
+
+    def must_bin(self, block: Block) -> HostArray:
+        """The columns that are binned whatever values they hold."""
+        modes = self._modes_of(block)
+        return np.asarray(modes != CATEGORIES if block.kind == "times" else modes == BINNED)
+
+    @property
+    def few_values(self) -> int:
+        """Up to so many whole numbers are categories without a second look."""
+        return max(FEW_VALUES, self.bins.count)
+
+    @property
+    def bins_only_if_asked(self) -> bool:
+        """The entropy of equal-frequency bins is just log(bins)."""
+        return self.use == "entropy" and self.bins.n_rows is not None
+
+    def may_be_classes(self, n_values: int, n_rows: int, width: float) -> bool:
+        """Whether a job's whole-number target, with so many values or more, can be classes rather than a quantity."""
+        has_room = n_values <= _MANY_CLASSES or n_rows >= _ROWS_PER_CLASS * width
+        return n_values <= self.few_values or (n_rows >= _ROWS_PER_CLASS * n_values and has_room)
+
+    def reads_as_classes(self, n_values: int, n_rows: int, width: float) -> bool:
+        """Past `_MANY_CLASSES`, the values must fill their range."""
+        is_sparse = n_values > max(self.few_values, _MANY_CLASSES) and n_values != width
+        return self.may_be_classes(n_values, n_rows, width) and not is_sparse
+
+    def binned_entropy_error(self, position: int) -> ValueError:
+        return ValueError(
+            f"{self.features.describe(position)} would be cut into equal-frequency bins, so its entropy would "
+            f"only be log(bins); pass bins= to accept that, or {self.keyword}=True to count each value"
+        )
+
+    def mostly_unique_error(self, position: int) -> ValueError:
+        return ValueError(
+            f"{self.features.describe(position)} holds whole numbers that mostly occur once (an ID or a "
+            f"quantity); bin it ({self.keyword}=False, or gpumi.discretize), count each value "
+            f"({self.keyword}=True), or use score_features, which decides for itself"
+        )
+
+    def _modes_of(self, block: Block) -> HostArray:
+        return self.modes[:1] if self.modes.strides == (0,) else self.modes[block.positions]
+
+
+def _check_edges_fit(edges: BinEdges, features: Features) -> None:
+    if len(edges) != features.n_columns:
+        raise ValueError(f"bins has edges for {len(edges)} columns but {features.argument} has {features.n_columns}")
+    if edges.names and features.names and list(edges.names) != list(features.names):
+        raise ValueError(f"bins was made for other columns than {features.argument} has, or for another order")
+    for block in features.blocks:
+        for position in block.positions if block.kind == "labels" else ():
+            if position not in edges.categories:
+                raise ValueError(f"bins has edges for {features.describe(position)}, which holds labels")

@@ -1,0 +1,117 @@
+"""Sums for columns with too many levels for a table, in memory that follows the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpumi._arrays import Array, slices, to_host
+from gpumi._columns.coders import Extent
+from gpumi._columns.quantiles import Bins
+from gpumi._inputs.block import Block
+from gpumi._statistics.sums import Sums
+from gpumi._statistics.target import Target
+
+if TYPE_CHECKING:
+    from gpumi._engines.array_api import Engine, Wanted
+
+_ARRAYS = 4  # a sort holds about this many times the memory of a table cell for each element
+_MOST_PARTS = 40
+
+
+def sums_by_sorting(engine: Engine, block: Block, target: Target, wanted: Wanted) -> Iterator[tuple[slice, Sums]]:
+    n_rows, sortable = block.shape[0], engine.table_cells // _ARRAYS
+    is_tall = n_rows > 2 * sortable and not any(wanted) and target.stratum_of is None
+    for columns in slices(block.shape[1], sortable // n_rows):
+        part = block.take_columns(columns)
+        if is_tall:
+            yield columns, _in_parts(engine, part, target, wanted, min(-(-n_rows // sortable), _MOST_PARTS))
+        else:
+            yield columns, _at_once(engine, part, engine.extent(part), target, wanted)
+
+
+def _at_once(engine: Engine, block: Block, extent: Extent, target: Target, wanted: Wanted) -> Sums:
+    """Value and class are joined in one integer, so that one sort puts both in order."""
+    space, xp, n_classes = engine.space, engine.space.xp, target.n_classes
+    n_keys, weights = extent.widths.max() * n_classes, None
+    details: dict[str, Array] = {}
+    if block.dtype.kind != "f" and target.weights is None and n_keys < 2**62:
+        offsets = space.cast(engine.transposed(block), "int64") - space.put(extent.low.astype(np.int64))[:, None]
+        dtype = "int32" if n_keys < 2**31 else "int64"
+        keys = space.cast(offsets, dtype)
+        if target.codes is not None:
+            keys = keys * n_classes + space.cast(target.codes, dtype)
+    else:
+        keys, weights, details = _ranked_keys(engine, block, target, wanted)
+    if weights is None:
+        keys = xp.sort(keys, axis=1, stable=False)
+    else:
+        order = xp.argsort(keys, axis=1, stable=False)
+        keys, weights = space.pick(keys, order), space.pick(weights, order)
+
+    cells = engine.run_totals(keys, weights)
+    cell_sum = engine.sum_n_log_n(cells, block.shape[0])
+    n_cells = xp.count_nonzero(cells, axis=1) if wanted.counts_cells else None
+
+    def with_levels(levels: Array) -> Sums:
+        counts = engine.run_totals(levels, weights)
+        squares = None if weights is None or target.weights is None else engine.run_totals(levels, weights**2)
+        level_sum = engine.sum_n_log_n(counts, block.shape[0])
+        return Sums(target, cell_sum, level_sum, counts, squares=squares, n_cells=n_cells, **details)
+
+    sums = with_levels(keys // n_classes)
+    if target.stratum_of is None:
+        return sums
+    classes = space.cast(keys % n_classes, "int64")
+    return replace(sums, by_stratum=with_levels(keys - classes + space.lookup(space.put(target.stratum_of), classes)))
+
+
+def _ranked_keys(
+    engine: Engine, block: Block, target: Target, wanted: Wanted
+) -> tuple[Array, Array | None, dict[str, Array]]:
+    """Keys made of ranks, their weights, and what the missing values add to the sums."""
+    space, xp = engine.space, engine.space.xp
+    values, order = engine.sort_with_order(block)
+    classes = xp.zeros_like(order) if target.codes is None else space.cast(space.lookup(target.codes, order), "int64")
+    weights = None if target.weights is None else space.lookup(target.weights, order)
+    details = {}
+    if block.dtype.kind == "f":
+        gaps = space.cast(xp.isnan(values), "float64")
+        if wanted.drops_missing:
+            weights = 1 - gaps if weights is None else weights * (1 - gaps)
+            details["class_counts"] = space.bincount_rows(classes, target.n_classes, weights)
+        else:
+            details["missing"] = xp.sum(gaps if weights is None else gaps * weights, axis=1)
+    return space.run_numbers(values) * target.n_classes + classes, weights, details
+
+
+def _in_parts(engine: Engine, column: Block, target: Target, wanted: Wanted, n_parts: int) -> Sums:
+    """One column too long to sort at once. Ranges of values share no level, so their sums add."""
+    space, xp = engine.space, engine.space.xp
+    ((_, edges),) = engine.edges(column, Bins(n_parts), None)
+    part_numbers = to_host(engine.encode(column, edges))[:, 0]
+    totals, margins = space.full((5, 1), 0, "float64"), []
+    for number in range(edges.n_codes):
+        rows = np.flatnonzero(part_numbers == number)
+        if not len(rows):
+            continue
+        codes, weights = (
+            None if each is None else space.lookup(each, space.put(rows)) for each in (target.codes, target.weights)
+        )
+        part, part_target = column.take_rows(rows), Target(codes, target.n_classes, weights)
+        extent = engine.extent(part)
+        if extent.widths[0] <= engine.widest_window(len(rows), target.n_classes):
+            ((_, sums),) = engine.sums(part, extent.window(int(extent.widths[0])), part_target)
+        else:
+            sums = _at_once(engine, part, extent, part_target, wanted)
+        missing = xp.zeros_like(sums.cell_sum) if sums.missing is None else space.cast(sums.missing, "float64")
+        n_levels = space.cast(sums.n_levels, "float64")
+        totals = totals + xp.stack([sums.cell_sum, sums.level_sum, missing, n_levels, sums.lone_weight()])
+        margins.append(sums.margins.packed())
+    sizes = xp.concat([space.cast(each.sizes, "int64") for each in margins], axis=1)
+    repeats = xp.concat([each.repeats for each in margins], axis=1)
+    summary = xp.matrix_transpose(totals[3:, :])
+    return Sums(target, totals[0, :], totals[1, :], sizes, totals[2, :], repeats, summary=summary)

@@ -1,1 +1,0 @@
-"""The steps of score_features, and its result."""
