@@ -123,7 +123,6 @@ def test_edges_of_large_integers_beside_floats_and_gaps(large_with_gaps):
         gpumi.bin_edges([2**80 + each for each in range(9)])
 
 
-@pytest.mark.xfail(strict=True, reason="Job.reading does not yet call BinEdges.for_ranks")
 def test_measures_apply_edges_to_large_integers_beside_gaps(large_with_gaps):
     table, want = large_with_gaps
     edges = gpumi.bin_edges(table[:400], bins=4)

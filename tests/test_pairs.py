@@ -141,7 +141,7 @@ def test_ctrl_c_stops_a_search_that_would_take_hours():
     code += "gpumi.top_pairs(X, X[:, 0], 1, n_jobs=2, progress=True)"
     with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE, text=True) as search:
         try:
-            assert "pairs" in search.stderr.read(20)
+            assert any(line.startswith("pairs") for line in search.stderr)
             search.send_signal(signal.SIGINT)
             assert "KeyboardInterrupt" in search.communicate(timeout=60)[1]
         finally:
