@@ -98,6 +98,26 @@ def test_tied_columns_stay_under_the_target_entropy(function, rng, y):
 
 @BOTH
 @pytest.mark.usefixtures("search")
+def test_tied_noise_says_nothing_of_a_rare_class(function, rng):
+    y, noise = rng.permutation(20_000) < 8, rng.normal(size=(20_000, 2))
+    X = np.c_[y + 7.0, np.where(np.abs(noise) < 1.6, -999, noise), 7 + (noise > 0), noise.round(2)]
+    scores = function(X, y + 7) / gpumi.entropy(y)
+    assert scores[0] > 0.9
+    assert scores[1:].mean() < 0.04
+    if function is mutual_info_regression:
+        assert function(y[:, None], X[:, 3], discrete_features=True) < 0.08 * gpumi.entropy(y)
+
+
+def test_repeated_points_keep_their_information(rng):
+    """Half of the rows lie on two points; in the other half the correlation is 0.6."""
+    x, is_point, side = rng.normal(size=6000), rng.random(6000) < 0.5, rng.choice([-9, 9], 6000)
+    y = 0.6 * x + 0.8 * rng.normal(size=6000)
+    got = mutual_info_regression(np.where(is_point, side, x)[:, None], np.where(is_point, side, y))
+    assert_allclose(got, np.log(2) + (np.log(2) - np.log(0.8)) / 2, atol=0.02)
+
+
+@BOTH
+@pytest.mark.usefixtures("search")
 def test_a_score_depends_on_its_column_alone(function, rng):
     X = rng.integers(0, 4, (500, 20)).astype(float)
     X[:, 17] = X[:, 2]

@@ -29,8 +29,18 @@ class Estimators:
         if ceiling == 0:
             return 0.0
         radii = self._search.plane_radii(x.values, y.values, k)
-        crowding = sum(self._mean_psi_within(each.ordered, radii.take(each.order)) for each in (x, y))
-        return _clipped(psi[-1] + psi[k] - crowding, ceiling)
+        terms = np.full(len(radii), psi[k])
+        for each in (x, y):
+            terms[each.order] -= self._psi_within(each.ordered, radii.take(each.order), k)
+        if x.has_ties and y.has_ties:
+            self._count_repeated_points(terms, x.codes, y.codes)
+        return _clipped(psi[-1] + terms.mean(), ceiling)
+
+    def _count_repeated_points(self, terms: HostArray, x: HostArray, y: HostArray) -> None:
+        """Where all k neighbours are copies of a point, the search measures only jitter: count the ties instead."""
+        _, point, sizes = np.unique(x * len(y) + y, return_inverse=True, return_counts=True)
+        counted = self._psi[sizes][point] - sum(self._psi[np.bincount(each)][each] for each in (x, y))
+        np.copyto(terms, counted, where=sizes[point] > self._k)
 
     def ross(self, quantity: Quantity, classes: HostArray, sizes: HostArray) -> float:
         """psi(n) + mean psi(k) - mean psi(class size) - mean psi(m), with the k-th neighbour taken in the class.
@@ -47,11 +57,14 @@ class Estimators:
             ordered, classes, sizes = ordered[has_company], classes[has_company], np.where(sizes > 1, sizes, 0)
         k = min(self._k, len(ordered))
         radii = self._search.class_radii(ordered, classes, sizes, k)
-        within_classes = np.sum(sizes * (psi[np.minimum(k, sizes - 1)] - psi[sizes])) / len(ordered)
-        return _clipped(psi[len(ordered)] + within_classes - self._mean_psi_within(ordered, radii), ceiling)
+        ks = np.minimum(k, sizes - 1)
+        within_classes = np.sum(sizes * (psi[ks] - psi[sizes])) / len(ordered)
+        crowding = self._psi_within(ordered, radii, ks.take(classes)).mean()
+        return _clipped(psi[len(ordered)] + within_classes - crowding, ceiling)
 
-    def _mean_psi_within(self, ordered: HostArray, radii: HostArray) -> float:
-        return float(self._psi.take(self._search.count_within(ordered, radii)).mean())
+    def _psi_within(self, ordered: HostArray, radii: HostArray, k: HostArray | int) -> HostArray:
+        """A point and its k - 1 nearest always count, though rounding may leave one as far away as the k-th."""
+        return np.asarray(self._psi.take(np.maximum(self._search.count_within(ordered, radii), k)))
 
 
 def _ceiling(has_ties: bool, *entropies: float) -> float:

@@ -23,6 +23,7 @@ _NORMAL_QUARTILES = 1.349  # standard deviations between them
 
 @dataclass(frozen=True)
 class Quantity:
+    given: HostArray
     values: HostArray
     has_ties: bool
     entropy: float  # of the values as given, each a category
@@ -39,7 +40,7 @@ class Quantity:
             distinct, counts = distinct[ends], np.diff(ends, prepend=-1)
             largest_tie, entropy = int(counts.max()), float(entropy_of_counts(counts))
         if len(distinct) == 1:
-            return cls(noise, True, 0.0)
+            return cls(column, noise, True, 0.0)
 
         with np.errstate(over="ignore"):
             values, smallest = _standardized(values, distinct, has_ties=largest_tie > 1)
@@ -50,7 +51,12 @@ class Quantity:
         jitter *= noise
         jitter *= _JITTER * largest_tie
         values += jitter
-        return cls(values, largest_tie > 1, entropy)
+        return cls(column, values, largest_tie > 1, entropy)
+
+    @cached_property
+    def codes(self) -> HostArray:
+        """Equal where the given values are."""
+        return np.unique(self.given, return_inverse=True)[1]
 
     @cached_property
     def order(self) -> HostArray:
