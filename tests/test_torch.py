@@ -103,6 +103,55 @@ def test_other_batches():
     assert_same(score_layers(model, [{"pixels": X, "label": y} for X, y in loader], "0", forward=forward)["0"], want)
 
 
+class Tokens(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.channels, self.halved = nn.Linear(4, 4), Transposed(), nn.AvgPool1d(2)
+
+    def forward(self, x, attention_mask=None, src_key_padding_mask=None):
+        return self.halved(self.channels(self.linear(x)))
+
+
+def padded():
+    """Tokens with NaN for padding, which is on either side; the mask; and labels."""
+    X, y, _ = batches(6, 4)
+    mask = torch.arange(6) < torch.randint(1, 7, (200, 1))
+    mask[::2] = mask[::2].flip(1)
+    return X.where(mask[:, :, None], torch.nan), mask, y
+
+
+@pytest.mark.parametrize(
+    ("pooling", "pool"),
+    [("mean", lambda real: real.mean(0)), ("max", lambda real: real.amax(0)), ("first", lambda real: real[0])],
+)
+def test_padding_is_left_out(pooling, pool):
+    model, (X, mask, y) = Tokens(), padded()
+    rows = [pool(row[is_real]) for row, is_real in zip(model.linear(X), mask, strict=True)]
+    want = gpumi.score_features(torch.stack(rows), y)
+
+    def forward(model, batch):
+        model(batch["x"])
+        return y
+
+    for batch, keywords in [
+        (({"x": X, "attention_mask": mask.long()}, y), {}),
+        (({"x": X, "src_key_padding_mask": ~mask}, y), {}),
+        ((X, mask.float(), y), {}),
+        ({"x": X, "attention_mask": mask}, {"forward": forward}),
+    ]:
+        for scores in score_layers(model, [batch], ["linear", "channels"], pooling=pooling, **keywords).values():
+            assert_same(scores, want)
+
+
+def test_flattened_padding_is_zero_and_a_mask_must_fit():
+    model, (X, mask, y) = Tokens(), padded()
+    want = gpumi.score_features(model.linear(X).nan_to_num().flatten(1), y)
+    assert_same(score_layers(model, [(X, mask, y)], "linear", pooling="flatten")["linear"], want)
+    with pytest.raises(ValueError, match=r"'halved'.*mask of shape \(200, 6\)"):
+        score_layers(model, [(X, mask, y)], "halved")
+    assert not model._forward_pre_hooks
+
+
 @pytest.mark.parametrize("fails", [False, True])
 def test_the_model_is_left_as_it_was(fails):
     model = nn.Sequential(nn.Linear(5, 4), nn.BatchNorm1d(4), nn.Sequential(nn.Dropout(), nn.BatchNorm1d(4)))
@@ -159,6 +208,19 @@ def test_select_features_survives_saving_and_export():
 
     exported = torch.export.export(model, (X,), dynamic_shapes=({0: torch.export.Dim("batch")},))
     assert torch.equal(exported.module()(X[:7]), model(X[:7]))
+
+
+def test_select_features_saves_its_axis():
+    images, saved = torch.randn(2, 4, 5, 5), nn.Sequential(SelectFeatures([3, 0], dim=1)).state_dict()
+    loaded = nn.Sequential(SelectFeatures())
+    loaded.load_state_dict(saved)
+    assert torch.equal(loaded(images), images[:, [3, 0]])
+    assert list(saved) == ["0.indices", "0.dim"]
+    assert torch.equal(torch.export.export(loaded, (images,)).module()(images), images[:, [3, 0]])
+
+    released = nn.Sequential(SelectFeatures(dim=1))
+    released.load_state_dict({"0.indices": torch.tensor([2])})
+    assert torch.equal(released(images), images[:, [2]])
 
 
 def test_select_features_on_channels():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
@@ -15,7 +16,7 @@ from gpumi._inputs.features import nearest_name_hint
 from gpumi._inputs.options import check_choice
 from gpumi._scoring.scores import FeatureScores
 from gpumi._streaming.accumulator import Accumulator
-from gpumi.torch._pooling import POOLINGS, Layout, Pooling, pooled
+from gpumi.torch._pooling import POOLINGS, Layout, Pooling, find_mask, pooled
 
 Layer: TypeAlias = str | nn.Module
 Forward = Callable[[Any, Any], Any]
@@ -45,6 +46,7 @@ def score_layers(
     pooling
         What becomes of spatial or token axes: their "mean" or "max", the "first" position, a column for every
         position ("flatten"), or a function from the layer's output to (samples, features).
+        Padding is left out if the batch or the model's call has an `attention_mask` or `src_key_padding_mask`.
     feature_axis
         1 for channels, -1 for tokens. None follows the latest convolution, linear layer or normalization.
     forward
@@ -74,24 +76,39 @@ def accumulate_layers(
     modules, layout = _find_layers(model, layers), Layout()
     accumulators = {name: Accumulator(**keywords) for name in modules}
     outputs: dict[str, torch.Tensor] = {}
+    mask, parameters = None, _parameter_names(model)
+
+    def note_mask(_module: nn.Module, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
+        nonlocal mask
+        passed = find_mask(dict(zip(parameters, arguments, strict=False)) | named)
+        mask = mask if passed is None else passed
 
     def keep(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
         if name in outputs:
             raise ValueError(f"layer {name!r} runs more than once in a forward pass; name a module that runs once")
-        outputs[name] = pooled(output, name, pooling, feature_axis, layout)
+        outputs[name] = pooled(output, name, pooling, feature_axis, layout, mask)
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(_evaluating(model))
+        stack.enter_context(model.register_forward_pre_hook(note_mask, with_kwargs=True))
         for module in filter(Layout.is_telling, model.modules()) if feature_axis is None else ():
             stack.enter_context(module.register_forward_hook(layout.hook))
         for name, module in modules.items():
             stack.enter_context(module.register_forward_hook(functools.partial(keep, name)))
         for batch in loader:
+            mask = find_mask(batch)
             with torch.no_grad():
                 labels = (forward or _forward)(model, batch)
             for name, accumulator in accumulators.items():
                 accumulator.update(_checked(outputs.pop(name, None), name, labels), labels)
     return accumulators
+
+
+def _parameter_names(model: nn.Module) -> list[str]:
+    """Of the user's own `forward`, inside what DistributedDataParallel or torch.compile put around it."""
+    while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        model = model.module
+    return list(inspect.signature(getattr(model, "_orig_mod", model).forward).parameters)
 
 
 def _find_layers(model: nn.Module, layers: Layer | Iterable[Layer]) -> dict[str, nn.Module]:

@@ -52,7 +52,9 @@ def first_tensor(output: Any) -> torch.Tensor | None:
     return output if isinstance(output, torch.Tensor) else None
 
 
-def pooled(output: Any, name: str, pooling: Pooling, feature_axis: int | None, layout: Layout) -> torch.Tensor:
+def pooled(
+    output: Any, name: str, pooling: Pooling, feature_axis: int | None, layout: Layout, mask: torch.Tensor | None
+) -> torch.Tensor:
     """(samples, features), in memory of its own: the next layer may work in place."""
     tensor = first_tensor(pooling(output) if callable(pooling) else output)
     if tensor is None or tensor.ndim == 0 or tensor.is_nested or (callable(pooling) and tensor.ndim > 2):
@@ -60,12 +62,49 @@ def pooled(output: Any, name: str, pooling: Pooling, feature_axis: int | None, l
             f"layer {name!r} gives no plain tensor with a row for each sample; "
             "pass as pooling= a function that makes (samples, features) of its output"
         )
-    if tensor.ndim <= 2 or pooling == "flatten":
+    if tensor.ndim <= 2 or (pooling == "flatten" and mask is None):
         return tensor.reshape(len(tensor), -1).clone()
     axis = layout.feature_axis(tensor, name) if feature_axis is None else feature_axis
     if not 0 < abs(axis) < tensor.ndim:
         raise ValueError(f"feature_axis={axis} does not suit layer {name!r}, which gives shape {tuple(tensor.shape)}")
-    positions = tensor.movedim(axis, 1).flatten(2)
-    if pooling == "mean":  # half precision would round neighbouring means together
-        return positions.mean(2, dtype=torch.promote_types(tensor.dtype, torch.float32))
-    return positions.amax(2) if pooling == "max" else positions[:, :, 0].clone()
+    wide = torch.promote_types(tensor.dtype, torch.float32)  # half precision would round neighbouring means together
+    is_real = _real_positions(mask, tensor, axis, name)
+    if pooling == "flatten":
+        return tensor.where(is_real, 0).flatten(1)
+    positions, is_real = (each.movedim(axis, 1).flatten(2) for each in (tensor, is_real))
+    if pooling == "mean":
+        kept = positions if mask is None else positions.where(is_real, 0)
+        return kept.sum(2, dtype=wide) / is_real.sum(2)
+    if pooling == "max":
+        chosen = (positions if mask is None else positions.where(is_real, -torch.inf)).amax(2)
+    else:
+        chosen = positions.take_along_dim(is_real.byte().argmax(2, keepdim=True), 2)[:, :, 0]
+    return chosen if mask is None else chosen.where(is_real.any(2), torch.nan)
+
+
+def _real_positions(mask: torch.Tensor | None, tensor: torch.Tensor, axis: int, name: str) -> torch.Tensor:
+    """False for padding, in the shape of `tensor` but for a single feature. Images have no padding."""
+    shape = tensor.movedim(axis, -1).shape[:-1]
+    is_image = tensor.ndim > 3 and axis == 1
+    if mask is not None and not is_image and mask.shape == shape[: mask.ndim]:
+        is_real = mask.to(tensor.device).reshape(*mask.shape, *[1] * (len(shape) - mask.ndim)).expand(shape)
+    elif mask is None or is_image or mask.all():
+        is_real = tensor.new_ones((), dtype=torch.bool).expand(shape)
+    else:
+        raise ValueError(
+            f"layer {name!r} gives shape {tuple(tensor.shape)}, which the batch's mask of shape {tuple(mask.shape)} "
+            "does not fit; pass as pooling= a function that makes (samples, features) of its output"
+        )
+    return is_real.unsqueeze(axis)
+
+
+def find_mask(inputs: Any) -> torch.Tensor | None:
+    """False for padding, from the first mask that is named in a batch or among a model's arguments."""
+    if isinstance(inputs, Mapping):
+        if inputs.get("attention_mask") is not None:
+            return torch.as_tensor(inputs["attention_mask"]) != 0
+        if inputs.get("src_key_padding_mask") is not None:
+            return inputs["src_key_padding_mask"] == 0
+        inputs = list(inputs.values())
+    parts = (each for each in inputs if isinstance(each, Mapping)) if isinstance(inputs, tuple | list) else ()
+    return next((mask for mask in map(find_mask, parts) if mask is not None), None)

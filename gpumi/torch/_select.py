@@ -14,8 +14,8 @@ class SelectFeatures(torch.nn.Module):  # type: ignore[misc]
     """Keeps some features of its input, in the order given.
 
     `selection` is the result of `select_features`, or indices such as `scores.order[:k]`. `dim` is the axis of
-    the features: the last, as for `nn.Linear`, or 1 for channels. The indices are a buffer, so they move with
-    the module and are in its `state_dict`, and loading one may change their number.
+    the features: the last, as for `nn.Linear`, or 1 for channels. Both are in the module's `state_dict`, and
+    loading one may change the number of indices.
     """
 
     indices: torch.Tensor
@@ -37,7 +37,13 @@ class SelectFeatures(torch.nn.Module):  # type: ignore[misc]
     def extra_repr(self) -> str:
         return f"{len(self.indices)} features, dim={self.dim}"
 
+    # `dim` is saved as a tensor, which every checkpoint format takes, but stays a plain number for `torch.export`.
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination[prefix + "dim"] = torch.tensor(self.dim)
+
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any, **keywords: Any) -> None:
+        self.dim = int(state_dict.pop(prefix + "dim", self.dim))  # the first release saved none
         saved = state_dict.get(prefix + "indices")
         if saved is not None and saved.ndim == 1 and saved.shape != self.indices.shape:
             self.indices = self.indices.new_empty(saved.shape)
