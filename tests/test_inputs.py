@@ -2,12 +2,15 @@
 
 import datetime
 import decimal
+import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import gpumi
+from gpumi._inputs.arrays import as_array
 from tests import reference
 
 ONES = np.ones((6, 3))
@@ -49,6 +52,74 @@ def test_numbers_beside_strings_stay_numbers(rng):
     assert_allclose(result.mutual_info, [gpumi.mutual_info(x, y), reference.entropy(y)], atol=1e-12)
 
 
+QUANTITIES = {
+    "floats": [row / 7 for row in range(200)],
+    "rounded": [row % 12 / 2 for row in range(400)],
+    "incomes": [1000 + 37 * row for row in range(200)],
+    "decimals": [decimal.Decimal(row) / 100 for row in range(200)],
+    "infinite": [np.inf, *range(199)],
+    "dates": [datetime.date(2020, 1, 1) + datetime.timedelta(row) for row in range(200)],
+    "durations": [datetime.timedelta(row) for row in range(200)],
+}
+
+
+@pytest.mark.parametrize("markers", [["?"], ["", "n/a", None], [b"-"], ["1.5"]], ids=str)
+@pytest.mark.parametrize("kind", QUANTITIES)
+def test_a_marker_among_quantities_is_named(kind, markers):
+    x = [*QUANTITIES[kind], *markers]
+    y = np.arange(len(x)) // 100
+    for X, subject in (
+        (x, "X"),
+        ([[0, each] for each in x], "column 1 of X"),
+        (np.array(x, object)[:, None], "column 0 of X"),
+        (pd.DataFrame({"dose": pd.Series(x, dtype=object)}), "column 'dose' of X"),
+    ):
+        with pytest.raises(ValueError, match=f"^{subject} holds .* among .*None"):
+            gpumi.score_features(X, y)
+
+
+def test_a_marker_is_named_in_streams_and_on_dask():
+    da = pytest.importorskip("dask.array")
+    x, y = np.array([*QUANTITIES["floats"], *["?"] * 50], object), np.arange(250) % 2
+    for first, second in ((slice(200), slice(200, None)), (slice(200, None), slice(200)), (slice(99), slice(99, None))):
+        accumulator = gpumi.Accumulator().update(x[first, None], y[first])
+        with pytest.raises(ValueError, match="column 0 of X holds"):
+            accumulator.update(x[second, None], y[second])
+        assert accumulator.scores().n_rows == len(y[first])
+    with pytest.raises(ValueError, match=r"X holds '\?' among numbers"):
+        gpumi.score_features(da.from_array(x, 50), y)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [[1, 2, "a"], [0.5, 0.8, "sqrt"], [*range(30), "other"], [*range(50), *"abcdefghijkl"], [*range(50)] * 20 + ["X"]],
+)
+def test_mixed_labels_are_categories(levels):
+    assert_allclose(gpumi.entropy(levels), reference.entropy(np.array(levels, str)))
+
+
+@pytest.mark.parametrize("long", ["z" * 5000, b"z" * 5000], ids=["str", "bytes"])
+@pytest.mark.parametrize("others", [["a", "b"], [b"a", b"b"], [1, 2], [np.float32(1), np.float32(2)]], ids=str)
+@pytest.mark.parametrize("form", [list, tuple, lambda x: [[each] for each in x], lambda x: [np.array([e]) for e in x]])
+def test_one_long_string_does_not_widen_the_others(long, others, form):
+    x = form([*others * 2000, long])
+    gpumi.entropy(x[-3:])
+    tracemalloc.start()
+    try:
+        got, peak = gpumi.entropy(x), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert_allclose(got, reference.entropy(np.repeat([0, 1, 2], [2000, 2000, 1])))
+    assert peak < 2e6
+
+
+@pytest.mark.parametrize(
+    "x", [[1, 2], [1, 2.5], [True, False], [True, 2], [2, True], [[1, 2], (3, 4)], [2**63, 2**63], [1, np.float32(2)]]
+)
+def test_lists_of_numbers_get_the_type_that_numpy_gives(x):
+    np.testing.assert_array_equal(as_array(x, "x"), np.array(x), strict=True)
+
+
 def test_dates_are_binned_alike_in_any_unit(rng):
     days, y = rng.integers(0, 20_000, 500), rng.integers(0, 2, 500)
     edges = gpumi.bin_edges(days.astype("M8[D]"))
@@ -81,6 +152,10 @@ def test_a_column_vector_is_a_target():
         ([], [], "X is empty"),
         (np.ones((6, 0)), Y, "X is empty"),
         ([[1, 2], [3]], [0, 1], "X is ragged"),
+        ([["a", "b"], ("c",)], [0, 1], "X is ragged"),
+        ([["a", "b"], "cd"], [0, 1], "X is ragged"),
+        ([[1, 2], 3], [0, 1], "X is ragged"),
+        ([1, [2, 3]], [0, 1], "X is ragged"),
         (np.array([[1, 2], [3]], object), [0, 1], "X holds nested values"),
         (ONES * 1j, Y, "X is complex"),
         (ONES, [1j, None] * 3, "y is complex"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import UserList, deque
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from gpumi._arrays import Array, HostArray, Space, slices
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
+from gpumi._inputs.lists import list_as_array
 from gpumi._inputs.objects import (
     EXACT_IN_FLOAT64,
     Column,
@@ -55,16 +57,8 @@ def as_array(data: Any, argument: str) -> Array:
         return data.detach()
     if compat.is_array_api_obj(data) and not isinstance(data, np.ndarray | np.generic):
         return data
-    try:
-        array = np.asarray(data)
-    except ValueError:
-        raise ValueError(f"{argument} is ragged; give every row the same length") from None
-    # NumPy turns a list's numbers into text beside a string, and rounds big integers beside a float.
-    if isinstance(data, list | tuple) and (
-        array.dtype.kind in "US" or (array.dtype.kind == "f" and (np.abs(array) >= EXACT_IN_FLOAT64).any())
-    ):
-        return np.asarray(data, dtype=object)
-    return array
+    is_list = isinstance(data, list | tuple | deque | UserList)
+    return list_as_array(data, argument) if is_list else np.asarray(data)
 
 
 def check_shape(shape: tuple[int, ...], argument: str) -> None:

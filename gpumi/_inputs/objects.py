@@ -5,8 +5,10 @@ from __future__ import annotations
 import datetime
 import decimal
 import numbers
+import reprlib
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +18,16 @@ from gpumi._inputs.block import Block, Kind
 from gpumi._inputs.features import Features
 
 EXACT_IN_FLOAT64 = 2**53
+
+_FAMILIES: dict[str, tuple[type, ...]] = {
+    "numbers": (numbers.Real, decimal.Decimal),
+    "dates": (datetime.date, np.datetime64),
+    "durations": (datetime.timedelta, np.timedelta64),
+    "times of day": (datetime.time,),
+}
+_FEW_LABELS = 10
+_FEW_CODES = 32
+_ROWS_PER_CODE = 20  # with so many, whole numbers lose little as categories
 
 
 class Column(NamedTuple):
@@ -73,6 +85,8 @@ def read_factorized(codes: HostArray, items: list[Any], subject: str, *, as_labe
     places = {item: place for place, item in enumerate(labels)}
     codes = np.array([*(places.get(item, -1) for item in items), -1], np.min_scalar_type(-len(items) - 1))[codes]
     levels = np.fromiter(labels, object, len(labels))
+    if kind == "labels" and not as_labels:
+        _refuse_markers(labels, codes, subject)
     kind = "labels" if as_labels else kind
     plain = _as_plain(levels, kind)
     if plain is None:
@@ -115,16 +129,37 @@ def _ordered(items: list[Any], subject: str) -> tuple[list[Any], Kind]:
     if any(issubclass(each, complex | np.complexfloating) for each in types):
         raise TypeError(f"{subject} is complex; pass its magnitude, or its two parts as columns")
     kind: Kind = "labels"
-    if types and (
-        all_are(datetime.date, np.datetime64) or all_are(datetime.timedelta, np.timedelta64) or all_are(datetime.time)
-    ):
+    if types and any(all_are(*bases) for name, bases in _FAMILIES.items() if name != "numbers"):
         kind = "times"
-    elif all_are(numbers.Real, decimal.Decimal) and not all_are(bool):
+    elif all_are(*_FAMILIES["numbers"]) and not all_are(bool):
         kind = "numbers"
     try:
         return sorted(items), kind
     except TypeError:
         return sorted(items, key=lambda item: (type(item).__name__, str(item))), kind
+
+
+def _refuse_markers(labels: list[Any], codes: HostArray, subject: str) -> None:
+    """A "?" among quantities would make a category of each. Only the user knows whether it stands for a gap."""
+    types = set(map(type, labels))
+    for name, bases in _FAMILIES.items():
+        if not any(issubclass(each, bases) for each in types):
+            continue
+        is_member = np.array([isinstance(label, bases) for label in labels])
+        n_members = np.count_nonzero(is_member)
+        if n_members <= _FEW_LABELS:
+            continue
+        if name == "numbers" and all(
+            abs(label) < np.inf and label == int(label) for label in compress(labels, is_member)
+        ):
+            is_repeated = np.count_nonzero(is_member[codes[codes >= 0]]) >= _ROWS_PER_CODE * n_members
+            if n_members <= _FEW_CODES or is_repeated or len(labels) - n_members > _FEW_LABELS:
+                continue
+        marker = reprlib.repr(labels[is_member.argmin()])
+        raise ValueError(
+            f"{subject} holds {marker} among {name}; replace it with None if it marks a missing value, "
+            "or convert the column to strings if its values are labels"
+        )
 
 
 def _as_plain(levels: HostArray, kind: Kind) -> HostArray | None:

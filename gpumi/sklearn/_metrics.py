@@ -116,7 +116,7 @@ def _agreement(
 
 
 def _length(labels: Any, argument: str) -> int:
-    shape = tuple(labels.shape) if hasattr(labels, "shape") else np.shape(labels)
+    shape = tuple(labels.shape) if hasattr(labels, "shape") else np.shape(np.asarray(labels, object))
     if len(shape) != 1:
         raise ValueError(f"{argument} must be 1D: shape is {shape}")
     return int(shape[0])
