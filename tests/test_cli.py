@@ -52,7 +52,7 @@ def run(capsys, tmp_path, monkeypatch):
 def scores(run):
     def scores(data, *flags, **keywords):
         status, out, err = run(data, "--format", "json", *flags, **keywords)
-        assert (status, err) == (0, "")
+        assert status == 0, err
         return {row["feature"].lower(): row["score"] for row in json.loads(out)}
 
     return scores
@@ -95,6 +95,8 @@ SAME = {
     "separator at each end": lambda table: saved(table, lineterminator="\n").replace("\n", ",\n"),
     "padded header": lambda table: saved(table.rename(columns=lambda name: f" {name.upper()} ")),
     "padded cells": lambda table: spelt(table[:50], "plan", " {} ") + saved(table[50:], header=False),
+    "padded with NUL": lambda table: saved(table).replace("Zürich", "Zürich\0\0", 3),
+    "a very long cell": lambda table: saved(table).replace("it's", '"' + "x" * 140_000 + '\nx"'),
     "other spaces": lambda table: saved(table).replace("São Paulo", "Sa\u0303o\u00a0Paulo", 3),
     **{
         f"missing as {gap}": lambda table, gap=gap: saved(table, na_rep=gap)
@@ -110,10 +112,25 @@ SAME = {
     "stored as text": lambda table: spelt(table, "balance", "'{}"),
     "stored as a formula": lambda table: spelt(table, "balance", '="{}"'),
     "dates as in a log": lambda table: saved(table, date_format="%a %b %d %H:%M:%S %Y"),
+    **{
+        f"in {unit}": lambda table, unit=unit: spelt(table, "balance", "{}" + unit)
+        for unit in (" sq ft", "mL", " kilograms", "\u33a1")
+    },
+    "rupees": lambda table: spelt(table, "income", "Rs. {}"),
     "units": lambda table: spelt(table, "income", "{} kg"),
     **{
         f"dates as {form}": lambda table, form=form: saved(table, date_format=form)
-        for form in ("%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y %H:%M", "%d-%b-%y", "%B %d, %Y", "%Y-%m-%dT%H:%M:%S+02:00")
+        for form in (
+            "%d/%m/%Y",
+            "%m/%d/%y",
+            "%d.%m.%Y %H:%M",
+            "%d-%b-%y",
+            "%B %d, %Y",
+            "%Y-%m-%dT%H:%M:%S+02:00",
+            "%Y %b %d",
+            "%Y%m%dT%H%M%SZ",
+            "%d/%m/%y",
+        )
     },
 }
 
@@ -166,6 +183,13 @@ def test_codes_stay_labels(rng, table, scores, refusal):
     table["ticket"] = [f"PC {each}" if each % 4 == 0 else str(each) for each in rng.integers(0, 200, n)]
     table["doors"] = rng.choice(["2", "4", "5more", "none", "unknown"], n)
     table["range"] = rng.choice(["<5", "5-10", ">10"], n)
+    table["diagnosis"] = [f"{'EIJ'[each % 3]}{each / 10}" for each in rng.integers(100, 999, n)]
+    table["postcode"] = [f"SW{each % 20} {each % 9}AB" for each in rng.integers(0, 999, n)]
+    table["genotype"] = rng.choice(["AA", "Aa", "aa"], n)
+    table["seats"] = rng.choice(["4", "5", "5more"], n)
+    table["version"] = [f"1.{each % 7}.{each}" for each in rng.integers(1, 20, n)]
+    table["order"] = [f"CA-2016-{each}" for each in rng.integers(0, 9999, n)]
+    table["street"] = [f"{each} {'ABCDE'[each % 5]}ll Road" for each in rng.integers(1, 999, n)]
     table["host"] = [f"10.0.{each}.1" for each in rng.integers(0, 30, n)]
     assert scores(saved(table)) == expected(table)
     table["chromosome"] = rng.choice([*map(str, range(1, 23)), "X"], n)
@@ -176,14 +200,107 @@ def test_codes_stay_labels(rng, table, scores, refusal):
 def test_rows_are_never_dropped_unannounced(table, run, scores, refusal):
     assert "'none'" in refusal(saved(table.replace({"None": "none", "basic": "1", "gold": "2"})))
     data = saved(table.replace({"None": "NA"}))
-    assert f"{(table['plan'] == 'None').sum()} without 'plan' left out" in run(data)[1]
+    assert "--not-na NA" in refusal(data)
     assert scores(data, "--not-na", "NA") == expected(table)
+    assert scores(data, "--na", "NA") == expected(table[table["plan"] != "None"])
+    note = f"{(table['plan'] == 'None').sum()} without 'plan' left out"
+    assert note in run(data, "--na", "NA")[1].splitlines()[0]
+    assert note in run(data, "--na", "NA", "--format", "csv")[2]
 
 
-def test_a_target_left_with_one_value(table, scores, refusal):
-    table["plan"] = np.where(table["plan"] == "gold", "EU", "NA")
-    assert "--not-na" in refusal(saved(table))
-    assert scores(saved(table), "--not-na", "NA") == expected(table)
+def test_a_rare_na_is_a_gap_unless_it_looks_like_the_classes(table, scores, refusal):
+    table.loc[:2, "plan"] = "NA"
+    assert scores(saved(table)) == expected(table[3:])
+    assert "--not-na NA" in refusal(saved(table.replace({"None": "EU", "basic": "SA", "gold": "APAC"})))
+
+
+def test_a_target_left_with_one_value(table, refusal):
+    table["plan"] = np.where(table["plan"] == "gold", "EU", "")
+    assert "only one value" in refusal(saved(table))
+
+
+@pytest.mark.parametrize("codes", [("007", "7", "7.0"), ("1.1", "1.10", "1e3"), ("TRUE", "true", "false")])
+def test_categories_keep_their_spelling(table, scores, codes):
+    table["code"] = table["plan"].map(dict(zip(("None", "basic", "gold"), codes, strict=True)))
+    assert scores(saved(table), "--categories", "code") == expected(table)
+    assert scores(saved(table), "--categories", "code", target="code") == expected(table, "code")
+
+
+@pytest.mark.parametrize("first", [4 * 10**18, -(2**53) - 9, 10**19, 10**25])
+@pytest.mark.parametrize("gap", ["", "NA", "-"])
+def test_long_ids_beside_a_gap(table, scores, first, gap):
+    table["account"] = pd.Series([None, *(first + len(each) for each in table["plan"][1:])], dtype=object)
+    assert scores(saved(table, na_rep=gap), "--categories", "city") == expected(table)
+    assert scores(saved(table, na_rep=gap), target="account") == expected(table, "account")
+
+
+@pytest.mark.parametrize("column", ["plan", "city"])
+@pytest.mark.parametrize("respell", [str.upper, "{}.".format])
+def test_one_label_in_two_spellings(table, scores, refusal, column, respell):
+    written = table.assign(**{column: [*table[column][:10].map(respell), *table[column][10:]]})
+    assert "--spelling loose" in refusal(saved(written))
+    assert scores(saved(written), "--spelling", "loose") == expected(table)
+    assert scores(saved(written), "--spelling", "exact") == expected(written)
+
+
+@pytest.mark.parametrize("closing", ['"urgent', '5"'])
+def test_stray_quotes_swallow_no_rows(table, scores, refusal, closing):
+    table["city"] = [{10: '"urgent', 70: closing}.get(row, "seen") for row in range(len(table))]
+    data = saved(table, quoting=csv.QUOTE_NONE, quotechar="~")
+    assert "a quote on line 12" in refusal(data)
+    assert scores(data, "--quotes", "text") == expected(table)
+
+
+def test_a_quoted_cell_may_span_lines(table, scores, refusal):
+    table.loc[::9, "city"] = 'seen,\n\nthen "sent" home'
+    assert scores(saved(table)) == expected(table)
+    narrow = table[["city", "plan"]]
+    assert "--quotes csv" in refusal(saved(narrow))
+    assert scores(saved(narrow), "--quotes", "csv") == expected(narrow)
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_points_that_may_mark_thousands(table, scores, refusal, separator):
+    table = table[["plan", "income"]].assign(income=table["income"] // 5)
+    data = saved(table.assign(income=[f"{each:,}".replace(",", ".") for each in table["income"]]), sep=separator)
+    assert "--decimal ," in refusal(data)
+    assert scores(data, "--decimal", ",") == expected(table)
+    assert scores(data, "--decimal", ".") == expected(pd.read_csv(io.StringIO(data), sep=separator, na_filter=False))
+
+
+@pytest.mark.parametrize(
+    "form", ["%Y\u5e74%m\u6708%d\u65e5", "%d/%b/%Y:%H:%M:%S", "%Y, day %j", "%d. %m. %Y", "%Y%m%d-%H%M"]
+)
+def test_dates_that_need_their_format(table, scores, refusal, form):
+    assert "--date-format" in refusal(saved(table, date_format=form))
+    assert scores(saved(table, date_format=form), "--date-format", form) == expected(table)
+
+
+def test_measures_in_parts(table, scores, refusal):
+    assert "'income'" in refusal(saved(table.assign(income=[f"{x // 12} ft {x % 12} in" for x in table["income"]])))
+    assert "'balance'" in refusal(spelt(table, "balance", "pH {}"))
+    table["joined"] -= table["joined"].min()
+    assert scores(saved(table)) == expected(table)
+
+
+@pytest.mark.parametrize("form", ["%y/%m/%d", "%y-%b-%d"])
+def test_years_first_are_not_taken_for_days(table, scores, refusal, form):
+    assert "--date-order dmy or ymd" in refusal(data := saved(table, date_format=form))
+    assert scores(data, "--date-order", "ymd") == expected(table)
+
+
+def test_orange_declares_types_and_roles(table, scores):
+    header, rows = saved(table, sep="\t").split("\n", 1)
+    Path("data.tab").write_text(f"{header}\nNone basic gold\td\tc\td\tcontinuous\tt\td\nclass\t\tmeta\t\t\t\t\n{rows}")
+    assert scores(Path("data.tab")) == expected(table.drop(columns="balance"), discrete=["income"])
+
+
+def test_row_labels_are_no_feature(table, run, scores):
+    table = table.sort_values("plan", ignore_index=True)
+    saved_twice = pd.read_csv(io.StringIO(table.to_csv()), keep_default_na=False).to_csv()
+    for data in (table.to_csv(), table.to_csv(index_label=False), saved_twice):
+        assert scores(data) == expected(table)
+        assert "'x0'" in run(data)[1].splitlines()[0]
 
 
 def test_no_header(table, scores):
@@ -194,9 +311,12 @@ def test_no_header(table, scores):
 def test_other_formats(table, scores, refusal):
     Path("data.tsv.gz").write_bytes(gzip.compress(saved(table, sep="\t").encode()))
     assert scores(Path("data.tsv.gz")) == expected(table)
-    table.assign(balance=table["balance"].astype(str), tags=[[1]] * len(table))[::-1].to_parquet("data.parquet")
+    table = table.assign(balance=table["balance"].astype(str), city=table["city"].replace({"it's": " Zürich"}))
+    table.assign(tags=[[1]] * len(table))[::-1].to_parquet("data.parquet")
     assert "'tags'" in refusal(Path("data.parquet"))
     assert scores(Path("data.parquet"), "--ignore", "tags") == expected(table)
+    assert scores(Path("data.parquet"), "--ignore", "tags", "--na", "gold") == expected(table[table["plan"] != "gold"])
+    assert "for text files" in refusal(Path("data.parquet"), "--decimal", ",")
 
 
 def test_npz(rng, scores):
@@ -227,6 +347,7 @@ def test_names_stay_text(run):
     data = saved(pd.DataFrame(np.eye(7, dtype=int), columns=[*names, "plan"]))
     cells = [row[0] for row in csv.reader(io.StringIO(run(data, "--format", "csv")[1]))]
     assert cells[1:5] == ["'=1+1", "'@SUM(A1)", "'-2+3", "a;'=1"]
+    assert cells[5] == r"\x1b[2Jgone"
     assert [row["feature"] for row in json.loads(run(data, "--format", "json")[1])] == names
     status, out, _ = run(data, "--plot", "out.png")
     assert status == 0
@@ -253,7 +374,8 @@ def test_names_stay_text(run):
         ("0.5,1\n0.2,0\n", "", "--no-header"),
         ("a,plan\n1,2\n1,2,3\n", "", "line 3"),
         ("a,plan\n1,2,3\n1,2,3\n", "", "more fields"),
-        ('a,plan\n"1,2\n1,2\n', "", "not a regular table"),
+        ('a,plan\n"1,2\n1,2\n', "", "a quote on line 2"),
+        ("a,plan\n1.5 s,0\n2.5 ms,1\n", "", "mixes units"),
         ("a,plan\n1.5 kg,0\n2.5 lb,1\n", "", "mixes units"),
         ("a,plan\n" + "".join(f"{'<' * (each % 3 == 0)}{each},0\n" for each in range(30)), "", "but also '<0'"),
         (Path("absent.csv"), "", "absent.csv: No such file"),

@@ -84,9 +84,21 @@ def test_one_large_file_is_streamed(table, score, monkeypatch):
     assert score("[whole].parquet") == loaded
 
 
-def test_the_title_says_what_was_lost(parts, capsys):
-    assert main(["score", "data", "--target", "y", "--max-levels", "50"]) == 0
-    assert "past max_levels: 'digits'; 310 without 'y' left out; --max-levels" in capsys.readouterr().out
+def test_every_output_says_that_levels_were_pooled(parts, capsys):
+    def run(*flags):
+        assert main(["score", "data", "--target", "y", "--max-levels", "50", *flags]) == 0
+        return capsys.readouterr()
+
+    note = "310 without 'y' left out; levels of 'digits' were pooled"
+    assert note in run("--plot", "out.svg").out.splitlines()[0]
+    assert note in Path("out.svg").read_text()
+    assert note in run("--format", "csv").err
+    assert [row["feature"] for row in json.loads(run("--format", "json").out) if row["pooled"]] == ["digits"]
+
+
+def test_strings_stay_labels_in_every_file(table, parts, score):
+    want = gpumi.score_features(table, "y")
+    assert [score("data")[name][0] for name in want.names] == pytest.approx(want.scores, abs=1e-10)
 
 
 def test_bad_input_names_the_file(table, parts, score):

@@ -11,13 +11,14 @@ from gpumi._display.table import Table, printable
 
 # Where a spreadsheet would start a formula: in a cell, or after what another locale takes for a separator.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=\s*[=+\-@])")
+# What would steer a terminal, now or when the file is printed later.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def write_csv(table: Table, file: TextIO) -> None:
     def as_cell(text: str) -> str:
-        return _FORMULA.sub(r"\1'", printable(text) if is_terminal else text.replace("\r", "\\r"))
+        return _FORMULA.sub(r"\1'", _CONTROL.sub(lambda found: printable(found[0]), text))
 
-    is_terminal = file.isatty()
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(table.columns)
     columns = (map(as_cell, each) if each.dtype == object else each.tolist() for each in table.columns.values())

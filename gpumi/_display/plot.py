@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from typing import Any
 
 from gpumi._display.table import Table, printable
@@ -33,6 +34,19 @@ def draw_bars(table: Table, ax: Any) -> None:
     ax.set_ylim(max(len(table), 1) - 0.4, -0.6)
     ax.set_xlim(1.05 * scores.min(initial=0), end)
     ax.set_xlabel(f"{'mutual information' if table.raw else 'score'} ({table.unit})")
+    if table.note:
+        note = textwrap.fill(printable(table.note), 80)
+        ax.annotate(
+            note,
+            (0.5, 0),
+            (0, -6),
+            ax.xaxis.label,
+            "offset points",
+            ha="center",
+            va="top",
+            size="small",
+            parse_math=False,
+        )
     if table.n_rows > len(table):
         ax.set_ylabel(f"best {len(table):,} of {table.n_rows:,}")
     ax.tick_params(axis="y", length=0)

@@ -23,6 +23,7 @@ class Table:
     n_rows: int  # in the whole result
     unit: str
     raw: str | None = None  # the column that holds the score before it was corrected
+    note: str = ""  # what the reader must know of how it was made
 
     def __len__(self) -> int:
         return len(self.columns["score"])

@@ -19,7 +19,8 @@ def as_text(table: Table) -> str:
         if name == "score":
             columns.append(_aligned(["", *_bars(table)], on_left=True))
     lines = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
-    return "\n".join(filter(None, [printable(table.title), *lines, table.footer]))
+    title = "; ".join(filter(None, (table.title, table.note)))
+    return "\n".join(filter(None, [printable(title), *lines, table.footer]))
 
 
 def _bars(table: Table) -> list[str]:

@@ -6,6 +6,7 @@ import contextlib
 import re
 import zipfile
 import zlib
+from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -32,19 +33,31 @@ def open_parquet(path: Path, **keywords: Any) -> Iterator[Any]:
         raise ValueError(f"{path} cannot be read as Parquet ({error})") from None
 
 
-def read_parquet(path: Path) -> tuple[Any, list[str]]:
+def refuse_text_flags(options: Namespace) -> None:
+    for flag in ("decimal", "date_order", "date_format", "spelling"):
+        if getattr(options, flag):
+            raise ValueError(f"--{flag.replace('_', '-')} is for text files; {options.file} keeps the types it stores")
+
+
+def read_parquet(path: Path, options: Namespace) -> tuple[Any, list[str]]:
+    refuse_text_flags(options)
     with open_parquet(path) as file:
         table = file.read()
-    return arrow_as_frame(table)
+    return arrow_as_frame(table, options.na)
 
 
-def arrow_as_frame(table: Any) -> tuple[Any, list[str]]:
+def arrow_as_frame(table: Any, markers: list[str]) -> tuple[Any, list[str]]:
     """A pandas frame that shares Arrow's memory, and the names as they were written."""
     import pandas as pd
 
     table = table.select([at for at, name in enumerate(table.column_names) if not name.startswith("__index_level_")])
     renamed = table.rename_columns(distinct_names(table.column_names))
-    return renamed.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True), table.column_names
+    frame = renamed.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+    for field in renamed.schema if markers else ():
+        if "string" in str(field.type) and not field.type.num_fields:
+            text = frame[field.name].astype(pd.ArrowDtype(optional("pyarrow", "reading Parquet").large_string()))
+            frame[field.name] = text.mask(text.isin(markers))
+    return frame, table.column_names
 
 
 def read_npz(path: Path) -> tuple[dict[str, HostArray], Any, list[str]]:

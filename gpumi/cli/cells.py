@@ -1,181 +1,176 @@
-"""Finds the numbers and dates that a reader left as text. Scored as categories, they would look like noise."""
+"""Finds the numbers and times that a parser left as text. Scored as categories, they would look like noise."""
 
 from __future__ import annotations
 
 import re
 import shlex
+import unicodedata
 import warnings
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from gpumi._arrays import HostArray
-from gpumi._counting.job import FEW_VALUES
 
-# Missing among numbers and dates, in any case; among words they could be answers.
-_GAP = re.compile(r"(?i)none|nil|null|na[nt]?|n[./]a\.?|missing|unknown|[-\u2013\u2014.?*]*|#[a-z/0]+[!?]")
-_MONEY = "[$\u00a2-\u00a5\u20a0-\u20bf]"
-_WORD = r"[^\W\d]{1,8}"
-_UNIT = rf"\s?(?:%|{_MONEY}|\u00b0[CF]?|{_WORD}/{_WORD}2?)|\s(?:{_WORD}|[ck]?m[23])|[a-z\u00b5]{{1,3}}|[KMB]|[KMGT]i?B"
-_SCALES = {"k", "m", "b", "mn", "bn", "%", "thousand", "million", "billion"}
-# Spreadsheets mark a number that is stored as text with ' or ="".
+FEW_VALUES = 10  # so few may be codes, whatever they look like
+_MANY_VALUES = 32  # more than a quantity has bins
+_SAMPLE = 200
+_LONGEST = 64  # characters in a number or a time
+
+# A unit is whatever words follow the digits. Spreadsheets mark a number that is stored as text with ' or ="".
 _NUMBER = re.compile(
-    r"""(?:'|(?P<formula>="))?"""
-    rf"(?P<open>\()?(?P<sign>[-+\u2212])?(?P<before>(?:[A-Z]{{0,2}}{_MONEY}|[A-Z]{{3}}\s)?)\s?(?P<inner>[-\u2212])?"
-    r"(?P<digits>[.,]?\d(?:[\d.,'\u2019\s]*\d)?\.?)(?P<power>[eE][-+]?\d+)?"
-    rf'(?P<after>{_UNIT}|)(?(open)\))(?P<trailing>-)?(?(formula)")'
+    r"""(?:'|(?P<formula>="))?(?P<open>\()?(?P<sign>[-+])?"""
+    r"(?P<before>[A-Z]{0,3}[$\u00a2-\u00a5\u20a0-\u20bf]|[A-Z]{3} |[A-Za-z][a-z]\.? |) ?(?P<inner>-)?"
+    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?|(?i:inf(?:inity)?)\b)(?P<power>[eE][-+]?\d+)?"
+    r'(?P<after>(?:[^-+.,\d]\D*?(?:(?<=[mtn^])[23])?)??)(?(open)\))(?P<trailing>-)?(?(formula)")'
 )
-_PLAIN = re.compile(r"(?i)[-+]?(?:inf|infinity)")
-_BOUND = re.compile(r"[<>~\u2248\u2264\u2265]=?\s?-?[.\d]")
-_GROUPED = {
-    mark: re.compile(
-        rf"(?:\d*|[1-9]\d{{0,2}}(?:[{other}'\u2019\s]\d{{2,3}})*[{other}'\u2019\s]\d{{3}})(?:[{mark}]\d*)?"
-    )
+_BOUND = re.compile(r"[<>~\u2248\u2264\u2265]=? ?-?[.\d]")
+_SCALES = {"k", "m", "b", "mn", "bn", "%", "thousand", "million", "billion"}
+_WRITTEN_WITH = {
+    mark: re.compile(rf"(?:\d*|[a-zA-Z]+|[1-9]\d{{0,2}}(?:[{other}' ]\d{{2,3}})*[{other}' ]\d{{3}})(?:[{mark}]\d*)?")
     for mark, other in (".,", ",.")
 }
-_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[ap]m)?(?:\s?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?))?"
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_DAY = r"\d{1,2}(?:st|nd|rd|th)?"
-_DATE = re.compile(
-    rf"(?i)(?:[a-z]{{3,9}},\s)?(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|[12]\d{{3}}[-/][01]\d|[01]?\d/\d{{4}}"
-    r"|(?P<first>\d\d?)(?:[-/]|\.(?=\d\d?\.\d{4}|(?<=\d\d\.)\d\d\.))(?P<second>\d\d?)[-/.](?:\d{4}|\d\d)"
-    rf"|(?:{_DAY}[-\s.]*{_MONTH}|{_MONTH}\s{_DAY}(?=[,\s])|{_MONTH}(?=[-\s]\d{{4}}))[-\s,]*(?:\d{{4}}|\d\d))"
-    rf"(?:[t,\s]+{_CLOCK})?|{_CLOCK}"
-    rf"|[a-z]{{3}}\s{_MONTH}\s+\d\d?\s{_CLOCK}\s\d{{4}}"
+_MONTH = "(?<![a-z])(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+# pandas would also find dates in ranges, versions and seats (5-10, 1.2.3, 12A), and a day in Jan-15.
+_WORTH_TRYING_AS_DATE = re.compile(
+    r"(?i)\d:\d\d|\d{8}T\d|\d[-/]\d+[-/]\d|\d\d\.\d\d\.\d\d|\b[12]\d{3}(?:[-/ ]\d\d?\b|\.\d+\.\d)"
+    rf"|\d(?:/|\.\d+\.)[12]\d{{3}}\b|^(?=.*\d(?:\d{{3}}|\D+\d)).*{_MONTH}"
 )
-_LONGEST = 48  # characters in a number or a date
-_SAMPLE = 200
+_THREE_PARTS = re.compile(r"(?<![\d:])(\d\d?)[-/.](\d\d?|[A-Za-z]{3})[-/.](\d{4}|\d\d)(?!\d)")
+# Signs of a quantity that was not read: a year or month, a fraction, or parts as in 5 ft 11 in.
+_UNREAD = re.compile(
+    rf"(?i)^(?:19|20)\d\d|\D(?:19|20)\d\d\W*$|{_MONTH}\b|^(?:\D\D+)?\d+[.,]\d+(?![.,]?\d)|^\d+ ?(?:[^\W\d]+|')\W*\d"
+)
+_MONTH_FIRST = {"dmy": r"\2/\1/\3", "mdy": r"\1/\2/\3", "ymd": r"\2/\3/\1"}
 
 
-def read_cells(cells: Sequence[str], name: str, options: Namespace, is_target: bool) -> HostArray | None:
-    """A column's distinct cells as numbers or dates; None if they are words. Raises where that is in doubt."""
-    is_value = np.array([each in options.not_na or not _GAP.fullmatch(each) for each in cells], bool)
-    texts = [each for each, kept in zip(cells, is_value, strict=True) if kept]
-    sample = texts[:: max(len(texts) // _SAMPLE, 1)]
-    values = None
-    if 2 * sum(_date_parts(each) is not None for each in sample) > len(sample):
-        values = _dates(texts, name, options)
-    elif 2 * sum(bool(_number_parts(each) or _BOUND.match(each)) for each in sample) > len(sample):
-        values = _numbers(texts, name, options)
-    if values is None:
+def read_cells(cells: Sequence[str], name: str, options: Namespace) -> HostArray | None:
+    """A column's distinct cells as numbers or times; None if they are labels. Raises where that is in doubt."""
+    import pandas as pd
+
+    sample = _plain(cells[:: max(len(cells) // _SAMPLE, 1)])
+    for form in (*options.date_format, "mixed"):
+        tried = [each for each in sample if form != "mixed" or _WORTH_TRYING_AS_DATE.search(each)]
+        if 2 * len(tried) > len(sample) and _most(~np.isnat(_as_dates(tried, form)), sample):
+            return _dates(cells, form, name, options)
+    is_numeric = _most([_NUMBER.fullmatch(each) or _BOUND.match(each) for each in sample], sample)
+    if is_numeric and (numbers := _numbers(cells, name, options)) is not None:
+        return numbers
+    shapes = Counter(re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "9", each)) for each in sample if _UNREAD.search(each))
+    if len(cells) <= _MANY_VALUES or not any("9" in each and 2 * shapes[each] > len(sample) for each in shapes):
         return None
-    if (
-        values.dtype == float
-        and len(values) <= FEW_VALUES
-        and not is_value.all()
-        and (np.floor(values) == values).all()
-    ):
-        # Among a few codes, "none" may be one more. Only a target's rows would be lost by a wrong guess.
-        if is_target:
-            raise _stray_error(name, "numbers", [each for each, kept in zip(cells, is_value, strict=True) if not kept])
+    durations: HostArray = pd.to_timedelta(cells, errors="coerce").to_numpy()
+    if np.isnat(durations).any() or not re.search("[a-z]", sample[0]):  # bare digits would be nanoseconds
+        raise doubt(name, f"holds {sample[0]!r}; write it as one number, pass --date-format (as for strptime)")
+    return durations
+
+
+def _plain(cells: Sequence[str]) -> list[str]:
+    """With the usual digits, minus and apostrophe."""
+    marks = str.maketrans("\u2212\u2013\u2019", "--'")
+    return [unicodedata.normalize("NFKC", each).translate(marks) if len(each) <= _LONGEST else "..." for each in cells]
+
+
+def _most(found: Any, cells: Sequence[str]) -> bool:
+    return 2 * sum(map(bool, found)) > len(cells)
+
+
+def _numbers(texts: Sequence[str], name: str, options: Namespace) -> HostArray | None:
+    matches = dict(zip(texts, map(_NUMBER.fullmatch, _plain(texts)), strict=True))
+    forms = _WRITTEN_WITH.values()
+    read = {text: each for text, each in matches.items() if each and any(f.fullmatch(each["digits"]) for f in forms)}
+    if 2 * len(read) < sum(map(bool, matches.values())):  # addresses of computers, telephone numbers
         return None
-    spread = np.full(len(cells), "NaT" if values.dtype.kind == "M" else np.nan, values.dtype)
-    spread[is_value] = values
-    return spread
-
-
-def _number_parts(text: str) -> re.Match[str] | None:
-    return None if len(text) > _LONGEST else _NUMBER.fullmatch(text) or _PLAIN.fullmatch(text)
-
-
-def _date_parts(text: str) -> re.Match[str] | None:
-    return None if len(text) > _LONGEST else _DATE.fullmatch(text)
-
-
-def _numbers(texts: list[str], name: str, options: Namespace) -> HostArray | None:
-    parts = list(map(_number_parts, texts))
-    finite = [each for each in parts if each and each.re is _NUMBER]
-    mark = options.decimal or "."
-    fits = {each: all(_GROUPED[each].fullmatch(part["digits"]) for part in finite) for each in ".,"}
-    odd = [text for text, part in zip(texts, parts, strict=True) if not part]
-    unreadable = [each[0] for each in finite if not any(form.fullmatch(each["digits"]) for form in _GROUPED.values())]
-    if 2 * len(unreadable) > len(texts):  # such as addresses of computers, and telephone numbers
-        return None
-    units = _units(finite)
-    if odd or unreadable or len(units) > 1:
-        n_words = sum(not _BOUND.match(each) for each in odd)
-        are_codes = len(texts) <= FEW_VALUES or max(n_words, len(units)) > max(3, len(texts) / 10)
-        if are_codes and sum(not each["digits"].isdecimal() for each in finite) <= len(finite) / 100:
+    parts, strays = list(read.values()), [each for each in texts if each not in read]
+    units = _units(parts)
+    if strays or len(units) > 1:
+        n_words = max(len(units), sum(not _BOUND.match(each) for each in strays))
+        has_names = sum(after.istitle() for _, after in units) > 3  # 12A, 7 Mill Road
+        are_codes = len(texts) <= FEW_VALUES or n_words > max(3, len(texts) / 10) or has_names
+        if are_codes and sum(not each["digits"].isdecimal() for each in parts) <= len(parts) / 100:
             return None
-        if odd or unreadable:
-            raise _stray_error(name, "numbers", odd + unreadable)
-        first, second, *_ = units.values()
-        raise _doubt(name, f"mixes units, as in {first!r} and {second!r}; convert them to one")
-    with_comma = next((each[0] for each in finite if "," in each["digits"]), None)
-    if not (fits["."] or fits[","]):
-        raise _doubt(name, f"mixes decimal points and commas, as in {with_comma!r}; convert them to one")
-    if not fits[mark]:
-        example = next(each[0] for each in finite if not _GROUPED[mark].fullmatch(each["digits"]))
-        raise _doubt(name, f"holds numbers such as {example!r}; pass --decimal '{',' if mark == '.' else '.'}'")
-    if with_comma and fits[","] and options.decimal is None:
-        raise _doubt(
-            name, f"holds {with_comma!r}; pass --decimal '.' if that comma marks thousands, else --decimal ','"
-        )
-    numbers = [_number(part, mark) for part in parts if part]
-    is_exact = all(isinstance(each, float) or abs(each) < 2**53 for each in numbers)
-    return np.array(numbers, float if is_exact else object)
+        if strays:
+            raise stray_error(name, "numbers", strays)
+        raise doubt(name, "mixes units, as in {!r} and {!r}; convert them to one".format(*units.values()))
+    mark = _decimal_mark([each["digits"] for each in parts], name, options.decimal)
+    numbers = [_number(each, mark) for each in parts]
+    return np.array(numbers, float if all(isinstance(each, float) or abs(each) < 2**53 for each in numbers) else object)
 
 
 def _units(parts: list[re.Match[str]]) -> dict[tuple[str, str], str]:
-    """An example of each unit. A bare number shares the others' unit, unless that may scale it, as in 900 and 1.2k."""
-    units = {(part["before"].strip(), part["after"].strip().removesuffix("s")): part[0] for part in parts}
-    is_scaled = any(after.lower() in _SCALES for _, after in units)
-    if not (is_scaled and any(not part["after"] and part["digits"].strip("0.,") for part in parts)):
+    """An example of each. A bare number shares the others' unit, but not in 900 and 1.2k, or in 4, 5 and 5more."""
+    units = {(each["before"].strip(), re.sub(r"(?<=\w\w)s$", "", each["after"].strip())): each[0] for each in parts}
+    words = [after.lower().split()[0] for _, after in units if after]
+    may_differ = any(word in _SCALES or len(parts) <= FEW_VALUES for word in words)
+    if not (may_differ and any(not each["after"] and each["digits"].strip("0.,") for each in parts)):
         units.pop(("", ""), None)
     return units
 
 
+def _decimal_mark(digits: list[str], name: str, given: str | None) -> str:
+    misfit = {
+        mark: next((each for each in digits if not form.fullmatch(each)), "") for mark, form in _WRITTEN_WITH.items()
+    }
+    mark, other = ",." if given == "," else ".,"
+    if misfit[mark] and misfit[other]:
+        raise doubt(name, f"mixes decimal marks, as in {misfit[mark]!r} and {misfit[other]!r}; convert them to one")
+    if misfit[mark]:
+        raise doubt(name, f"holds numbers such as {misfit[mark]!r}; pass --decimal '{other}'")
+    # Where every number has three digits after a point, both readings put them in the same order.
+    doubtful = "[.,]" if any(each.isdecimal() and int(each) for each in digits) else ","
+    if not (given or misfit[other]) and (example := next(filter(re.compile(doubtful).search, digits), None)):
+        raise doubt(name, f"holds {example!r}, perhaps in thousands; pass its decimal mark, --decimal . or --decimal ,")
+    return mark
+
+
 def _number(part: re.Match[str], mark: str) -> float:
-    if part.re is _PLAIN:
-        return float(part[0])
-    digits = re.sub(rf"[^\d{mark}]", "", part["digits"]).replace(mark, ".") + (part["power"] or "")
-    is_negative = part["open"] or part["inner"] or part["trailing"] or part["sign"] in ("-", "\u2212")
+    digits = re.sub(rf"[^\w{mark}]", "", part["digits"]).replace(mark, ".") + (part["power"] or "")
+    is_negative = part["open"] or part["inner"] or part["trailing"] or part["sign"] == "-"
     return (int(digits) if digits.isdecimal() else float(digits)) * (-1 if is_negative else 1)
 
 
-def _dates(texts: list[str], name: str, options: Namespace) -> HostArray:
+def _as_dates(texts: list[str], form: str) -> HostArray:
     import pandas as pd
 
-    parts = list(map(_date_parts, texts))
-    if not all(parts):
-        raise _stray_error(name, "dates", [text for text, part in zip(texts, parts, strict=True) if not part])
-    order = options.date_order or _date_order([each for each in parts if each and each["first"]], name)
-    is_unclear = np.array([bool(each and each["first"]) for each in parts])
-    dates = np.empty(len(texts), "M8[us]")
-    for chosen, day_first in ((is_unclear, order == "dmy"), (~is_unclear, False)):
-        with warnings.catch_warnings(action="ignore"):
-            found = pd.to_datetime(
-                np.array(texts, object)[chosen],
-                format="mixed",
-                dayfirst=day_first,
-                yearfirst=order == "ymd",
-                utc=True,
-                errors="coerce",
-            )
-        dates[chosen] = found.to_numpy("M8[us]")
+    with warnings.catch_warnings(action="ignore"):
+        return np.asarray(pd.to_datetime(texts, format=form, utc=True, errors="coerce").to_numpy("M8[us]"))
+
+
+def _dates(texts: Sequence[str], form: str, name: str, options: Namespace) -> HostArray:
+    clear = [each if form != "mixed" or _WORTH_TRYING_AS_DATE.search(each) else "" for each in _plain(texts)]
+    if form == "mixed" and (unclear := list(filter(None, map(_THREE_PARTS.search, clear)))):
+        order = _date_order(unclear, name, options.date_order)
+        clear = [_THREE_PARTS.sub(_MONTH_FIRST[order], each, 1) for each in clear]
+    dates = _as_dates(clear, form)
     if np.isnat(dates).any():
-        raise _stray_error(name, "dates", [texts[place] for place in np.flatnonzero(np.isnat(dates))])
+        raise stray_error(name, "dates", np.array(texts)[np.isnat(dates)].tolist())
     return dates
 
 
-def _date_order(dates: list[re.Match[str]], name: str) -> str:
-    orders = [
-        order for order, month in (("dmy", "second"), ("mdy", "first")) if all(int(each[month]) <= 12 for each in dates)
-    ]
-    if dates and len(orders) != 1:
-        raise _doubt(name, f"holds dates such as {dates[0][0]!r}; pass --date-order dmy or mdy")
-    return orders[0]
+def _date_order(dates: list[re.Match[str]], name: str, given: str | None) -> str:
+    first, second, third = ({int(each[at]) for each in dates if each[at].isdecimal()} for at in (1, 2, 3))
+    fits = {
+        "dmy": max(first) <= 31 and max(second, default=1) <= 12,
+        "mdy": max(first) <= 12 and bool(second),
+        "ymd": max(second, default=1) <= 12 and max(third) <= 31 and (given == "ymd" or len(third) > len(first)),
+    }
+    orders = [order for order in fits if fits[order]]
+    if given not in orders and len(orders) != 1:
+        mend = f"pass --date-order {' or '.join(orders)}" if orders else "write day and month in one order"
+        raise doubt(name, f"holds dates such as {dates[0][0]!r}; {mend}")
+    return given if given in orders else orders[0]
 
 
-def _stray_error(name: str, kind: str, strays: list[str]) -> ValueError:
-    shown = [each[:_LONGEST] for each in strays[:3]]
-    flags = " ".join(f"--na={shlex.quote(each)}" for each in shown)
-    more = f" and {len(strays) - 3:,} more" if len(strays) > 3 else ""
-    return _doubt(
-        name, f"holds {kind} but also {', '.join(map(repr, shown))}{more}; pass {flags} if that means missing"
+def stray_error(name: str, kind: str, strays: list[str]) -> ValueError:
+    flags = " ".join(f"--na={shlex.quote(each)}" for each in strays[:3] if len(each) <= _LONGEST) or "--na"
+    shown = ", ".join(repr(each[:_LONGEST]) for each in strays[:3]) + f" and {len(strays) - 3:,} more" * (
+        len(strays) > 3
     )
+    return doubt(name, f"holds {kind} but also {shown}; pass {flags} if that means missing")
 
 
-def _doubt(name: str, problem: str) -> ValueError:
+def doubt(name: str, problem: str) -> ValueError:
     return ValueError(f"column {name!r} {problem}, or pass --categories {shlex.quote(name)} to score it as labels")

@@ -11,7 +11,6 @@ from typing import Any
 import gpumi
 from gpumi._engines.choose import WORTH_A_GPU
 from gpumi._selection.criteria import CRITERIA
-from gpumi._streaming.accumulator import MAX_LEVELS
 from gpumi.cli.dataset import Dataset, load_dataset
 from gpumi.cli.flags import add_job_flags, job_keywords, positive_integer
 from gpumi.cli.names import find_names
@@ -29,9 +28,8 @@ def add_all(commands: Any) -> None:
     parser.add_argument(
         "--max-levels",
         type=positive_integer,
-        default=MAX_LEVELS,
         metavar="N",
-        help=f"where Parquet is read in batches, the most values a column keeps apart (default: {MAX_LEVELS})",
+        help="where Parquet is read in batches, the most values a column keeps apart (default: what fits in memory)",
     )
     output.add_argument(
         "--top",

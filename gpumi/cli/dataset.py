@@ -14,10 +14,10 @@ from gpumi._display.ranked import optional
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.read import read_features
-from gpumi.cli.binary import PARQUET_SUFFIXES, read_npz, read_parquet
-from gpumi.cli.delimited import missing_markers, read_delimited
+from gpumi.cli.binary import PARQUET_SUFFIXES, read_npz, read_parquet, refuse_text_flags
+from gpumi.cli.delimited import read_delimited
 from gpumi.cli.names import Roles, distinct_names, find_roles
-from gpumi.cli.tidying import data_only, read_text
+from gpumi.cli.text_columns import read_text
 
 _NOT_TABLES = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip", ".npy", ".pkl", ".feather", ".arrow", ".h5")
 
@@ -46,37 +46,35 @@ def _load(options: Namespace) -> Dataset:
     optional("pandas", "the command line")
     if suffix == ".npz":
         return _from_npz(options)
-    is_parquet = suffix in PARQUET_SUFFIXES
-    frame, header = read_parquet(path) if is_parquet else read_delimited(options)
-    roles = find_roles(header, options)
-    if not is_parquet:
-        frame = data_only(frame, header, roles.target, options)
-    # Parquet has nulls of its own, so there "NA" is a word.
-    data = from_frame(frame, roles, set(options.na) if is_parquet else missing_markers(options), options)
-    if data is None:
+    unused: set[str] = set()
+    if suffix in PARQUET_SUFFIXES:
+        frame, header = read_parquet(path, options)
+        roles = find_roles(header, options)
+    else:
+        frame, roles, unused = read_delimited(options)
+        frame = frame.drop(columns=[*unused, *roles.ignored], errors="ignore") if unused or roles.ignored else frame
+        frame[roles.target] = read_text(frame[[roles.target]], roles, options)[roles.target]
+    n_rows, frame = len(frame), labelled_rows(frame, roles)
+    if frame.empty:
         raise ValueError(f"{path} has no row with a value for {roles.target!r}")
-    if data.note and _has_one_value(data.target):  # every score would be 0, and CSV and JSON carry no note
-        mend = "fill its gaps" + ("" if is_parquet else ", or pass --not-na NA if NA is a value")
-        raise ValueError(f"{roles.target!r} has only one value, with {data.note}; {mend}")
-    return data
+    note = left_out_note(n_rows - len(frame), roles)
+    if note and frame[roles.target].nunique() == 1:  # every score would be 0
+        raise ValueError(f"{roles.target!r} has only one value, with {note}; fill its gaps, or pass --not-na")
+    if suffix not in PARQUET_SUFFIXES:  # only now, or the text of a row without a target could be taken for values
+        frame = read_text(frame, roles._replace(categories=roles.categories | {roles.target}), options)
+    if unused:
+        note = "; ".join(filter(None, (note, f"not features: {', '.join(map(repr, sorted(unused)))}")))
+    return from_frame(frame, roles, note, options)
 
 
-def _has_one_value(column: Features) -> bool:
-    values = column.blocks[0].read()
-    return bool(np.nanmin(values) == np.nanmax(values))
+def labelled_rows(frame: Any, roles: Roles) -> Any:
+    unlabelled = frame[roles.target].isna() | frame[roles.target].ne(frame[roles.target])
+    return frame[~unlabelled] if unlabelled.any() else frame
 
 
-def from_frame(frame: Any, roles: Roles, markers: set[str], options: Namespace) -> Dataset | None:
-    """None if no row has a target."""
-    ignored = [name for name in frame.columns.tolist() if name in roles.ignored]
-    frame = frame.drop(columns=ignored) if ignored else frame
-    n_rows, unlabelled = len(frame), frame[roles.target].isna()
-    frame = frame[~unlabelled] if unlabelled.any() else frame  # before their text can be taken for values
-    frame = read_text(frame, roles, markers, options)
-    n_labelled = int(frame[roles.target].notna().sum())
-    if not n_labelled:
-        return None
-    return _split(_as_features(frame, options), roles, left_out_note(n_rows - n_labelled, roles))
+def from_frame(frame: Any, roles: Roles, note: str, options: Namespace) -> Dataset:
+    frame = frame.drop(columns=list(roles.ignored), errors="ignore") if roles.ignored else frame
+    return _split(_as_features(frame, options), roles, note)
 
 
 def left_out_note(n_rows: int, roles: Roles) -> str:
@@ -91,6 +89,7 @@ def _as_features(table: Any, options: Namespace) -> Features:
 
 
 def _from_npz(options: Namespace) -> Dataset:
+    refuse_text_flags(options)
     columns, table, names = read_npz(options.file)
     header = [*names, *columns]
     roles, names = find_roles(header, options), distinct_names(header)

@@ -11,82 +11,182 @@ import re
 import warnings
 import zlib
 from argparse import Namespace
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from gpumi.cli.names import distinct_names, folded
+import numpy as np
 
-# pandas would also take "None" for missing, which is a common answer in a survey.
-MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "?", r"\N")
+from gpumi.cli.names import Roles, distinct_names, find_roles, folded
+from gpumi.cli.text_columns import MISSING_OR_CLASS, missing_markers
+from gpumi.cli.tidying import data_only, row_labels
+
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SEPARATORS = ",;\t|"
 _SNIFFED_LINES = 10
 _SEARCHED_LINES = 200  # for a header that is not where it was expected
+_RAGGED = "quote each field that holds the separator, or pass --sep or --skip-rows"
+_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*")
+_ORANGE_TYPE = re.compile(r"|[cdst]|continuous|discrete|string|text|time|\S+( \S+)+")
+_ORANGE_ROLE = re.compile(r"(\b([cmiw]|class|meta|ignore|weight|\S+=\S*)( |$))*")
 
 
-def missing_markers(options: Namespace) -> set[str]:
-    return {*MISSING, *options.na} - {*options.not_na}
+class _Head(NamedTuple):
+    separator: str
+    header: list[str]
+    n_lines: int  # above the data
+    rows: list[list[str]]  # the first few
+    has_row_names: bool = False  # for which R writes no name in the header
+    declared: tuple[list[str], list[str]] = ([], [])  # Orange's types and roles
 
 
-def read_delimited(options: Namespace) -> tuple[Any, list[str]]:
-    """A pandas frame, and the header as it was written."""
+def read_delimited(options: Namespace) -> tuple[Any, Roles, set[str]]:
+    """A pandas frame, its columns' roles, and the columns that the file itself shows to be no features."""
     import pandas as pd
 
     path = options.file
+    csv.field_size_limit(2**31 - 1)  # pandas has no limit either
     try:
         with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=options.encoding) as file:
-            separator, header = _read_header(file, options)
-            file.seek(0)
-            with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-                frame = pd.read_csv(
-                    file,
-                    sep=separator,
-                    decimal=options.decimal or ".",
-                    skiprows=options.skip_rows,
-                    header=None if options.no_header else 0,
-                    names=distinct_names(header),
-                    index_col=False,
-                    skipinitialspace=True,
-                    keep_default_na=False,
-                    na_values=missing_markers(options),
-                    low_memory=False,  # or a column's type would be guessed anew every few rows
-                )
+            head = _read_head(file, options)
+            roles, unused = _declared_roles(head, find_roles(head.header, options))
+            if options.quotes is None:
+                _refuse_stray_quotes(file, head, options)
+            frame = _parse(file, head, options, na_values=missing_markers(options))
+            lossy, pointed = _lossy_columns(frame, roles), _pointed_columns(frame, head)
+            if again := list((lossy | pointed) - roles.ignored):
+                markers = missing_markers(options) - MISSING_OR_CLASS
+                texts = _parse(file, head, options, na_values=markers, dtype=dict.fromkeys(again, object))
+                again = [name for name in again if name in lossy or not any(map(_has_decimal_point, texts[name]))]
+                frame[again] = texts[again]
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not {options.encoding.removesuffix('-sig')} text ({error}); "
             "pass --encoding, such as cp1252 or utf-16, or save it as UTF-8 CSV"
         ) from None
     except pd.errors.ParserWarning:
-        raise ValueError(f"{path} has rows with more fields than its header has names; {_ragged(separator)}") from None
+        raise _long_rows_error(options) from None
     except (pd.errors.ParserError, csv.Error) as error:
         cause = str(error).rpartition("C error: ")[2].strip()
-        raise ValueError(f"{path} is not a regular table ({cause}); {_ragged(separator)}") from None
+        raise ValueError(f"{path} is not a regular table ({cause}); {_RAGGED}") from None
     except LookupError:
         raise ValueError(f"--encoding {options.encoding!r} is not a text encoding") from None
     except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
         raise ValueError(f"{path} is cut short or is not what its name says ({error})") from None
-    return frame, header
+    frame = data_only(frame, head.header, roles.target, options)
+    labels = row_labels(frame, head.header)
+    if head.has_row_names and frame.columns[0] not in labels:
+        raise _long_rows_error(options)
+    return frame, roles, (unused | labels) - roles.ignored - {roles.target}
 
 
-def _ragged(separator: str) -> str:
-    return f"quote each field that holds {separator!r}, or pass --sep or --skip-rows"
+def _parse(file: Any, head: _Head, options: Namespace, **keywords: Any) -> Any:
+    import pandas as pd
+
+    file.seek(0)
+    with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+        return pd.read_csv(
+            file,
+            sep=head.separator,
+            decimal=options.decimal or ".",
+            quoting=csv.QUOTE_NONE if options.quotes == "text" else csv.QUOTE_MINIMAL,
+            skiprows=head.n_lines,
+            names=distinct_names(head.header),
+            index_col=False,
+            skipinitialspace=True,
+            keep_default_na=False,
+            low_memory=False,  # or a column's type would be guessed anew every few rows
+            **keywords,
+        )
 
 
-def _read_header(file: Any, options: Namespace) -> tuple[str, list[str]]:
+def _lossy_columns(frame: Any, roles: Roles) -> set[str]:
+    """Those whose spelling matters, and that pandas may have changed: 007, NA, 19 digits beside a gap."""
+    target, floats = frame[roles.target], frame.select_dtypes(float)
+    is_long = (np.abs(floats.to_numpy()) >= 2**53).any(axis=0)
+    return {
+        *roles.categories,
+        *floats.columns[is_long],
+        *[roles.target] * (target.dtype.kind == "O" and target.hasnans),
+    }
+
+
+def _pointed_columns(frame: Any, head: _Head) -> set[str]:
+    """Those that may hold 1.234 beside 987."""
+    is_open = np.ones(frame.shape[1], bool)
+    for row in head.rows:
+        is_open[: len(row)] &= [not _has_decimal_point(cell) for cell in row[: len(is_open)]]
+    floats = frame.loc[:, is_open].select_dtypes(float)
+    sizes = np.abs(floats.to_numpy())
+    is_whole = sizes == np.floor(sizes)
+    return set(floats.columns[is_whole.any(axis=0) & (sizes > np.floor(sizes)).any(axis=0)])
+
+
+def _has_decimal_point(cell: Any) -> bool:
+    return isinstance(cell, str) and "." in cell and not _THOUSANDS.fullmatch(cell)
+
+
+def _refuse_stray_quotes(file: Any, head: _Head, options: Namespace) -> None:
+    """A quoted cell may span lines, but not lines that are whole rows themselves."""
+    file.seek(0)
+    spanned = _lines_of_long_cells(itertools.islice(enumerate(file, 1), head.n_lines, None), head.separator)
+    n_fields = {number: re.sub('"[^"]*"', "", line).count(head.separator) + 1 for number, line in spanned}
+    whole = [number for number, count in n_fields.items() if count == len(head.header)]
+    if 3 * len(whole) > 2 * len(n_fields):
+        raise ValueError(
+            f"a quote on line {whole[0]} of {options.file} makes one cell of several rows; remove it, "
+            "pass --quotes text if quotes are ordinary characters, or --quotes csv if it is one cell"
+        )
+
+
+def _lines_of_long_cells(lines: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple[int, str]]:
+    is_open = False
+    for number, line in lines:
+        was_open = is_open
+        if '"' in line and (is_open or line.count('"') % 2):
+            is_open = _split(['"' * is_open + line], separator)[0][-1].endswith("\n")
+        if (was_open or is_open) and line.strip():
+            yield number, line
+
+
+def _split(lines: list[str], separator: str) -> list[list[str]]:
+    return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+
+
+def _declared_roles(head: _Head, roles: Roles) -> tuple[Roles, set[str]]:
+    kinds, uses = (dict(zip(distinct_names(head.header), each, strict=False)) for each in head.declared)
+    labels = {name for name, kind in kinds.items() if kind not in ("", "c", "continuous", "t", "time")}
+    unused = {name for name, use in uses.items() if {"m", "meta", "i", "ignore", "w", "weight"} & set(use.split())}
+    return roles._replace(categories=roles.categories | labels), unused
+
+
+def _long_rows_error(options: Namespace) -> ValueError:
+    return ValueError(f"{options.file} has rows with more fields than its header has names; {_RAGGED}")
+
+
+def _read_head(file: Any, options: Namespace) -> _Head:
     numbered = itertools.islice(enumerate(file), options.skip_rows, None)
-    lines = ((number, line) for number, line in numbered if line.strip())
+    lines = itertools.dropwhile(lambda each: not each[1].strip(), numbered)
     first = list(itertools.islice(lines, _SNIFFED_LINES))
     if not first:
         raise ValueError(f"{options.file} is empty{' below --skip-rows' * bool(options.skip_rows)}")
     if "\0" in first[0][1]:
         raise UnicodeError("it holds NUL bytes")
-    texts = [line for _, line in first]
-    separator = options.sep or _sniff(texts) or ("\t" if ".tsv" in options.file.suffixes else ",")
-    header = next(csv.reader(texts, delimiter=separator, skipinitialspace=True))
+    n_above, texts = first[0][0], [line for _, line in first]
+    separator = (
+        options.sep or _sniff(list(filter(str.strip, texts))) or ("\t" if ".tsv" in options.file.suffixes else ",")
+    )
+    header, *rows = _split(texts, separator)
     if options.no_header:
-        return separator, [""] * len(header)
+        return _Head(separator, [""] * len(header), n_above, [header, *rows])
     if folded(options.target) not in map(folded, distinct_names(header)):
         _explain_absent_target(itertools.islice(itertools.chain(first, lines), _SEARCHED_LINES), header, options)
-    return separator, header
+    if len(rows) > 1 and (".tab" in options.file.suffixes or "class" in rows[1]):
+        types, roles, *data = rows
+        if any(types) and all(map(_ORANGE_TYPE.fullmatch, types)) and all(map(_ORANGE_ROLE.fullmatch, roles)):
+            return _Head(separator, header, n_above + 3, data, declared=(types, roles))
+    rows = [row for row in rows if len(row) > 1]
+    has_row_names = bool(rows) and len(rows[0]) == len(header) + 1 and any(row[-1].strip() for row in rows)
+    return _Head(separator, [""] * has_row_names + header, n_above + 1, rows, has_row_names)
 
 
 def _sniff(lines: list[str]) -> str | None:

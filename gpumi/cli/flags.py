@@ -37,6 +37,9 @@ def add_job_flags(parser: ArgumentParser) -> Any:
     flag("--na", **texts, help="more spellings of a missing value")
     flag("--not-na", **texts, help="spellings that are values here, such as NA for Namibia")
     flag("--date-order", choices=["dmy", "mdy", "ymd"], help="how to read a date such as 01/02/03")
+    flag("--date-format", **texts, help="other spellings of dates, as for strptime: %%d/%%b/%%Y:%%H:%%M")
+    flag("--spelling", choices=["exact", "loose"], help="whether Yes, yes and yes. are three labels or one")
+    flag("--quotes", choices=["csv", "text"], help="whether quotes enclose cells or are ordinary characters")
     return output
 
 

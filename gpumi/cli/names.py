@@ -30,7 +30,7 @@ def find_roles(header: Sequence[str], options: Namespace) -> Roles:
 
 def as_typed(text: str) -> str:
     """Without what cannot be seen: padding, kinds of space, and the two ways of storing an accent."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    return " ".join(unicodedata.normalize("NFC", text).replace("\0", " ").split())
 
 
 def folded(name: str) -> str:

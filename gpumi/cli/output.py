@@ -10,6 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
+
+from gpumi import FeatureScores
 from gpumi._display.files import write_csv, write_json
 from gpumi._display.plot import draw_bars, figure_size
 from gpumi._display.ranked import SHOWN_ROWS, Ranked, optional
@@ -41,17 +44,17 @@ def check_outputs(options: Namespace) -> None:
 
 
 def write_result(result: Ranked, options: Namespace, top: int | None = None, note: str = "") -> None:
-    """`note` is for people: it follows a table's title, or goes to a terminal's stderr."""
+    """`note` says what was left out. CSV and JSON have no place for it, so there it goes to standard error."""
     suffix = options.output.suffix.lower() if options.output else ""
     form = options.format or {".csv": "csv", ".json": "json"}.get(suffix, "table")
-    table = result._table(top or (SHOWN_ROWS if form == "table" and not options.output else None))
-    if note and form == "table":
-        table = replace(table, title=f"{table.title}; {note}")
-    elif note and sys.stderr.isatty():
-        print(f"gpumi: {printable(note)}", file=sys.stderr)
+    note = "; ".join(filter(None, (note, pooling := _pooling_note(result))))
+    table = replace(result._table(top or (SHOWN_ROWS if form == "table" and not options.output else None)), note=note)
+    if pooling and form == "json" and isinstance(result, FeatureScores):
+        pooled = np.isin(table.columns["feature"], result.capped) | result.target_capped
+        table = replace(table, columns={**table.columns, "pooled": pooled})
     with contextlib.ExitStack() as drafts:
         if options.plot:
-            bars = result._table(min(top or SHOWN_ROWS, _MOST_BARS))
+            bars = replace(result._table(min(top or SHOWN_ROWS, _MOST_BARS)), note=note)
             _save_plot(bars, drafts.enter_context(draft_of(options.plot)), options.plot.suffix[1:].lower())
         if options.output:
             with drafts.enter_context(draft_of(options.output)).open("w", encoding="utf-8", newline="") as file:
@@ -60,6 +63,16 @@ def write_result(result: Ranked, options: Namespace, top: int | None = None, not
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding=None if form == "table" else "utf-8", errors="backslashreplace")
         _write(table, form, sys.stdout)
+    if note and form != "table":
+        print(f"gpumi: {printable(note)}", file=sys.stderr)
+
+
+def _pooling_note(result: Ranked) -> str:
+    if not isinstance(result, FeatureScores) or not (result.capped or result.target_capped):
+        return ""
+    names = ["the target"] * result.target_capped + [repr(name) for name in result.capped]
+    shown = ", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)
+    return f"levels of {shown} were pooled, which can lower scores; a higher --max-levels keeps more apart"
 
 
 def _write(table: Table, form: str, file: TextIO) -> None:

@@ -13,10 +13,11 @@ from urllib.parse import unquote
 import gpumi
 from gpumi._display.ranked import optional
 from gpumi._progress import Progress
-from gpumi.cli.binary import PARQUET_SUFFIXES, arrow_as_frame, open_parquet
-from gpumi.cli.dataset import from_frame, left_out_note
+from gpumi.cli.binary import PARQUET_SUFFIXES, arrow_as_frame, open_parquet, refuse_text_flags
+from gpumi.cli.dataset import from_frame, labelled_rows, left_out_note
 from gpumi.cli.flags import job_keywords
-from gpumi.cli.names import find_roles
+from gpumi.cli.names import Roles, find_roles
+from gpumi.cli.text_columns import MISSING_OR_CLASS, read_text
 
 _MOST_LOADED_CELLS = 1 << 26  # a single file with more is streamed too
 _BATCH_CELLS = 1 << 23
@@ -53,23 +54,32 @@ def score_files(files: list[File], options: Namespace) -> tuple[gpumi.FeatureSco
     for output in filter(None, (options.output, options.plot)):
         if output.exists() and any(output.samefile(path) for path, _ in files):
             raise ValueError(f"{output} would overwrite an input; name another file")
+    refuse_text_flags(options)
     header, n_rows = _survey(files)
     roles, accumulator = find_roles(header, options), None
+    keywords = job_keywords(options) | ({"max_levels": options.max_levels} if options.max_levels else {})
     with Progress("reading", n_rows, "auto") as progress:
-        for path, table in _batches(files, header):
+        for path, table in _batches(files, header, _folder_columns(files, roles, options)):
             with _blaming(path):
-                data = from_frame(arrow_as_frame(table)[0], roles, set(options.na), options)
-                if data is not None:
-                    keywords = {**data.keywords, **job_keywords(options), "max_levels": options.max_levels}
-                    accumulator = accumulator or gpumi.Accumulator(**keywords)
+                frame = labelled_rows(arrow_as_frame(table, options.na)[0], roles)
+                if len(frame):
+                    data = from_frame(frame, roles, "", options)
+                    accumulator = accumulator or gpumi.Accumulator(**data.keywords, **keywords)
                     accumulator.update(data.features, data.target)
             progress.advance(len(table))
     if accumulator is None:
         raise ValueError(f"{options.file} has no row with a value for {roles.target!r}")
     scores = accumulator.scores()
-    is_capped = scores.capped or scores.target_capped
-    capped = f"--max-levels keeps more than {options.max_levels:,} values of a column apart" if is_capped else ""
-    return scores, "; ".join(filter(None, (left_out_note(n_rows - scores.n_rows, roles), capped)))
+    return scores, left_out_note(n_rows - scores.n_rows, roles)
+
+
+def _folder_columns(files: list[File], roles: Roles, options: Namespace) -> Any:
+    """A row for each file. Folders' names are text, and are read together so that all files get one type."""
+    pandas, pyarrow = (optional(each, "reading Parquet") for each in ("pandas", "pyarrow"))
+    spelt = pandas.DataFrame([columns for _, columns in files], dtype=object).replace(_HIVE_NULL, None)
+    rules = Namespace(**vars(options) | {"spelling": "exact", "not_na": [*options.not_na, *MISSING_OR_CLASS]})
+    typed = read_text(spelt, roles._replace(categories=roles.categories | roles.ignored), rules)
+    return pyarrow.Table.from_pandas(typed, preserve_index=False)
 
 
 def _is_large(path: Path) -> bool:
@@ -117,16 +127,15 @@ def _survey(files: list[File]) -> tuple[list[str], int]:
     return header, n_rows
 
 
-def _batches(files: list[File], header: list[str]) -> Iterator[tuple[Path, Any]]:
+def _batches(files: list[File], header: list[str], spelt: Any) -> Iterator[tuple[Path, Any]]:
     pyarrow = optional("pyarrow", "reading Parquet")
-    for path, spelt in files:
+    for place, (path, _) in enumerate(files):
         # With a buffer, pages are read as they are needed; a whole row group might not fit.
         with open_parquet(path, buffer_size=1 << 16, pre_buffer=False) as file:
             for batch in file.iter_batches(max(_BATCH_CELLS // len(header), 256)):
                 table = pyarrow.Table.from_batches([batch])
-                for name in spelt.keys() - set(table.column_names):
-                    value = pyarrow.scalar(None if spelt[name] == _HIVE_NULL else spelt[name], pyarrow.string())
-                    table = table.append_column(name, pyarrow.repeat(value, len(table)))
+                for name in set(spelt.column_names) - set(table.column_names):
+                    table = table.append_column(name, pyarrow.repeat(spelt[name][place], len(table)))
                 yield path, table.select(header)
 
 
@@ -135,5 +144,4 @@ def _blaming(path: Path) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        mend = ", or, if it is text, list it in --categories" if str(error).endswith("one type in every batch") else ""
-        raise ValueError(f"{path}: {error}{mend}") from None
+        raise ValueError(f"{path}: {error}") from None

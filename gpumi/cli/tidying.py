@@ -8,9 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from gpumi.cli.cells import read_cells
-from gpumi.cli.names import Roles, as_typed
-
 _TOTAL = re.compile(r"(?i)\s*(grand |sub-?)?totals?:?\s*")
 
 
@@ -47,28 +44,9 @@ def data_only(frame: Any, header: list[str], target: str, options: Namespace) ->
     return frame
 
 
-def read_text(frame: Any, roles: Roles, markers: set[str], options: Namespace) -> Any:
-    """Text loses its padding, and becomes numbers or dates where that is what it spells."""
-    import pandas as pd
-
-    is_text = np.array([dtype.kind in "OU" and _holds_text(dtype) for dtype in frame.dtypes.tolist()])
-    changed = {}
-    for name, series in frame.loc[:, is_text].items() if is_text.any() else ():
-        codes, distinct = series.array.factorize()
-        written = distinct.tolist()
-        cells = [as_typed(str(each)) for each in written]
-        is_present = np.array([cell not in markers for cell in cells], bool)
-        present = [cell for cell in cells if cell not in markers]
-        values = None if name in roles.categories else read_cells(present, name, options, name == roles.target)
-        if values is not None or present != written:
-            places = np.append(np.where(is_present, is_present.cumsum() - 1, -1), -1)[codes]
-            values = np.array(present, object) if values is None else values
-            changed[name] = pd.api.extensions.take(values, places, allow_fill=True)
-    if not changed:
-        return frame
-    parts = [frame.drop(columns=list(changed)), pd.DataFrame(changed, index=frame.index)]
-    return pd.concat(parts, axis=1)[frame.columns]
-
-
-def _holds_text(dtype: Any) -> bool:
-    return not hasattr(dtype, "pyarrow_dtype") or str(dtype.pyarrow_dtype) in ("string", "large_string")
+def row_labels(frame: Any, header: list[str]) -> set[str]:
+    """The columns in which pandas or R numbered or named the rows. In a sorted file they would beat every feature."""
+    nameless = [name for name in frame.columns.tolist() if re.fullmatch(r"Unnamed: 0(\.\d+)*", name)]
+    nameless += [frame.columns[0]] * (not header[0].strip() and any(header))
+    distinct = (frame[name] for name in nameless if frame[name].is_unique)
+    return {each.name for each in distinct if each.dtype.kind != "f" or each.mod(1).eq(0).all()}
