@@ -1,7 +1,10 @@
 """The saved file. The files in tests/data were written by format version 1, and must stay readable as they are."""
 
+import io
 import json
+import pickle
 import stat
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +93,34 @@ def test_truncated_and_damaged_files(saved):
         saved.write_bytes(content)
         with pytest.raises(ValueError, match=r"saved\.npz is truncated, damaged or not a saved Accumulator"):
             gpumi.Accumulator.load(saved)
+
+
+def test_a_flipped_bit_in_the_directory_is_refused_or_harmless(tmp_path):
+    """Weights and rows are members that a file may lack, so their loss would not show."""
+    path, damaged = DATA / "accumulator-v1-rows.npz", tmp_path / "damaged.npz"
+    whole, want, refusals = path.read_bytes(), pickle.dumps(gpumi.Accumulator.load(path)), []
+    for place in range(whole.rindex(b"y.kind"), whole.rindex(b"rows.weights") + 12):
+        damaged.write_bytes(whole[:place] + bytes([whole[place] ^ (2, 128)[place % 3 == 0]]) + whole[place + 1 :])
+        try:
+            loaded = gpumi.Accumulator.load(damaged)
+        except ValueError as error:
+            refusals.append(str(error))
+        else:
+            assert pickle.dumps(loaded) == want
+    assert refusals
+    assert all("damaged.npz" in each for each in refusals)
+
+
+@pytest.mark.parametrize(("dtype", "shape"), [("<f8", (2**50,)), ("<U0", (2**50,)), ("<f8", (2**40, 2**40))])
+@pytest.mark.parametrize("member", ["format.npy", "X.counts.npy"])
+def test_an_array_header_larger_than_the_file(saved, tmp_path, member, dtype, shape):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": dtype, "fortran_order": False, "shape": shape})
+    with zipfile.ZipFile(saved) as whole, zipfile.ZipFile(tmp_path / "false.npz", "w") as false:
+        for name in whole.namelist():
+            false.writestr(name, header.getvalue() if name == member else whole.read(name))
+    with pytest.raises(ValueError, match=r"false\.npz is truncated, damaged"):
+        gpumi.Accumulator.load(tmp_path / "false.npz")
 
 
 @pytest.mark.parametrize(

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import io
 import json
+import math
 import os
 import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -32,6 +33,7 @@ FORMAT = "gpumi.Accumulator"
 VERSION = 1
 
 Arrays = dict[str, HostArray]
+_ENTRY_COUNT_FROM_END = 12  # bytes, in the record that ends a zip file
 _CELL_FIELDS = ("column", "low", "high", "residue")
 
 
@@ -47,17 +49,38 @@ def write(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None:
 def read(path: str | os.PathLike[str], placement: Placement, buffer: Buffer) -> tuple[Settings, State | None]:
     with open(path, "rb") as file:
         try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                return from_arrays(archive, placement, buffer)
+            return from_arrays(_members(file), placement, buffer)
         except _Unreadable as error:
             raise ValueError(f"{os.fspath(path)} {error}") from None
-        except (
-            zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, LookupError, TypeError, ValueError,
-            AttributeError,
-        ) as error:  # fmt: skip
+        except MemoryError:  # sizes have been checked, so the machine really is full
+            raise
+        except Exception as error:
             raise ValueError(
                 f"{os.fspath(path)} is truncated, damaged or not a saved Accumulator ({error}); save it again"
             ) from error
+
+
+def _members(file: BinaryIO) -> Arrays:
+    """All of them, wanted or not: zipfile checks a member's name and checksum only when it is read to its end."""
+    size = file.seek(0, os.SEEK_END)
+    with zipfile.ZipFile(file) as archive:
+        members = archive.infolist()
+        # A false length in the directory hides the entries after it, and zipfile does not count them.
+        file.seek(-_ENTRY_COUNT_FROM_END - len(archive.comment), os.SEEK_END)
+        _expect(int.from_bytes(file.read(2), "little") == min(len(members), 0xFFFF), "the number of members")
+        _expect(sum(member.compress_size for member in members) <= size, "the sizes of the members")
+        contents = ((member.filename, archive.read(member)) for member in members)
+        return {name.removesuffix(".npy"): _array(content) for name, content in contents if name.endswith(".npy")}
+
+
+def _array(content: bytes) -> HostArray:
+    """NumPy would allocate whatever the header claims."""
+    stream = io.BytesIO(content)
+    np.lib.format.read_magic(stream)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+    is_whole = math.prod(shape) * max(dtype.itemsize, 1) == len(content) - stream.tell()
+    _expect(is_whole, "the size of an array")
+    return np.asarray(np.load(io.BytesIO(content), allow_pickle=False))
 
 
 def to_arrays(settings: Settings, state: State | None) -> Arrays:
