@@ -238,8 +238,8 @@ def test_max_levels(rng, feed, buffer_rows):
     scores = feed(table, level % 2, max_levels=20, buffer_rows=buffer_rows).scores()
     assert (scores.capped, scores.target_capped) == (("number", "word"), False)
     assert scores.kinds.tolist() == ["binned", "categories", "categories", "binned"]
-    assert scores.levels[1] == 21
-    assert "past max_levels: 'number', 'word'" in repr(scores)
+    assert scores.levels[1] <= 20
+    assert "too many levels to keep apart: 'number', 'word'" in repr(scores)
     assert scores.scores[2] == pytest.approx(gpumi.score_features(table, level % 2).scores[2], abs=1e-12)
     for target, kind in (("number", "binned"), ("word", "categories")):
         scores = feed(table, target, max_levels=20, buffer_rows=buffer_rows).scores()

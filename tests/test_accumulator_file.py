@@ -1,4 +1,4 @@
-"""The saved file. The files in tests/data were written by format version 1, and must stay readable as they are."""
+"""The saved file. The files in tests/data were written by earlier releases, and must stay readable as they are."""
 
 import io
 import json
@@ -16,6 +16,7 @@ import gpumi
 from tests.streams import assert_near, assert_same, streamed
 
 DATA = Path(__file__).parent / "data"
+V1_CAPPED = [8.382101804560449e-05, 0.9374872302229873]
 
 
 def table(start, stop):
@@ -57,6 +58,52 @@ def test_version_1_rows():
     accumulator = gpumi.Accumulator.load(DATA / "accumulator-v1-rows.npz").update(table(60, 90), "y")
     weights = np.append(1 + np.arange(60) % 2, np.ones(30))
     assert_same(accumulator.scores(), gpumi.score_features(table(0, 90), "y", bins=edges, sample_weight=weights))
+
+
+def saved_kind(kind, start, stop):
+    """The X, y and weights that the file of this kind was fed, from row 0 to row 1200."""
+    frame, row = table(start, stop), np.arange(start, stop)
+    X, y = frame.drop(columns=["y", "real"]), frame["y"].to_numpy()
+    if kind.startswith("sparse"):
+        X = sparse.csr_array(X[["count", "flag"]].to_numpy(float))
+    if kind == "capped":
+        X = X.assign(number=row, text=[f"t{each}" for each in row])
+    return X, y, row % 4 + 0.5 if kind == "weighted" else np.ones(len(row))
+
+
+@pytest.mark.parametrize("kind", ["labels-rows", "weighted", "sparse", "sparse-rows", "capped"])
+def test_version_1_loads_whole_takes_rows_and_merges(kind, tmp_path):
+    """Each has the default keywords, and was counted with buffer_rows=500 unless it is named for its rows."""
+    path = DATA / f"accumulator-v1-{kind}.npz"
+    old, (X, y, weights) = gpumi.Accumulator.load(path), saved_kind(kind, 1200, 1500)
+    if kind == "capped":  # as version 1 scored them
+        np.testing.assert_allclose(old.scores().mutual_info[4:], V1_CAPPED, rtol=1e-9)
+    old.save(tmp_path / "again.npz")
+    assert_same(gpumi.Accumulator.load(tmp_path / "again.npz").scores(), old.scores())
+    for blank in (gpumi.Accumulator(), gpumi.Accumulator(max_levels=1024)):
+        assert_same(blank.merge(old).scores(), old.merge(blank).scores())
+
+    new = gpumi.Accumulator(buffer_rows=100).update(X, y, sample_weight=weights)
+    results = [old.merge(new), new.merge(old), old.update(X, y, sample_weight=weights)]
+    X, y, weights = saved_kind(kind, 0, 1500)
+    want = gpumi.score_features(X, y, sample_weight=weights)
+    for got in (each.scores() for each in results):
+        np.testing.assert_allclose(got.scores[:4], want.scores[:4], rtol=0, atol=1e-10)
+        assert (got.n_rows, got.capped) == (1500, ("number", "text") if kind == "capped" else ())
+
+
+def test_version_2():
+    """From streamed(*quantity(0, 900), bins=4, max_levels=40, buffer_rows=300), compressed. It has pools and a sample."""
+    accumulator = gpumi.Accumulator.load(DATA / "accumulator-v2.npz").update(*quantity(900, 1200))
+    got, want = accumulator.scores(), streamed(*quantity(0, 1200), bins=4, max_levels=40, buffer_rows=300).scores()
+    assert_near(got, want)
+    assert (got.levels.tolist(), got.capped) == (want.levels.tolist(), ("text",))
+
+
+def quantity(start, stop):
+    row = np.arange(start, stop)
+    y = row * 7919 % 10_007 / 4000
+    return pd.DataFrame({"copy": -y, "word": np.where(y > 1, "tea", "茶"), "text": (y * 25).astype(int).astype(str)}), y
 
 
 @pytest.mark.parametrize("buffer_rows", [None, 200])
@@ -126,12 +173,12 @@ def test_an_array_header_larger_than_the_file(saved, tmp_path, member, dtype, sh
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda arrays: {"format": arrays["format"], "version": 2}, "format version 2.*upgrade gpumi"),
+        (lambda arrays: {"format": arrays["format"], "version": 3}, "format version 3.*upgrade gpumi"),
         (lambda arrays: {"X": np.ones(3)}, "is not a saved Accumulator"),
         (lambda arrays: {**arrays, "X.counts": arrays["X.counts"] + 1}, "damaged.*totals"),
         (lambda arrays: {**arrays, "X.low": arrays["X.low"][1:]}, "damaged.*cells of X"),
         (lambda arrays: {**arrays, "X.low": arrays["X.low"].astype(object)}, "damaged"),
-        (lambda arrays: {key: each for key, each in arrays.items() if key != "y.counts"}, "damaged"),
+        (lambda arrays: {key: each for key, each in arrays.items() if key != "y.counts"}, "damaged.*list of members"),
     ],
 )
 def test_other_files(saved, change, message):

@@ -78,7 +78,8 @@ class FeatureScores(Ranked):
     base
         Of the logarithm: e for nats, 2 for bits.
     capped, target_capped
-        The names of the columns that outgrew an Accumulator's `max_levels`, and whether the target did.
+        The names of the columns that had too many levels for a stream to keep apart, and whether the target had.
+        Their levels were pooled or binned, so their scores may be too low.
     """
 
     scores: HostArray
@@ -151,5 +152,6 @@ class FeatureScores(Ranked):
         )
         capped = ["the target"] * self.target_capped + [repr(name) for name in self.capped]
         if capped:
-            title += f"; past max_levels: {', '.join(capped[:3])}{f' and {len(capped) - 3:,} more' * (len(capped) > 3)}"
+            more = f" and {len(capped) - 3:,} more" * (len(capped) > 3)
+            title += f"; too many levels to keep apart: {', '.join(capped[:3])}{more}"
         return Table(title, columns, len(self), unit, raw="mutual_info")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import threading
-from dataclasses import replace
 from typing import Any, Self
 
 from gpumi._arrays import Space, call_scope, slices, to_host
@@ -24,7 +23,6 @@ from gpumi._streaming.schema import Schema
 from gpumi._streaming.settings import Settings
 from gpumi._streaming.state import State
 
-MAX_LEVELS = 1024
 _WEIGHT_RANGE = 1e100  # squares of weights are added up, and a batch cannot be rescaled without knowing the others
 
 
@@ -38,8 +36,8 @@ class Accumulator:
     Parameters
     ----------
     max_levels
-        The most distinct values that a column, or the target, keeps apart. Past it numbers are binned and further
-        labels share one level; `scores().capped` lists such columns.
+        The most distinct values that a column, or the target, keeps apart. None: as many as fit in 512 MB of counts.
+        Past that, numbers are binned and categories are pooled by a hash; `scores().capped` lists such columns.
     buffer_rows
         How many rows are collected before they are counted. None: 65,536, or fewer if those exceed 128 MB.
 
@@ -58,7 +56,7 @@ class Accumulator:
         discrete_y: Auto | bool = "auto",
         bins: BinsArgument = "auto",
         missing: Missing = "category",
-        max_levels: int = MAX_LEVELS,
+        max_levels: int | None = None,
         buffer_rows: int | None = None,
         device: str | None = None,
         engine: EngineName = "auto",
@@ -100,17 +98,13 @@ class Accumulator:
         with self._lock, call_scope(), features.home.current():
             if self._settings.missing == "raise":
                 _refuse_missing(target, features)
-            old, max_levels = self._state, self._settings.max_levels
-            schemas = (
-                (old.features, old.target) if old else (Schema.unseen("X", features.n_columns), Schema.unseen("y", 1))
-            )
-            wide, blocks = schemas[0].with_batch(features, max_levels)
-            narrow, (column,) = schemas[1].with_batch(target, max_levels)
+            old, rows = self._state, Rows.of(features, target, weights)
+            wide = (old.features if old else Schema.unseen("X", features.n_columns)).with_batch(features)
+            narrow = (old.target if old else Schema.unseen("y", 1)).with_batch(target)
             state = old.with_schemas(wide, narrow) if old else self._started(wide, narrow)
-            rows = Rows.of(blocks, features, column, target, weights)
             if old and not old.buffer.takes(rows):
-                self._state = old = old.flushed()  # the same rows as before, and the buffer is free to overwrite
-                state = replace(state, counts=old.counts, buffer=old.buffer)
+                self._state = state = old.flushed()  # the same rows as before, and the buffer is free to overwrite
+                state = state.with_schemas(wide, narrow)
             self._state = state.with_rows(rows)
         return self
 
@@ -118,8 +112,8 @@ class Accumulator:
         """A new accumulator that has seen the rows of both. Neither is changed."""
         if not isinstance(other, Accumulator):
             raise TypeError(f"other must be an Accumulator, not {type(other).__name__}")
-        self._settings.check_same(other._settings)
         merged = self._blank()
+        merged._settings = self._settings.merged(other._settings)
         with call_scope():
             for source in (self, other):
                 with source._lock:
@@ -179,13 +173,7 @@ class Accumulator:
 
     def _absorb(self, other: State | None) -> None:
         if other is not None:
-            self._state = (
-                self._state.with_state(other)
-                if self._state
-                else replace(
-                    other.copied(Buffer(self._buffer_rows)), settings=self._settings, placement=self._placement
-                )
-            )
+            self._state = (self._state or self._started(other.features, other.target)).with_state(other)
 
 
 def _has_no_rows(data: Any) -> bool:

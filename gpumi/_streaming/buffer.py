@@ -9,7 +9,7 @@ import numpy as np
 from gpumi._arrays import HostArray, Space, is_on_host, to_host
 from gpumi._inputs.block import Block
 from gpumi._inputs.sparse import SparseBlock
-from gpumi._streaming.rows import Rows
+from gpumi._streaming.rows import Rows, copied
 
 _BYTES = 1 << 27
 _MOST_ROWS = 1 << 16
@@ -43,8 +43,8 @@ class Buffer:
         if len(self._batches) >= _MOST_BATCHES:
             self._batches = [self._joined()]
         stored = self._stored(rows)
-        blocks = [_copied(block) for block in rows.blocks] if stored is None else [stored]
-        self._batches.append(Rows(blocks, _copied(rows.target), rows.weights))
+        blocks = [copied(block) for block in rows.blocks] if stored is None else [stored]
+        self._batches.append(Rows(blocks, copied(rows.target), rows.weights))
         self.n_rows += len(rows)
         self._n_stored += 0 if stored is None else len(rows)
 
@@ -71,29 +71,18 @@ class Buffer:
         return Block(view, self._batches[0].blocks[0].positions if self._batches else block.positions)
 
     def _joined(self) -> Rows:
-        batches = self._batches
-        if self._store is not None and self._n_stored == self.n_rows:
-            blocks = [Block.of(self._store[: self.n_rows])]
-        elif all(len(each.blocks) == 1 for each in batches):
-            blocks = [_stacked([each.blocks[0] for each in batches])]
-        else:
-            blocks = _regrouped(batches, self.n_rows)
-        weights = None
-        if any(each.weights is not None for each in batches):
-            weights = np.concatenate([np.ones(len(each)) if each.weights is None else each.weights for each in batches])
-        return Rows(blocks, _stacked([each.target for each in batches]), weights)
+        is_stored = self._store is not None and self._n_stored == self.n_rows
+        return joined(self._batches, [Block.of(self._store[: self.n_rows])] if is_stored else None)  # type: ignore[index]
 
 
-def _copied(block: Block) -> Block:
-    """Callers reuse their arrays."""
-    if isinstance(block, SparseBlock):
-        matrix = block.values if block.rows is None else block.values[block.rows, :]
-        return SparseBlock.of(matrix.tocsr(copy=True).astype(block.dtype, copy=False))
-    if is_on_host(block.values):
-        return Block(np.array(to_host(block.read())), block.positions)
-    with (space := Space.of(block.values)).current():
-        values = block.read()
-        return Block(space.xp.astype(values, values.dtype, copy=True), block.positions)
+def joined(batches: Sequence[Rows], blocks: Sequence[Block] | None = None) -> Rows:
+    """Copied batches as one, whose `blocks` may be known already."""
+    if blocks is None and all(len(each.blocks) == 1 for each in batches):
+        blocks = [_stacked([each.blocks[0] for each in batches])]
+    weights = None
+    if any(each.weights is not None for each in batches):
+        weights = np.concatenate([np.ones(len(each)) if each.weights is None else each.weights for each in batches])
+    return Rows(blocks or _regrouped(batches), _stacked([each.target for each in batches]), weights)
 
 
 def _stacked(blocks: Sequence[Block]) -> Block:
@@ -108,9 +97,9 @@ def _stacked(blocks: Sequence[Block]) -> Block:
         return Block.of(space.xp.concat([space.cast(space.put(block.values), dtype.name) for block in blocks], axis=0))
 
 
-def _regrouped(batches: Sequence[Rows], n_rows: int) -> list[Block]:
+def _regrouped(batches: Sequence[Rows]) -> list[Block]:
     """One block for each dtype. A column's dtype can change from batch to batch, as when a gap turns up."""
-    n_columns = sum(block.shape[1] for block in batches[0].blocks)
+    n_rows, n_columns = sum(map(len, batches)), sum(block.shape[1] for block in batches[0].blocks)
     all_blocks = [block for batch in batches for block in batch.blocks]
     dtypes = list({block.dtype for block in all_blocks})
     seen = np.zeros(n_columns, np.int64)  # a bit for each dtype
@@ -120,7 +109,7 @@ def _regrouped(batches: Sequence[Rows], n_rows: int) -> list[Block]:
     promoted = [np.result_type(*(dtype for bit, dtype in enumerate(dtypes) if each >> bit & 1)).char for each in mixes]
     chars = np.array(promoted)[mix]
 
-    joined = []
+    blocks = []
     for char in np.unique(chars):
         is_member = chars == char
         places = np.cumsum(is_member) - 1
@@ -132,5 +121,5 @@ def _regrouped(batches: Sequence[Rows], n_rows: int) -> list[Block]:
                     part = block.take_columns(own)
                     columns[places[part.positions], start : start + len(batch)] = to_host(part.read()).T
             start += len(batch)
-        joined.append(Block(columns.T, np.flatnonzero(is_member)))
-    return joined
+        blocks.append(Block(columns.T, np.flatnonzero(is_member)))
+    return blocks

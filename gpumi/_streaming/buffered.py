@@ -12,14 +12,15 @@ from gpumi._counting.variable import Variable, encode_variable
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
-from gpumi._inputs.options import BINNED, Placement
+from gpumi._inputs.options import BINNED, CATEGORIES, Placement
 from gpumi._inputs.sparse import SparseBlock
 from gpumi._scoring.score import score_columns
 from gpumi._scoring.scores import ScoredColumns
 from gpumi._streaming.planning import count_values, probe
 from gpumi._streaming.rows import Rows
-from gpumi._streaming.rules import CAPPED, Rules
+from gpumi._streaming.rules import Rules, is_capped
 from gpumi._streaming.settings import Settings
+from gpumi._streaming.trays import in_pools
 
 
 def score_rows(
@@ -32,17 +33,27 @@ def score_rows(
         features, placement, bins=settings.bins, missing="category", sample_weight=rows.weights, required=[target]
     )
     readings = job.reading(features, "auto", takes_edges=True), job.reading(target, "auto", "discrete_y")
+    readings = replace(readings[0], modes=rules[0].modes), replace(readings[1], modes=rules[1].modes)
     capped = [_past_max_levels(job.engine, *each) for each in zip(readings, rules, strict=True)]
-    wide, narrow = (
-        replace(reading, modes=np.where(is_capped, BINNED, each.modes))
-        for reading, each, is_capped in zip(readings, rules, capped, strict=True)
-    )
+    wide, narrow = (_bounded(*each) for each in zip(readings, rules, capped, strict=True))
     against = encode_variable(job, narrow, "job")
     return score_columns(job, wide, against), against, job.n_rows, capped
 
 
+def _bounded(reading: Reading, rules: Rules, capped: HostArray) -> Reading:
+    """With capped categories in pools, and capped numbers binned."""
+    is_pooled, blocks = capped & (reading.modes == CATEGORIES), []
+    for block in reading.features.blocks:
+        pooled, others = np.flatnonzero(is_pooled[block.positions]), np.flatnonzero(~is_pooled[block.positions])
+        blocks += [in_pools(block.take_columns(pooled).densified(), rules.max_levels)] if len(pooled) else []
+        blocks += [block.take_columns(others)] if len(others) else []
+    return replace(reading.only(blocks), modes=np.where(capped & ~is_pooled, BINNED, reading.modes))
+
+
 def _past_max_levels(engine: Engine, reading: Reading, rules: Rules) -> HostArray:
-    is_capped = np.zeros(len(rules.modes), bool)
+    capped = np.zeros(len(rules.modes), bool)
+    if rules.is_bound_by_memory:  # the rows are here already
+        return capped
     for block in reading.features.blocks if reading.features.n_rows > rules.max_levels else ():
         if isinstance(block, SparseBlock):
             parts = [
@@ -50,10 +61,10 @@ def _past_max_levels(engine: Engine, reading: Reading, rules: Rules) -> HostArra
                 for each in np.flatnonzero(block.stored.lengths >= rules.max_levels)
             ]
             for part in parts:
-                is_capped[_capped_columns(engine, part.densified(), rules)] = True
+                capped[_capped_columns(engine, part.densified(), rules)] = True
         else:
-            is_capped[_capped_columns(engine, block, rules)] = True
-    return is_capped
+            capped[_capped_columns(engine, block, rules)] = True
+    return capped
 
 
 def _capped_columns(engine: Engine, block: Block, rules: Rules) -> HostArray:
@@ -66,5 +77,5 @@ def _capped_columns(engine: Engine, block: Block, rules: Rules) -> HostArray:
         if len(wide):
             block = block.take_columns(wide)
             status = rules.status(block.positions, count_values(engine, block), extent.whole[wide], 0)
-            return np.asarray(block.positions[status == CAPPED])
+            return np.asarray(block.positions[is_capped(status)])
     return np.zeros(0, np.int64)

@@ -10,9 +10,14 @@ import numpy as np
 
 from gpumi._arrays import HostArray
 
+_POOL = 1 << 14  # as a residue, plus the logarithm of the number of pools: more than any integer loses
+
 
 class Cells(NamedTuple):
-    """Closed ranges, in one flat list for all columns. An *atom* holds one value; the missing level is a NaN atom."""
+    """Closed ranges, in one flat list for all columns. An *atom* holds one value; the missing level is a NaN atom.
+
+    A *pool* is an atom that stands for all values with one hash. Its `low` is its number.
+    """
 
     column: HostArray
     low: HostArray
@@ -33,6 +38,10 @@ class Cells(NamedTuple):
         return cls(column, low, high, np.zeros(column.shape, np.int16))
 
     @classmethod
+    def pools(cls, column: HostArray, numbers: HostArray, n_pools: int | HostArray) -> Self:
+        return cls(column, numbers, numbers, np.where(numbers == numbers, _POOL + np.log2(n_pools), 0).astype(np.int16))
+
+    @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -43,12 +52,32 @@ class Cells(NamedTuple):
     def take(self, index: HostArray | slice) -> Self:
         return type(self)(*(each[index] for each in self))
 
+    def pooled(self, most: int) -> Self:
+        """A column's pools number a power of two, so that they can be joined into the fewest that it has ever had."""
+        is_pool = self.residue >= _POOL
+        bits = np.full(self.column.max(initial=0) + 1, most.bit_length() - 1)
+        np.minimum.at(bits, self.column[is_pool], self.residue[is_pool] - _POOL)
+        n_pools = 1 << bits[self.column]
+        hashes = np.where(is_pool, self.low, _hashes(self.low.view(np.uint64) ^ self.residue.astype(np.uint64)))
+        return self.pools(self.column, np.where(self.low == self.low, hashes % n_pools, np.nan), n_pools)
+
     def distinct(self) -> tuple[Self, HostArray]:
         """Each cell once, by column and then ascending with missing last, and the place of each cell among those."""
         order, is_first = sort_distinct(self)
         places = np.empty(self.size, np.int64)
         places[order] = np.cumsum(is_first) - 1
         return self.take(order[is_first]), places
+
+
+def _hashes(bits: HostArray) -> HostArray:
+    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
+        bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(multiplier)
+    return bits >> np.uint64(32)
+
+
+def pool_numbers(values: HostArray, most: int) -> HostArray:
+    """Of each value, with NaN for a missing one."""
+    return Cells.atoms(np.zeros(values.size, np.int64), values.ravel()).pooled(most).low.reshape(values.shape)
 
 
 def sort_distinct(keys: Sequence[HostArray]) -> tuple[HostArray, HostArray]:

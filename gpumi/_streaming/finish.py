@@ -20,12 +20,15 @@ from gpumi._inputs.sparse import concatenated_ranges
 from gpumi._measures.entropy import entropy_of_counts, snap
 from gpumi._scoring.score import better_of, score_tally
 from gpumi._scoring.scores import ScoredColumns
-from gpumi._streaming.cells import add_rows
+from gpumi._streaming.cells import Cells, add_rows
 from gpumi._streaming.counts import Counts
 from gpumi._streaming.ledger import Ledger
-from gpumi._streaming.rules import EXACT, Rules
+from gpumi._streaming.rows import Rows
+from gpumi._streaming.rules import CAPPED, EXACT, POOLED, Rules, is_capped
+from gpumi._streaming.sample import information_lost
 
 _GROUP_COUNTS = 1 << 21
+_CLOSE = 0.5  # of the target's entropy: cells take next to nothing from a column that explains less
 
 
 class _Group(NamedTuple):
@@ -49,12 +52,10 @@ class _Group(NamedTuple):
         )
 
 
-def score_counts(
-    counts: Counts, readings: tuple[Reading, Reading], rules: tuple[Rules, Rules]
-) -> tuple[list[ScoredColumns], Variable, bool]:
+def score_counts(counts: Counts, readings: tuple[Reading, Reading]) -> tuple[list[ScoredColumns], Variable, bool]:
     """The scores, the target, and whether that was binned. The counts must be on the host."""
     scale = counts.n_effective / counts.target.counts.sum() if counts.is_weighted else None
-    classes, is_binned = _target_classes(counts, readings[1], rules[1])
+    classes, is_target_binned = _target_classes(counts, readings[1], counts.target_rules)
     n_classes = int(classes.max()) + 1
     class_counts = add_rows(counts.target.counts, classes, n_classes)[:, 0]
     against = Variable(Target(None, n_classes), class_counts)
@@ -77,6 +78,11 @@ def score_counts(
         scored = score_tally(counter.tally_tables(block, tables, squares, has_missing=False, is_binned=is_binned))
         # Where a cell of the target was split, each column dealt its rows out anew, and has class sizes of its own.
         shift = entropy_of_counts(np.einsum("ijk->ik", tables)) - against.entropy
+        if is_target_binned and counts.sample is not None:
+            remaining = against.entropy - scored.mutual_info - shift
+            close = np.flatnonzero(scored.excess > _CLOSE * against.entropy)
+            bins = readings[0].bins if is_binned else None
+            shift[close] += _blur(counts.sample, group.positions[close], bins, readings[1].bins, remaining[close])
         is_flat = scored.levels == 1
         return scored._replace(
             mutual_info=np.where(is_flat, 0, snap(scored.mutual_info + shift)),
@@ -84,9 +90,9 @@ def score_counts(
         )
 
     ledger, reading, groups = counts.ledger, readings[0], []
-    n_values, is_discrete = _survey(ledger, counts.status, rules[0])
+    n_values, is_discrete = _survey(ledger, counts.status, counts.rules)
     is_doubtful = is_discrete & (reading.modes == AUTO) & (n_values > reading.few_values)
-    has_edges = rules[0].has_edges
+    has_edges = counts.rules.has_edges
     for group in _groups(ledger, has_edges):
         groups.append(score(group, group.rank, True))
     for group in _groups(ledger, ~has_edges & ~is_discrete):
@@ -96,15 +102,39 @@ def score_counts(
     for group in _groups(ledger, is_doubtful):
         binned = score(group, _bin_numbers(group, reading.bins), True)
         groups += better_of(score(group, group.rank, False), binned, against.null)
-    return groups, against, is_binned
+    return groups, against, is_target_binned
+
+
+def _blur(
+    sample: Rows, positions: HostArray, bins: Bins | None, target_bins: Bins, remaining: HostArray
+) -> list[float]:
+    """What their cells cost some columns, going by the sample."""
+    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+
+    def levels(column: Block, bins: Bins | None) -> HostArray:
+        atoms = Cells.atoms(np.zeros(len(sample), np.int64), column.densified().read()[:, 0])
+        ledger, cell = Ledger.of_atoms(atoms, Target(None, 1, weights), "float64")
+        return cell if bins is None else _bin_numbers(_Group.of(ledger, np.zeros(1, np.int64)), bins)[cell]
+
+    y = levels(sample.target, target_bins)
+    return [
+        information_lost(levels(sample.column(position), bins), y, weights, each)
+        for position, each in zip(positions, remaining, strict=True)
+    ]
 
 
 def _survey(ledger: Ledger, status: HostArray, rules: Rules) -> tuple[HostArray, HostArray]:
     """Each column's number of cells with a value, and whether it can be read as categories."""
-    column, values = ledger.cells.column, ledger.cells.low
-    has_value = values == values
-    is_whole = np.bincount(column, has_value & (np.floor(values) != values)) == 0
-    return np.bincount(column, has_value), (status == EXACT) & rules.may_be_categories(np.arange(len(status)), is_whole)
+    n_values, is_whole = ledger.survey(len(status))
+    return n_values, np.isin(status, (EXACT, POOLED)) & rules.may_be_categories(np.arange(len(status)), is_whole)
+
+
+def lost_classes(counts: Counts, reading: Reading) -> bool:
+    """Whether the bound may have changed how the target is read. Memory does not bound what is plainly a quantity."""
+    if counts.target_status[0] != CAPPED or not counts.target_rules.is_bound_by_memory:
+        return bool(is_capped(counts.target_status)[0])
+    width = min(float(counts.target.cells.high[-1]) - float(counts.target.cells.low[0]) + 1, counts.n_rows)
+    return reads_as_classes(reading, int(width), counts.n_rows, int(width))
 
 
 def _target_classes(counts: Counts, reading: Reading, rules: Rules) -> tuple[HostArray, bool]:

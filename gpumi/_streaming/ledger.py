@@ -12,7 +12,7 @@ from gpumi._arrays import HostArray, slices
 from gpumi._encoding.coders import Target
 from gpumi._streaming.cells import Cells, Moves
 from gpumi._streaming.recut import recut
-from gpumi._streaming.rules import CELL_COST, EXACT, Rules
+from gpumi._streaming.rules import CELL_COST, EXACT, POOLED, Rules
 
 PART_COUNTS = 1 << 22  # worked on at once
 _TRANSPOSED_COUNTS = 1 << 18  # few enough for the cache
@@ -80,6 +80,12 @@ class Ledger:
     def sizes(self, n_columns: int) -> HostArray:
         return np.bincount(self.cells.column, minlength=n_columns)
 
+    def survey(self, n_columns: int) -> tuple[HostArray, HostArray]:
+        """Each column's number of cells with a value, and whether those are whole."""
+        column, values = self.cells.column, self.cells.low
+        is_fraction = np.floor(values) < values
+        return np.bincount(column, values == values, n_columns), np.bincount(column, is_fraction, n_columns) == 0
+
     def in_dtype(self, dtype: Any) -> Self:
         return replace(self, counts=self.counts.astype(dtype, copy=False))
 
@@ -116,26 +122,39 @@ def add_ledgers(settled: Ledger, new: Ledger, status: HostArray, rules: Rules) -
     return Ledger.collect(map(added, column_ranges(sizes * (n_classes + CELL_COST)))), status
 
 
+def _with_pools(cells: Cells, status: HostArray, rules: Rules) -> Cells:
+    is_pooled = status[cells.column] == POOLED
+    if not is_pooled.any():
+        return cells
+    changed = Cells(*(each.copy() for each in cells))
+    for field, pooled in zip(changed, cells.take(is_pooled).pooled(rules.max_levels), strict=True):
+        field[is_pooled] = pooled
+    return changed
+
+
 def arrange(ledger: Ledger, n_settled: int, status: HostArray, rules: Rules) -> tuple[Cells, Moves]:
     """Disjoint, ascending cells for a ledger whose first `n_settled` are settled. Raises `status` in place."""
-    cells, places = ledger.cells.distinct()
+    cells, places = _with_pools(ledger.cells, status, rules).distinct()
     columns, column = np.unique(cells.column, return_inverse=True)
     has_value = cells.low == cells.low
     n_values = np.bincount(column, has_value)
     is_whole = np.bincount(column, has_value & (np.floor(cells.low) != cells.low)) == 0
     most_cells = 2 * rules.n_slots
     found = rules.status(columns, n_values, is_whole, most_cells)
-    status[columns] = np.where(status[columns] == EXACT, found, status[columns])
+    was_exact = status[columns] == EXACT
+    status[columns[was_exact]] = found[was_exact]
+    if (found[was_exact] == POOLED).any():
+        return arrange(ledger, n_settled, status, rules)
 
     overlaps = np.bincount(column[1:], (column[1:] == column[:-1]) & (cells.low[1:] <= cells.high[:-1]), len(columns))
-    is_untidy = (status[columns] != EXACT) & ((n_values > most_cells) | (overlaps > 0))
+    is_untidy = np.isin(status[columns], (EXACT, POOLED), invert=True) & ((n_values > most_cells) | (overlaps > 0))
     is_recut = (is_untidy[column] & has_value)[places]
     if not is_recut.any():
         return cells, Moves.whole(places, cells.size)
 
     chosen, others = np.flatnonzero(is_recut), np.flatnonzero(~is_recut)
     new, moves = recut(ledger.cells.take(chosen), ledger.weights[chosen], chosen < n_settled, rules.n_slots)
-    cells, places = Cells.concat([new, ledger.cells.take(others)]).distinct()
+    cells, places = Cells.concat([new, cells.take(places[others])]).distinct()
     source = np.concatenate([chosen[moves.source], others])
     target = np.concatenate([places[moves.target], places[new.size :]])
     share = np.concatenate([moves.share, np.ones(len(others))])

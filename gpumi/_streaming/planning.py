@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, slices, to_host
-from gpumi._encoding.coders import Coder, Edges, Extent, largest_value
+from gpumi._encoding.coders import Coder, Edges, Extent, Window, largest_value
 from gpumi._encoding.quantiles import Bins, count_distinct, first_distinct, quantile_edges, sample_rows
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
 from gpumi._streaming.cells import Cells
-from gpumi._streaming.rules import CUT, EXACT, Rules
+from gpumi._streaming.rules import CAPPED, CUT, EXACT, POOLED, Rules
 from gpumi._streaming.trays import Tray
 
 _PROBE_ROWS = 256
@@ -38,8 +38,12 @@ def plan_trays(engine: Engine, block: Block, weights: Array | None, status: Host
         trays.append(_with_fixed_edges(block.take_columns(np.flatnonzero(has_edges)), rules))
     open_columns = np.flatnonzero(~has_edges & (status[block.positions] == EXACT))
     if len(open_columns):
-        trays += _with_levels(engine, block.take_columns(open_columns), status, rules)
-    cut = np.flatnonzero(status[block.positions] != EXACT)
+        exact, rules = _with_levels(engine, block.take_columns(open_columns), status, rules)
+        trays += exact
+    pooled = np.flatnonzero(status[block.positions] == POOLED)
+    if len(pooled):
+        trays.append(_with_pools(block.take_columns(pooled), 1 << rules.max_levels.bit_length() - 1))
+    cut = np.flatnonzero(np.isin(status[block.positions], (CAPPED, CUT)))
     if len(cut):
         trays.append(_with_ranges(engine, block.take_columns(cut), weights, rules.n_cells))
     return trays
@@ -66,13 +70,20 @@ def _with_fixed_edges(block: Block, rules: Rules) -> Tray:
     return _tray(block, coder, _atoms(block, numbers), np.full(numbers.shape, np.inf))
 
 
-def _with_levels(engine: Engine, block: Block, status: HostArray, rules: Rules) -> Iterator[Tray]:
-    """A cell for each value. Columns that turn out to have too many are left out, with a new status."""
+def _with_pools(block: Block, n_pools: int) -> Tray:
+    numbers = np.tile(np.arange(n_pools + 1.0), (block.shape[1], 1))  # the last is the stray code, which stays empty
+    cells = Cells.pools(np.broadcast_to(block.positions[:, None], numbers.shape), numbers, n_pools)
+    window = Window(np.zeros(block.shape[1], np.float32), n_pools)
+    return replace(_tray(block, window, cells, np.full(numbers.shape, np.inf)), n_pools=n_pools)
+
+
+def _with_levels(engine: Engine, block: Block, status: HostArray, rules: Rules) -> tuple[list[Tray], Rules]:
+    """A cell for each value. Columns that turn out to have too many are left out, with a new status and bound."""
     sample = probe(block)
     found = rules.status(block.positions, count_values(engine, sample), engine.extent(sample).whole, _FEW_FRACTIONS)
     status[block.positions[found == CUT]] = CUT
     if (found == CUT).all():
-        return
+        return [], rules
     block = block.take_columns(np.flatnonzero(found != CUT))
     extent = engine.extent(block)
     widths = extent.widths
@@ -80,18 +91,21 @@ def _with_levels(engine: Engine, block: Block, status: HostArray, rules: Rules) 
     wide = np.flatnonzero(widths > min(_NARROW, rules.max_levels))
     if len(wide):
         n_values[wide] = count_values(engine, block.take_columns(wide))
+    rules = rules.affording(n_values[wide][rules.may_be_categories(block.positions, extent.whole)[wide]])
     status[block.positions] = found = rules.status(block.positions, n_values, extent.whole, _NARROW)
 
     # Columns share a tray with those of like size: one with many levels must not widen the rest.
     is_windowed = widths <= np.maximum(2 * n_values, _NARROW)
     size_class = np.ceil(np.log2(np.maximum(np.where(is_windowed, widths, n_values), 8)) / 2)
     groups = np.where(found == EXACT, 2 * size_class + is_windowed, -1)
+    trays = []
     for group in np.unique(groups[groups >= 0]):
         columns = np.flatnonzero(groups == group)
         if is_windowed[columns[0]]:
-            yield _windowed(block.take_columns(columns), extent.take(columns))
+            trays.append(_windowed(block.take_columns(columns), extent.take(columns)))
         else:
-            yield _listed(engine, block.take_columns(columns), int(n_values[columns].max()))
+            trays.append(_listed(engine, block.take_columns(columns), int(n_values[columns].max())))
+    return trays, rules
 
 
 def _windowed(block: Block, extent: Extent) -> Tray:

@@ -8,17 +8,17 @@ from typing import Self
 
 import numpy as np
 
-from gpumi._arrays import HostArray, slices
+from gpumi._arrays import HostArray, Space, is_on_host, slices, to_host
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.sparse import SparseBlock
 from gpumi._lazy import lazy
-from gpumi._streaming.schema import translated
+from gpumi._streaming.schema import with_label_codes
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Labels are in the schema's codes, and the schema, not the blocks, knows each column's kind."""
+    """Labels are given by `label_code`, and the schema, not the blocks, knows each column's kind."""
 
     blocks: Sequence[Block]
     target: Block
@@ -27,9 +27,9 @@ class Rows:
     ranked: Mapping[int, HostArray] | None = None
 
     @classmethod
-    def of(
-        cls, blocks: Sequence[Block], features: Features, target: Block, y: Features, weights: HostArray | None
-    ) -> Self:
+    def of(cls, features: Features, y: Features, weights: HostArray | None) -> Self:
+        blocks = [with_label_codes(block, features.labels) for block in features.blocks]
+        target = with_label_codes(y.blocks[0], y.labels)
         rows = cls(blocks, target, weights, _ranked(features))
         integers = _ranked(y)
         if not integers:
@@ -61,6 +61,10 @@ class Rows:
             weights=None if self.weights is None else self.weights[index],
         )
 
+    def column(self, position: int) -> Block:
+        block = next(block for block in self.blocks if position in block.positions)
+        return block.take_columns(np.flatnonzero(block.positions == position))
+
     def stretches(self, most_rows: int) -> Iterator[Self]:
         """About equally long parts, as views."""
         if len(self) <= most_rows or self.is_sparse:
@@ -75,9 +79,22 @@ class Rows:
                 self, blocks=blocks, target=target, weights=None if self.weights is None else self.weights[rows]
             )
 
-    def translated(self, codes: Mapping[int, HostArray], target_codes: Mapping[int, HostArray]) -> Self:
-        blocks = [translated(block, codes) for block in self.blocks]
-        return replace(self, blocks=blocks, target=translated(self.target, target_codes))
+    def on_host(self) -> Self:
+        """A copy."""
+        target, *blocks = (copied(block, to_the_host=True) for block in (self.target, *self.blocks))
+        return replace(self, blocks=blocks, target=target)
+
+
+def copied(block: Block, to_the_host: bool = False) -> Block:
+    """Callers reuse their arrays."""
+    if isinstance(block, SparseBlock):
+        matrix = block.values if block.rows is None else block.values[block.rows, :]
+        return SparseBlock.of(matrix.tocsr(copy=True).astype(block.dtype, copy=False))
+    with (space := Space.of(block.values)).current():
+        values = block.read()
+        if to_the_host or is_on_host(values):
+            return Block(np.array(to_host(values)), block.positions)
+        return Block(space.xp.astype(values, values.dtype, copy=True), block.positions)
 
 
 def _ranked(features: Features) -> dict[int, HostArray]:

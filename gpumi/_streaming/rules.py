@@ -13,8 +13,15 @@ from gpumi._inputs.options import AUTO, CATEGORIES
 
 # A column's status only ever rises.
 EXACT = 0  # every value has its own cell
-CAPPED = 1  # it could have been categories, but has more than max_levels values
+CAPPED = 1  # it could have been categories, but has too many values, and is binned
 CUT = 2  # it would be binned in any case
+POOLED = 3  # it is categories, but has too many, so they share cells
+
+MOST_LEVELS = 1 << 20
+FEW_LEVELS = 1024  # of a column, or of the target: memory never bounds them lower while both have no more
+_FEWEST_LEVELS = 64
+_MOST_CLASSES = 1 << 15
+_LEVEL_COUNTS = 1 << 27  # what all columns' categories may take
 
 CELL_COST = 32  # what working on a cell takes beside its counts, in counts
 _FEWEST_CELLS_PER_BIN = 2  # counting costs about as much again for each 31 cells
@@ -40,19 +47,51 @@ def slots_beside_edges(n_columns: int, n_bins: int) -> int:
     return n_bins * (min(_PAIR_CELLS // (n_columns * n_bins), 2 * _MOST_SLOTS) // n_bins)
 
 
+def affordable_classes(n_columns: int, n_bins: int) -> int:
+    """How many levels the target may have where memory decides."""
+    affordable = _LEVEL_COUNTS // (n_columns * n_bins * _FEWEST_CELLS_PER_BIN)
+    return 1 << min(max(affordable, FEW_LEVELS), _MOST_CLASSES).bit_length() - 1
+
+
+def is_capped(status: HostArray) -> HostArray:
+    return np.asarray((status == CAPPED) | (status == POOLED))
+
+
 @dataclass(frozen=True)
 class Rules:
     modes: HostArray  # AUTO, CATEGORIES or BINNED for each column
-    is_label: HostArray  # its values are codes, whose number the vocabulary has limited
     max_levels: int
+    is_bound_by_memory: bool  # which may lower max_levels
+    n_bins: int
     n_cells: int  # that a buffer is counted into
     n_slots: int  # of the ledger
     edges: BinEdges | None = None
+    n_classes: int = 1  # that memory is reckoned with
 
     @property
     def has_edges(self) -> HostArray:
         """The columns whose values are replaced by the numbers of the user's bins."""
         return np.asarray((self.modes != CATEGORIES) & (self.edges is not None))
+
+    def with_classes(self, n_classes: int) -> Rules:
+        """With fewer cells against thousands of classes."""
+        n_classes = 1 << (n_classes - 1).bit_length()
+        divisor = self.n_bins * max(n_classes // (2 * FEW_LEVELS), 1)
+        return replace(
+            self,
+            n_classes=n_classes,
+            n_cells=self.n_bins * max(self.n_cells // divisor, _FEWEST_CELLS_PER_BIN),
+            n_slots=self.n_bins * max(self.n_slots // divisor, 2 * _FEWEST_SLOTS_PER_BIN),
+        )
+
+    def affording(self, n_levels: HostArray) -> Rules:
+        """With one bound for columns of so many categories. More columns or levels can only lower it."""
+        most = self.max_levels
+        fewest = min(max(FEW_LEVELS**2 // self.n_classes, _FEWEST_LEVELS), FEW_LEVELS)
+        affordable = _LEVEL_COUNTS / (self.n_classes + CELL_COST)
+        while self.is_bound_by_memory and most > fewest and np.minimum(n_levels, most).sum() > affordable:
+            most //= 2
+        return replace(self, max_levels=most)
 
     def against(self, n_classes: int, sizes: HostArray) -> Rules:
         """With the slots that columns of `sizes` cells can afford: more against few classes, half against many."""
@@ -72,7 +111,6 @@ class Rules:
 
     def status(self, columns: HostArray, n_values: HostArray, is_whole: HostArray, few: int) -> HostArray:
         """Of columns with so many values. Up to `few` are kept apart even where they will be binned."""
-        beyond = np.where(
-            self.may_be_categories(columns, is_whole), CAPPED * (n_values > self.max_levels), CUT * (n_values > few)
-        )
-        return np.where((self.is_label | self.has_edges)[columns], EXACT, beyond).astype(np.int8)
+        capped = np.where(self.modes[columns] == CATEGORIES, POOLED, CAPPED) * (n_values > self.max_levels)
+        beyond = np.where(self.may_be_categories(columns, is_whole), capped, CUT * (n_values > few))
+        return np.where(self.has_edges[columns], EXACT, beyond).astype(np.int8)

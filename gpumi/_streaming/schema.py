@@ -1,11 +1,12 @@
-"""What all batches must agree on: the columns, their kinds, and one code for each label."""
+"""What all batches must agree on: the columns, their kinds, and the code of each label."""
 
 from __future__ import annotations
 
 import decimal
+import hashlib
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,8 +20,7 @@ NUMBERS, LABELS, TIMES, UNSEEN = range(4)  # a column that has only been missing
 
 # Booleans are their own codes, so that they need no translating on a device.
 _BOOLEANS = {"number:0": 0, "number:1": 1}
-_OTHER = 2  # shared by the labels past max_levels
-_FIRST_CODE = 3
+_CODE_BITS = 53  # what float64 holds
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,7 @@ class Schema:
     argument: str
     kinds: HostArray
     names: Sequence[str] | None = None
-    vocabularies: Mapping[int, Mapping[str, int]] = field(default_factory=dict)  # in order of first appearance
-    overflowed: frozenset[int] = frozenset()  # columns with labels past max_levels
+    overflowed: frozenset[int] = frozenset()  # columns in which a file of version 1 had pooled labels
 
     @classmethod
     def unseen(cls, argument: str, n_columns: int) -> Self:
@@ -44,8 +43,7 @@ class Schema:
         blocks = [Block(np.empty((0, len(at))), at, kind) for kind, at in groups if len(at)]
         return Features(self.argument, blocks, self.argument == "y", names=self.names)
 
-    def with_batch(self, features: Features, max_levels: int) -> tuple[Self, list[Block]]:
-        """The schema after a batch, and the batch's blocks with their labels in its codes."""
+    def with_batch(self, features: Features) -> Self:
         schema = self._with_columns(features.n_columns, features.names)
         for block in features.blocks:
             kind = KINDS.index(block.kind)
@@ -53,25 +51,13 @@ class Schema:
             if len(differs):
                 part = block.take_columns(differs)
                 schema = schema._with_kinds(part.positions[_has_values(part)], kind)
-        if not features.labels:
-            return schema, list(features.blocks)
-        growth = _Growth(schema, max_levels)
-        blocks = [
-            growth.coded(block, features.labels) if block.kind == "labels" else block for block in features.blocks
-        ]
-        return growth.applied(schema), blocks
+        return schema
 
-    def merged(self, other: Schema, max_levels: int) -> tuple[Self, dict[int, HostArray]]:
-        """The schema of both, and for each column with a vocabulary, what the other's codes become."""
+    def merged(self, other: Schema) -> Self:
         schema = self._with_columns(len(other.kinds), other.names)
         for kind in range(len(KINDS)):
             schema = schema._with_kinds(np.flatnonzero(other.kinds == kind), kind)
-        growth = _Growth(replace(schema, overflowed=schema.overflowed | other.overflowed), max_levels)
-        codes = {
-            position: np.array([*range(_FIRST_CODE), *growth.codes(position, vocabulary)])
-            for position, vocabulary in other.vocabularies.items()
-        }
-        return growth.applied(schema), codes
+        return replace(schema, overflowed=schema.overflowed | other.overflowed)
 
     def _with_columns(self, n_columns: int, names: Sequence[str] | None) -> Self:
         if n_columns != len(self.kinds):
@@ -103,57 +89,28 @@ class Schema:
         return replace(self, kinds=kinds)
 
 
-class _Growth:
-    """Vocabularies that take in new labels without changing the schema that they came from."""
-
-    def __init__(self, schema: Schema, max_levels: int) -> None:
-        self._vocabularies = dict(schema.vocabularies)
-        self._overflowed = set(schema.overflowed)
-        self._max_levels = max_levels
-
-    def applied(self, schema: Any) -> Any:
-        return replace(schema, vocabularies=self._vocabularies, overflowed=frozenset(self._overflowed))
-
-    def codes(self, position: int, keys: Iterable[str]) -> list[int]:
-        keys, vocabulary = list(keys), self._vocabularies.get(position, {})
-        new = [key for key in dict.fromkeys(keys) if key not in vocabulary and key not in _BOOLEANS]
-        room = self._max_levels - len(vocabulary)
-        if len(new) > room:
-            self._overflowed.add(position)
-        if new[:room]:
-            self._vocabularies[position] = vocabulary = numbered([*vocabulary, *new[:room]])
-        return [vocabulary.get(key) or _BOOLEANS.get(key, _OTHER) for key in keys]
-
-    def coded(self, block: Block, labels: Mapping[int, HostArray]) -> Block:
-        codes = {}
-        values = block.read()
-        for position, column in zip(block.positions.tolist(), values.T, strict=True):
-            if position in labels:
-                used = np.unique(column[column == column]).astype(np.int64)
-                codes[position] = np.zeros(len(labels[position]), np.float32)
-                codes[position][used] = self.codes(position, map(_key, labels[position][used].tolist()))
-        return translated(block, codes)
-
-
-def numbered(keys: Sequence[str]) -> dict[str, int]:
-    return {key: code for code, key in enumerate(keys, _FIRST_CODE)}
-
-
-def translated(block: Block, codes: Mapping[int, HostArray]) -> Block:
-    """A block in which each column that has a table of `codes` is looked up in it."""
-    places = np.flatnonzero(np.isin(block.positions, list(codes)))
-    if not len(places) or not isinstance(block.values, np.ndarray):  # elsewhere labels can only be booleans
+def with_label_codes(block: Block, labels: Mapping[int, HostArray]) -> Block:
+    """With codes that depend on nothing but the label, in place of those that hold for one batch."""
+    if block.kind != "labels" or labels.keys().isdisjoint(block.positions.tolist()):
         return block
-    values = block.read().astype(np.promote_types(block.dtype, np.float32), order="F")
-    for place in places:
-        column = values[:, place]
-        is_present = column == column
-        column[is_present] = codes[block.positions[place]][column[is_present].astype(np.int64)]
+    values = block.read().astype(np.float64, order="F")
+    for position, column in zip(block.positions.tolist(), values.T, strict=True):
+        if position in labels:
+            is_present = column == column
+            used, places = np.unique(column[is_present].astype(np.int64), return_inverse=True)
+            column[is_present] = np.array([label_code(_key(each)) for each in labels[position][used].tolist()])[places]
     return Block(values, block.positions, block.kind)
 
 
+def label_code(key: str) -> int:
+    if key in _BOOLEANS:
+        return _BOOLEANS[key]
+    digest = hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, "little") >> (64 - _CODE_BITS)
+
+
 def _key(label: Any) -> str:
-    """Text that is equal where labels are, so that a file can hold a label of any type."""
+    """Text that is equal where labels are, whatever their type."""
     if isinstance(label, str):
         return "text:" + str.__str__(label)
     if isinstance(label, numbers.Real | decimal.Decimal | np.bool_):

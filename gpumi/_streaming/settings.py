@@ -22,10 +22,9 @@ from gpumi._inputs.options import (
     is_integer,
     nats_per_unit,
 )
-from gpumi._streaming.rules import Rules, resolution, slots_beside_edges
-from gpumi._streaming.schema import LABELS, TIMES, Schema
+from gpumi._streaming.rules import MOST_LEVELS, Rules, affordable_classes, resolution, slots_beside_edges
+from gpumi._streaming.schema import TIMES, Schema
 
-_MOST_LEVELS = 1 << 20  # the codes of labels are float32
 _MOST_AUTOMATIC_BINS = 32
 
 
@@ -36,26 +35,34 @@ class Settings:
     discrete_y: Any
     bins: BinsArgument
     missing: Missing
-    max_levels: int
+    max_levels: int | None
 
     def __post_init__(self) -> None:
         nats_per_unit(self.base)
         requested_bins(self.bins)
         check_choice("missing", self.missing, ("category", "raise"))
-        if not is_integer(self.max_levels) or not 2 <= self.max_levels <= _MOST_LEVELS:
-            raise ValueError(f"max_levels must be a whole number from 2 to {_MOST_LEVELS}, not {self.max_levels!r}")
-        for name in ("base", "discrete", "discrete_y", "max_levels"):
+        if self.max_levels is not None:
+            if not is_integer(self.max_levels) or not 2 <= self.max_levels <= MOST_LEVELS:
+                raise ValueError(
+                    f"max_levels must be None or a whole number from 2 to {MOST_LEVELS}, not {self.max_levels!r}"
+                )
+            object.__setattr__(self, "max_levels", int(self.max_levels))
+        for name in ("base", "discrete", "discrete_y"):
             object.__setattr__(self, name, to_host(as_array(getattr(self, name), name)).tolist())
         check_choice("discrete_y", self.discrete_y, ("auto", True, False))
 
-    def check_same(self, other: Settings) -> None:
+    def merged(self, other: Settings) -> Settings:
+        """Raises if they differ. A `max_levels` that only one of them has holds for both."""
+        both = replace(self, max_levels=self.max_levels or other.max_levels)
+        other = replace(other, max_levels=other.max_levels or self.max_levels)
         for field in fields(self):
-            mine, theirs = getattr(self, field.name), getattr(other, field.name)
+            mine, theirs = getattr(both, field.name), getattr(other, field.name)
             are_edges = isinstance(mine, BinEdges) and isinstance(theirs, BinEdges)
             if field.name != "base" and not (_same_edges(mine, theirs) if are_edges else mine == theirs):
                 raise ValueError(
                     f"the accumulators differ in {field.name} ({mine!r} and {theirs!r}); make both with the same"
                 )
+        return both
 
     def readings(self, features: Schema, target: Schema, n_effective: int) -> tuple[Reading, Reading]:
         """As a job on so many rows would read them, with what the kinds of column imply already in the modes."""
@@ -73,10 +80,11 @@ class Settings:
         n_cells, n_slots = resolution(n_columns, n_bins)
         has_only_edges = wide.edges is not None and not (wide.modes == CATEGORIES).any()
         target_slots = max(n_slots, slots_beside_edges(n_columns, n_bins) if has_only_edges else 0)
+        most_classes, by_memory = self.max_levels or affordable_classes(n_columns, n_bins), self.max_levels is None
         # The target's cells multiply the size of every table, so it gets fewer.
         return (
-            Rules(wide.modes, features.kinds == LABELS, self.max_levels, n_cells, 2 * n_slots, wide.edges),
-            Rules(narrow.modes, target.kinds == LABELS, self.max_levels, n_cells, target_slots),
+            Rules(wide.modes, self.max_levels or MOST_LEVELS, by_memory, n_bins, n_cells, 2 * n_slots, wide.edges),
+            Rules(narrow.modes, most_classes, by_memory, n_bins, n_cells, target_slots),
         )
 
 

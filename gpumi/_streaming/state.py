@@ -17,9 +17,9 @@ from gpumi._scoring.scores import FeatureScores, kind_name
 from gpumi._streaming.buffer import Buffer
 from gpumi._streaming.buffered import score_rows
 from gpumi._streaming.counts import Counts
-from gpumi._streaming.finish import score_counts
+from gpumi._streaming.finish import lost_classes, score_counts
 from gpumi._streaming.rows import Rows
-from gpumi._streaming.rules import CAPPED, Rules
+from gpumi._streaming.rules import is_capped
 from gpumi._streaming.schema import NUMBERS, Schema
 from gpumi._streaming.settings import Settings
 
@@ -32,23 +32,19 @@ class State:
     placement: Placement
     features: Schema
     target: Schema
-    rules: tuple[Rules, Rules]
     counts: Counts
     buffer: Buffer
 
     @classmethod
     def start(cls, settings: Settings, placement: Placement, features: Schema, target: Schema, buffer: Buffer) -> Self:
-        rules = settings.rules(features, target)
-        return cls(settings, placement, features, target, rules, Counts.empty(len(features.kinds)), buffer)
+        return cls(settings, placement, features, target, Counts.empty(*settings.rules(features, target)), buffer)
 
     def with_schemas(self, features: Schema, target: Schema) -> Self:
         if features is self.features and target is self.target:
             return self
-        is_same = features.kinds is self.features.kinds and target.kinds is self.target.kinds
-        rules = (
-            self.rules if is_same and features.names is self.features.names else self.settings.rules(features, target)
-        )
-        return replace(self, features=features, target=target, rules=rules)
+        rules, target_rules = self.settings.rules(features, target)
+        counts = replace(self.counts, finest_rules=rules, target_rules=target_rules)
+        return replace(self, features=features, target=target, counts=counts)
 
     def flushed(self) -> Self:
         """With the buffer counted. Adding to the result overwrites the buffer of this state."""
@@ -59,7 +55,7 @@ class State:
         """With rows that do not pass through the buffer."""
         counts = self.counts
         for stretch in rows.stretches(self.buffer.capacity(rows)):
-            counts = counts.with_rows(stretch, *self.rules, self.placement)
+            counts = counts.with_rows(stretch, self.placement)
         return replace(self, counts=counts)
 
     def with_rows(self, rows: Rows) -> Self:
@@ -91,35 +87,27 @@ class State:
         if not self.counts.n_rows:
             return self
         state = self.flushed()
-        return replace(state, counts=state.counts.on_host(self.rules[0]))
-
-    def copied(self, buffer: Buffer) -> Self:
-        """With its rows in another, empty buffer."""
-        rows = self.buffer.rows()
-        if rows is not None:
-            buffer.append(rows)
-        return replace(self, buffer=buffer)
+        return replace(state, counts=state.counts.on_host())
 
     def with_state(self, other: Self) -> Self:
         """Like `with_rows`, this may append to the buffer. The other is left as it is."""
-        features, codes = self.features.merged(other.features, self.settings.max_levels)
-        target, target_codes = self.target.merged(other.target, self.settings.max_levels)
-        state = self.with_schemas(features, target)
-        theirs = other.counts.on_host(other.rules[0]).translated(codes, target_codes)
-        state = replace(state, counts=state.counts.merged(theirs, *state.rules))
+        state = self.with_schemas(self.features.merged(other.features), self.target.merged(other.target))
+        state = replace(state, counts=state.counts.merged(other.counts))
         rows = other.buffer.rows()
-        return state if rows is None else state.with_rows(rows.translated(codes, target_codes))
+        return state if rows is None else state.with_rows(rows)
 
     def scores(self) -> FeatureScores:
         state, settings = self.settled(), self.settings
         counts, rows = state.counts, state.buffer.rows()
         if rows is not None:
-            groups, against, n_rows, capped = score_rows(rows, settings, self.rules, self.placement)
+            groups, against, n_rows, capped = score_rows(
+                rows, settings, (counts.finest_rules, counts.target_rules), self.placement
+            )
             is_binned = against.is_binned
         elif counts.n_rows:
             readings = settings.readings(self.features, self.target, counts.n_effective)
-            groups, against, is_binned = score_counts(counts, readings, self.rules)
-            n_rows, capped = counts.n_rows, [counts.status == CAPPED, counts.target_status == CAPPED]
+            groups, against, is_binned = score_counts(counts, readings)
+            n_rows, capped = counts.n_rows, [is_capped(counts.status), np.array([lost_classes(counts, readings[1])])]
         else:
             raise ValueError("y is missing in every row that counts")
         capped[0][list(self.features.overflowed)] = True

@@ -22,15 +22,15 @@ from gpumi._inputs.options import Placement
 from gpumi._inputs.sparse import SparseBlock
 from gpumi._streaming.buffer import Buffer
 from gpumi._streaming.cells import Cells
-from gpumi._streaming.counts import Counts
 from gpumi._streaming.ledger import Ledger
+from gpumi._streaming.migration import from_version_1
 from gpumi._streaming.rows import Rows
-from gpumi._streaming.schema import UNSEEN, Schema, numbered
+from gpumi._streaming.schema import UNSEEN, Schema
 from gpumi._streaming.settings import Settings
 from gpumi._streaming.state import State
 
 FORMAT = "gpumi.Accumulator"
-VERSION = 1
+VERSION = 2
 
 Arrays = dict[str, HostArray]
 _ENTRY_COUNT_FROM_END = 12  # bytes, in the record that ends a zip file
@@ -104,7 +104,10 @@ def to_arrays(settings: Settings, state: State | None) -> Arrays:
                 "y", counts.target, counts.target_status
             )
         if rows is not None:
-            arrays |= _of_rows(rows)
+            arrays |= _of_rows("rows", rows)
+        if counts.sample is not None:
+            arrays |= _of_rows("sample", counts.sample)
+    header["members"] = sorted(arrays)
     text = json.dumps(header, default=lambda number: number.item())
     return {"format": np.array(FORMAT), "version": np.array(VERSION), "header": np.array(text.encode()), **arrays}
 
@@ -115,6 +118,11 @@ def from_arrays(arrays: Mapping[str, HostArray], placement: Placement, buffer: B
     if (version := int(arrays["version"])) > VERSION:
         raise _Unreadable(f"has format version {version}, and this gpumi reads up to version {VERSION}; upgrade gpumi")
     header = json.loads(arrays["header"].item())
+    if version == 1:
+        arrays = dict(arrays)
+        from_version_1(header, arrays)
+    else:
+        _expect(version == VERSION and all(name in arrays for name in header["members"]), "the list of members")
     settings = _settings(header["settings"], arrays)
     if header["columns"] is None:
         return settings, None
@@ -126,9 +134,11 @@ def from_arrays(arrays: Mapping[str, HostArray], placement: Placement, buffer: B
         is_weighted = levels.counts.dtype.kind == "f"
         totals = np.bincount(ledger.cells.column, ledger.weights)
         _expect(np.allclose(totals, levels.counts.sum() if is_weighted else n_rows, rtol=1e-9, atol=0), "the totals")
-        state = replace(state, counts=Counts(ledger, status, levels, target_status, n_rows, is_weighted))
+        sample = _rows("sample", arrays, len(features.kinds)) if "sample.y" in arrays else None
+        counts = replace(state.counts, ledger=ledger, status=status, target=levels, target_status=target_status)
+        state = replace(state, counts=replace(counts, n_rows=n_rows, is_weighted=is_weighted, sample=sample))
     if "rows.y" in arrays:
-        buffer.append(_rows(arrays, len(features.kinds)))
+        buffer.append(_rows("rows", arrays, len(features.kinds)))
     return settings, state
 
 
@@ -147,8 +157,7 @@ def _settings(given: Mapping[str, Any], arrays: Mapping[str, HostArray]) -> Sett
 
 
 def _describe(schema: Schema) -> dict[str, Any]:
-    labels = {str(position): list(vocabulary) for position, vocabulary in schema.vocabularies.items()}
-    return {"names": schema.names, "labels": labels, "overflowed": sorted(schema.overflowed)}
+    return {"names": schema.names, "overflowed": sorted(schema.overflowed)}
 
 
 def _schema(argument: str, given: Mapping[str, Any], kinds: HostArray) -> Schema:
@@ -156,8 +165,7 @@ def _schema(argument: str, given: Mapping[str, Any], kinds: HostArray) -> Schema
     _expect(
         kinds.min() >= 0 and kinds.max() <= UNSEEN and len(names or kinds) == len(kinds), f"the columns of {argument}"
     )
-    vocabularies = {int(position): numbered(keys) for position, keys in given["labels"].items()}
-    return Schema(argument, kinds, names, vocabularies, frozenset(given["overflowed"]))
+    return Schema(argument, kinds, names, frozenset(given["overflowed"]))
 
 
 def _of_ledger(argument: str, ledger: Ledger, status: HostArray) -> Arrays:
@@ -182,29 +190,31 @@ def _ledger(schema: Schema, arrays: Mapping[str, HostArray]) -> tuple[Ledger, Ho
     return Ledger(cells, counts, squares), status
 
 
-def _of_rows(rows: Rows) -> Arrays:
-    arrays = {"rows.y": to_host(rows.target.read())[:, 0]}
+def _of_rows(prefix: str, rows: Rows) -> Arrays:
+    arrays = {f"{prefix}.y": to_host(rows.target.read())[:, 0]}
     if rows.weights is not None:
-        arrays["rows.weights"] = rows.weights
+        arrays[f"{prefix}.weights"] = rows.weights
     if rows.is_sparse:
-        return arrays | {f"rows.{name}": getattr(rows.blocks[0].values, name) for name in ("data", "indices", "indptr")}
+        return arrays | {
+            f"{prefix}.{name}": getattr(rows.blocks[0].values, name) for name in ("data", "indices", "indptr")
+        }
     for number, block in enumerate(rows.blocks):
-        arrays |= {f"rows.values.{number}": to_host(block.read()), f"rows.columns.{number}": block.positions}
+        arrays |= {f"{prefix}.values.{number}": to_host(block.read()), f"{prefix}.columns.{number}": block.positions}
     return arrays
 
 
-def _rows(arrays: Mapping[str, HostArray], n_columns: int) -> Rows:
-    y, weights = arrays["rows.y"], arrays.get("rows.weights")
+def _rows(prefix: str, arrays: Mapping[str, HostArray], n_columns: int) -> Rows:
+    y, weights = arrays[f"{prefix}.y"], arrays.get(f"{prefix}.weights")
     blocks: list[Block] = []
-    if "rows.indptr" in arrays:
+    if f"{prefix}.indptr" in arrays:
         from scipy import sparse
 
-        parts = tuple(arrays[f"rows.{name}"] for name in ("data", "indices", "indptr"))
+        parts = tuple(arrays[f"{prefix}.{name}"] for name in ("data", "indices", "indptr"))
         matrix = sparse.csr_array(parts, shape=(len(y), n_columns))
         matrix.check_format()
         blocks.append(SparseBlock.of(matrix))
-    while f"rows.values.{len(blocks)}" in arrays:
-        blocks.append(Block(arrays[f"rows.values.{len(blocks)}"], arrays[f"rows.columns.{len(blocks)}"]))
+    while f"{prefix}.values.{len(blocks)}" in arrays:
+        blocks.append(Block(arrays[f"{prefix}.values.{len(blocks)}"], arrays[f"{prefix}.columns.{len(blocks)}"]))
     _expect(
         np.array_equal(np.sort(np.concatenate([block.positions for block in blocks])), np.arange(n_columns))
         and all(block.values.shape == (len(y), block.shape[1]) for block in blocks)

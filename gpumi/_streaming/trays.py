@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, Space, to_host
+from gpumi._arrays import Array, HostArray, Space, slices, to_host
 from gpumi._counting.tally import squared_weights
 from gpumi._encoding.coders import Coder, Target
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
-from gpumi._streaming.cells import Cells
+from gpumi._streaming.cells import Cells, pool_numbers
 from gpumi._streaming.ledger import Ledger
 
 
@@ -29,6 +29,7 @@ class Tray:
     # A cell with a share of 0 must stay empty, and one with an infinite share, an atom, may hold anything.
     shares: HostArray
     spare: float = 0.0
+    n_pools: int = 0  # if the coder takes the numbers of pools, and not values
     tables: Array | None = None  # (columns, codes, classes)
     squares: Array | None = None  # (columns, codes), if any row had a weight
 
@@ -58,6 +59,7 @@ class Tray:
     def counted(self, engine: Engine, block: Block, target: Target, dtype: str) -> Self:
         """This tray with the counts of `block`, which holds its columns, in place of its own."""
         part = block.take_columns(np.searchsorted(block.positions, self.positions))
+        part = in_pools(part, self.n_pools) if self.n_pools else part
         squared = squared_weights(target)
         return replace(
             self,
@@ -94,6 +96,15 @@ class Tray:
 
     def _squares(self) -> Array:
         return self.totals() if self.squares is None else self.squares
+
+
+def in_pools(block: Block, most: int) -> Block:
+    """On the host, with the number of each value's pool in its place."""
+    numbers = np.empty(block.shape, np.float32)
+    with Space.of(block.values).current():
+        for rows in slices(block.shape[0], (1 << 20) // block.shape[1]):
+            numbers[rows] = pool_numbers(to_host(block.read(rows)), most)
+    return Block(numbers, block.positions)
 
 
 def fitting_columns(trays: list[Tray], row_weight: float) -> Iterator[HostArray]:
