@@ -1,6 +1,7 @@
 """Streams with many levels, with tables larger than their rows, and with columns that give the target away."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import gpumi
-from gpumi._streaming import rules
+from gpumi._streaming import buffer, rules
 from tests.streams import assert_same, sharded, streamed
 
 FEEDS = pytest.mark.parametrize("feed", [streamed, sharded])
@@ -101,3 +102,38 @@ def test_copies_of_a_quantity(rng, monkeypatch, feed, order):
     want = gpumi.score_features(X, y, sample_weight=weights)
     assert_allclose(got.scores[:5], want.scores[:5], rtol=0.02)
     assert_allclose(got.scores[5], want.scores[5], rtol=0.05)
+
+
+def test_classes_that_change_within_a_cell_survive_a_merge(rng, monkeypatch):
+    """Against the bins of the exact quantiles: those in memory come from a sample, which moves such scores by 7%."""
+    monkeypatch.setattr(rules, "_PAIR_CELLS", 0)
+    x = rng.normal(size=90_000)
+    exact_bins = np.argsort(np.argsort(x)) * 32 // len(x)
+    for y in (np.floor(x * 4) % 2, x > 2.33):
+        want = gpumi.score_features(exact_bins, y).scores
+        for feed in (streamed, sharded):
+            assert_allclose(feed(x, y, size=5000, buffer_rows=25_000).scores().scores, want, rtol=0.03)
+
+
+@pytest.mark.parametrize("feed", [streamed, sharded, lambda X, y, size: gpumi.Accumulator().update(X, y)])
+@pytest.mark.parametrize("kind", ["quantity", "many classes", "sparse"])
+def test_rows_are_kept_while_they_are_smaller_than_their_tables(rng, monkeypatch, feed, kind):
+    monkeypatch.setattr(buffer, "_BYTES", 1 << 20)  # as if there were 128 times the columns
+    X = rng.standard_normal((1000, 1000), np.float32)
+    y = rng.integers(0, 200, 1000) if kind == "many classes" else X[:, 3] + rng.normal(size=1000)
+    X = sparse.csr_array(X * (X > 0.5)) if kind == "sparse" else X
+    tracemalloc.start()
+    accumulator = feed(X, y, size=100)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 15e6  # the rows take 4 MB, and their tables over 25
+    assert_same(accumulator.scores(), gpumi.score_features(X, y))
+
+
+def test_rows_are_counted_once_they_outgrow_their_tables(rng, monkeypatch):
+    monkeypatch.setattr(buffer, "_MOST_ROWS", 500)
+    y = rng.integers(0, 100, 50_000)
+    X = np.c_[y % 7, rng.integers(0, 9, len(y))]
+    accumulator = streamed(X, y, 400)
+    assert len(pickle.dumps(accumulator)) < X.nbytes / 5
+    assert_same(accumulator.scores(), gpumi.score_features(X, y))

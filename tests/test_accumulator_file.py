@@ -93,7 +93,7 @@ def test_version_1_loads_whole_takes_rows_and_merges(kind, tmp_path):
 
 
 def test_version_2():
-    """From streamed(*quantity(0, 900), bins=4, max_levels=40, buffer_rows=300), compressed. It has pools and a sample."""
+    """From streamed(*quantity(0, 900), bins=4, max_levels=40, buffer_rows=300), and compressed."""
     accumulator = gpumi.Accumulator.load(DATA / "accumulator-v2.npz").update(*quantity(900, 1200))
     got, want = accumulator.scores(), streamed(*quantity(0, 1200), bins=4, max_levels=40, buffer_rows=300).scores()
     assert_near(got, want)

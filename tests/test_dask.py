@@ -183,6 +183,12 @@ def test_bad_input():
             gpumi.score_features(*arguments, **keywords)
 
 
+def test_a_dataframe_keeps_thousands_of_levels(rng):
+    code = rng.integers(0, 3000, 80_000)
+    frame = pd.DataFrame({"number": code, "text": code.astype(str), "y": rng.random(len(code)) < code % 7 / 7})
+    assert_same(gpumi.score_features(dd.from_pandas(frame, 4), "y"), gpumi.score_features(frame, "y"))
+
+
 def test_dataframes(rng):
     X, y = mixed(rng, 2000)
     frame = pd.DataFrame(X).add_prefix("c").assign(word=y.astype(str), y=y).drop(columns="c6")

@@ -39,7 +39,8 @@ class Accumulator:
         The most distinct values that a column, or the target, keeps apart. None: as many as fit in 512 MB of counts.
         Past that, numbers are binned and categories are pooled by a hash; `scores().capped` lists such columns.
     buffer_rows
-        How many rows are collected before they are counted. None: 65,536, or fewer if those exceed 128 MB.
+        How many rows are collected before they are counted. None: 65,536, or fewer if those exceed 128 MB,
+        or more for as long as they are smaller than their counts.
 
     >>> accumulator = Accumulator()
     >>> accumulator.update([[1, "a"], [2, "a"]], ["no", "no"]).update([[3, "b"], [4, "b"]], ["yes", "yes"])
@@ -102,7 +103,7 @@ class Accumulator:
             wide = (old.features if old else Schema.unseen("X", features.n_columns)).with_batch(features)
             narrow = (old.target if old else Schema.unseen("y", 1)).with_batch(target)
             state = old.with_schemas(wide, narrow) if old else self._started(wide, narrow)
-            if old and not old.buffer.takes(rows):
+            if old and not state.makes_room_for(rows):
                 self._state = state = old.flushed()  # the same rows as before, and the buffer is free to overwrite
                 state = state.with_schemas(wide, narrow)
             self._state = state.with_rows(rows)

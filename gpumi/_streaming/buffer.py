@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -14,14 +14,16 @@ from gpumi._streaming.rows import Rows, copied
 _BYTES = 1 << 27
 _MOST_ROWS = 1 << 16
 _FEWEST_ROWS = 256
+_LEAST_GROWTH = 1.25
 _MOST_BATCHES = 2048  # more are joined, since each costs a few objects
 
 
 class Buffer:
     """Nothing here waits for a device, and a call that fails leaves the rows as they were."""
 
-    def __init__(self, most_rows: int | None, store: HostArray | None = None) -> None:
+    def __init__(self, most_rows: int | None, store: HostArray | None = None, room: float = 0) -> None:
         self._most_rows = most_rows
+        self._room = room  # bytes of rows that may be kept, whatever their number
         self._batches: list[Rows] = []
         # Host arrays are written side by side into one that is used again and again, which saves a second copy.
         self._store, self._n_stored = store, 0
@@ -29,11 +31,20 @@ class Buffer:
 
     def emptied(self) -> Buffer:
         """Appending to it overwrites this one."""
-        return Buffer(self._most_rows, self._store)
+        return Buffer(self._most_rows, self._store, self._room)
 
     def capacity(self, rows: Rows) -> int:
         """In rows like these."""
-        return self._most_rows or min(max(int(_BYTES / max(rows.bytes_per_row, 1)), _FEWEST_ROWS), _MOST_ROWS)
+        return self._most_rows or max(_usual_rows(rows), int(self._room / rows.bytes_per_row))
+
+    def make_room(self, rows: Rows, table_bytes: Callable[[Rows], float]) -> None:
+        """Grow, if these rows are too many and yet smaller than the tables that they would be counted in."""
+        if self._most_rows or rows.ranked or self.takes(rows):
+            return
+        needed = (self.n_rows + len(rows)) * rows.bytes_per_row
+        tables = max(table_bytes(each) for each in (self.rows(), rows) if each is not None)
+        if tables > needed:
+            self._room = max(tables, _LEAST_GROWTH * needed)
 
     def takes(self, rows: Rows) -> bool:
         is_alike = not self._batches or self._batches[0].is_sparse == rows.is_sparse
@@ -58,7 +69,7 @@ class Buffer:
         block = rows.blocks[0]
         if len(rows.blocks) > 1 or rows.is_sparse or self._n_stored < self.n_rows or not is_on_host(block.values):
             return None
-        shape = (self.capacity(rows), block.shape[1])
+        shape = (self._most_rows or _usual_rows(rows), block.shape[1])
         if self.n_rows + len(rows) > shape[0]:
             return None
         values = to_host(block.read())
@@ -73,6 +84,10 @@ class Buffer:
     def _joined(self) -> Rows:
         is_stored = self._store is not None and self._n_stored == self.n_rows
         return joined(self._batches, [Block.of(self._store[: self.n_rows])] if is_stored else None)  # type: ignore[index]
+
+
+def _usual_rows(rows: Rows) -> int:
+    return min(max(int(_BYTES / rows.bytes_per_row), _FEWEST_ROWS), _MOST_ROWS)
 
 
 def joined(batches: Sequence[Rows], blocks: Sequence[Block] | None = None) -> Rows:

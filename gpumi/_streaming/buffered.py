@@ -16,9 +16,9 @@ from gpumi._inputs.options import BINNED, CATEGORIES, Placement
 from gpumi._inputs.sparse import SparseBlock
 from gpumi._scoring.score import score_columns
 from gpumi._scoring.scores import ScoredColumns
-from gpumi._streaming.planning import count_values, probe
+from gpumi._streaming.planning import count_levels
 from gpumi._streaming.rows import Rows
-from gpumi._streaming.rules import Rules, is_capped
+from gpumi._streaming.rules import Rules
 from gpumi._streaming.settings import Settings
 from gpumi._streaming.trays import in_pools
 
@@ -68,14 +68,4 @@ def _past_max_levels(engine: Engine, reading: Reading, rules: Rules) -> HostArra
 
 
 def _capped_columns(engine: Engine, block: Block, rules: Rules) -> HostArray:
-    """Their positions. Each look is dearer than the one before, and at fewer columns."""
-    is_possible = rules.may_be_categories(block.positions, engine.extent(probe(block)).whole)
-    if is_possible.any():
-        block = block.take_columns(np.flatnonzero(is_possible))
-        extent = engine.extent(block)
-        wide = np.flatnonzero(extent.widths > rules.max_levels)
-        if len(wide):
-            block = block.take_columns(wide)
-            status = rules.status(block.positions, count_values(engine, block), extent.whole[wide], 0)
-            return np.asarray(block.positions[is_capped(status)])
-    return np.zeros(0, np.int64)
+    return np.asarray(block.positions[count_levels(engine, block, rules) > rules.max_levels])

@@ -21,14 +21,15 @@ from gpumi._memory import check_fits
 from gpumi._streaming.cells import Cells, Moves
 from gpumi._streaming.entries import count_ranked, count_sparse
 from gpumi._streaming.ledger import Ledger, add_ledgers, arrange
-from gpumi._streaming.planning import plan_trays
+from gpumi._streaming.planning import count_levels, plan_trays, sharpened
 from gpumi._streaming.rows import Rows
-from gpumi._streaming.rules import CAPPED, CUT, EXACT, FEW_LEVELS, POOLED, Rules, is_capped
+from gpumi._streaming.rules import CAPPED, CELL_COST, CUT, EXACT, FEW_LEVELS, POOLED, Rules, is_capped
 from gpumi._streaming.sample import sample_of_both
 from gpumi._streaming.trays import Tray, fitting_columns
 
 _MOST_TRAYS = 24  # for one block; drift splits trays, and each costs a call
 _MOST_COLUMNS_ON_SUSPICION = 512
+_SAMPLED_ENTRIES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,28 @@ class Counts:
         if not self.is_weighted:
             return self.n_rows
         return effective_size(float(self.target.counts.sum()), float(self.target.squares.sum()))
+
+    def bytes_after(self, rows: Rows, placement: Placement) -> float:
+        """About how large the counts would be. Once there are any, their size stands for that."""
+        if self.n_rows:
+            n_cells = self.ledger.cells.size + sum(tray.shares.size for tray in self.trays)
+            return n_cells * (self.target.cells.size + CELL_COST) * np.dtype(self.dtype).itemsize
+        y, target_rules = np.unique(to_host(rows.target.read())), self.target_rules
+        y = y[y == y].astype(np.float64)
+        is_whole = np.all(np.floor(y) == y, keepdims=True)
+        most = self._target_bound(y).max_levels if target_rules.may_be_categories(np.zeros(1, int), is_whole) else 0
+        is_exact = len(y) <= most or target_rules.modes[0] == CATEGORIES
+        n_classes = max(min(len(y), most if is_exact else target_rules.n_slots), 1)
+        rules, first = self.finest_rules.with_classes(n_classes), rows.blocks[0]
+        if isinstance(first, SparseBlock):
+            n_values = len(np.unique(first.values.data[:_SAMPLED_ENTRIES]))
+            sizes = np.minimum(first.stored.lengths, min(n_values, rules.n_slots)) + 1
+        else:
+            with call_scope():
+                engine = _engine(rows.blocks, placement)
+                sizes = np.concatenate([count_levels(engine, block, rules) for block in rows.blocks])
+            sizes = np.where(sizes > 0, np.minimum(sizes, rules.affording(sizes).max_levels), rules.n_cells)
+        return float(sizes.sum()) * (n_classes + CELL_COST) * (4 if rows.weights is None else 8)
 
     def with_rows(self, rows: Rows, placement: Placement) -> Self:
         y = to_host(rows.target.read())[:, 0]
@@ -134,13 +157,17 @@ class Counts:
         state = replace(self, n_rows=self.n_rows + n_rows, is_weighted=self.is_weighted or is_weighted)
         return replace(state, ledger=state.ledger.in_dtype(state.dtype), target=state.target.in_dtype(state.dtype))
 
+    def _target_bound(self, values: HostArray) -> Rules:
+        """Over 1,024 whole numbers are classes only if they fill their range, so that range has to fit."""
+        rules = self.target_rules
+        is_wide = len(values) and values.max() >= values.min() + rules.max_levels
+        is_quantity = rules.is_bound_by_memory and rules.modes[0] == AUTO and is_wide
+        return replace(rules, max_levels=FEW_LEVELS) if is_quantity else rules
+
     def _with_target(self, new: Ledger) -> tuple[Self, Moves]:
         """Makes room for more of the target, and says where its cells went."""
-        both, status, rules = Ledger.concat([self.target, new]), self.target_status.copy(), self.target_rules
-        is_wide = both.cells.low.max() >= both.cells.low.min() + rules.max_levels
-        if rules.is_bound_by_memory and rules.modes[0] == AUTO and is_wide:
-            rules = replace(rules, max_levels=FEW_LEVELS)  # more are classes only if they fill their range
-        cells, moves = arrange(both, self.target.cells.size, status, rules)
+        both, status = Ledger.concat([self.target, new]), self.target_status.copy()
+        cells, moves = arrange(both, self.target.cells.size, status, self._target_bound(both.cells.low))
         old_moves, new_moves = moves.split_at(self.target.cells.size)
         if old_moves.changes_nothing:
             return replace(self, target=both.moved(cells, moves), target_status=status), new_moves
@@ -149,7 +176,7 @@ class Counts:
         return replace(state, ledger=state.ledger.with_classes_moved(old_moves)), new_moves
 
     def _with_dense(self, blocks: Sequence[Block], target: Target, placement: Placement, has_drifted: bool) -> Self:
-        engine = choose_engine(Features("X", blocks, home=Space.of(blocks[0].values)), placement)
+        engine = _engine(blocks, placement)
         mean_weight = 1.0 if target.weights is None else float(np.sum(target.weights**2) / np.sum(target.weights))
         weights = None if target.weights is None else engine.space.put(target.weights)
         target = Target(engine.space.put(target.codes), target.n_classes, weights)
@@ -177,7 +204,9 @@ class Counts:
     def _new_trays(self, engine: Engine, block: Block, target: Target, status: HostArray, rules: Rules) -> list[Tray]:
         trays = plan_trays(engine, block, target.weights, status, rules)
         self._check_fits(sum(tray.shares.size for tray in trays), target.n_classes)
-        return [tray.counted(engine, block, target, self.dtype) for tray in trays]
+        counted = [tray.counted(engine, block, target, self.dtype) for tray in trays]
+        trays = [each for tray in counted for each in sharpened(engine, block, target, tray, rules.n_sharp_cells)]
+        return [tray.counted(engine, block, target, self.dtype) if tray.tables is None else tray for tray in trays]
 
     def _trays_for(self, block: Block) -> list[Tray]:
         is_member = np.zeros(len(self.status), bool)
@@ -229,6 +258,10 @@ class Counts:
             f"the counts of {len(self.status)} columns against {n_classes} levels of y",
             "accumulate fewer columns at a time, or lower max_levels",
         )
+
+
+def _engine(blocks: Sequence[Block], placement: Placement) -> Engine:
+    return choose_engine(Features("X", blocks, home=Space.of(blocks[0].values)), placement)
 
 
 def _drifts(codes: HostArray, n_columns: int) -> bool:

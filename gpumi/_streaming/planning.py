@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, slices, to_host
-from gpumi._encoding.coders import Coder, Edges, Extent, Window, largest_value
+from gpumi._encoding.coders import Coder, Edges, Extent, Target, Window, largest_value
 from gpumi._encoding.quantiles import Bins, count_distinct, first_distinct, quantile_edges, sample_rows
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
@@ -19,6 +19,7 @@ from gpumi._streaming.trays import Tray
 _PROBE_ROWS = 256
 _FEW_FRACTIONS = 48  # values that are worth listing although their column will be binned
 _NARROW = 64  # a window this wide is cheap however empty
+_FEW_CLASSES = 64  # against more, neighbouring cells have too few rows to be told apart
 _OVERFULL = 2.0  # times its planned share
 _SPARE_SAMPLED_ROWS = 16  # by which chance may have misplaced an edge
 _TAIL = 1 / 8  # of a cell: what each outermost cell holds
@@ -58,9 +59,37 @@ def count_values(engine: Engine, block: Block) -> HostArray:
     return np.concatenate(engine.map(count, list(slices(block.shape[1], engine.table_cells // block.shape[0]))))
 
 
+def count_levels(engine: Engine, block: Block, rules: Rules) -> HostArray:
+    """How many categories each column has, at most; 0 for one that will be binned."""
+    n_levels = np.zeros(block.shape[1])
+    is_possible = rules.may_be_categories(block.positions, engine.extent(probe(block)).whole)
+    possible = np.flatnonzero(is_possible & ~rules.has_edges[block.positions])
+    if len(possible):
+        extent = engine.extent(block.take_columns(possible))
+        n_levels[possible] = extent.widths
+        n_levels[possible[~rules.may_be_categories(block.positions[possible], extent.whole)]] = 0
+    wide = np.flatnonzero(n_levels > min(_NARROW, rules.max_levels))
+    if len(wide):
+        n_levels[wide] = count_values(engine, block.take_columns(wide))
+    return n_levels
+
+
 def probe(block: Block) -> Block:
     """A few rows from all over."""
     return block.take_rows(np.arange(0, block.shape[0], -(-block.shape[0] // _PROBE_ROWS)))
+
+
+def sharpened(engine: Engine, block: Block, target: Target, tray: Tray, n_cells: int) -> list[Tray]:
+    """The tray, which is counted, and a finer one that is not, for any columns that are sharp."""
+    is_ranged = (tray.cells.low < tray.cells.high).any()
+    if not is_ranged or not 1 < target.n_classes <= _FEW_CLASSES or 2 * tray.shares.shape[1] > n_cells:
+        return [tray]
+    is_sharp = tray.is_sharp(block.shape[0])
+    if not is_sharp.any():
+        return [tray]
+    sharp = block.take_columns(np.searchsorted(block.positions, tray.positions[is_sharp]))
+    others = [] if is_sharp.all() else [tray.take(np.flatnonzero(~is_sharp))]
+    return [*others, _with_ranges(engine, sharp, target.weights, n_cells)]
 
 
 def _with_fixed_edges(block: Block, rules: Rules) -> Tray:

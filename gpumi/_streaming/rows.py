@@ -15,6 +15,8 @@ from gpumi._inputs.sparse import SparseBlock
 from gpumi._lazy import lazy
 from gpumi._streaming.schema import with_label_codes
 
+_TARGET_BYTES = 8
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -48,8 +50,8 @@ class Rows:
     @lazy
     def bytes_per_row(self) -> float:
         if self.is_sparse:
-            return float(self.blocks[0].values.nnz * (self.blocks[0].dtype.itemsize + 4) / len(self))
-        return sum(block.shape[1] * block.dtype.itemsize for block in self.blocks)
+            return float(self.blocks[0].values.nnz * (self.blocks[0].dtype.itemsize + 4) / len(self)) + _TARGET_BYTES
+        return max(sum(block.shape[1] * block.dtype.itemsize for block in self.blocks), _TARGET_BYTES)
 
     def take(self, index: HostArray) -> Self:
         if len(index) == len(self):

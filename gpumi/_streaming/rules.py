@@ -105,6 +105,12 @@ class Rules:
         affordable = min(_DRIFT_COUNTS // (len(self.modes) * n_classes), self.n_slots, _MOST_CELLS)
         return replace(self, n_cells=max(self.n_cells, affordable))
 
+    @property
+    def n_sharp_cells(self) -> int:
+        """For the few columns whose classes change within a cell."""
+        affordable = _DRIFT_COUNTS // (len(self.modes) * self.n_classes) // self.n_bins * self.n_bins
+        return min(affordable, 2 * self.n_slots, _MOST_CELLS)
+
     def may_be_categories(self, columns: HostArray, is_whole: HostArray) -> HostArray:
         modes = self.modes[columns]
         return np.asarray((modes == CATEGORIES) | ((modes == AUTO) & is_whole))

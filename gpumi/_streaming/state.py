@@ -58,9 +58,13 @@ class State:
             counts = counts.with_rows(stretch, self.placement)
         return replace(self, counts=counts)
 
+    def makes_room_for(self, rows: Rows) -> bool:
+        self.buffer.make_room(rows, lambda each: self.counts.bytes_after(each, self.placement))
+        return self.buffer.takes(rows)
+
     def with_rows(self, rows: Rows) -> Self:
         """Rows that the buffer does not take are counted where they are."""
-        if not self.buffer.takes(rows):
+        if not self.makes_room_for(rows):
             return self.flushed().counted(rows)
         self.buffer.append(rows)
         return self

@@ -16,6 +16,9 @@ from gpumi._inputs.block import Block
 from gpumi._streaming.cells import Cells, pool_numbers
 from gpumi._streaming.ledger import Ledger
 
+_CACHED_COUNTS = 1 << 16
+_SHARP = 0.004  # for each row and class, beyond twice what chance gives
+
 
 @dataclass(frozen=True)
 class Tray:
@@ -86,6 +89,20 @@ class Tray:
         is_ranged = np.isfinite(self.shares)
         expected = np.where(is_ranged, self.shares, 0) * np.sum(rows, axis=1, where=is_ranged, keepdims=True)
         return np.asarray(np.all((rows <= expected + 4 * np.sqrt(expected) + self.spare) | ~is_ranged, axis=1))
+
+    def is_sharp(self, n_rows: int) -> HostArray:
+        """For each column, whether neighbouring cells hold very different classes, by Pearson's statistic."""
+        assert self.tables is not None
+        n_columns, n_codes, n_classes = self.tables.shape
+        statistic = np.zeros(n_columns)
+        for columns in slices(n_columns, _CACHED_COUNTS // (n_codes * n_classes)):
+            tables = to_host(self.tables[columns, : n_codes - self.coder.has_missing, :]).astype(np.float64)
+            tables *= n_rows / np.maximum(tables.sum(axis=(1, 2), keepdims=True), 1e-300)
+            totals = tables.sum(axis=2, keepdims=True)
+            left, right, n_left, n_right = tables[:, :-1], tables[:, 1:], totals[:, :-1], totals[:, 1:]
+            terms = (left * n_right - right * n_left) ** 2 / np.maximum(n_left * n_right * (left + right), 1e-300)
+            statistic[columns] = terms.sum(axis=(1, 2))
+        return np.asarray(statistic > (n_classes - 1) * (2 * n_codes + _SHARP * n_rows))
 
     def to_ledger(self) -> Ledger:
         with Space.of(self.tables).current():
