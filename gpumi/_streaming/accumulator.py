@@ -36,7 +36,7 @@ class Accumulator:
     Parameters
     ----------
     max_levels
-        The most distinct values that a column, or the target, keeps apart. None: as many as fit in 512 MB of counts.
+        The most distinct values that a column, or the target, keeps apart. None: as many as fit in 256 MB of counts.
         Past that, numbers are binned and categories are pooled by a hash; `scores().capped` lists such columns.
     buffer_rows
         How many rows are collected before they are counted. None: 65,536, or fewer if those exceed 128 MB,

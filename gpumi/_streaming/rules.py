@@ -21,7 +21,7 @@ MOST_LEVELS = 1 << 20
 FEW_LEVELS = 1024  # of a column, or of the target: memory never bounds them lower while both have no more
 _FEWEST_LEVELS = 64
 _MOST_CLASSES = 1 << 15
-_LEVEL_COUNTS = 1 << 27  # what all columns' categories may take
+_LEVEL_COUNTS = 1 << 26  # what all columns' categories may take
 
 CELL_COST = 32  # what working on a cell takes beside its counts, in counts
 _FEWEST_CELLS_PER_BIN = 2  # counting costs about as much again for each 31 cells
@@ -49,7 +49,7 @@ def slots_beside_edges(n_columns: int, n_bins: int) -> int:
 
 def affordable_classes(n_columns: int, n_bins: int) -> int:
     """How many levels the target may have where memory decides."""
-    affordable = _LEVEL_COUNTS // (n_columns * n_bins * _FEWEST_CELLS_PER_BIN)
+    affordable = _LEVEL_COUNTS // (n_columns * n_bins)
     return 1 << min(max(affordable, FEW_LEVELS), _MOST_CLASSES).bit_length() - 1
 
 

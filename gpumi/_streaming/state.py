@@ -105,7 +105,7 @@ class State:
         counts, rows = state.counts, state.buffer.rows()
         if rows is not None:
             groups, against, n_rows, capped = score_rows(
-                rows, settings, (counts.finest_rules, counts.target_rules), self.placement
+                rows, settings, (counts.finest_rules, counts.target_rules), (self.features, self.target), self.placement
             )
             is_binned = against.is_binned
         elif counts.n_rows:
