@@ -137,3 +137,10 @@ def test_rows_are_counted_once_they_outgrow_their_tables(rng, monkeypatch):
     accumulator = streamed(X, y, 400)
     assert len(pickle.dumps(accumulator)) < X.nbytes / 5
     assert_same(accumulator.scores(), gpumi.score_features(X, y))
+
+
+def test_the_sample_does_not_undo_pools(rng):
+    y = rng.normal(size=5000)
+    text = spelled(np.floor(y * 8))
+    got = streamed(text, y, 1000, max_levels=32, bins=4, buffer_rows=2000).scores()
+    assert_allclose(got.scores, streamed(text, y, 1000, max_levels=32, bins=4).scores().scores, rtol=0.02)

@@ -80,7 +80,8 @@ def score_counts(counts: Counts, readings: tuple[Reading, Reading]) -> tuple[lis
         shift = entropy_of_counts(np.einsum("ijk->ik", tables)) - against.entropy
         if is_target_binned and counts.sample is not None:
             remaining = against.entropy - scored.mutual_info - shift
-            close = np.flatnonzero(scored.excess > _CLOSE * against.entropy)
+            is_pooled = counts.status[group.positions] == POOLED
+            close = np.flatnonzero((scored.excess > _CLOSE * against.entropy) & ~is_pooled)
             bins = readings[0].bins if is_binned else None
             shift[close] += _blur(counts.sample, group.positions[close], bins, readings[1].bins, remaining[close])
         is_flat = scored.levels == 1
