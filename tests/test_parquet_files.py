@@ -89,11 +89,19 @@ def test_every_output_says_that_levels_were_pooled(parts, capsys):
         assert main(["score", "data", "--target", "y", "--max-levels", "50", *flags]) == 0
         return capsys.readouterr()
 
-    note = "310 without 'y' left out; levels of 'digits' were pooled"
+    note = "310 without 'y' left out; too many levels to keep apart: 'digits'"
     assert note in run("--plot", "out.svg").out.splitlines()[0]
     assert note in Path("out.svg").read_text()
     assert note in run("--format", "csv").err
     assert [row["feature"] for row in json.loads(run("--format", "json").out) if row["pooled"]] == ["digits"]
+
+
+def test_the_library_shows_it_too(table):
+    from matplotlib.figure import Figure
+
+    scores = gpumi.Accumulator(max_levels=50).update(table, "y").scores()
+    for shown in (repr(scores), scores._repr_html_(), scores.plot(ax=Figure().subplots()).get_xlabel()):
+        assert "too many levels to keep apart" in shown
 
 
 def test_strings_stay_labels_in_every_file(table, parts, score):

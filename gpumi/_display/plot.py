@@ -33,20 +33,8 @@ def draw_bars(table: Table, ax: Any) -> None:
     ax.set_yticks(places, [printable(label, 40) for label in table.labels], parse_math=False, usetex=False)
     ax.set_ylim(max(len(table), 1) - 0.4, -0.6)
     ax.set_xlim(1.05 * scores.min(initial=0), end)
-    ax.set_xlabel(f"{'mutual information' if table.raw else 'score'} ({table.unit})")
-    if table.note:
-        note = textwrap.fill(printable(table.note), 80)
-        ax.annotate(
-            note,
-            (0.5, 0),
-            (0, -6),
-            ax.xaxis.label,
-            "offset points",
-            ha="center",
-            va="top",
-            size="small",
-            parse_math=False,
-        )
+    quantity = f"{'mutual information' if table.raw else 'score'} ({table.unit})"
+    ax.set_xlabel("\n".join([quantity, *textwrap.wrap(printable(table.note), 70)]), parse_math=False)
     if table.n_rows > len(table):
         ax.set_ylabel(f"best {len(table):,} of {table.n_rows:,}")
     ax.tick_params(axis="y", length=0)

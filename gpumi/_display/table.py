@@ -35,6 +35,10 @@ class Table:
         return [" + ".join(names) for names in zip(*(each for each in leading if each.dtype == object), strict=True)]
 
     @property
+    def heading(self) -> str:
+        return printable("; ".join(filter(None, (self.title, self.note))))
+
+    @property
     def footer(self) -> str:
         return f"... and {self.n_rows - len(self):,} more" if self.n_rows > len(self) else ""
 

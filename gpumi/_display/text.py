@@ -6,7 +6,7 @@ import html
 import sys
 import unicodedata
 
-from gpumi._display.table import Table, format_cell, printable
+from gpumi._display.table import Table, format_cell
 
 _BAR_WIDTH = 12
 
@@ -19,8 +19,7 @@ def as_text(table: Table) -> str:
         if name == "score":
             columns.append(_aligned(["", *_bars(table)], on_left=True))
     lines = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
-    title = "; ".join(filter(None, (table.title, table.note)))
-    return "\n".join(filter(None, [printable(title), *lines, table.footer]))
+    return "\n".join(filter(None, [table.heading, *lines, table.footer]))
 
 
 def _bars(table: Table) -> list[str]:
@@ -51,7 +50,7 @@ def as_html(table: Table) -> str:
     head, *body = (f"<tr>{''.join(cells)}</tr>" for cells in zip(*columns, strict=True))
     # The classes keep a notebook from reading $...$ in a name as mathematics.
     return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(printable(table.title))}</p>'
+        f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(table.heading)}</p>'
         f"<table><thead>{head}</thead><tbody>{''.join(body)}</tbody></table><p>{table.footer}</p></div>"
     )
 

@@ -151,7 +151,6 @@ class FeatureScores(Ranked):
             f"the target ({self.target_kind}) holds {self.target_entropy:.4f} {unit}"
         )
         capped = ["the target"] * self.target_capped + [repr(name) for name in self.capped]
-        if capped:
-            more = f" and {len(capped) - 3:,} more" * (len(capped) > 3)
-            title += f"; too many levels to keep apart: {', '.join(capped[:3])}{more}"
-        return Table(title, columns, len(self), unit, raw="mutual_info")
+        more = f" and {len(capped) - 3:,} more" * (len(capped) > 3)
+        note = f"too many levels to keep apart: {', '.join(capped[:3])}{more}" if capped else ""
+        return Table(title, columns, len(self), unit, raw="mutual_info", note=note)

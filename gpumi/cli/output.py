@@ -47,8 +47,10 @@ def write_result(result: Ranked, options: Namespace, top: int | None = None, not
     """`note` says what was left out. CSV and JSON have no place for it, so there it goes to standard error."""
     suffix = options.output.suffix.lower() if options.output else ""
     form = options.format or {".csv": "csv", ".json": "json"}.get(suffix, "table")
-    note = "; ".join(filter(None, (note, pooling := _pooling_note(result))))
-    table = replace(result._table(top or (SHOWN_ROWS if form == "table" and not options.output else None)), note=note)
+    table = result._table(top or (SHOWN_ROWS if form == "table" and not options.output else None))
+    pooling = table.note and f"{table.note} (pooled; see --max-levels)"
+    note = "; ".join(filter(None, (note, pooling)))
+    table = replace(table, note=note)
     if pooling and form == "json" and isinstance(result, FeatureScores):
         pooled = np.isin(table.columns["feature"], result.capped) | result.target_capped
         table = replace(table, columns={**table.columns, "pooled": pooled})
@@ -65,14 +67,6 @@ def write_result(result: Ranked, options: Namespace, top: int | None = None, not
         _write(table, form, sys.stdout)
     if note and form != "table":
         print(f"gpumi: {printable(note)}", file=sys.stderr)
-
-
-def _pooling_note(result: Ranked) -> str:
-    if not isinstance(result, FeatureScores) or not (result.capped or result.target_capped):
-        return ""
-    names = ["the target"] * result.target_capped + [repr(name) for name in result.capped]
-    shown = ", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)
-    return f"levels of {shown} were pooled, which can lower scores; a higher --max-levels keeps more apart"
 
 
 def _write(table: Table, form: str, file: TextIO) -> None:
