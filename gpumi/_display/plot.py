@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from typing import Any
 
 from gpumi._display.table import Table, printable
@@ -32,7 +33,8 @@ def draw_bars(table: Table, ax: Any) -> None:
     ax.set_yticks(places, [printable(label, 40) for label in table.labels], parse_math=False, usetex=False)
     ax.set_ylim(max(len(table), 1) - 0.4, -0.6)
     ax.set_xlim(1.05 * scores.min(initial=0), end)
-    ax.set_xlabel(f"{'mutual information' if table.raw else 'score'} ({table.unit})")
+    quantity = f"{'mutual information' if table.raw else 'score'} ({table.unit})"
+    ax.set_xlabel("\n".join([quantity, *textwrap.wrap(printable(table.note), 70)]), parse_math=False)
     if table.n_rows > len(table):
         ax.set_ylabel(f"best {len(table):,} of {table.n_rows:,}")
     ax.tick_params(axis="y", length=0)

@@ -23,6 +23,7 @@ class Table:
     n_rows: int  # in the whole result
     unit: str
     raw: str | None = None  # the column that holds the score before it was corrected
+    note: str = ""  # what the reader must know of how it was made
 
     def __len__(self) -> int:
         return len(self.columns["score"])
@@ -32,6 +33,10 @@ class Table:
         """The text columns before the score: a name, or the two of a pair."""
         leading = list(self.columns.values())[: list(self.columns).index("score")]
         return [" + ".join(names) for names in zip(*(each for each in leading if each.dtype == object), strict=True)]
+
+    @property
+    def heading(self) -> str:
+        return printable("; ".join(filter(None, (self.title, self.note))))
 
     @property
     def footer(self) -> str:

@@ -8,13 +8,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, Space, to_host
-from gpumi._columns.coders import Coder, Target
+from gpumi._arrays import Array, HostArray, Space, slices, to_host
 from gpumi._counting.tally import squared_weights
+from gpumi._encoding.coders import Coder, Target
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
-from gpumi._streaming.cells import Cells
+from gpumi._streaming.cells import Cells, pool_numbers
 from gpumi._streaming.ledger import Ledger
+
+_CACHED_COUNTS = 1 << 16
+_SHARP = 0.004  # for each row and class, beyond twice what chance gives
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Tray:
     # A cell with a share of 0 must stay empty, and one with an infinite share, an atom, may hold anything.
     shares: HostArray
     spare: float = 0.0
+    n_pools: int = 0  # if the coder takes the numbers of pools, and not values
     tables: Array | None = None  # (columns, codes, classes)
     squares: Array | None = None  # (columns, codes), if any row had a weight
 
@@ -58,6 +62,7 @@ class Tray:
     def counted(self, engine: Engine, block: Block, target: Target, dtype: str) -> Self:
         """This tray with the counts of `block`, which holds its columns, in place of its own."""
         part = block.take_columns(np.searchsorted(block.positions, self.positions))
+        part = in_pools(part, self.n_pools) if self.n_pools else part
         squared = squared_weights(target)
         return replace(
             self,
@@ -85,6 +90,20 @@ class Tray:
         expected = np.where(is_ranged, self.shares, 0) * np.sum(rows, axis=1, where=is_ranged, keepdims=True)
         return np.asarray(np.all((rows <= expected + 4 * np.sqrt(expected) + self.spare) | ~is_ranged, axis=1))
 
+    def is_sharp(self, n_rows: int) -> HostArray:
+        """For each column, whether neighbouring cells hold very different classes, by Pearson's statistic."""
+        assert self.tables is not None
+        n_columns, n_codes, n_classes = self.tables.shape
+        statistic = np.zeros(n_columns)
+        for columns in slices(n_columns, _CACHED_COUNTS // (n_codes * n_classes)):
+            tables = to_host(self.tables[columns, : n_codes - self.coder.has_missing, :]).astype(np.float64)
+            tables *= n_rows / np.maximum(tables.sum(axis=(1, 2), keepdims=True), 1e-300)
+            totals = tables.sum(axis=2, keepdims=True)
+            left, right, n_left, n_right = tables[:, :-1], tables[:, 1:], totals[:, :-1], totals[:, 1:]
+            terms = (left * n_right - right * n_left) ** 2 / np.maximum(n_left * n_right * (left + right), 1e-300)
+            statistic[columns] = terms.sum(axis=(1, 2))
+        return np.asarray(statistic > (n_classes - 1) * (2 * n_codes + _SHARP * n_rows))
+
     def to_ledger(self) -> Ledger:
         with Space.of(self.tables).current():
             tables, totals = to_host(self.tables), to_host(self.totals())
@@ -94,6 +113,15 @@ class Tray:
 
     def _squares(self) -> Array:
         return self.totals() if self.squares is None else self.squares
+
+
+def in_pools(block: Block, most: int) -> Block:
+    """On the host, with the number of each value's pool in its place."""
+    numbers = np.empty(block.shape, np.float32)
+    with Space.of(block.values).current():
+        for rows in slices(block.shape[0], (1 << 20) // block.shape[1]):
+            numbers[rows] = pool_numbers(to_host(block.read(rows)), most)
+    return Block(numbers, block.positions)
 
 
 def fitting_columns(trays: list[Tray], row_weight: float) -> Iterator[HostArray]:
