@@ -14,7 +14,7 @@ from sklearn import feature_selection
 from sklearn.feature_extraction.text import TfidfTransformer
 
 import gpumi
-from gpumi.sklearn import _score_functions, mutual_info_classif, mutual_info_regression
+from gpumi.sklearn import _estimators, mutual_info_classif, mutual_info_regression
 
 BOTH = pytest.mark.parametrize("function", [mutual_info_classif, mutual_info_regression])
 
@@ -22,7 +22,7 @@ BOTH = pytest.mark.parametrize("function", [mutual_info_classif, mutual_info_reg
 @pytest.fixture(params=["plain", "compiled"])
 def search(request, monkeypatch):
     if request.param == "compiled":
-        monkeypatch.setattr(_score_functions, "_SEARCH_WORK", 1 << 30)
+        monkeypatch.setattr(_estimators, "_WORTH_COMPILING", 0)
 
 
 def theirs(function):

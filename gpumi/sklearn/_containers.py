@@ -1,4 +1,4 @@
-"""Takes columns from a user's table, and gives back the same kind of table."""
+"""Users' tables: checked as scikit-learn checks them, and cut to some columns without a change of kind."""
 
 from __future__ import annotations
 
@@ -14,14 +14,29 @@ from gpumi._inputs.read import row_labels
 from gpumi._inputs.sparse import is_sparse
 
 
-def as_table(X: Any) -> Any:
-    """`X` itself if it has a shape; nested lists and the like become an array."""
-    refuse_dask(X, "X")
-    if not is_frame(X):
-        return X if hasattr(X, "shape") and hasattr(X, "dtype") else as_array(X, "X")
-    if not hasattr(X, "iloc") and isinstance(nw.from_native(X, pass_through=True), nw.LazyFrame):
-        raise TypeError("X is a lazy frame; collect it first")
+def checked_table(X: Any, y: Any = (), caller: str = "") -> Any:
+    """`X` with a shape. Refuses what scikit-learn refuses, in the words that its users and checks look for."""
+    if y is None:
+        raise ValueError(f"{caller} requires y to be passed, but the target y is None")
+    X = shaped(X, "X")
+    if len(X.shape) != 2:
+        raise ValueError(
+            f"X must be 2-D (rows x columns), not {len(X.shape)}-D. Reshape your data, with X.reshape(-1, 1) if it is "
+            "one column or X.reshape(1, -1) if it is one row"
+        )
+    if X.shape[1] == 0:
+        raise ValueError(f"X has 0 feature(s) (shape={tuple(X.shape)}) while a minimum of 1 is required.")
+    if "complex" in str(getattr(X, "dtype", "")):
+        raise ValueError("Complex data not supported; pass the magnitude of X, or its two parts as columns")
     return X
+
+
+def shaped(data: Any, argument: str) -> Any:
+    """`data` itself if it has a shape; nested lists and the like become an array."""
+    refuse_dask(data, argument)
+    if hasattr(data, "collect") and not hasattr(type(data), "shape"):
+        raise TypeError(f"{argument} is a lazy frame; collect it first")
+    return data if hasattr(data, "shape") and (is_frame(data) or hasattr(data, "dtype")) else as_array(data, argument)
 
 
 def by_position(column: Any, table: Any) -> Any:
@@ -38,37 +53,19 @@ def take_columns(X: Any, columns: HostArray) -> Any:
         frame = nw.from_native(X, eager_only=True)
         kept = frame[:, columns.tolist()]
         return kept if frame is X else kept.to_native()
-    if is_sparse(X):
-        return _take_sparse(X, columns)
+    if is_sparse(X) and hasattr(X, "format"):
+        return (X if X.format in ("csr", "csc") else X.tocsr())[:, columns]
+    if is_sparse(X):  # PyTorch
+        return X.to_sparse().index_select(1, Space.of(X).put(columns)).to_sparse(layout=X.layout)
     if isinstance(X, np.ndarray):
         return X[:, columns]
     space = Space.of(X)
     return space.xp.take(X, space.result(columns), axis=1)
 
 
-def without_column(X: Any, name: str) -> Any:
+def without_column(X: Any, name: str | None) -> Any:
     """A frame less the column of that name, if it has one."""
-    if not is_frame(X):
+    if name is None or not is_frame(X):
         return X
     is_other = np.array([str(each) != name for each in nw.from_native(X).columns])
     return X if is_other.all() else take_columns(X, np.flatnonzero(is_other))
-
-
-def renamed(X: Any, names: HostArray) -> Any:
-    """A pandas frame's text labels replaced; anything else as it is."""
-    has_text_labels = hasattr(X, "iloc") and all(isinstance(label, str) for label in X.columns)
-    return X.set_axis(names, axis=1) if has_text_labels else X
-
-
-def as_frame_of(library: str, X: Any) -> Any:
-    """scikit-learn would convert another library's frame by way of one array, and lose its dtypes."""
-    if library not in ("pandas", "polars") or not is_frame(X):
-        return X
-    frame = nw.from_native(X, eager_only=True)
-    return frame.to_pandas() if library == "pandas" else frame.to_polars()
-
-
-def _take_sparse(X: Any, columns: HostArray) -> Any:
-    if hasattr(X, "format"):
-        return (X if X.format in ("csr", "csc") else X.tocsr())[:, columns]
-    return X.to_sparse().index_select(1, Space.of(X).put(columns)).to_sparse(layout=X.layout)  # PyTorch

@@ -6,6 +6,8 @@ Ross, "Mutual information between discrete and continuous data sets", PLoS ONE 9
 
 from __future__ import annotations
 
+import contextlib
+
 import numpy as np
 from scipy.special import digamma
 
@@ -14,18 +16,25 @@ from gpumi._engines.neighbours import NeighbourSearch
 from gpumi._measures.entropy import entropy_of_counts, snap
 from gpumi.sklearn._quantity import Quantity
 
+_WORTH_COMPILING = 1 << 16  # elements
+
 
 class Estimators:
-    def __init__(self, search: NeighbourSearch, k: int, n_rows: int) -> None:
-        self._search, self._k = search, k
+    def __init__(self, k: int, n_rows: int, n_columns: int) -> None:
+        self._search, self._k = NeighbourSearch(), int(k)
         self._psi = digamma(np.maximum(np.arange(n_rows + 1), 1))
+        if n_rows * n_columns >= _WORTH_COMPILING:
+            with contextlib.suppress(ImportError):
+                from gpumi._engines.numba.neighbours import CompiledNeighbourSearch
+
+                self._search = CompiledNeighbourSearch()
 
     def kraskov(self, x: Quantity, y: Quantity) -> float:
         """psi(n) + psi(k) - mean psi(nx) - mean psi(ny), counting inside the distance to the k-th neighbour."""
         k, psi = self._k, self._psi
         if len(x.values) <= k:
             raise ValueError(f"n_neighbors is {k}, and must be less than the {len(x.values)} rows of X")
-        ceiling = _ceiling(x.has_ties or y.has_ties, x.entropy, y.entropy)
+        ceiling = min(x.entropy, y.entropy) if x.has_ties or y.has_ties else np.inf
         if ceiling == 0:
             return 0.0
         radii = self._search.plane_radii(x.values, y.values, k)
@@ -48,7 +57,7 @@ class Estimators:
         `classes` holds a code for each row, and `sizes` counts them. Rows alone in their class are left out.
         """
         psi = self._psi
-        ceiling = _ceiling(quantity.has_ties, quantity.entropy, float(entropy_of_counts(sizes)))
+        ceiling = min(quantity.entropy, float(entropy_of_counts(sizes))) if quantity.has_ties else np.inf
         if ceiling == 0 or np.count_nonzero(sizes > 1) < 2:
             return 0.0
         ordered, classes = quantity.ordered, classes.take(quantity.order)
@@ -67,10 +76,6 @@ class Estimators:
         return np.asarray(self._psi.take(np.maximum(self._search.count_within(ordered, radii), k)))
 
 
-def _ceiling(has_ties: bool, *entropies: float) -> float:
-    """Jitter adds no information, so tied values can share no more than either holds."""
-    return min(entropies) if has_ties else np.inf
-
-
 def _clipped(estimate: float, ceiling: float) -> float:
+    """Jitter adds no information, so tied values can share no more than either holds: that is the `ceiling`."""
     return float(np.clip(snap(np.float64(estimate)), 0, ceiling))

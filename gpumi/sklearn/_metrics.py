@@ -1,30 +1,20 @@
-"""scikit-learn's clustering metrics, on the counting engines."""
+"""scikit-learn's clustering metrics, through `gpumi.mutual_info`."""
 
 from __future__ import annotations
 
 import warnings
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from scipy import sparse
 
-from gpumi._arrays import Array, call_scope, to_host
-from gpumi._counting.question import Argument, Question
-from gpumi._counting.tally import Tally
-from gpumi._inputs.options import EngineName, Placement, check_choice
-from gpumi._measures.entropy import Entropies, entropy_of_counts
-from gpumi._tables import mutual_info_from_counts
-from gpumi.sklearn._containers import by_position
+from gpumi import entropy, mutual_info, mutual_info_from_counts
+from gpumi._inputs.features import Features
+from gpumi._inputs.options import EngineName, check_choice
+from gpumi._inputs.read import read_features
+from gpumi.sklearn._containers import by_position, shaped
 
 Average: TypeAlias = Literal["arithmetic", "geometric", "min", "max"]
-_AVERAGES = ("arithmetic", "geometric", "min", "max")
-
-
-class _Agreement(NamedTuple):
-    score: float
-    n_rows: int
-    fewest_clusters: int  # of the two labellings
-    most_clusters: int
 
 
 def mutual_info_score(
@@ -45,8 +35,9 @@ def mutual_info_score(
     0.693
     """
     if contingency is not None:
-        return max(_table_information(contingency), 0.0)
-    return max(_agreement(labels_true, labels_pred, Placement(device, engine, n_jobs, False)).score, 0.0)
+        return max(_table_information(shaped(contingency, "contingency")), 0.0)
+    pair = _read(labels_true, labels_pred)
+    return max(_information(pair, device=device, engine=engine, n_jobs=n_jobs), 0.0)
 
 
 def normalized_mutual_info_score(
@@ -63,9 +54,10 @@ def normalized_mutual_info_score(
     >>> round(normalized_mutual_info_score([0, 0, 1, 1], [0, 0, 1, 2]), 3)
     0.8
     """
-    check_choice("average_method", average_method, _AVERAGES)
-    found = _agreement(labels_true, labels_pred, Placement(device, engine, n_jobs, False), average_method)
-    return 1.0 if found.most_clusters <= 1 else min(max(found.score, 0.0), 1.0)
+    check_choice("average_method", average_method, get_args(Average))
+    pair, where = _read(labels_true, labels_pred), {"device": device, "engine": engine, "n_jobs": n_jobs}
+    score = _information(pair, normalize=average_method, **where)
+    return min(score, 1.0) if score > 0 else float(not any(_entropies(pair, **where)))
 
 
 def adjusted_mutual_info_score(
@@ -82,72 +74,60 @@ def adjusted_mutual_info_score(
     >>> round(adjusted_mutual_info_score([0, 0, 1, 1], [0, 1, 0, 1]), 3)
     -0.5
     """
-    check_choice("average_method", average_method, _AVERAGES)
-    placement = Placement(device, engine, n_jobs, False)
-    found = _agreement(labels_true, labels_pred, placement, average_method, is_adjusted=True)
-    if found.fewest_clusters <= 1:
-        return float(found.most_clusters <= 1)
-    if found.most_clusters == found.n_rows:  # every shuffle scores the same; scikit-learn takes 0 / 0 to be 1
-        return float(found.fewest_clusters == found.n_rows or average_method == "min")
-    return min(found.score, 1.0)
+    check_choice("average_method", average_method, get_args(Average))
+    pair, where = _read(labels_true, labels_pred), {"device": device, "engine": engine, "n_jobs": n_jobs}
+    entropies = _entropies(pair, **where)
+    if not (pair and all(entropies)):
+        return float(not any(entropies))
+    # With a cluster for every row, every shuffle scores the same; scikit-learn takes 0 / 0 to be 1.
+    all_differ = [each > np.log(pair[0].n_rows) - 0.5 / pair[0].n_rows for each in entropies]
+    if any(all_differ):
+        return float(all(all_differ) or average_method == "min")
+    return min(_information(pair, normalize=average_method, correction="chance", **where), 1.0)
 
 
-def _agreement(
-    labels_true: Any, labels_pred: Any, placement: Placement, average: Average | None = None, is_adjusted: bool = False
-) -> _Agreement:
-    labellings = {"labels_true": labels_true, "labels_pred": by_position(labels_pred, labels_true)}
-    if max(_length(labels, name) for name, labels in labellings.items()) == 0:
-        return _Agreement(0.0, 0, 0, 0)
-
-    def measure(tally: Tally) -> list[Array]:
-        if tally.n_values[0] != to_host(tally.n_levels)[0]:
-            raise _unlabelled_error("labels_true")
-        return [tally.entropies.normalized(average, tally.expected if is_adjusted else 0.0), tally.n_levels]
-
-    with call_scope():
-        arguments = [Argument(name, labels, "table", True) for name, labels in labellings.items()]
-        question = Question.prepare(arguments, placement, "auto", "category", None)
-        (against,) = question.others
-        if against.source is not None and against.source.has_missing[0]:
-            raise _unlabelled_error("labels_pred")
-        _warn_of_fractions(question)
-        score, n_clusters = (to_host(each)[0] for each in question.per_column(against, measure))
-    return _Agreement(float(score), question.job.n_rows, *sorted([int(n_clusters), against.target.n_classes]))
-
-
-def _length(labels: Any, argument: str) -> int:
-    shape = tuple(labels.shape) if hasattr(labels, "shape") else np.shape(np.asarray(labels, object))
-    if len(shape) != 1:
-        raise ValueError(f"{argument} must be 1D: shape is {shape}")
-    return int(shape[0])
+def _read(labels_true: Any, labels_pred: Any) -> list[Features]:
+    """Both labellings, or nothing if they are empty."""
+    given = {"labels_true": labels_true, "labels_pred": by_position(labels_pred, labels_true)}
+    given = {name: shaped(labels, name) for name, labels in given.items()}
+    for name, labels in given.items():
+        if len(labels.shape) != 1:
+            raise ValueError(f"{name} must be 1D: shape is {tuple(labels.shape)}")
+    is_empty = not any(labels.shape[0] for labels in given.values())
+    pair = [] if is_empty else [read_features(labels, name) for name, labels in given.items()]
+    for each in pair:
+        if each.n_rows != pair[0].n_rows:
+            raise ValueError(f"labels_true has {pair[0].n_rows} rows but labels_pred has {each.n_rows}")
+        if each.blocks[0].dtype.kind != "f":
+            continue
+        with each.home.current():
+            xp, values = each.home.xp, each.blocks[0].read()
+            if xp.any(xp.isnan(values)):
+                raise ValueError(f"{each.argument} contains NaN or a missing value; give every row a label")
+            if each.blocks[0].kind == "numbers" and xp.any(xp.floor(values) != values):
+                warnings.warn(
+                    f"Clustering metrics expects discrete values but {each.argument} is continuous, so each value is "
+                    "a cluster; gpumi.mutual_info bins such values",
+                    stacklevel=3,
+                )
+    return pair
 
 
-def _unlabelled_error(argument: str) -> ValueError:
-    return ValueError(f"{argument} contains NaN or a missing value; give every row a label")
+def _information(pair: list[Any], **keywords: Any) -> float:
+    return float(mutual_info(*pair, discrete=True, discrete_y=True, progress=False, **keywords)) if pair else 0.0
 
 
-def _warn_of_fractions(question: Question) -> None:
-    for reading in (question.wide, *question.other_readings):
-        block = reading.features.blocks[0]
-        if block.kind == "numbers" and block.dtype.kind == "f" and not question.job.engine.extent(block).whole[0]:
-            warnings.warn(
-                f"Clustering metrics expects discrete values but {reading.features.argument} is continuous, so each "
-                "value is a cluster; gpumi.mutual_info bins such values",
-                stacklevel=4,
-            )
+def _entropies(pair: list[Features], **keywords: Any) -> list[float]:
+    return [float(entropy(each, discrete=True, progress=False, **keywords)) for each in pair]
 
 
 def _table_information(table: Any) -> float:
-    shape = tuple(table.shape) if hasattr(table, "shape") else np.shape(table)
-    if len(shape) != 2:
-        raise ValueError(f"contingency must be a 2-D table, not shape {shape}")
+    if len(table.shape) != 2:
+        raise ValueError(f"contingency must be a 2-D table, not shape {tuple(table.shape)}")
     if not sparse.issparse(table):
-        with call_scope():
-            return float(mutual_info_from_counts(table))
+        return float(mutual_info_from_counts(table))
     cells = sparse.coo_array(table, dtype=np.float64, copy=True)
     cells.sum_duplicates()
     if not (np.isfinite(cells.data) & (cells.data >= 0)).all():
         raise ValueError("contingency must be finite and non-negative")
-    counts = cells.data / (cells.data.max(initial=0) or 1)  # so that no scale overflows
-    parts = (np.bincount(cells.row, counts), np.bincount(cells.col, counts), counts)
-    return float(Entropies(*map(entropy_of_counts, parts)).mutual_info)
+    return _information([cells.row, cells.col], sample_weight=cells.data) if cells.data.any() else 0.0

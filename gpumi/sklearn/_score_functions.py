@@ -1,37 +1,27 @@
-"""scikit-learn's two score functions: each column goes to a neighbour search or to the counting engines."""
+"""scikit-learn's two score functions: each column goes to a neighbour search or to `gpumi.mutual_info`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils import check_random_state
 
-from gpumi._arrays import HostArray, call_scope, slices, to_host
-from gpumi._counting.codes import encode_columns
-from gpumi._counting.counter import Counter
-from gpumi._counting.job import Job, Reading, engine_for
-from gpumi._counting.sweep import sweep
-from gpumi._counting.tally import Tally
-from gpumi._counting.variable import Variable, encode_variable
-from gpumi._engines.array_api import Engine
-from gpumi._engines.neighbours import NeighbourSearch
+from gpumi import discretize, mutual_info
+from gpumi._arrays import HostArray, slices, to_host
 from gpumi._inputs.block import Block
-from gpumi._inputs.features import Features
 from gpumi._inputs.options import CATEGORIES, Discrete, Placement, is_integer, read_discrete
-from gpumi._inputs.read import read_features_and_target
-from gpumi._inputs.sparse import is_sparse
-from gpumi.sklearn._checks import check_table, check_target, incomplete_error
-from gpumi.sklearn._containers import as_table, by_position
+from gpumi._inputs.read import read_features, read_features_and_target
+from gpumi._inputs.sparse import SparseBlock, is_sparse
+from gpumi.sklearn._containers import by_position, checked_table, take_columns
 from gpumi.sklearn._estimators import Estimators
 from gpumi.sklearn._quantity import Quantity
 
-_SEARCH_WORK = 8  # an element costs at least so many times more to search than to count
 _BATCH_COLUMNS = 8  # gathered at once: a cache line of each row
-_BATCH_ELEMENTS = 1 << 16
+_BATCH_ELEMENTS = 1 << 16, 1 << 21  # the least and the most
 _SALT = 0x6E6F697365  # or the jitter could repeat the very draws that made the user's labels
 
 
@@ -67,12 +57,16 @@ def mutual_info_classif(
     >>> mutual_info_classif([[0, 7], [0, 7], [1, 7], [1, 7]], ["a", "a", "b", "b"], discrete_features=True).round(3)
     array([0.693, 0.   ])
     """
-    with call_scope():
-        call = _Call.prepare(X, y, discrete_features, n_neighbors, random_state, n_jobs)
-        against = _read_classes(call.job, call.target)
-        call.count_discrete(against)
-        classes, sizes = to_host(against.target.codes), to_host(against.counts)
-        call.search_continuous(lambda column: call.estimators.ross(column, classes, sizes))
+    call = _Call(X, y, discrete_features, n_neighbors, random_state, n_jobs)
+    if call.target.blocks[0].kind == "numbers" and call.y.dtype.kind == "f" and (call.y != np.floor(call.y)).any():
+        raise ValueError("Unknown label type: y is continuous; pass classes, or use mutual_info_regression")
+    call.count(call.is_discrete & ~call.is_binned, discrete=True)
+    # The more rows a column fills the more bins it gets, and that alone must not earn it a score.
+    call.count(call.is_binned, discrete=False, correction="chance")
+    if not call.is_discrete.all():
+        classes, noise = _classes(call.y), call.noise(for_target=False)
+        estimators = Estimators(n_neighbors, *call.X.shape)
+        call.search(~call.is_discrete, lambda column: estimators.ross(Quantity.of(column, noise), *classes))
     return call.scores
 
 
@@ -96,122 +90,95 @@ def mutual_info_regression(
     >>> mutual_info_regression(np.stack([x, 0 * x], axis=1), x**2) > 1
     array([ True, False])
     """
-    with call_scope():
-        call = _Call.prepare(X, y, discrete_features, n_neighbors, random_state, n_jobs)
-        target = _read_quantity(call.target, call.noise(for_target=True))
-        call.search_discrete(target)
-        call.search_continuous(lambda column: call.estimators.kraskov(column, target))
+    call = _Call(X, y, discrete_features, n_neighbors, random_state, n_jobs)
+    if call.target.labels and call.target.blocks[0].kind == "labels":
+        raise ValueError("y holds labels; pass numbers, or use mutual_info_classif")
+    target, noise = Quantity.of(call.y, call.noise(for_target=True)), call.noise(for_target=False)
+    estimators = Estimators(n_neighbors, *call.X.shape)
+    for wanted in (call.is_discrete & ~call.is_binned, call.is_binned):
+        call.search(wanted, lambda column: estimators.ross(target, *_classes(column)))
+    call.search(~call.is_discrete, lambda column: estimators.kraskov(Quantity.of(column, noise), target))
     return call.scores
 
 
-@dataclass(frozen=True)
 class _Call:
     """The arguments of one call, validated, and its scores so far."""
 
-    features: Features
-    target: Features
-    job: Job  # counts where the data lives
-    host: Engine  # gathers columns for the search, and shares them between threads
-    discrete: Reading
-    continuous: list[Block]
-    k: int
-    seed: int
-    scores: HostArray
-
-    @classmethod
-    def prepare(cls, X: Any, y: Any, discrete: Discrete, k: int, random_state: Any, n_jobs: int | None) -> _Call:
+    def __init__(self, X: Any, y: Any, discrete: Discrete, k: int, random_state: Any, n_jobs: int | None) -> None:
         if not is_integer(k) or k < 1:
             raise ValueError(f"n_neighbors must be a whole number, 1 or more, not {k!r}")
-        seed = 0 if random_state is None else int(check_random_state(random_state).randint(2**31 - 1))
-        X = as_table(X)
-        check_table(X)
-        check_target(y, "mutual information")
-        features, target = read_features_and_target(X, by_position(y, X))
-        placement = Placement(n_jobs=n_jobs, progress=False)
-        job = Job.prepare(features, placement, bins="auto", missing="category", sample_weight=None)
-        host = engine_for(
-            features, replace(placement, device="cpu"), _SEARCH_WORK * features.n_rows * features.n_columns
-        )
-        modes = read_discrete(discrete, features, "discrete_features")
-        is_counted = (modes == CATEGORIES) | (is_sparse(X) and isinstance(discrete, str))
-        if is_sparse(X) and not is_counted.all():
+        self.seed = 0 if random_state is None else int(check_random_state(random_state).randint(2**31 - 1))
+        self.X, self.threads = checked_table(X, y, "mutual information"), Placement(n_jobs=n_jobs).threads
+        self.features, self.target = read_features_and_target(self.X, by_position(y, self.X))
+        with self.target.home.current():
+            self.y = to_host(self.target.blocks[0].read())[:, 0]
+        if not np.isfinite(self.y).all():
+            raise _incomplete_error("y")
+        self.scores, self.is_binned = np.zeros(self.X.shape[1]), np.zeros(self.X.shape[1], bool)
+        self.is_discrete = read_discrete(discrete, self.features, "discrete_features") == CATEGORIES
+        if not is_sparse(self.X):
+            return
+        if not (isinstance(discrete, str) or self.is_discrete.all()):
             raise ValueError("a sparse X cannot have continuous features; pass discrete_features='auto' to bin them")
-        counted = replace(features, blocks=_columns_where(features, is_counted))
-        reading = replace(job.reading(features, "auto"), features=counted, modes=modes)
-        continuous = _columns_where(features, ~is_counted)
-        return cls(features, target, job, host, reading, continuous, int(k), seed, np.zeros(features.n_columns))
-
-    @cached_property
-    def estimators(self) -> Estimators:
-        search = NeighbourSearch()
-        if self.host.name == "numba":
-            from gpumi._engines.numba.neighbours import CompiledNeighbourSearch
-
-            search = CompiledNeighbourSearch()
-        return Estimators(search, self.k, self.features.n_rows)
+        self.is_discrete[:] = True
+        if self.features.blocks[0].dtype.kind == "f":
+            self.X = sparse.csc_array(self.features.blocks[0].values, copy=True)
+            self.features = read_features(self.X, "X")
+            self._refuse_gaps(np.arange(len(self.scores)), (self.X != self.X).sum(axis=0))
+            self.is_binned = ((self.X.floor() != self.X).sum(axis=0) > 0) & isinstance(discrete, str)
 
     def noise(self, *, for_target: bool) -> HostArray:
-        return np.random.default_rng([_SALT, self.seed, for_target]).uniform(-0.5, 0.5, self.features.n_rows)
+        return np.random.default_rng([_SALT, self.seed, for_target]).uniform(-0.5, 0.5, len(self.y))
 
-    def count_discrete(self, against: Variable) -> None:
-        def finish(_: Counter, tally: Tally) -> None:
-            positions = tally.block.positions
-            if tally.missing is not None:
-                self._refuse_gaps(positions, to_host(tally.missing > 0))
-            # The more rows a column fills the more bins it gets, and that alone must not earn it a score.
-            excess = tally.entropies.normalized(None, tally.expected if tally.is_binned else 0.0)
-            self.scores[positions] = np.maximum(to_host(excess), 0)
-
-        if self.discrete.features.blocks:
-            sweep(self.job, self.discrete, against, finish, use="table")
-
-    def search_discrete(self, target: Quantity) -> None:
-        for group in encode_columns(self.job, self.discrete):
-            self._refuse_gaps(group.block.positions, group.has_missing)
-            columns = list(zip(to_host(group.codes).T, to_host(group.counts), strict=True))
-            estimates = self.host.map(lambda _, column: self.estimators.ross(target, *column), columns)
-            self.scores[group.block.positions] = estimates
-
-    def search_continuous(self, estimate: Callable[[Quantity], float]) -> None:
-        if not self.continuous:
+    def count(self, wanted: HostArray, **keywords: Any) -> None:
+        if not wanted.any():
             return
-        n_rows, noise = self.features.n_rows, self.noise(for_target=False)
-        share = sum(block.shape[1] for block in self.continuous) // (4 * self.job.placement.threads)
-        step = min(max(_BATCH_COLUMNS, _BATCH_ELEMENTS // n_rows), self.host.table_cells // n_rows, share)
+        table = self.features if wanted.all() else self._columns(np.flatnonzero(wanted))
+        keywords |= {"discrete_y": True, "missing": "raise", "n_jobs": self.threads, "progress": False}
+        try:
+            self.scores[wanted] = np.maximum(to_host(mutual_info(table, self.target, **keywords)), 0)[: wanted.sum()]
+        except ValueError:
+            self.search(wanted, lambda _: 0.0)  # names a gap as scikit-learn's users expect it
+            raise
 
-        def search(engine: Engine, batch: Block) -> None:
-            columns = engine.transposed(batch)
-            self._refuse_gaps(batch.positions, ~np.isfinite(columns).all(axis=1))
-            self.scores[batch.positions] = [estimate(Quantity.of(column, noise)) for column in columns]
+    def search(self, wanted: HostArray, estimate: Callable[[HostArray], float]) -> None:
+        """Brings a few columns at a time to the host, and shares them between threads."""
 
-        batches = [block.take_columns(part) for block in self.continuous for part in slices(block.shape[1], step)]
-        self.host.map(search, batches)
+        def search_batch(batch: Block) -> None:
+            is_binned, is_discrete = self.is_binned[batch.positions[0]], self.is_discrete[batch.positions[0]]
+            with self.features.home.current():
+                rows = discretize(self._columns(batch.positions), n_jobs=1) if is_binned else batch.densified().read()
+                columns = np.ascontiguousarray(to_host(rows).T[: batch.shape[1]])
+            self._refuse_gaps(batch.positions, (np.isnan(columns) if is_discrete else ~np.isfinite(columns)).any(1))
+            self.scores[batch.positions] = list(map(estimate, columns))
 
-    def _refuse_gaps(self, positions: HostArray, has_gaps: HostArray) -> None:
-        if has_gaps.any():
-            raise incomplete_error(self.features.describe(positions[has_gaps.argmax()]))
+        least, most = (each // len(self.y) for each in _BATCH_ELEMENTS)
+        step, batches = min(max(_BATCH_COLUMNS, least), most, int(wanted.sum()) // (4 * self.threads)), []
+        for block in self.features.blocks if wanted.any() else ():
+            block = block.tidied() if isinstance(block, SparseBlock) else block
+            places = np.flatnonzero(wanted[block.positions])
+            batches += [block.take_columns(places[part]) for part in slices(len(places), step)]
+        with ThreadPoolExecutor(self.threads) as threads:
+            list(threads.map(search_batch, batches))
+
+    def _columns(self, positions: HostArray) -> Any:
+        """A lone sparse column comes twice, or it would be read as a dense one, whose edges come from a sample."""
+        is_lone = is_sparse(self.X) and len(positions) == 1 < self.X.shape[1]
+        return take_columns(self.X, positions.repeat(2) if is_lone else positions)
+
+    def _refuse_gaps(self, positions: HostArray, n_gaps: HostArray) -> None:
+        for position in positions[n_gaps > 0][:1]:
+            raise _incomplete_error(self.features.describe(position))
 
 
-def _columns_where(features: Features, mask: HostArray) -> list[Block]:
-    places = (np.flatnonzero(mask[block.positions]) for block in features.blocks)
-    return [block.take_columns(each) for block, each in zip(features.blocks, places, strict=True) if len(each)]
+def _classes(column: HostArray) -> tuple[HostArray, HostArray]:
+    """A code for each row, and the size of each class."""
+    values, sizes = np.unique(column, return_counts=True)
+    return np.searchsorted(values, column).astype(np.min_scalar_type(len(values))), sizes
 
 
-def _read_classes(job: Job, target: Features) -> Variable:
-    block = target.blocks[0]
-    if block.kind == "numbers" and not job.engine.extent(block).whole[0]:
-        raise ValueError("Unknown label type: y is continuous; pass classes, or use mutual_info_regression")
-    against = encode_variable(job, job.reading(target, True), "table")
-    assert against.source is not None
-    if against.source.has_missing[0] or np.isinf(against.source.values).any():
-        raise incomplete_error("y")
-    return against
-
-
-def _read_quantity(target: Features, noise: HostArray) -> Quantity:
-    if target.labels and target.blocks[0].kind == "labels":
-        raise ValueError("y holds labels; pass numbers, or use mutual_info_classif")
-    values = to_host(target.blocks[0].read())[:, 0]
-    if not np.isfinite(values).all():
-        raise incomplete_error("y")
-    return Quantity.of(values, noise)
+def _incomplete_error(subject: str) -> ValueError:
+    return ValueError(
+        f"{subject} contains NaN, infinity or a missing value; fill it, or use MutualInfoSelector or "
+        "gpumi.score_features, which take them"
+    )

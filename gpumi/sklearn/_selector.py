@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
+import narwhals as nw
 import numpy as np
 from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator
@@ -22,8 +23,7 @@ from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_cho
 from gpumi._inputs.read import read_features
 from gpumi._selection.criteria import CRITERIA, Method
 from gpumi._selection.select import read_keep
-from gpumi.sklearn._checks import check_table, check_target
-from gpumi.sklearn._containers import as_frame_of, as_table, by_position, renamed, take_columns, without_column
+from gpumi.sklearn._containers import by_position, checked_table, take_columns, without_column
 
 _FALSE_DISCOVERY_RATE = 0.05
 _SHARED_KEYWORDS = ("base", "discrete", "discrete_y", "bins", "missing", "device", "engine", "n_jobs", "progress")
@@ -97,12 +97,10 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Score and choose columns. `y` may name a column of a frame, which is then no feature."""
-        check_target(y, type(self).__name__)
-        X = as_table(X)
-        check_table(X)
+        X = checked_table(X, y, type(self).__name__)
         y, sample_weight = by_position(y, X), by_position(sample_weight, X)
         target_name = str(y) if isinstance(y, str) or is_integer(y) else None
-        features = X if target_name is None else without_column(X, target_name)
+        features = without_column(X, target_name)
         count = self._count(features.shape[1])
         check_choice("method", self.method, tuple(CRITERIA))
         check_choice("correction", self.correction, ("chance", None))
@@ -111,7 +109,8 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         if count is None or count == len(scores) or (count == 0 and self.keep is None):
             ranked = scores.order[:count]
             ranked = ranked[scores.q_values[ranked] < _FALSE_DISCOVERY_RATE] if count is None else ranked
-            selected = self._kept_then(ranked, features)
+            kept = ranked[:0] if self.keep is None else read_keep(self.keep, read_features(features, "X"), len(scores))
+            selected = np.concatenate([kept, ranked[~np.isin(ranked, kept)]])
         else:
             keywords |= {"method": self.method, "correction": self.correction, "keep": self.keep}
             selected = select_features(X, y, count, **keywords).indices
@@ -123,16 +122,17 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
     def transform(self, X: Any) -> Any:
         """The kept columns of `X`, in its own kind of table unless `set_output` asks for another."""
         columns = self.get_support(indices=True)
-        X = as_table(X)
-        check_table(X)
-        X = X if self._target_name is None else without_column(X, self._target_name)
+        X = without_column(checked_table(X), self._target_name)
         validate_data(self, X, skip_check_array=True, reset=False)
         if not len(columns):
             warnings.warn("No features were selected: either the data is too noisy or k too strict.", stacklevel=3)
         library = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
-        kept = as_frame_of(library, take_columns(X, columns))
-        if is_frame(kept) and not hasattr(self, "feature_names_in_"):  # scikit-learn then expects x0, x1, ...
-            return renamed(kept, self.get_feature_names_out())
+        kept = take_columns(X, columns)
+        if is_frame(kept) and library in ("pandas", "polars"):  # scikit-learn's own conversion loses the dtypes
+            kept = getattr(nw.from_native(kept, eager_only=True), f"to_{library}")()
+        has_text_labels = hasattr(kept, "iloc") and all(isinstance(label, str) for label in kept.columns)
+        if has_text_labels and not hasattr(self, "feature_names_in_"):  # scikit-learn then expects x0, x1, ...
+            return kept.set_axis(self.get_feature_names_out(), axis=1)
         return kept
 
     def inverse_transform(self, X: Any) -> Any:
@@ -142,9 +142,7 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _get_support_mask(self) -> HostArray:
         check_is_fitted(self)
-        mask = np.zeros(self.n_features_in_, bool)
-        mask[self.selected_] = True
-        return mask
+        return np.isin(np.arange(self.n_features_in_), self.selected_)
 
     def _count(self, n_columns: int) -> int | None:
         """How many columns `k` asks for; None if the data decides."""
@@ -158,12 +156,6 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         if isinstance(k, numbers.Real) and not isinstance(k, bool) and 0 < float(k) <= 1:
             return max(int(float(k) * n_columns + 1e-9), 1)  # 0.29 * 100 is just under 29
         raise ValueError(f"k must be a count, a fraction above 0 and up to 1.0, 'auto' or 'all', not {k!r}")
-
-    def _kept_then(self, ranked: HostArray, X: Any) -> HostArray:
-        if self.keep is None:
-            return ranked
-        kept = read_keep(self.keep, read_features(X, "X"), X.shape[1])
-        return np.concatenate([kept, ranked[~np.isin(ranked, kept)]])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
