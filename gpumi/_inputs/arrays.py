@@ -13,14 +13,7 @@ from gpumi._arrays import Array, HostArray, Space, slices
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.lists import list_as_array
-from gpumi._inputs.objects import (
-    EXACT_IN_FLOAT64,
-    Column,
-    label_codes,
-    read_objects,
-    read_ranks,
-    with_columns,
-)
+from gpumi._inputs.objects import EXACT_IN_FLOAT64, label_codes, read_objects, read_ranks, with_columns
 
 _TEXT_CHUNK = 1 << 20  # strings sorted at a time
 
@@ -93,15 +86,15 @@ def _read_numpy(values: HostArray, features: Features) -> Features:
         return replace(features, blocks=[Block.of(values, "times")])
     if kind in "US" and not masked:
         return _read_text(values, features)
-    if kind in "USOT":
-        # A masked array's tolist() gives None for masked entries.
-        return _of_columns([read_objects(each, features.describe(j)) for j, each in enumerate(values.T)], features)
-    if masked and kind in "iu" and max(-int(values.data.min()), int(values.data.max())) > EXACT_IN_FLOAT64:  # type: ignore[attr-defined]
-        columns = [read_ranks(np.asarray(each), np.ma.getmaskarray(each), "numbers") for each in values.T]
-        return _of_columns(columns, features)
-    if not np.can_cast(values.dtype, np.longdouble):
+    if kind in "USOT":  # a masked array's tolist() gives None for masked entries
+        columns = [read_objects(each, features.describe(j)) for j, each in enumerate(values.T)]
+    elif masked and kind in "iu" and max(-int(values.data.min()), int(values.data.max())) > EXACT_IN_FLOAT64:  # type: ignore[attr-defined]
+        columns = [read_ranks(np.asarray(each), np.ma.getmaskarray(each)) for each in values.T]
+    elif np.can_cast(values.dtype, np.longdouble):
+        return features
+    else:
         raise TypeError(f"{features.argument} has dtype {values.dtype}; pass numbers, strings or dates")
-    return features
+    return with_columns(replace(features, blocks=[]), columns, range(len(columns)))
 
 
 def _read_text(values: HostArray, features: Features) -> Features:
@@ -115,7 +108,3 @@ def _read_text(values: HostArray, features: Features) -> Features:
         blocks.append(Block(np.concatenate(codes), np.arange(part.start, part.stop), "labels"))
         labels.update(dict.fromkeys(range(part.start, part.stop), vocabulary))
     return replace(features, blocks=blocks, labels=labels)
-
-
-def _of_columns(columns: list[Column], features: Features) -> Features:
-    return with_columns(replace(features, blocks=[]), columns, range(len(columns)))

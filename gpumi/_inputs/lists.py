@@ -26,7 +26,7 @@ def list_as_array(data: Sequence[Any], argument: str) -> HostArray:
             (width,) = set(map(len, data))
             shape.append(width)
         array = _without_text(lambda: chain.from_iterable(data) if len(shape) > 1 else data, data, shape)
-        if array is None or array.dtype.kind in "US" or (array.size and is_rounded(array)):
+        if array is None or array.dtype.kind in "US" or is_rounded(array):
             array = np.asarray(data, dtype=object)
         if array.ndim >= len(shape):
             return array

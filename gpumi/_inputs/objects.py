@@ -44,20 +44,18 @@ def label_codes(codes: HostArray, n_labels: int) -> HostArray:
     return codes.astype(np.min_scalar_type(max(n_labels - 1, 0)))
 
 
-def read_ranks(values: HostArray, missing: HostArray, kind: Kind) -> Column:
+def read_ranks(values: HostArray, missing: HostArray) -> Column:
     """Each value's rank among the distinct values: exact for what no float can hold."""
     labels, ranks = np.unique(values[~missing], return_inverse=True)
     codes = np.full(len(values), -1)
     codes[~missing] = ranks
-    return Column(label_codes(codes, len(labels)), kind, labels)
+    return Column(label_codes(codes, len(labels)), "numbers", labels)
 
 
 def is_rounded(integers: HostArray) -> bool:
     """Whether integers, which gaps may have turned into floats, may have lost digits on the way."""
-    if integers.dtype != np.float64:
-        return False
-    low, high = (extreme.reduce(integers, axis=None) for extreme in (np.fmin, np.fmax))
-    return bool(max(-low, high) >= EXACT_IN_FLOAT64)
+    ends = (abs(extreme.reduce(integers, axis=None, initial=0)) for extreme in (np.fmin, np.fmax))
+    return integers.dtype == np.float64 and bool(max(ends) >= EXACT_IN_FLOAT64)
 
 
 def nested_error(subject: str, evidence: str) -> TypeError:
@@ -74,9 +72,8 @@ def read_objects(values: HostArray, subject: str) -> Column:
         places = {item: place for place, item in enumerate(dict.fromkeys(items))}
     except TypeError as error:
         raise nested_error(subject, str(error)) from None
-    return read_factorized(
-        np.fromiter(map(places.get, items), np.min_scalar_type(len(places)), len(items)), list(places), subject
-    )
+    codes = np.fromiter(map(places.get, items), np.min_scalar_type(len(places)), len(items))
+    return read_factorized(codes, list(places), subject)
 
 
 def read_factorized(codes: HostArray, items: list[Any], subject: str, *, as_labels: bool = False) -> Column:
@@ -88,11 +85,14 @@ def read_factorized(codes: HostArray, items: list[Any], subject: str, *, as_labe
     if kind == "labels" and not as_labels:
         _refuse_markers(labels, codes, subject)
     kind = "labels" if as_labels else kind
-    plain = _as_plain(levels, kind)
-    if plain is None:
+    if kind == "times":
+        is_duration = isinstance(labels[0], _FAMILIES["durations"])
+        plain = np.array([*map(_in_utc, labels), "NaT"], "m8[us]" if is_duration else "M8[us]")
+    elif kind == "labels" or any(abs(int(n)) > EXACT_IN_FLOAT64 for n in labels if isinstance(n, numbers.Integral)):
         return Column(label_codes(codes, len(labels)), kind, levels)
-    gap = np.array(["NaT" if kind == "times" else np.nan], plain.dtype)
-    return Column(np.concatenate([plain, gap])[codes], kind)
+    else:
+        plain = np.append(levels.astype(np.float64), np.nan)
+    return Column(plain[codes], kind)
 
 
 def with_columns(features: Features, columns: Sequence[Column], positions: Sequence[int]) -> Features:
@@ -122,17 +122,10 @@ def _is_missing(item: Any) -> bool:
 
 def _ordered(items: list[Any], subject: str) -> tuple[list[Any], Kind]:
     types = set(map(type, items))
-
-    def all_are(*bases: type) -> bool:
-        return all(issubclass(each, bases) for each in types)
-
     if any(issubclass(each, complex | np.complexfloating) for each in types):
         raise TypeError(f"{subject} is complex; pass its magnitude, or its two parts as columns")
-    kind: Kind = "labels"
-    if types and any(all_are(*bases) for name, bases in _FAMILIES.items() if name != "numbers"):
-        kind = "times"
-    elif all_are(*_FAMILIES["numbers"]) and not all_are(bool):
-        kind = "numbers"
+    families = [name for name, bases in _FAMILIES.items() if all(issubclass(each, bases) for each in types)]
+    kind: Kind = "labels" if not families or types <= {bool} else "numbers" if families == ["numbers"] else "times"
     try:
         return sorted(items), kind
     except TypeError:
@@ -160,19 +153,6 @@ def _refuse_markers(labels: list[Any], codes: HostArray, subject: str) -> None:
             f"{subject} holds {marker} among {name}; replace it with None if it marks a missing value, "
             "or convert the column to strings if its values are labels"
         )
-
-
-def _as_plain(levels: HostArray, kind: Kind) -> HostArray | None:
-    """Numbers and times in a NumPy dtype; None for labels and for integers that a float would round."""
-    if kind == "times":
-        if isinstance(levels[0], datetime.timedelta | np.timedelta64):
-            return levels.astype("m8[us]")
-        return np.array([_in_utc(item) for item in levels], "M8[us]")
-    if kind == "labels" or any(
-        isinstance(item, numbers.Integral) and abs(int(item)) > EXACT_IN_FLOAT64 for item in levels
-    ):
-        return None
-    return levels.astype(np.float64)
 
 
 def _in_utc(moment: Any) -> Any:

@@ -16,7 +16,7 @@ from gpumi._inputs.features import nearest_name_hint
 from gpumi._inputs.options import check_choice
 from gpumi._scoring.scores import FeatureScores
 from gpumi._streaming.accumulator import Accumulator
-from gpumi.torch._pooling import POOLINGS, Layout, Pooling, find_mask, pooled
+from gpumi.torch._pooling import MEND, POOLINGS, TELLING, Layout, Pooling, find_mask, pooled
 
 Layer: TypeAlias = str | nn.Module
 Forward = Callable[[Any, Any], Any]
@@ -91,7 +91,7 @@ def accumulate_layers(
     with contextlib.ExitStack() as stack:
         stack.enter_context(_evaluating(model))
         stack.enter_context(model.register_forward_pre_hook(note_mask, with_kwargs=True))
-        for module in filter(Layout.is_telling, model.modules()) if feature_axis is None else ():
+        for module in (each for each in model.modules() if isinstance(each, TELLING) and feature_axis is None):
             stack.enter_context(module.register_forward_hook(layout.hook))
         for name, module in modules.items():
             stack.enter_context(module.register_forward_hook(functools.partial(keep, name)))
@@ -169,8 +169,5 @@ def _checked(output: torch.Tensor | None, name: str, labels: Any) -> torch.Tenso
     if labels is None:
         raise ValueError("forward must return the labels of the batch")
     if len(output) != len(labels):
-        raise ValueError(
-            f"layer {name!r} gives {len(output)} rows for {len(labels)} labels; if samples are not on its first axis, "
-            "pass as pooling= a function that makes (samples, features) of its output"
-        )
+        raise ValueError(f"layer {name!r} gives {len(output)} rows for {len(labels)} labels; {MEND}")
     return output

@@ -12,18 +12,14 @@ Pooling: TypeAlias = Literal["mean", "max", "first", "flatten"] | Callable[[Any]
 POOLINGS = ("mean", "max", "first", "flatten")
 
 _CHANNELS_FIRST = (nn.modules.conv._ConvNd, nn.modules.batchnorm._NormBase, nn.GroupNorm)
-_FEATURES_LAST = (nn.Linear, nn.LayerNorm, nn.RMSNorm, nn.Embedding, nn.RNNBase, nn.MultiheadAttention)
+TELLING = (*_CHANNELS_FIRST, nn.Linear, nn.LayerNorm, nn.RMSNorm, nn.Embedding, nn.RNNBase, nn.MultiheadAttention)
+MEND = "pass as pooling= a function that makes (samples, features) of its output"
 
 
 class Layout:
     """Follows a forward pass to know where the features are: (batch, 5, 7) could be 5 channels or 7 features."""
 
-    def __init__(self) -> None:
-        self._axis, self._size = 1, 0
-
-    @staticmethod
-    def is_telling(module: nn.Module) -> bool:
-        return isinstance(module, _CHANNELS_FIRST + _FEATURES_LAST)
+    _axis, _size = 1, 0
 
     def hook(self, module: nn.Module, _: Any, output: Any) -> None:
         tensor = first_tensor(output)
@@ -58,10 +54,7 @@ def pooled(
     """(samples, features), in memory of its own: the next layer may work in place."""
     tensor = first_tensor(pooling(output) if callable(pooling) else output)
     if tensor is None or tensor.ndim == 0 or tensor.is_nested or (callable(pooling) and tensor.ndim > 2):
-        raise ValueError(
-            f"layer {name!r} gives no plain tensor with a row for each sample; "
-            "pass as pooling= a function that makes (samples, features) of its output"
-        )
+        raise ValueError(f"layer {name!r} gives no plain tensor with a row for each sample; {MEND}")
     if tensor.ndim <= 2 or (pooling == "flatten" and mask is None):
         return tensor.reshape(len(tensor), -1).clone()
     axis = layout.feature_axis(tensor, name) if feature_axis is None else feature_axis
@@ -93,7 +86,7 @@ def _real_positions(mask: torch.Tensor | None, tensor: torch.Tensor, axis: int, 
     else:
         raise ValueError(
             f"layer {name!r} gives shape {tuple(tensor.shape)}, which the batch's mask of shape {tuple(mask.shape)} "
-            "does not fit; pass as pooling= a function that makes (samples, features) of its output"
+            f"does not fit; {MEND}"
         )
     return is_real.unsqueeze(axis)
 
