@@ -1,14 +1,11 @@
-"""gpumi.torch."""
+"""score_layers."""
 
 import copy
-import io
-import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import gpumi
@@ -16,9 +13,9 @@ from tests.streams import assert_near, assert_same, streamed
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
-from gpumi.torch import SelectFeatures, merge_ranks, score_layers  # noqa: E402
+from gpumi.torch import score_layers  # noqa: E402
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(autouse=True)
@@ -192,83 +189,6 @@ def test_mistakes_are_named():
             score_layers(model, loader, layers, **keywords)
     with pytest.raises(TypeError, match="forward="):
         score_layers(model, [X], "0")
-
-
-def test_select_features_survives_saving_and_export():
-    X, y, _ = batches(6)
-    selection = gpumi.select_features(X, y, 3)
-    model = nn.Sequential(SelectFeatures(selection), nn.Linear(3, 2))
-    assert torch.equal(model[0](X), X[:, selection.indices])
-
-    file = io.BytesIO()
-    torch.save(model.state_dict(), file)
-    loaded = nn.Sequential(SelectFeatures(), nn.Linear(3, 2))
-    loaded.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
-    assert torch.equal(loaded(X), model(X))
-
-    exported = torch.export.export(model, (X,), dynamic_shapes=({0: torch.export.Dim("batch")},))
-    assert torch.equal(exported.module()(X[:7]), model(X[:7]))
-
-
-def test_select_features_saves_its_axis():
-    images, saved = torch.randn(2, 4, 5, 5), nn.Sequential(SelectFeatures([3, 0], dim=1)).state_dict()
-    loaded = nn.Sequential(SelectFeatures())
-    loaded.load_state_dict(saved)
-    assert torch.equal(loaded(images), images[:, [3, 0]])
-    assert list(saved) == ["0.indices", "0.dim"]
-    assert torch.equal(torch.export.export(loaded, (images,)).module()(images), images[:, [3, 0]])
-
-    released = nn.Sequential(SelectFeatures(dim=1))
-    released.load_state_dict({"0.indices": torch.tensor([2])})
-    assert torch.equal(released(images), images[:, [2]])
-
-
-def test_select_features_on_channels():
-    X = torch.randn(2, 4, 3, dtype=torch.float16, requires_grad=True)
-    SelectFeatures(np.arange(4)[::-2], dim=1).half()(X).sum().backward()
-    assert X.grad[0, :, 0].tolist() == [0, 1, 0, 1]
-    for selection in ([0.5], [True, False], [-1], ["a"], [[0, 1]], gpumi.score_features([0, 1], [0, 1])):
-        with pytest.raises(ValueError, match="selection must be"):
-            SelectFeatures(selection)
-
-
-RANK = """
-import sys, numpy as np, torch
-from gpumi.torch import accumulate_layers, merge_ranks
-rank = int(sys.argv[1])
-torch.distributed.init_process_group("gloo", sys.argv[2], rank=rank, world_size=2)
-X, y = (torch.as_tensor(np.load(name)).chunk(2)[rank] for name in ("X.npy", "y.npy"))
-own = accumulate_layers(torch.nn.Identity(), zip(X.split(500), y.split(500)), "", buffer_rows=4000)[""]
-merge_ranks(own).save(f"{rank}.npz")
-torch.distributed.destroy_process_group()
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface of Linux")
-def test_two_ranks(rng, tmp_path):
-    y = np.repeat(np.arange(4), 5000)  # each rank has classes of its own
-    X = np.c_[rng.normal(size=len(y)) + y, rng.normal(size=len(y)), rng.integers(0, 3, len(y)) + y]
-    np.save(tmp_path / "X.npy", X)
-    np.save(tmp_path / "y.npy", y)
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(Path(gpumi.__file__).parents[1])}
-    store = (tmp_path / "store").as_uri()
-    ranks = [
-        subprocess.Popen([sys.executable, "-c", RANK, rank, store], cwd=tmp_path, env=environment) for rank in "01"
-    ]
-    try:
-        assert [rank.wait(180) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    first, second = (gpumi.Accumulator.load(tmp_path / f"{rank}.npz").scores() for rank in "01")
-    want = gpumi.score_features(X, y)
-    assert_same(first, second, 0)
-    assert_near(first, want)
-    assert first.scores[2] == pytest.approx(want.scores[2], abs=1e-12)
-
-
-def test_one_process_needs_no_group():
-    assert merge_ranks(gpumi.Accumulator().update([0, 1], [0, 1])).scores().n_rows == 2
 
 
 def test_pruning_by_score_beats_chance():
