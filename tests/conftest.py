@@ -1,3 +1,6 @@
+import os
+import re
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -8,6 +11,25 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _unless_lacking((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _unless_lacking((yield))
+
+
+def _unless_lacking(report):
+    """Under GPUMI_REQUIRE_ALL=1, a skip for something that could have been installed is a failure."""
+    if os.environ.get("GPUMI_REQUIRE_ALL") == "1" and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2]
+        if re.search("could not import|not installed|no module named", reason, re.IGNORECASE):
+            report.outcome, report.longrepr = "failed", f"{reason}, and GPUMI_REQUIRE_ALL=1 forbids skipping"
+    return report
 
 
 @pytest.fixture

@@ -8,22 +8,16 @@ import sys
 import pytest
 
 
-def lacking(reason):
-    if os.environ.get("GPUMI_REQUIRE_ALL") == "1":
-        pytest.fail(f"{reason}, and GPUMI_REQUIRE_ALL=1 forbids skipping", pytrace=False)
-    pytest.skip(reason)
-
-
 def need_compiler():
     if sys.platform != "linux" or not shutil.which("g++"):
-        lacking("the CUDA emulator needs Linux and g++")
+        pytest.skip("g++ for Linux, which the CUDA emulator needs, is not installed")
 
 
 def need_cupy():
     try:
         import cupy
     except ImportError:
-        lacking("CuPy is not installed (pip install cupy-cuda13x; it needs no GPU for this)")
+        pytest.skip("CuPy is not installed (pip install cupy-cuda13x; it needs no GPU for this)")
     return cupy
 
 
@@ -32,7 +26,7 @@ def need_nvrtc():
     try:
         cupy.cuda.nvrtc.getVersion()
     except (OSError, RuntimeError):
-        lacking("NVRTC is not installed (pip install nvidia-cuda-nvrtc; it needs no GPU)")
+        pytest.skip("NVRTC is not installed (pip install nvidia-cuda-nvrtc; it needs no GPU)")
     return cupy.cuda.nvrtc
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.backends import files_using_backends
 from tests.cuda import compiled, planted
-from tests.cuda.needs import lacking, need_compiler, need_nvrtc
+from tests.cuda.needs import need_compiler, need_nvrtc
 
 ROOT = Path(__file__).parents[2]
 RUNTIMES = {"address,undefined": "libasan.so", "thread": "libtsan.so"}
@@ -22,7 +22,7 @@ def run_sanitized(sanitizer, *arguments):
     asked = (["g++", f"-print-file-name={name}"] for name in (RUNTIMES[sanitizer], "libstdc++.so"))
     preload = [subprocess.check_output(command, text=True).strip() for command in asked]
     if not os.path.isabs(preload[0]):
-        lacking(f"g++ has no {RUNTIMES[sanitizer]}")
+        pytest.skip(f"{RUNTIMES[sanitizer]} is not installed for g++")
     settings = {
         "GPUMI_SANITIZE": sanitizer,
         "LD_PRELOAD": " ".join(preload),
