@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -30,15 +31,26 @@ def slices(length: int, step: int) -> Iterator[slice]:
 
 
 def is_on_host(array: Array) -> bool:
-    return isinstance(array, np.ndarray) or array.__dlpack_device__()[0] in _DLPACK_HOST
+    return isinstance(array, np.ndarray) or _dlpack_device(array)[0] in _DLPACK_HOST
 
 
 def cuda_index(array: Array) -> int | None:
     """The number of the NVIDIA GPU that holds `array`, if one does."""
-    if is_on_host(array):
-        return None
-    kind, index = array.__dlpack_device__()
+    kind, index = _dlpack_device(array)
     return int(index) if kind in _DLPACK_CUDA else None
+
+
+def _dlpack_device(array: Array) -> tuple[int | None, int]:
+    try:
+        kind, index = array.__dlpack_device__()
+    except (BufferError, ValueError):  # a device that its library does not name, such as a TPU
+        return None, 0
+    return kind, index
+
+
+def unsharded(array: Array) -> Array:
+    """A JAX array that spans devices, gathered on the host, since no one device may hold it. Others as they are."""
+    return to_host(array) if compat.is_jax_array(array) and hasattr(compat.device(array), "device_set") else array
 
 
 def to_host(array: Array) -> HostArray:
@@ -48,7 +60,7 @@ def to_host(array: Array) -> HostArray:
     if compat.is_cupy_array(array):
         return np.asarray(array.get())
     if compat.is_torch_array(array):
-        return np.asarray(array.detach().cpu().numpy())
+        return np.asarray(array.numpy(force=True))
     if compat.is_jax_array(array):
         return np.asarray(array)
     return np.from_dlpack(array, device="cpu")
@@ -68,7 +80,8 @@ def call_scope() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.callback(_CALL.reset, _CALL.set(stack))
         if jax := sys.modules.get("jax"):
-            stack.enter_context(jax.enable_x64(True))
+            switches = jax if hasattr(jax, "enable_x64") else importlib.import_module("jax.experimental")  # before 0.8
+            stack.enter_context(switches.enable_x64(True))
         yield
 
 

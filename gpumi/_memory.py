@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import os
+from gpumi._machine import usable_memory
 
 
 def check_fits(n_bytes: float, result: str, alternative: str) -> None:
-    if not hasattr(os, "sysconf"):  # Windows does not overcommit: its allocation fails by itself
-        return
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if n_bytes > memory:
-        raise MemoryError(
-            f"{result} would need {n_bytes / 1e9:,.0f} GB, and this machine has {memory / 1e9:,.0f} GB; {alternative}"
-        )
+    if n_bytes > (memory := usable_memory()):
+        sizes = f"{n_bytes / 1e9:,.1f} GB, and this process may use {memory / 1e9:,.1f} GB"
+        raise MemoryError(f"{result} would need {sizes}; {alternative}")

@@ -9,7 +9,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, Space, slices
+from gpumi._arrays import Array, HostArray, Space, slices, unsharded
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.lists import list_as_array
@@ -54,9 +54,9 @@ def as_array(data: Any, argument: str) -> Array:
     if isinstance(data, np.ma.MaskedArray):
         return data if np.ma.is_masked(data) else np.asarray(data)
     if compat.is_torch_array(data):
-        return data.detach()
+        return data.detach().resolve_neg()
     if compat.is_array_api_obj(data) and not isinstance(data, np.ndarray | np.generic):
-        return data
+        return unsharded(data)
     is_list = isinstance(data, list | tuple | deque | UserList)
     return list_as_array(data, argument) if is_list else np.asarray(data)
 

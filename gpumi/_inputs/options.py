@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import numbers
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import numpy as np
 from gpumi._arrays import HostArray, to_host
 from gpumi._inputs.arrays import as_array
 from gpumi._inputs.features import Features
+from gpumi._machine import usable_cores
 
 Auto: TypeAlias = Literal["auto"]
 Discrete: TypeAlias = Auto | bool | Sequence[bool] | Sequence[int] | Sequence[str] | HostArray
@@ -60,7 +60,7 @@ class Placement:
 
     @property
     def threads(self) -> int:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = usable_cores()
         if self.n_jobs is None:
             return cores
         return int(self.n_jobs if self.n_jobs > 0 else max(cores + 1 + self.n_jobs, 1))
