@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 import narwhals as nw
 import numpy as np
+import sklearn
+from sklearn.utils.fixes import parse_version
 
-from gpumi._arrays import HostArray, Space
+from gpumi._arrays import HostArray, Space, unsharded
 from gpumi._inputs.arrays import as_array, refuse_dask
 from gpumi._inputs.frames import is_frame
 from gpumi._inputs.read import row_labels
@@ -22,6 +25,14 @@ def as_table(X: Any) -> Any:
     if not hasattr(X, "iloc") and isinstance(nw.from_native(X, pass_through=True), nw.LazyFrame):
         raise TypeError("X is a lazy frame; collect it first")
     return X
+
+
+def with_visible_names(X: Any) -> Any:
+    """For `validate_data`. Before 1.9, scikit-learn reads names by `__dataframe__`, which Polars 2 has dropped."""
+    if not is_frame(X) or hasattr(X, "iloc") or parse_version(sklearn.__version__).release >= (1, 9):
+        return X
+    header = SimpleNamespace(column_names=lambda: nw.from_native(X).columns)
+    return SimpleNamespace(shape=X.shape, __dataframe__=lambda: header)
 
 
 def by_position(column: Any, table: Any) -> Any:
@@ -40,6 +51,7 @@ def take_columns(X: Any, columns: HostArray) -> Any:
         return kept if frame is X else kept.to_native()
     if is_sparse(X):
         return _take_sparse(X, columns)
+    X = unsharded(X)
     if isinstance(X, np.ndarray):
         return X[:, columns]
     space = Space.of(X)

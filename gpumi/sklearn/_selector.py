@@ -23,7 +23,15 @@ from gpumi._inputs.read import read_features
 from gpumi._selection.criteria import CRITERIA, Method
 from gpumi._selection.select import read_keep
 from gpumi.sklearn._checks import check_table, check_target
-from gpumi.sklearn._containers import as_frame_of, as_table, by_position, renamed, take_columns, without_column
+from gpumi.sklearn._containers import (
+    as_frame_of,
+    as_table,
+    by_position,
+    renamed,
+    take_columns,
+    with_visible_names,
+    without_column,
+)
 
 _FALSE_DISCOVERY_RATE = 0.05
 _SHARED_KEYWORDS = ("base", "discrete", "discrete_y", "bins", "missing", "device", "engine", "n_jobs", "progress")
@@ -115,7 +123,7 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         else:
             keywords |= {"method": self.method, "correction": self.correction, "keep": self.keep}
             selected = select_features(X, y, count, **keywords).indices
-        validate_data(self, features, skip_check_array=True)
+        validate_data(self, with_visible_names(features), skip_check_array=True)
         self._target_name, self.selected_ = target_name, selected
         self.feature_scores_, self.scores_, self.pvalues_ = scores, scores.scores, scores.p_values
         return self
@@ -126,7 +134,7 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         X = as_table(X)
         check_table(X)
         X = X if self._target_name is None else without_column(X, self._target_name)
-        validate_data(self, X, skip_check_array=True, reset=False)
+        validate_data(self, with_visible_names(X), skip_check_array=True, reset=False)
         if not len(columns):
             warnings.warn("No features were selected: either the data is too noisy or k too strict.", stacklevel=3)
         library = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
