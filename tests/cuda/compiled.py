@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tests.cuda.needs import need_nvrtc
 
-ARCHITECTURES = (75, 80, 90, 100)
+ARCHITECTURES = (75, 80, 90, 100, 120)
 # The first two are what CuPy adds. A hit in NVRTC's cache would leave out the report.
 _OPTIONS = ("-ftz=true", "--device-as-default-execution-space", "--ptxas-options=-v")
 

@@ -108,8 +108,11 @@ def test_a_misspelt_cupy_name_is_noticed():
 def test_the_stand_in_offers_nothing_that_cupy_lacks():
     cupy, fake = need_cupy(), namespace.cupy
     for name, listed in {**namespace.COMPUTING, **namespace.MOVING, **namespace.CREATING}.items():
-        names = listed.replace("|", "").split()
-        assert parameters(getattr(cupy, name))[: len(names)] == names, name
+        # Those before "|" go by position, so their names may change, as that of reshape's shape did in CuPy 14.3.
+        positional, named = (part.split() for part in listed.split("|"))
+        real = parameters(getattr(cupy, name))
+        assert len(real) >= len(positional), name
+        assert real[len(positional) :][: len(named)] == named, name
     pairs = [
         (fake, cupy),
         (fake.ndarray, cupy.ndarray),

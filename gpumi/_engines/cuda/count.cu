@@ -117,6 +117,13 @@ DEVICE Pack load_classes(const u8* at) {
   }
 }
 
+// For sm_120, NVRTC 12.9 spills registers with four packs of bytes and their classes.
+#if __CUDA_ARCH__ >= 1200
+constexpr int BYTE_PACKS_IN_FLIGHT = 2;
+#else
+constexpr int BYTE_PACKS_IN_FLIGHT = IN_FLIGHT;
+#endif
+
 // For columns that are contiguous, `pitch` elements apart. A team of threads takes each column, and spreads over
 // its slots. `classes` is aligned to 16 bytes, and `block_rows` is a multiple of 16.
 template <class F, class Coder>
@@ -139,7 +146,7 @@ count_along(const typename F::Stored* values, i64 n_rows, i64 n_columns, i64 pit
   const u32 length = column < n_columns ? u32(min(block_rows, n_rows - first_row)) : 0;
   const u32 member = threadIdx.x & (team - 1), start = member * N, step = team * N, packed = length / N * N;
   const Span span{reinterpret_cast<const u8*>(values), ((n_columns - 1) * pitch + n_rows) * SIZE};
-  span.for_each(
+  span.for_each<N == 16 ? BYTE_PACKS_IN_FLIGHT : IN_FLIGHT>(
       (column * pitch + first_row + start) * SIZE, step * SIZE, count_steps(start, step, packed),
       [=](u32 i) { return classes ? load_classes<N>(classes + first_row + start + i * step) : Pack{}; },
       [&](const Pack& pack, const Pack& labels) {

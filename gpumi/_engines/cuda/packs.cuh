@@ -70,29 +70,29 @@ struct Span {
   }
 
   // Calls use(pack, beside(i)) for the packs i below `count`, which start at `offset` and are `stride` bytes apart.
-  template <class Beside, class Use>
+  template <int AHEAD = IN_FLIGHT, class Beside, class Use>
   DEVICE void for_each(i64 offset, i64 stride, u32 count, Beside beside, Use use) const {
     const bool all_aligned = is_aligned(offset, stride);
     for (u32 done = 0; done < count;) {
-      if (count - done < IN_FLIGHT || !is_inside(offset, offset + (IN_FLIGHT - 1) * stride)) {
+      if (count - done < AHEAD || !is_inside(offset, offset + (AHEAD - 1) * stride)) {
         use(load(offset), beside(done));
         done++, offset += stride;
         continue;
       }
-      Pack packs[IN_FLIGHT];
-      decltype(beside(0)) others[IN_FLIGHT];
+      Pack packs[AHEAD];
+      decltype(beside(0)) others[AHEAD];
 #pragma unroll
-      for (int i = 0; i < IN_FLIGHT; i++) others[i] = beside(done + i);
+      for (int i = 0; i < AHEAD; i++) others[i] = beside(done + i);
       if (all_aligned) {
 #pragma unroll
-        for (int i = 0; i < IN_FLIGHT; i++) packs[i] = load_aligned(first + offset + i * stride);
+        for (int i = 0; i < AHEAD; i++) packs[i] = load_aligned(first + offset + i * stride);
       } else {
 #pragma unroll
-        for (int i = 0; i < IN_FLIGHT; i++) packs[i] = load_skewed(first + offset + i * stride);
+        for (int i = 0; i < AHEAD; i++) packs[i] = load_skewed(first + offset + i * stride);
       }
 #pragma unroll
-      for (int i = 0; i < IN_FLIGHT; i++) use(packs[i], others[i]);
-      done += IN_FLIGHT, offset += IN_FLIGHT * stride;
+      for (int i = 0; i < AHEAD; i++) use(packs[i], others[i]);
+      done += AHEAD, offset += AHEAD * stride;
     }
   }
 };
