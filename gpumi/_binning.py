@@ -16,6 +16,7 @@ from gpumi._counting.job import Job, Reading, missing_error
 from gpumi._counting.sweep import in_column_order, split_evenly
 from gpumi._encoding.bin_edges import BinEdges, BinsArgument, requested_bins
 from gpumi._encoding.coders import Edges, largest_value
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.objects import EXACT_IN_FLOAT64
@@ -24,6 +25,7 @@ from gpumi._inputs.read import read_features
 from gpumi._rowwise import check_result_fits, like_input
 
 
+@shares_gpu
 def bin_edges(
     X: Any,
     *,
@@ -76,6 +78,7 @@ def bin_edges(
     )
 
 
+@shares_gpu
 def discretize(
     X: Any,
     *,

@@ -11,10 +11,12 @@ from gpumi._counting.question import Argument, Question
 from gpumi._counting.tally import Tally
 from gpumi._counting.variable import constant_variable
 from gpumi._encoding.bin_edges import BinsArgument
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, check_choice, nats_per_unit
 from gpumi._measures.entropy import CORRECTIONS, NORMALIZERS, Correction, Normalize, snap
 
 
+@shares_gpu
 def entropy(
     x: Any,
     *,
@@ -47,6 +49,7 @@ def entropy(
     return question.answer(values, unit)
 
 
+@shares_gpu
 def joint_entropy(
     x: Any,
     y: Any,
@@ -71,6 +74,7 @@ def joint_entropy(
     return question.answer(values, unit)
 
 
+@shares_gpu
 def conditional_entropy(
     y: Any,
     given: Any,
@@ -106,6 +110,7 @@ def conditional_entropy(
     return question.answer(values, unit)
 
 
+@shares_gpu
 def mutual_info(
     x: Any,
     y: Any,

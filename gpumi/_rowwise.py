@@ -20,6 +20,7 @@ from gpumi._counting.variable import binned_entropy_error
 from gpumi._encoding.bin_edges import BinsArgument
 from gpumi._encoding.coders import Target
 from gpumi._encoding.quantiles import Bins, count_distinct, sample_rows
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import (
@@ -39,6 +40,7 @@ _FEWEST_JOINT_BINS = 8  # fewer lose much of what a continuous column shares
 _MOST_JOINED = 6  # no table has the rows for so many continuous columns
 
 
+@shares_gpu
 def information_content(
     x: Any,
     *,
@@ -95,6 +97,7 @@ def _surprises(job: Job, codes: Codes) -> Array:
     return space.pick(space.put(surprises), space.cast(space.xp.matrix_transpose(codes.codes), "int64"))
 
 
+@shares_gpu
 def joint(
     X: Any,
     *,

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpumi._arrays import call_scope
 from gpumi._encoding.bin_edges import BinsArgument
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.arrays import is_dask_frame
 from gpumi._inputs.chunked import alike_if_chunked
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, nats_per_unit
@@ -15,6 +16,7 @@ from gpumi._scoring.score import collect_scores, prepare_job, score_columns
 from gpumi._scoring.scores import FeatureScores
 
 
+@shares_gpu
 def score_features(
     X: Any,
     y: Any,

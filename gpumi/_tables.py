@@ -13,6 +13,7 @@ from gpumi._counting.codes import count_levels, find_levels, level_values
 from gpumi._counting.question import Argument, Question
 from gpumi._counting.sweep import in_column_order
 from gpumi._encoding.bin_edges import BinsArgument
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.arrays import as_array
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, check_choice, nats_per_unit
 from gpumi._measures.entropy import (
@@ -55,6 +56,7 @@ class Contingency:
             return ratio(counts, space.xp.sum(counts, axis=axis, keepdims=True))
 
 
+@shares_gpu
 def contingency(
     x: Any,
     y: Any,

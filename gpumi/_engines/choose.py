@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import replace
 
 import array_api_compat as compat
 
 from gpumi._arrays import HOST, Space, cuda_index, hold, is_on_host
 from gpumi._engines.array_api import Engine
+from gpumi._engines.full_gpu import after_call, explaining_exhaustion, is_gpu_full
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import Placement
 
@@ -20,14 +22,19 @@ def choose_engine(features: Features, placement: Placement, work: int | None = N
 
     Call it inside `call_scope`, until whose end the engine's GPU is the current one.
     """
+    may_use_cpu = placement.device == "auto" and placement.engine != "cuda"
+    if may_use_cpu and is_gpu_full():
+        placement, may_use_cpu = replace(placement, device="cpu"), False
     name, device = placement.engine, placement.device or ""
     if (name, device[:4]) in (("cuda", "cpu"), ("numba", "cuda")):
         raise ValueError(f"engine={name!r} cannot run on device={device!r}; leave one of the two out")
     hold(features.home.current())
     work = work or features.n_rows * features.n_columns
-    if name != "numba" and device != "cpu" and (engine := _gpu_engine(features, placement, work)):
+    if name != "numba" and device != "cpu" and (engine := _gpu_engine(features, placement, work, may_use_cpu)):
         return engine
     on_host = is_on_host(features.blocks[0].values)
+    if may_use_cpu and not on_host:
+        hold(explaining_exhaustion(may_use_cpu=True))
     if name == "array_api" or not (on_host or device == "cpu" or name == "numba"):
         return _array_api_engine(HOST if device == "cpu" and not on_host else features.home, on_gpu=not on_host)
     if name == "auto" and work < SMALL_INPUT:
@@ -41,7 +48,7 @@ def choose_engine(features: Features, placement: Placement, work: int | None = N
     return NumbaEngine(placement.threads, always_compile=name == "numba")
 
 
-def _gpu_engine(features: Features, placement: Placement, work: int) -> Engine | None:
+def _gpu_engine(features: Features, placement: Placement, work: int, may_use_cpu: bool) -> Engine | None:
     """An engine on CuPy; None if the data is to be counted by its own library, or on the CPU."""
     name, device, values = placement.engine, placement.device or "", features.blocks[0].values
     own = cuda_index(values)
@@ -57,22 +64,26 @@ def _gpu_engine(features: Features, placement: Placement, work: int) -> Engine |
     if not (is_required or is_useful):
         return None
 
-    from gpumi._engines.cuda.availability import explaining_exhaustion, gpu_space, obstacle
+    from gpumi._engines.cuda.availability import gpu_space, has_room, obstacle
 
     if reason := obstacle(index):
         if is_required:
             raise RuntimeError(f"{'engine' if name == 'cuda' else 'device'}='cuda' needs a working GPU, but {reason}")
         return None
-    space = gpu_space(index)
-    hold(space.current())
-    hold(explaining_exhaustion())
-    if name == "array_api":
-        return Engine(space, on_gpu=True)
+    if not (is_required or is_there or has_room(index)):
+        return None
 
+    from gpumi._engines.cuda import pool
     from gpumi._engines.cuda.engine import CudaEngine
 
+    space = gpu_space(index)
+    hold(explaining_exhaustion(may_use_cpu=may_use_cpu))
+    hold(space.current())
+    after_call(lambda: pool.give_back(space.device.id))
+    if name == "array_api":
+        return Engine(space, on_gpu=True)
     column_bytes = features.n_rows * max(block.dtype.itemsize for block in features.blocks)
-    engine = CudaEngine(space, placement.threads, 0 if is_there else column_bytes)
+    engine = CudaEngine(space, placement.threads, 0 if is_there else column_bytes, may_use_cpu=may_use_cpu)
     hold(contextlib.closing(engine))
     return engine
 

@@ -14,6 +14,7 @@ from gpumi._arrays import Array, HostArray, Space, call_scope, slices, to_host
 from gpumi._encoding.coders import Coder, Extent, Target, code_dtype
 from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import choose_engine
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.block import Block
 from gpumi._inputs.chunked import chunks_of, in_tree
 from gpumi._inputs.features import Features
@@ -50,6 +51,7 @@ class _Task:
     columns: HostArray | None = None
     n_classes: int = 1
 
+    @shares_gpu
     def run(self, chunk: Array, rows: HostArray | None = None, codes: Any = None, weights: Any = None) -> Any:
         # Dask takes the dtype that an array declares on trust.
         chunk = chunk if chunk.dtype == self.dtype else chunk.astype(self.dtype)

@@ -14,6 +14,7 @@ from gpumi._counting.sweep import sweep
 from gpumi._counting.tally import Tally
 from gpumi._counting.variable import MANY_VALUES, constant_variable
 from gpumi._encoding.bin_edges import BinsArgument
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.block import Block
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, check_choice, nats_per_unit
 from gpumi._inputs.read import read_arguments
@@ -28,6 +29,7 @@ from gpumi._pairs.sparse_group import as_group
 from gpumi._pairs.tiles import Tile, visit_tiles
 
 
+@shares_gpu
 def mutual_info_matrix(
     X: Any,
     Y: Any = None,

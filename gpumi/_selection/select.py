@@ -11,6 +11,7 @@ import numpy as np
 from gpumi._arrays import call_scope
 from gpumi._counting.variable import constant_variable
 from gpumi._encoding.bin_edges import BinsArgument
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.options import (
     Auto,
@@ -35,6 +36,7 @@ from gpumi._selection.prepare import check_k, settle_reading
 from gpumi._selection.results import Selection
 
 
+@shares_gpu
 def select_features(
     X: Any,
     y: Any,

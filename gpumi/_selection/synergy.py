@@ -15,6 +15,7 @@ from gpumi._counting.job import Job
 from gpumi._counting.variable import as_variable
 from gpumi._encoding.bin_edges import BinsArgument
 from gpumi._encoding.quantiles import Bins
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.features import column_names
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, nats_per_unit
 from gpumi._inputs.read import read_features_and_target
@@ -35,6 +36,7 @@ from gpumi._selection.results import Pairs
 SIGNIFICANT = 0.05
 
 
+@shares_gpu
 def top_pairs(
     X: Any,
     y: Any,

@@ -10,6 +10,7 @@ from typing import Any, Self
 from gpumi._arrays import Space, call_scope, slices, to_host
 from gpumi._counting.job import missing_error
 from gpumi._encoding.bin_edges import BinsArgument
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, is_integer
 from gpumi._inputs.read import check_same_index, read_features, read_features_and_target, row_labels
@@ -121,6 +122,7 @@ class Accumulator:
                     merged._absorb(source._state)
         return merged
 
+    @shares_gpu
     def scores(self) -> FeatureScores:
         """The scores of all rows so far. More batches may follow; calling this does not change their result."""
         with self._lock, call_scope():

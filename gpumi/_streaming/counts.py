@@ -12,6 +12,7 @@ from gpumi._arrays import HostArray, Space, call_scope, to_host
 from gpumi._encoding.coders import Target, code_dtype
 from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import choose_engine
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import AUTO, CATEGORIES, Placement
@@ -68,6 +69,7 @@ class Counts:
             return self.n_rows
         return effective_size(float(self.target.counts.sum()), float(self.target.squares.sum()))
 
+    @shares_gpu
     def bytes_after(self, rows: Rows, placement: Placement) -> float:
         """About how large the counts would be. Once there are any, their size stands for that."""
         if self.n_rows:
@@ -90,6 +92,7 @@ class Counts:
             sizes = np.where(sizes > 0, np.minimum(sizes, rules.affording(sizes).max_levels), rules.n_cells)
         return float(sizes.sum()) * (n_classes + CELL_COST) * (4 if rows.weights is None else 8)
 
+    @shares_gpu
     def with_rows(self, rows: Rows, placement: Placement) -> Self:
         y = to_host(rows.target.read())[:, 0]
         kept = np.flatnonzero((y == y) if rows.weights is None else (y == y) & (rows.weights > 0))

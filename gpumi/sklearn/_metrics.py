@@ -11,6 +11,7 @@ from scipy import sparse
 from gpumi._arrays import Array, call_scope, to_host
 from gpumi._counting.question import Argument, Question
 from gpumi._counting.tally import Tally
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.options import EngineName, Placement, check_choice
 from gpumi._measures.entropy import Entropies, entropy_of_counts
 from gpumi._tables import mutual_info_from_counts
@@ -92,6 +93,7 @@ def adjusted_mutual_info_score(
     return min(found.score, 1.0)
 
 
+@shares_gpu
 def _agreement(
     labels_true: Any, labels_pred: Any, placement: Placement, average: Average | None = None, is_adjusted: bool = False
 ) -> _Agreement:
@@ -133,7 +135,7 @@ def _warn_of_fractions(question: Question) -> None:
             warnings.warn(
                 f"Clustering metrics expects discrete values but {reading.features.argument} is continuous, so each "
                 "value is a cluster; gpumi.mutual_info bins such values",
-                stacklevel=4,
+                stacklevel=5,
             )
 
 

@@ -2,19 +2,37 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
-from collections.abc import Iterator
 
 from gpumi._arrays import Space
+from gpumi._engines.full_gpu import is_exhaustion
 
 _INSTALL = "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' if nvidia-smi shows CUDA 12"
+_ROOM = 1 << 28  # bytes; in less, a GPU would count in pieces so small that the CPU is faster
+
+
+class _Full(Exception):
+    """Raised through the cache, so that the GPU is tried again."""
 
 
 def obstacle(index: int | None = None) -> str | None:
     """Why GPU `index`, or the current one, cannot be used; None if it can."""
-    return _obstacle(index, os.getpid())  # CUDA does not survive a fork
+    try:
+        return _obstacle(index, os.getpid())  # CUDA does not survive a fork
+    except _Full:
+        return None  # which may pass, and is reported by the work that meets it
+
+
+def has_room(index: int | None) -> bool:
+    """Whether a GPU that works has enough free memory to be worth choosing."""
+    from gpumi._engines.cuda.pool import free_bytes
+
+    try:
+        with gpu_space(index).current():
+            return free_bytes() >= _ROOM
+    except RuntimeError:  # a full GPU cannot even start this process's context
+        return False
 
 
 def gpu_space(index: int | None) -> Space:
@@ -22,19 +40,6 @@ def gpu_space(index: int | None) -> Space:
     import cupy as cp
 
     return Space(xp, cp.cuda.Device(index))
-
-
-@contextlib.contextmanager
-def explaining_exhaustion() -> Iterator[None]:
-    import cupy as cp
-
-    try:
-        yield
-    except cp.cuda.memory.OutOfMemoryError as error:
-        raise MemoryError(
-            "the GPU is out of memory; free some (PyTorch keeps what it has used until torch.cuda.empty_cache(), "
-            "and JAX takes most of it unless XLA_PYTHON_CLIENT_PREALLOCATE=false), or pass device='cpu'"
-        ) from error
 
 
 @functools.cache
@@ -55,9 +60,9 @@ def _obstacle(index: int | None, process: int) -> str | None:
     try:
         with cp.cuda.Device(index):
             cp.arange(2).sum().get()  # CuPy's own kernels need the CUDA headers as well as the compiler
-    except MemoryError:
-        return None  # which may pass, and is reported by the work that meets it
     except Exception as error:  # the loader, the compiler and the driver each have exceptions of their own
+        if is_exhaustion(error):
+            raise _Full from error
         return f"CuPy cannot run a kernel, for which it needs NVRTC and the CUDA headers ({_gist(error)}); {_INSTALL}"
     return None
 

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import cupy as cp
 import numpy as np
 
-from gpumi._arrays import Array, Space, to_host
+from gpumi._arrays import Array, Space, slices, to_host
 from gpumi._encoding.coders import Coder, Extent, Target, code_dtype
 from gpumi._engines.array_api import Engine, Term
 from gpumi._engines.cuda import launch
 from gpumi._engines.cuda.feed import Feed
 from gpumi._engines.cuda.matrix import Format
 from gpumi._engines.cuda.pairs import CudaPairKernels
+from gpumi._engines.cuda.pool import free_bytes
 from gpumi._engines.pair_kernels import PairKernels
 from gpumi._inputs.block import Block
 
@@ -23,6 +24,7 @@ Result = TypeVar("Result")
 _BYTES_PER_CELL = 128  # tables and sorts take several float64 temporaries, and should keep to a third of the memory
 _MANY_TABLES = 256
 _SMALLEST_BUDGET = 1 << 12
+_BUDGET_THAT_BEATS_A_CPU = 1 << 26
 _FEWEST_COLUMNS = 4096  # narrower blocks would read C-ordered files in slivers
 
 
@@ -31,10 +33,11 @@ class CudaEngine(Engine):
 
     name = "cuda"
 
-    def __init__(self, space: Space, threads: int, host_column_bytes: int = 0) -> None:
+    def __init__(self, space: Space, threads: int, host_column_bytes: int = 0, *, may_use_cpu: bool = False) -> None:
         """`host_column_bytes` is the size of one column of the input, if that is on the host."""
         super().__init__(space, on_gpu=True)
-        free = _free_bytes()
+        self._smallest_budget = _BUDGET_THAT_BEATS_A_CPU if may_use_cpu else _SMALLEST_BUDGET
+        free = free_bytes()
         self.table_cells = min(self.table_cells, max(free // _BYTES_PER_CELL, 1))
         self.chunk_size = min(self.chunk_size, self.table_cells)
         self._feed = Feed(space, free // 2, threads)
@@ -93,28 +96,38 @@ class CudaEngine(Engine):
         return term(by_cell).sum(axis=(0, 1)), by_cell.sum(axis=1).T
 
     def sort(self, block: Block) -> Array:
-        if not launch.can_sort(block.shape[0], Format.of(block.dtype)):
-            return super().sort(block)
-        return self._shrinking(lambda: launch.sort(self._feed.whole(block)))
+        is_short = launch.can_sort(block.shape[0], Format.of(block.dtype))
+        sort = (lambda part: launch.sort(self._feed.whole(part))) if is_short else super().sort
+        return self._shrinking(lambda: _joined([sort(each) for each in self._parts(block)]))
+
+    def sort_with_order(self, block: Block) -> tuple[Array, Array]:
+        sort = super().sort_with_order
+
+        def attempt() -> tuple[Array, Array]:
+            ordered, order = zip(*map(sort, self._parts(block)), strict=True)
+            return _joined(ordered), _joined(order)
+
+        return self._shrinking(attempt)
 
     def pair_kernels(self, codes: Array, n_levels: int, target: Target) -> PairKernels:
         return CudaPairKernels(codes, n_levels, target)
+
+    def _parts(self, block: Block) -> list[Block]:
+        """The block itself, unless memory has run short since it was planned."""
+        return [block.take_columns(part) for part in slices(block.shape[1], self.table_cells // block.shape[0])]
 
     def _shrinking(self, attempt: Callable[[], Result]) -> Result:
         """Try again in smaller pieces for as long as memory runs out; later blocks are planned smaller too."""
         while True:
             try:
                 return attempt()
-            except cp.cuda.memory.OutOfMemoryError:
-                if self._feed.budget <= _SMALLEST_BUDGET:
+            except MemoryError:  # CuPy's sort raises this, and its pool a subclass
+                if self._feed.budget <= self._smallest_budget:
                     raise
             self._feed.release()
-            self._feed.budget = min(self._feed.budget, _free_bytes()) // 2
-            self.table_cells = self.chunk_size = max(min(self.chunk_size, self._feed.budget // _BYTES_PER_CELL), 1)
+            self._feed.budget = max(min(self._feed.budget, free_bytes()) // 2, self._smallest_budget)
+            self.table_cells = self.chunk_size = min(self.chunk_size, self._feed.budget // _BYTES_PER_CELL)
 
 
-def _free_bytes() -> int:
-    """What CuPy could allocate now, within its pool's limit if it has one."""
-    pool = cp.get_default_memory_pool()
-    free = cp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
-    return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
+def _joined(parts: Sequence[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else cp.concatenate(parts)

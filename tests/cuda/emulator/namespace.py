@@ -34,7 +34,7 @@ MOVING = {
     "full_like": "a | fill_value dtype",
     "moveaxis": "a source destination |",
     "repeat": "a repeats | axis",
-    "reshape": "a newshape |",
+    "reshape": "a shape |",
     "swapaxes": "a axis1 axis2 |",
     "take": "a indices | axis",
     "take_along_axis": "a indices | axis",
@@ -73,6 +73,8 @@ def _function(name, parameters):
         signature.bind(*arguments, **keywords)
         if name not in CREATING and not isinstance(arguments[0], ndarray | list | tuple):
             raise TypeError(f"cupy.{name} needs a CuPy array, not {type(arguments[0])}")
+        if name in ("argsort", "sort", "unique") and arguments[0].nbytes > machine.sort_bytes:
+            raise MemoryError("std::bad_alloc")  # Thrust's, which is no OutOfMemoryError
         return apply(original, *arguments, **keywords, computes=name in COMPUTING)
 
     return function

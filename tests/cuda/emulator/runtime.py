@@ -37,6 +37,8 @@ class Machine:
         self.shared_bytes = 227 * 1024
         self.memory_bytes = 1 << 34
         self.hidden_bytes = 0  # reported as free, yet taken by the time they are asked for
+        self.sort_bytes = 1 << 62  # the most that CuPy's sort finds scratch memory for
+        self.pooled_bytes = 0  # freed, yet kept from other libraries
         self.launches = []  # the names of raw kernels
         self.operations = 0  # of CuPy's own
         self.downloads = 0  # each one waits for the device
@@ -45,6 +47,7 @@ class Machine:
     def leave_free(self, n_bytes, *, admit=True):
         """Unless it is to `admit` it, the device goes on reporting the free memory that it had."""
         gc.collect()
+        self.pooled_bytes = 0
         if admit:
             self.memory_bytes = self.used_bytes + n_bytes
         self.hidden_bytes = self.memory_bytes - self.used_bytes - n_bytes
@@ -70,11 +73,13 @@ class Memory:
         if machine.used_bytes + size > machine.memory_bytes - machine.hidden_bytes:
             raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
         machine.used_bytes += size
+        machine.pooled_bytes = max(machine.pooled_bytes - size, 0)
         self.size, self.device = size, machine.current
         self.last_use = next(machine.clock)  # by the current stream; a pool hands out memory that may still be busy
 
     def __del__(self, machine=machine):
         machine.used_bytes -= self.size
+        machine.pooled_bytes += self.size
 
 
 class MemoryPointer:
@@ -154,7 +159,10 @@ class Stream:
 
 _CURRENT_STREAM = Stream()
 _POOL = SimpleNamespace(
-    free_bytes=lambda: 0, used_bytes=lambda: machine.used_bytes, get_limit=lambda: 0, free_all_blocks=lambda: None
+    free_bytes=lambda: machine.pooled_bytes,
+    used_bytes=lambda: machine.used_bytes,
+    get_limit=lambda: 0,
+    free_all_blocks=lambda: setattr(machine, "pooled_bytes", 0),
 )
 
 
@@ -185,6 +193,6 @@ cuda = SimpleNamespace(
             "totalGlobalMem": machine.memory_bytes,
         },
         driverGetVersion=lambda: 13000,
-        memGetInfo=lambda: (machine.memory_bytes - machine.used_bytes, machine.memory_bytes),
+        memGetInfo=lambda: (machine.memory_bytes - machine.used_bytes - machine.pooled_bytes, machine.memory_bytes),
     ),
 )
