@@ -68,7 +68,10 @@ def _load(options: Namespace) -> Dataset:
 
 
 def labelled_rows(frame: Any, roles: Roles) -> Any:
-    unlabelled = frame[roles.target].isna() | frame[roles.target].ne(frame[roles.target])
+    target = frame[roles.target]
+    unlabelled = target.isna()
+    if not unlabelled.all():  # pandas 2.2 cannot compare a column of Arrow's null type
+        unlabelled = unlabelled | target.ne(target)
     return frame[~unlabelled] if unlabelled.any() else frame
 
 
