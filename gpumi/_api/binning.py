@@ -17,12 +17,14 @@ from gpumi._counting.call import Call, Keywords
 from gpumi._counting.levels import Levels, find_levels
 from gpumi._counting.sweep import in_column_order, steps
 from gpumi._engines.choose import engine_for
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.features import Features
 from gpumi._inputs.objects import EXACT_IN_FLOAT64
 from gpumi._inputs.options import CATEGORIES, Auto, Discrete, EngineName, Missing
 from gpumi._inputs.read import read_features
 
 
+@shares_gpu
 def bin_edges(
     X: Any,
     *,
@@ -84,6 +86,7 @@ def _find_edges(features: Features, keywords: Keywords) -> BinEdges:
     )
 
 
+@shares_gpu
 def discretize(
     X: Any,
     *,

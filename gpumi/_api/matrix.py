@@ -13,6 +13,7 @@ from gpumi._columns.bin_edges import BinsArgument
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call, Keywords
 from gpumi._counting.targets import constant_target
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice
 from gpumi._inputs.read import read_arguments
 from gpumi._memory import check_fits
@@ -24,6 +25,7 @@ from gpumi._selection.tiles import Tile, visit_tiles
 from gpumi._statistics.entropy import CORRECTIONS, NORMALIZERS, Correction, Normalize
 
 
+@shares_gpu
 def mutual_info_matrix(
     X: Any,
     Y: Any = None,

@@ -11,11 +11,13 @@ from gpumi._arrays import Array, call_scope
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._columns.reading import Use
 from gpumi._counting.targets import constant_target
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice
 from gpumi._statistics.entropy import CORRECTIONS, NORMALIZERS, Correction, Normalize, snap
 from gpumi._statistics.sums import Sums
 
 
+@shares_gpu
 def entropy(
     x: Any,
     *,
@@ -46,6 +48,7 @@ def entropy(
     return arguments.answer(values)
 
 
+@shares_gpu
 def joint_entropy(
     x: Any,
     y: Any,
@@ -68,6 +71,7 @@ def joint_entropy(
     return arguments.answer(values)
 
 
+@shares_gpu
 def conditional_entropy(
     y: Any,
     given: Any,
@@ -94,6 +98,7 @@ def conditional_entropy(
     return arguments.answer(values)
 
 
+@shares_gpu
 def mutual_info(
     x: Any,
     y: Any,

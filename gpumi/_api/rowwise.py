@@ -14,6 +14,7 @@ from gpumi._counting.call import Call, Keywords
 from gpumi._counting.joints import joint_bins, joint_levels
 from gpumi._counting.levels import Levels, find_levels
 from gpumi._counting.sweep import in_column_order
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import Discrete, EngineName, Missing
 from gpumi._inputs.read import read_features
@@ -21,6 +22,7 @@ from gpumi._memory import check_fits
 from gpumi._statistics.target import Target
 
 
+@shares_gpu
 def information_content(
     x: Any,
     *,
@@ -64,6 +66,7 @@ def _surprises(call: Call, levels: Levels) -> Array:
         return levels.looked_up(np.log(np.nansum(counts, axis=1, keepdims=True) / counts) / call.keywords.unit)
 
 
+@shares_gpu
 def joint(
     X: Any,
     *,

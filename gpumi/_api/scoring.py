@@ -11,12 +11,14 @@ from gpumi._arrays import call_scope
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.call import Keywords
 from gpumi._counting.scoring import score_columns, start_job
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.arrays import is_dask_frame
 from gpumi._inputs.chunked import alike_if_chunked
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing
 from gpumi._inputs.read import read_features_and_target
 
 
+@shares_gpu
 def score_features(
     X: Any,
     y: Any,

@@ -13,6 +13,7 @@ from gpumi._arrays import call_scope
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.call import Keywords
 from gpumi._counting.scoring import start_job
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice, find_columns, is_integer
 from gpumi._inputs.read import read_features_and_target
@@ -22,6 +23,7 @@ from gpumi._selection.greedy import pick_columns
 from gpumi._selection.synergy import search_pairs
 
 
+@shares_gpu
 def select_features(
     X: Any,
     y: Any,
@@ -76,6 +78,7 @@ def select_features(
     return Selection(indices, column_names(features.names, indices), scores, method, base)
 
 
+@shares_gpu
 def top_pairs(
     X: Any,
     y: Any,

@@ -14,6 +14,7 @@ from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.levels import find_levels
 from gpumi._counting.sweep import in_column_order
 from gpumi._counting.targets import read_levels, target_of
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.arrays import as_array
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice, nats_per_unit
 from gpumi._memory import check_fits
@@ -56,6 +57,7 @@ class Contingency:
             return ratio(counts, space.xp.sum(counts, axis=axis, keepdims=True))
 
 
+@shares_gpu
 def contingency(
     x: Any,
     y: Any,

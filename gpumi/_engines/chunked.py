@@ -16,6 +16,7 @@ from gpumi._columns.coders import Coder, Edges, Extent, code_dtype
 from gpumi._columns.plan import EdgeGroups
 from gpumi._columns.quantiles import Bins, distinct_edges
 from gpumi._engines.array_api import Engine, SumGroups, Wanted
+from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.block import Block, sample_rows
 from gpumi._inputs.chunked import chunks_of, in_tree
 from gpumi._inputs.features import Features
@@ -52,6 +53,7 @@ class _Task:
     columns: HostArray | None = None
     n_classes: int = 1
 
+    @shares_gpu
     def run(self, chunk: Array, rows: HostArray | None = None, codes: Any = None, weights: Any = None) -> Any:
         # Dask takes the dtype that an array declares on trust.
         chunk = chunk if chunk.dtype == self.dtype else chunk.astype(self.dtype)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 import narwhals as nw
 import numpy as np
+import sklearn
+from sklearn.utils.fixes import parse_version
 
-from gpumi._arrays import HostArray, Space
+from gpumi._arrays import HostArray, Space, unsharded
 from gpumi._inputs.arrays import as_array, refuse_dask
 from gpumi._inputs.frames import is_frame
 from gpumi._inputs.read import row_labels
@@ -39,6 +42,14 @@ def shaped(data: Any, argument: str) -> Any:
     return data if hasattr(data, "shape") and (is_frame(data) or hasattr(data, "dtype")) else as_array(data, argument)
 
 
+def with_visible_names(X: Any) -> Any:
+    """For `validate_data`. Before 1.9, scikit-learn reads names by `__dataframe__`, which Polars 2 has dropped."""
+    if not is_frame(X) or hasattr(X, "iloc") or parse_version(sklearn.__version__).release >= (1, 9):
+        return X
+    header = SimpleNamespace(column_names=lambda: nw.from_native(X).columns)
+    return SimpleNamespace(shape=X.shape, __dataframe__=lambda: header)
+
+
 def by_position(column: Any, table: Any) -> Any:
     """`column` under the row labels of `table`, since scikit-learn pairs rows by position whatever their labels."""
     own, labels = row_labels(column), row_labels(table)
@@ -57,6 +68,7 @@ def take_columns(X: Any, columns: HostArray) -> Any:
         return (X if X.format in ("csr", "csc") else X.tocsr())[:, columns]
     if is_sparse(X):  # PyTorch
         return X.to_sparse().index_select(1, Space.of(X).put(columns)).to_sparse(layout=X.layout)
+    X = unsharded(X)
     if isinstance(X, np.ndarray):
         return X[:, columns]
     space = Space.of(X)

@@ -13,7 +13,7 @@ from scipy.special import digamma
 
 from gpumi._arrays import HostArray
 from gpumi._engines.neighbours import NeighbourSearch
-from gpumi._measures.entropy import entropy_of_counts, snap
+from gpumi._statistics.entropy import entropy_of_counts, snap
 from gpumi.sklearn._quantity import Quantity
 
 _WORTH_COMPILING = 1 << 16  # elements

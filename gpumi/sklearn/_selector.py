@@ -16,14 +16,14 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpumi import score_features, select_features
+from gpumi._api.selection import read_keep
 from gpumi._arrays import HostArray
-from gpumi._encoding.bin_edges import BinsArgument
+from gpumi._columns.bin_edges import BinsArgument
 from gpumi._inputs.frames import is_frame
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice, is_integer
 from gpumi._inputs.read import read_features
 from gpumi._selection.criteria import CRITERIA, Method
-from gpumi._selection.select import read_keep
-from gpumi.sklearn._containers import by_position, checked_table, take_columns, without_column
+from gpumi.sklearn._containers import by_position, checked_table, take_columns, with_visible_names, without_column
 
 _FALSE_DISCOVERY_RATE = 0.05
 _SHARED_KEYWORDS = ("base", "discrete", "discrete_y", "bins", "missing", "device", "engine", "n_jobs", "progress")
@@ -114,7 +114,7 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         else:
             keywords |= {"method": self.method, "correction": self.correction, "keep": self.keep}
             selected = select_features(X, y, count, **keywords).indices
-        validate_data(self, features, skip_check_array=True)
+        validate_data(self, with_visible_names(features), skip_check_array=True)
         self._target_name, self.selected_ = target_name, selected
         self.feature_scores_, self.scores_, self.pvalues_ = scores, scores.scores, scores.p_values
         return self
@@ -123,7 +123,7 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         """The kept columns of `X`, in its own kind of table unless `set_output` asks for another."""
         columns = self.get_support(indices=True)
         X = without_column(checked_table(X), self._target_name)
-        validate_data(self, X, skip_check_array=True, reset=False)
+        validate_data(self, with_visible_names(X), skip_check_array=True, reset=False)
         if not len(columns):
             warnings.warn("No features were selected: either the data is too noisy or k too strict.", stacklevel=3)
         library = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
