@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import gpumi
 from gpumi._engines.numba import threads
 from tests.backends import open_backend
-from tests.streams import assert_near, assert_same
+from tests.streaming.feeding import assert_near, assert_same
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")

@@ -10,7 +10,7 @@ import pytest
 
 import gpumi
 from gpumi.cli import main, parquet_files
-from tests.streams import assert_near
+from tests.streaming.feeding import assert_near
 
 
 @pytest.fixture

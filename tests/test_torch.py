@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import gpumi
-from tests.streams import assert_near, assert_same, streamed
+from tests.streaming.feeding import assert_near, assert_same, streamed
 
 torch = pytest.importorskip("torch")
 nn = torch.nn

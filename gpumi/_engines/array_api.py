@@ -36,6 +36,10 @@ class Engine:
         """`task(engine, item)` for each item, in order. A threaded engine hands each task a share of itself."""
         return [task(self, item) for item in items]
 
+    def batches(self, length: int, elements_each: int) -> Iterator[slice]:
+        """As many items at a time as there is room for."""
+        return slices(length, self.table_cells // elements_each)
+
     @property
     def sparse(self) -> SparseEngine:
         """What counts sparse blocks, on the host."""

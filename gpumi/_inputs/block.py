@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import array_api_compat as compat
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, Space, host_dtype
+from gpumi._arrays import Array, HostArray, Space, host_dtype, is_on_host, slices, to_host
 from gpumi._lazy import lazy
 
 Kind = Literal["numbers", "labels", "times"]
@@ -23,10 +24,18 @@ class Block:
     kind: Kind = "numbers"  # labels are always categories; times never count as whole numbers
     rows: HostArray | None = None  # ascending; None selects all
     columns: HostArray | None = None
+    is_sparse: ClassVar[bool] = False
 
     @classmethod
     def of(cls, values: Array, kind: Kind = "numbers") -> Self:
         return cls(values, np.arange(values.shape[1]), kind)
+
+    @classmethod
+    def stack(cls, blocks: Sequence[Block]) -> Block:
+        """Copies of the same columns, one below the other, where the last one lives."""
+        space, dtype = Space.of(blocks[-1].values), np.result_type(*{block.dtype for block in blocks})
+        with space.current():
+            return cls.of(space.xp.concat([space.cast(space.put(each.values), dtype.name) for each in blocks], axis=0))
 
     @lazy
     def shape(self) -> tuple[int, int]:
@@ -52,6 +61,10 @@ class Block:
             return replace(self, values=self.values[:, first : last + 1], positions=positions, columns=None)
         return replace(self, positions=positions, columns=columns)
 
+    def where(self, is_wanted: HostArray) -> list[Self]:
+        """The marked columns as one block, or as none. A single mark stands for every column."""
+        return [self] if is_wanted.all() else [self.take_columns(np.flatnonzero(is_wanted))] if is_wanted.any() else []
+
     def take_rows(self, index: HostArray | None) -> Self:
         """The rows at ascending places `index`; None keeps all."""
         if index is None:
@@ -61,6 +74,26 @@ class Block:
     def densified(self) -> Block:
         """A block that dense kernels can read."""
         return self
+
+    def dense_parts(self, fewest_entries: int) -> Iterator[Block]:
+        """Dense blocks that hold at least every column which stores so many entries."""
+        yield self
+
+    def copied(self, *, to_the_host: bool = False) -> Block:
+        """Plain numbers that share no memory with these."""
+        with (space := Space.of(self.values)).current():
+            values = self.read()
+            if to_the_host or is_on_host(values):
+                return Block(np.array(to_host(values)), self.positions)
+            return Block(space.xp.astype(values, values.dtype, copy=True), self.positions)
+
+    def columns_with_gaps(self) -> HostArray:
+        """The positions of those that miss a value."""
+        has_gaps = np.zeros(self.shape[1], bool)
+        for rows in slices(self.shape[0], (1 << 22) // self.shape[1]) if self.dtype.kind == "f" else ():
+            chunk = self.read(rows)
+            has_gaps |= to_host(Space.of(chunk).xp.any(chunk != chunk, axis=0))
+        return np.asarray(self.positions[has_gaps])
 
     def gather(self, rows: slice | None = None) -> Array:
         """Some of the selected rows, as stored; a view where nothing is left out."""

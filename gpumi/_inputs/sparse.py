@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import array_api_compat as compat
 import numpy as np
@@ -53,6 +53,13 @@ class SparseBlock(Block):
     """`values` is a SciPy CSR or CSC matrix. It has no dense `read`; see `stored` and `densified`."""
 
     is_tidy: bool = False  # CSC, in a readable dtype, without duplicate entries or stored zeros
+    is_sparse: ClassVar[bool] = True
+
+    @classmethod
+    def stack(cls, blocks: Sequence[Block]) -> Block:
+        from scipy import sparse
+
+        return cls.of(sparse.vstack([block.values for block in blocks], format="csr"))
 
     @lazy
     def dtype(self) -> np.dtype[Any]:
@@ -97,6 +104,19 @@ class SparseBlock(Block):
         costs = np.cumsum(self.stored.lengths + COLUMN_COST)
         cuts = np.searchsorted(costs, np.arange(_STEP_COST, costs[-1], _STEP_COST)).tolist()
         return [slice(*ends) for ends in itertools.pairwise(sorted({0, *cuts, self.shape[1]}))]
+
+    def dense_parts(self, fewest_entries: int) -> Iterator[Block]:
+        for place in np.flatnonzero(self.stored.lengths >= fewest_entries):
+            yield self.take_columns(np.array([place])).densified()
+
+    def copied(self, *, to_the_host: bool = False) -> Block:
+        """As CSR. It must have all its columns."""
+        matrix = self.values if self.rows is None else self.values[self.rows, :]
+        return self.of(matrix.tocsr(copy=True).astype(self.dtype, copy=False))
+
+    def columns_with_gaps(self) -> HostArray:
+        columns, _, values = self.stored.entries()
+        return np.asarray(self.positions[np.unique(columns[values != values])])
 
     def densified(self) -> Block:
         """For a few columns at a time, where the result is dense anyway."""

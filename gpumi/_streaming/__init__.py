@@ -1,6 +1,6 @@
 """Scores data that arrives in batches. docs/streaming.md describes the method.
 
-A batch is checked against the `schema` and copied into a `buffer`. A full buffer is counted into `trays`, tables
-that stay on the device for as long as their cells suit the data. Trays that stop fitting are emptied into a `ledger`
-on the host, whose cells can be `recut`. `counts` ties these together, and `finish` joins cells into bins.
+A batch is checked against the `schema` and copied into the `buffer`. The `stream` counts a full buffer in `grids`,
+which stay on the device for as long as their `cells` suit the data, and are then emptied into `counts` on the host.
+Those are `recut` or pooled to stay within `limits`. `scoring` joins cells into bins.
 """

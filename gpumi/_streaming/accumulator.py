@@ -7,22 +7,23 @@ import os
 import threading
 from typing import Any, Self
 
-from gpumi._arrays import Space, call_scope, slices, to_host
+import numpy as np
+
+from gpumi._arrays import call_scope, to_host
 from gpumi._counting.job import missing_error
 from gpumi._encoding.bin_edges import BinsArgument
 from gpumi._engines.full_gpu import shares_gpu
-from gpumi._inputs.features import Features
+from gpumi._inputs.block import Block
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, is_integer
 from gpumi._inputs.read import check_same_index, read_features, read_features_and_target, row_labels
-from gpumi._inputs.sparse import SparseBlock
 from gpumi._inputs.weights import check_weight_column, read_weights
 from gpumi._scoring.scores import FeatureScores
 from gpumi._streaming import storage
-from gpumi._streaming.buffer import Buffer
-from gpumi._streaming.rows import Rows
+from gpumi._streaming.buffer import Buffer, Rows
 from gpumi._streaming.schema import Schema
+from gpumi._streaming.scoring import score_counts, score_rows
 from gpumi._streaming.settings import Settings
-from gpumi._streaming.state import State
+from gpumi._streaming.stream import Stream
 
 _WEIGHT_RANGE = 1e100  # squares of weights are added up, and a batch cannot be rescaled without knowing the others
 
@@ -68,8 +69,8 @@ class Accumulator:
             raise ValueError(f"buffer_rows must be None or a whole number, 1 or more, not {buffer_rows!r}")
         self._settings = Settings(base, discrete, discrete_y, bins, missing, max_levels)
         self._placement = Placement(device, engine, n_jobs, progress=False)
-        self._buffer_rows = buffer_rows
-        self._state: State | None = None
+        self._stream: Stream | None = None
+        self._buffer = Buffer(buffer_rows)  # changed in place, which is the last thing that a step does
         self._lock = threading.Lock()
 
     def update(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
@@ -79,7 +80,7 @@ class Accumulator:
         refused changes nothing, and one without rows or weight is passed over. Weights are on one scale across batches.
         """
         with self._lock:
-            if sample_weight is None and self._state and self._state.buffer_plain(X, y):
+            if sample_weight is None and self._buffer_plain(X, y):
                 return self
         if _has_no_rows(X) and (isinstance(y, str | int) or _has_no_rows(y)):
             return self
@@ -98,16 +99,19 @@ class Accumulator:
                     f"sample_weight reaches {weights.max():g}; rescale the weights of all batches towards 1"
                 )
         with self._lock, call_scope(), features.home.current():
-            if self._settings.missing == "raise":
-                _refuse_missing(target, features)
-            old, rows = self._state, Rows.of(features, target, weights)
-            wide = (old.features if old else Schema.unseen("X", features.n_columns)).with_batch(features)
-            narrow = (old.target if old else Schema.unseen("y", 1)).with_batch(target)
-            state = old.with_schemas(wide, narrow) if old else self._started(wide, narrow)
-            if old and not state.makes_room_for(rows):
-                self._state = state = old.flushed()  # the same rows as before, and the buffer is free to overwrite
-                state = state.with_schemas(wide, narrow)
-            self._state = state.with_rows(rows)
+            for each in (target, features) if self._settings.missing == "raise" else ():
+                for position in np.concatenate([block.columns_with_gaps() for block in each.blocks])[:1]:
+                    raise missing_error(each, position)
+            old, rows = self._stream, Rows.of(features, target, weights)
+            x_schema = old.x.schema if old else Schema.unseen("X", features.n_columns)
+            y_schema = old.y.schema if old else Schema.unseen("y", 1)
+            schemas = x_schema.with_batch(features), y_schema.with_batch(target)
+            stream = old.with_schemas(*schemas) if old else Stream.empty(self._settings, self._placement, *schemas)
+            if old and not self._buffer.make_room(rows, stream.bytes_after):
+                # The same rows as before, and the buffer is free to overwrite.
+                self._stream, self._buffer = self._counted(old, self._buffer.rows()), self._buffer.emptied()
+                stream = self._stream.with_schemas(*schemas)
+            self._add(stream, rows)
         return self
 
     def merge(self, other: Accumulator) -> Self:
@@ -119,21 +123,22 @@ class Accumulator:
         with call_scope():
             for source in (self, other):
                 with source._lock:
-                    merged._absorb(source._state)
+                    merged._absorb(source)
         return merged
 
     @shares_gpu
     def scores(self) -> FeatureScores:
         """The scores of all rows so far. More batches may follow; calling this does not change their result."""
         with self._lock, call_scope():
-            if self._state is None:
+            stream, rows = self._settled()
+            if stream is None:
                 raise ValueError("the accumulator has seen no rows; call update(X, y) first")
-            return self._state.scores()
+            return score_counts(stream) if rows is None else score_rows(stream, rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .npz file, under exactly this name. An earlier file stays whole until the new one is."""
         with self._lock, call_scope():
-            storage.write(path, storage.to_arrays(self._settings, self._state))
+            storage.write(path, storage.to_arrays(self._settings, *self._settled()))
 
     @classmethod
     def load(
@@ -147,36 +152,73 @@ class Accumulator:
     ) -> Self:
         """What `save` wrote, on any machine. The keywords say where further batches are counted."""
         accumulator = cls(buffer_rows=buffer_rows, device=device, engine=engine, n_jobs=n_jobs)
-        accumulator._settings, accumulator._state = storage.read(path, accumulator._placement, Buffer(buffer_rows))
+        accumulator._restore(storage.read(path, accumulator._placement))
         return accumulator
 
     def __getstate__(self) -> dict[str, Any]:
         """On the host, so that a process without this GPU can read it."""
         with self._lock, call_scope():
-            arrays = storage.to_arrays(self._settings, self._state)
-        return {"arrays": arrays, "placement": self._placement, "buffer_rows": self._buffer_rows}
+            arrays = storage.to_arrays(self._settings, *self._settled())
+        return {"arrays": arrays, "placement": self._placement, "buffer_rows": self._buffer.most_rows}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
-        self._placement, self._buffer_rows, self._lock = pickled["placement"], pickled["buffer_rows"], threading.Lock()
-        self._settings, self._state = storage.from_arrays(pickled["arrays"], self._placement, Buffer(self._buffer_rows))
+        self._placement, self._lock = pickled["placement"], threading.Lock()
+        self._buffer = Buffer(pickled["buffer_rows"])
+        self._restore(storage.from_arrays(pickled["arrays"], self._placement))
 
     def __repr__(self) -> str:
-        state = self._state
-        if state is None:
+        stream = self._stream
+        if stream is None:
             return "Accumulator(0 rows)"
-        return f"Accumulator({state.counts.n_rows + state.buffer.n_rows:,} rows, {len(state.features.kinds):,} columns)"
+        return f"Accumulator({stream.n_rows + self._buffer.n_rows:,} rows, {len(stream.x.status):,} columns)"
 
     def _blank(self) -> Self:
-        blank = type(self)(buffer_rows=self._buffer_rows)
+        blank = type(self)(buffer_rows=self._buffer.most_rows)
         blank._settings, blank._placement = self._settings, self._placement
         return blank
 
-    def _started(self, features: Schema, target: Schema) -> State:
-        return State.start(self._settings, self._placement, features, target, Buffer(self._buffer_rows))
+    def _restore(self, saved: storage.Saved) -> None:
+        self._settings, self._stream, rows = saved
+        if rows is not None:
+            self._buffer.append(rows)
 
-    def _absorb(self, other: State | None) -> None:
-        if other is not None:
-            self._state = (self._state or self._started(other.features, other.target)).with_state(other)
+    def _absorb(self, other: Accumulator) -> None:
+        if theirs := other._stream:
+            mine = self._stream or Stream.empty(self._settings, self._placement, theirs.x.schema, theirs.y.schema)
+            self._add(mine.merged(theirs), other._buffer.rows())
+
+    def _add(self, stream: Stream, rows: Rows | None) -> None:
+        """Go on from this stream. Rows that the buffer does not take are counted where they are."""
+        if rows is not None and self._buffer.make_room(rows, stream.bytes_after):
+            self._buffer.append(rows)
+        elif rows is not None:
+            stream = self._counted(self._counted(stream, self._buffer.rows()), rows)
+            self._buffer = self._buffer.emptied()
+        self._stream = stream
+
+    def _counted(self, stream: Stream, rows: Rows | None) -> Stream:
+        for stretch in () if rows is None else rows.stretches(self._buffer.capacity(rows)):
+            stream = stream.with_rows(stretch)
+        return stream
+
+    def _settled(self) -> tuple[Stream | None, Rows | None]:
+        """For reading only: everything counted and on the host, or else nothing counted."""
+        stream, rows = self._stream, self._buffer.rows()
+        return (self._counted(stream, rows).on_host(), None) if stream and stream.n_rows else (stream, rows)
+
+    def _buffer_plain(self, X: object, y: object) -> bool:
+        """Buffer NumPy numbers that need no more checks than these, which is most batches of a long stream."""
+        stream = self._stream
+        if not (type(X) is np.ndarray and type(y) is np.ndarray and stream and self._settings.missing != "raise"):
+            return False
+        is_regular = y.ndim == 1 and len(y) > 0 and X.shape == (len(y), len(stream.x.status))
+        is_numeric = X.dtype.kind in "iuf" and y.dtype.kind in "iuf"
+        if not (is_regular and is_numeric and stream.x.schema.is_numeric and stream.y.schema.is_numeric):
+            return False
+        rows = Rows([Block.of(X)], Block.of(y[:, None]))
+        if fits := self._buffer.takes(rows):
+            self._buffer.append(rows)
+        return fits
 
 
 def _has_no_rows(data: Any) -> bool:
@@ -188,19 +230,3 @@ def _is_weightless(sample_weight: Any, n_rows: int) -> bool:
     weights = read_features(sample_weight, "sample_weight")
     check_weight_column(weights, n_rows)
     return not to_host(weights.blocks[0].read()).any()
-
-
-def _refuse_missing(*arguments: Features) -> None:
-    for features in arguments:
-        for block in features.blocks:
-            if block.dtype.kind != "f":
-                continue
-            if isinstance(block, SparseBlock):
-                columns, _, values = block.stored.entries()
-                gaps = [columns[values != values]]
-            else:
-                chunks = (block.read(rows) for rows in slices(block.shape[0], (1 << 22) // block.shape[1]))
-                gaps = (to_host(Space.of(chunk).xp.any(chunk != chunk, axis=0)).nonzero()[0] for chunk in chunks)  # type: ignore[assignment]
-            for places in gaps:
-                if len(places):
-                    raise missing_error(features, block.positions[places[0]])

@@ -1,28 +1,113 @@
-"""Copies of batches, waiting where they live until there are enough to count."""
+"""Batches as rows of numbers, and copies of them that wait where they live until there are enough to count."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self, cast
 
 import numpy as np
 
-from gpumi._arrays import HostArray, Space, is_on_host, to_host
+from gpumi._arrays import HostArray, is_on_host, slices, to_host
 from gpumi._inputs.block import Block
+from gpumi._inputs.features import Features
 from gpumi._inputs.sparse import SparseBlock
-from gpumi._streaming.rows import Rows, copied
+from gpumi._lazy import lazy
+from gpumi._streaming.schema import with_label_codes
 
 _BYTES = 1 << 27
 _MOST_ROWS = 1 << 16
 _FEWEST_ROWS = 256
 _LEAST_GROWTH = 1.25
 _MOST_BATCHES = 2048  # more are joined, since each costs a few objects
+_SAMPLE_ROWS = 4096
+_TARGET_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Labels are given by `label_code`, and the schema, not the blocks, knows each column's kind."""
+
+    blocks: Sequence[Block]
+    target: Block
+    weights: HostArray | None = None
+    # Integers that no float holds, beside missing values, are given as ranks: these are the integers, by column.
+    ranked: Mapping[int, HostArray] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, features: Features, y: Features, weights: HostArray | None) -> Self:
+        blocks = [with_label_codes(block, features.labels) for block in features.blocks]
+        target = with_label_codes(y.blocks[0], y.labels)
+        rows = cls(blocks, target, weights, _ranked(features))
+        integers = _ranked(y)
+        if not integers:
+            return rows
+        ranks = target.read()[:, 0]
+        rows = rows.take(np.flatnonzero(ranks == ranks))
+        return replace(rows, target=Block.of(integers[0][rows.target.read().astype(np.int64)]))
+
+    def __len__(self) -> int:
+        return self.target.shape[0]
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.blocks[0].is_sparse
+
+    @property
+    def sparse(self) -> SparseBlock:
+        """The one block of rows that are sparse."""
+        return cast(SparseBlock, self.blocks[0])
+
+    @lazy
+    def bytes_per_row(self) -> float:
+        if self.is_sparse:
+            return float(self.blocks[0].values.nnz * (self.blocks[0].dtype.itemsize + 4) / len(self)) + _TARGET_BYTES
+        return max(sum(block.shape[1] * block.dtype.itemsize for block in self.blocks), _TARGET_BYTES)
+
+    def take(self, index: HostArray) -> Self:
+        return self if len(index) == len(self) else self._part(index, lambda block: block.take_rows(index))
+
+    def column(self, position: int) -> Block:
+        block = next(block for block in self.blocks if position in block.positions)
+        return block.take_columns(np.flatnonzero(block.positions == position))
+
+    def stretches(self, most_rows: int) -> Iterator[Self]:
+        """About equally long parts, as views."""
+        if len(self) <= most_rows or self.is_sparse:
+            yield self
+            return
+        for rows in slices(len(self), math.ceil(len(self) / math.ceil(len(self) / most_rows))):
+            yield self._part(rows, functools.partial(_stretch, rows))
+
+    def on_host(self) -> Self:
+        """A copy."""
+        return self._part(slice(None), lambda block: block.copied(to_the_host=True))
+
+    def _part(self, index: HostArray | slice, of_block: Callable[[Block], Block]) -> Self:
+        weights = None if self.weights is None else self.weights[index]
+        return replace(self, blocks=list(map(of_block, self.blocks)), target=of_block(self.target), weights=weights)
+
+
+def _stretch(rows: slice, block: Block) -> Block:
+    return replace(block, values=block.values[rows, :]) if block.rows is None else replace(block, rows=block.rows[rows])
+
+
+def _ranked(features: Features) -> dict[int, HostArray]:
+    found = {}
+    for block in features.blocks if features.labels else ():
+        for position in features.labels.keys() & block.positions.tolist() if block.kind == "numbers" else ():
+            integers = np.array(features.labels[position].tolist())
+            found[position] = integers if integers.dtype.kind in "iu" else integers.astype(np.float64)
+    return found
 
 
 class Buffer:
     """Nothing here waits for a device, and a call that fails leaves the rows as they were."""
 
     def __init__(self, most_rows: int | None, store: HostArray | None = None, room: float = 0) -> None:
-        self._most_rows = most_rows
+        self.most_rows = most_rows
         self._room = room  # bytes of rows that may be kept, whatever their number
         self._batches: list[Rows] = []
         # Host arrays are written side by side into one that is used again and again, which saves a second copy.
@@ -31,20 +116,19 @@ class Buffer:
 
     def emptied(self) -> Buffer:
         """Appending to it overwrites this one."""
-        return Buffer(self._most_rows, self._store, self._room)
+        return Buffer(self.most_rows, self._store, self._room)
 
     def capacity(self, rows: Rows) -> int:
         """In rows like these."""
-        return self._most_rows or max(_usual_rows(rows), int(self._room / rows.bytes_per_row))
+        return self.most_rows or max(_usual_rows(rows), int(self._room / rows.bytes_per_row))
 
-    def make_room(self, rows: Rows, table_bytes: Callable[[Rows], float]) -> None:
-        """Grow, if these rows are too many and yet smaller than the tables that they would be counted in."""
-        if self._most_rows or rows.ranked or self.takes(rows):
-            return
-        needed = (self.n_rows + len(rows)) * rows.bytes_per_row
-        tables = max(table_bytes(each) for each in (self.rows(), rows) if each is not None)
-        if tables > needed:
-            self._room = max(tables, _LEAST_GROWTH * needed)
+    def make_room(self, rows: Rows, count_bytes: Callable[[Rows], float]) -> bool:
+        """Whether it takes these rows, after growing if they are smaller than the counts that they would make."""
+        if not (self.most_rows or rows.ranked or self.takes(rows)):
+            needed = (self.n_rows + len(rows)) * rows.bytes_per_row
+            counts = max(count_bytes(each) for each in (self.rows(), rows) if each is not None)
+            self._room = max(counts, _LEAST_GROWTH * needed) if counts > needed else self._room
+        return self.takes(rows)
 
     def takes(self, rows: Rows) -> bool:
         is_alike = not self._batches or self._batches[0].is_sparse == rows.is_sparse
@@ -52,24 +136,25 @@ class Buffer:
 
     def append(self, rows: Rows) -> None:
         if len(self._batches) >= _MOST_BATCHES:
-            self._batches = [self._joined()]
+            self.rows()
         stored = self._stored(rows)
-        blocks = [copied(block) for block in rows.blocks] if stored is None else [stored]
-        self._batches.append(Rows(blocks, copied(rows.target), rows.weights))
+        blocks = [block.copied() for block in rows.blocks] if stored is None else [stored]
+        self._batches.append(Rows(blocks, rows.target.copied(), rows.weights))
         self.n_rows += len(rows)
         self._n_stored += 0 if stored is None else len(rows)
 
     def rows(self) -> Rows | None:
         """All of them, valid until the buffer is emptied and filled again."""
         if len(self._batches) > 1:
-            self._batches = [self._joined()]
+            is_stored = self._store is not None and self._n_stored == self.n_rows
+            self._batches = [_joined(self._batches, [Block.of(self._store[: self.n_rows])] if is_stored else None)]  # type: ignore[index]
         return self._batches[0] if self._batches else None
 
     def _stored(self, rows: Rows) -> Block | None:
         block = rows.blocks[0]
         if len(rows.blocks) > 1 or rows.is_sparse or self._n_stored < self.n_rows or not is_on_host(block.values):
             return None
-        shape = (self._most_rows or _usual_rows(rows), block.shape[1])
+        shape = (self.most_rows or _usual_rows(rows), block.shape[1])
         if self.n_rows + len(rows) > shape[0]:
             return None
         values = to_host(block.read())
@@ -81,60 +166,48 @@ class Buffer:
         view[...] = values
         return Block(view, self._batches[0].blocks[0].positions if self._batches else block.positions)
 
-    def _joined(self) -> Rows:
-        is_stored = self._store is not None and self._n_stored == self.n_rows
-        return joined(self._batches, [Block.of(self._store[: self.n_rows])] if is_stored else None)  # type: ignore[index]
-
 
 def _usual_rows(rows: Rows) -> int:
     return min(max(int(_BYTES / rows.bytes_per_row), _FEWEST_ROWS), _MOST_ROWS)
 
 
-def joined(batches: Sequence[Rows], blocks: Sequence[Block] | None = None) -> Rows:
+def sample_of_both(first: Rows, n_first: int, second: Rows, n_second: int) -> Rows | None:
+    """A uniform sample, on the host, from two that each stand for so many rows."""
+    if first.is_sparse != second.is_sparse or second.ranked:
+        return None
+    random = np.random.default_rng([n_first, n_second])
+    chosen = random.choice(n_first + n_second, min(_SAMPLE_ROWS, n_first + n_second), replace=False)
+    n_of_first = np.count_nonzero(chosen < n_first)
+    shares = ((first, n_of_first), (second, len(chosen) - n_of_first))
+    return _joined(
+        [rows.take(np.sort(random.choice(len(rows), n, replace=False))).on_host() for rows, n in shares if n]
+    )
+
+
+def _joined(batches: Sequence[Rows], blocks: Sequence[Block] | None = None) -> Rows:
     """Copied batches as one, whose `blocks` may be known already."""
     if blocks is None and all(len(each.blocks) == 1 for each in batches):
-        blocks = [_stacked([each.blocks[0] for each in batches])]
+        blocks = [batches[0].blocks[0].stack([each.blocks[0] for each in batches])]
     weights = None
     if any(each.weights is not None for each in batches):
         weights = np.concatenate([np.ones(len(each)) if each.weights is None else each.weights for each in batches])
-    return Rows(blocks or _regrouped(batches), _stacked([each.target for each in batches]), weights)
-
-
-def _stacked(blocks: Sequence[Block]) -> Block:
-    """Blocks of the same columns, where the last one lives."""
-    if isinstance(blocks[0], SparseBlock):
-        from scipy import sparse
-
-        return SparseBlock.of(sparse.vstack([block.values for block in blocks], format="csr"))
-    space = Space.of(blocks[-1].values)
-    dtype = np.result_type(*{block.dtype for block in blocks})
-    with space.current():
-        return Block.of(space.xp.concat([space.cast(space.put(block.values), dtype.name) for block in blocks], axis=0))
+    return Rows(blocks or _regrouped(batches), Block.stack([each.target for each in batches]), weights)
 
 
 def _regrouped(batches: Sequence[Rows]) -> list[Block]:
     """One block for each dtype. A column's dtype can change from batch to batch, as when a gap turns up."""
-    n_rows, n_columns = sum(map(len, batches)), sum(block.shape[1] for block in batches[0].blocks)
-    all_blocks = [block for batch in batches for block in batch.blocks]
-    dtypes = list({block.dtype for block in all_blocks})
-    seen = np.zeros(n_columns, np.int64)  # a bit for each dtype
-    for block in all_blocks:
-        seen[block.positions] |= 1 << dtypes.index(block.dtype)
-    mixes, mix = np.unique(seen, return_inverse=True)
-    promoted = [np.result_type(*(dtype for bit, dtype in enumerate(dtypes) if each >> bit & 1)).char for each in mixes]
-    chars = np.array(promoted)[mix]
+    chars = np.full(sum(block.shape[1] for block in batches[0].blocks), "?")
+    for block in (block for batch in batches for block in batch.blocks):
+        earlier, kind = np.unique(chars[block.positions], return_inverse=True)
+        chars[block.positions] = np.array([np.promote_types(each, block.dtype).char for each in earlier.tolist()])[kind]
 
     blocks = []
     for char in np.unique(chars):
-        is_member = chars == char
-        places = np.cumsum(is_member) - 1
-        columns, start = np.empty((places[-1] + 1, n_rows), str(char)), 0
+        positions, start = np.flatnonzero(chars == char), 0
+        values = np.empty((sum(map(len, batches)), len(positions)), str(char), order="F")
         for batch in batches:
-            for block in batch.blocks:
-                own = np.flatnonzero(is_member[block.positions])
-                if len(own):
-                    part = block.take_columns(own)
-                    columns[places[part.positions], start : start + len(batch)] = to_host(part.read()).T
+            for part in (part for block in batch.blocks for part in block.where(chars[block.positions] == char)):
+                values[start : start + len(batch), np.searchsorted(positions, part.positions)] = to_host(part.read())
             start += len(batch)
-        blocks.append(Block(columns.T, np.flatnonzero(is_member)))
+        blocks.append(Block(values, positions))
     return blocks

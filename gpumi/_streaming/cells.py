@@ -75,11 +75,6 @@ def _hashes(bits: HostArray) -> HostArray:
     return bits >> np.uint64(32)
 
 
-def pool_numbers(values: HostArray, most: int) -> HostArray:
-    """Of each value, with NaN for a missing one."""
-    return Cells.atoms(np.zeros(values.size, np.int64), values.ravel()).pooled(most).low.reshape(values.shape)
-
-
 def sort_distinct(keys: Sequence[HostArray]) -> tuple[HostArray, HostArray]:
     """The order by several keys, most significant first, and which items in it differ from the one before."""
     order = np.lexsort(keys[::-1])
@@ -104,9 +99,7 @@ class Moves(NamedTuple):
 
     @property
     def changes_nothing(self) -> bool:
-        return len(self.source) == self.n_targets and bool(
-            (self.target == self.source).all() and (self.source == np.arange(self.n_targets)).all()
-        )
+        return np.array_equal(self.source, np.arange(self.n_targets)) and np.array_equal(self.source, self.target)
 
     def split_at(self, n_sources: int) -> tuple[Self, Self]:
         """The moves of the first `n_sources` cells, and those of the rest."""

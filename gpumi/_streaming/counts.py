@@ -1,277 +1,246 @@
-"""Everything that has been counted. Each step gives a new state, so one that fails loses nothing."""
+"""Counts on the host, in cells that can be re-cut. Each column has only as many cells as it needs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from gpumi._arrays import HostArray, Space, call_scope, to_host
-from gpumi._encoding.coders import Target, code_dtype
-from gpumi._engines.array_api import Engine
-from gpumi._engines.choose import choose_engine
-from gpumi._engines.full_gpu import shares_gpu
-from gpumi._inputs.block import Block
-from gpumi._inputs.features import Features
-from gpumi._inputs.options import AUTO, CATEGORIES, Placement
-from gpumi._inputs.sparse import SparseBlock
-from gpumi._inputs.weights import effective_size
-from gpumi._memory import check_fits
-from gpumi._streaming.cells import Cells, Moves
-from gpumi._streaming.entries import count_ranked, count_sparse
-from gpumi._streaming.ledger import Ledger, add_ledgers, arrange
-from gpumi._streaming.planning import count_levels, plan_trays, sharpened
-from gpumi._streaming.rows import Rows
-from gpumi._streaming.rules import CAPPED, CELL_COST, CUT, EXACT, FEW_LEVELS, POOLED, Rules, is_capped
-from gpumi._streaming.sample import sample_of_both
-from gpumi._streaming.trays import Tray, fitting_columns
+from gpumi._arrays import HOST, HostArray, slices
+from gpumi._encoding.coders import Target
+from gpumi._lazy import lazy
+from gpumi._streaming.cells import Cells, Moves, add_rows
+from gpumi._streaming.limits import CELL_COST, EXACT, POOLED, Limits, is_capped
+from gpumi._streaming.recut import recut
+from gpumi._streaming.schema import Schema
 
-_MOST_TRAYS = 24  # for one block; drift splits trays, and each costs a call
-_MOST_COLUMNS_ON_SUSPICION = 512
-_SAMPLED_ENTRIES = 1 << 16
+_PART_COUNTS = 1 << 22  # worked on at once
+_TRANSPOSED_COUNTS = 1 << 18  # few enough for the cache
 
 
 @dataclass(frozen=True)
 class Counts:
-    """The classes of `ledger` and `trays` are the cells of `target`, a ledger of one column and one class."""
+    """Cells are in order of column. No array is ever changed, so counts share them freely."""
 
-    finest_rules: Rules
-    target_rules: Rules
-    ledger: Ledger
-    status: HostArray
-    target: Ledger
-    target_status: HostArray
-    n_rows: int = 0
-    is_weighted: bool = False
-    trays: Sequence[Tray] = ()
-    sample: Rows | None = None  # of all counted rows, if the target has always looked like a quantity
+    cells: Cells
+    table: HostArray  # (cells, classes): integers, or float64 total weights
+    squares: HostArray  # each cell's total squared weight
 
     @classmethod
-    def empty(cls, rules: Rules, target_rules: Rules) -> Self:
-        status, target_status = (np.full(len(each.modes), EXACT, np.int8) for each in (rules, target_rules))
-        return cls(rules, target_rules, Ledger.empty(0), status, Ledger.empty(1), target_status)
+    def of_atoms(cls, atoms: Cells, target: Target, dtype: Any) -> tuple[Self, HostArray]:
+        """From one atom for each row of `target`. Also gives the cell of each row."""
+        cells, places = atoms.distinct()
+        keys = places if target.codes is None else places * target.n_classes + target.codes
+        counts = np.bincount(keys, target.weights, cells.size * target.n_classes).astype(dtype)
+        squares = np.bincount(places, None if target.weights is None else target.weights**2, cells.size)
+        return cls(cells, counts.reshape(cells.size, target.n_classes), squares.astype(np.float64)), places
+
+    @classmethod
+    def of_column(cls, values: HostArray, weights: HostArray | None, dtype: Any) -> tuple[Self, HostArray]:
+        """As `of_atoms`, against one class."""
+        return cls.of_atoms(Cells.atoms(np.zeros(len(values), np.int64), values), Target(None, 1, weights), dtype)
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        table, squares = (np.concatenate([getattr(part, name) for part in parts]) for name in ("table", "squares"))
+        return cls(Cells.concat([part.cells for part in parts]), table, squares)
+
+    @classmethod
+    def collect(cls, parts: Iterable[Self]) -> Self:
+        """As `concat`, of parts that are made one at a time, so that their counts are not all held twice."""
+        cells, squares = [], []
+        counts: HostArray = np.zeros(0)
+        for part in parts:
+            start = len(counts)
+            counts = counts if start else np.zeros(0, part.table.dtype)
+            counts.resize((start + part.cells.size, part.table.shape[1]), refcheck=False)
+            counts[start:] = part.table
+            cells.append(part.cells)
+            squares.append(part.squares)
+        return cls(Cells.concat(cells), counts, np.concatenate(squares))
+
+    @classmethod
+    def of_parts(cls, parts: Sequence[Self]) -> Self:
+        """From parts that share no column."""
+        whole = cls.concat(parts)
+        column = whole.cells.column
+        return whole.take(np.argsort(column, kind="stable")) if (column[1:] < column[:-1]).any() else whole
 
     @property
-    def rules(self) -> Rules:
-        """How many cells a binned target has depends on the order of rows, and no bound should."""
-        is_binned = self.target_status[0] in (CAPPED, CUT)
-        return self.finest_rules.with_classes(self.target_rules.n_slots if is_binned else self.target.cells.size)
+    def weights(self) -> HostArray:
+        return np.asarray(np.einsum("ij->i", self.table, dtype=np.float64))
 
-    @property
-    def dtype(self) -> str:
-        return "float64" if self.is_weighted else "int32" if self.n_rows < 2**31 else "int64"
+    def take(self, index: HostArray | slice) -> Self:
+        return type(self)(self.cells.take(index), self.table[index], self.squares[index])
 
-    @property
-    def n_effective(self) -> int:
-        if not self.is_weighted:
-            return self.n_rows
-        return effective_size(float(self.target.counts.sum()), float(self.target.squares.sum()))
+    def columns(self, columns: slice) -> Self:
+        return self.take(slice(*np.searchsorted(self.cells.column, [columns.start, columns.stop])))
 
-    @shares_gpu
-    def bytes_after(self, rows: Rows, placement: Placement) -> float:
-        """About how large the counts would be. Once there are any, their size stands for that."""
-        if self.n_rows:
-            n_cells = self.ledger.cells.size + sum(tray.shares.size for tray in self.trays)
-            return n_cells * (self.target.cells.size + CELL_COST) * np.dtype(self.dtype).itemsize
-        y, target_rules = np.unique(to_host(rows.target.read())), self.target_rules
-        y = y[y == y].astype(np.float64)
-        is_whole = np.all(np.floor(y) == y, keepdims=True)
-        most = self._target_bound(y).max_levels if target_rules.may_be_categories(np.zeros(1, int), is_whole) else 0
-        is_exact = len(y) <= most or target_rules.modes[0] == CATEGORIES
-        n_classes = max(min(len(y), most if is_exact else target_rules.n_slots), 1)
-        rules, first = self.finest_rules.with_classes(n_classes), rows.blocks[0]
-        if isinstance(first, SparseBlock):
-            n_values = len(np.unique(first.values.data[:_SAMPLED_ENTRIES]))
-            sizes = np.minimum(first.stored.lengths, min(n_values, rules.n_slots)) + 1
-        else:
-            with call_scope():
-                engine = _engine(rows.blocks, placement)
-                sizes = np.concatenate([count_levels(engine, block, rules) for block in rows.blocks])
-            sizes = np.where(sizes > 0, np.minimum(sizes, rules.affording(sizes).max_levels), rules.n_cells)
-        return float(sizes.sum()) * (n_classes + CELL_COST) * (4 if rows.weights is None else 8)
+    def sizes(self, n_columns: int) -> HostArray:
+        return np.bincount(self.cells.column, minlength=n_columns)
 
-    @shares_gpu
-    def with_rows(self, rows: Rows, placement: Placement) -> Self:
-        y = to_host(rows.target.read())[:, 0]
-        kept = np.flatnonzero((y == y) if rows.weights is None else (y == y) & (rows.weights > 0))
-        if not len(kept):
-            return self
-        rows, y = rows.take(kept), y[kept]
-        state = self._grown(len(y), rows.weights is not None)
-        atoms = Cells.atoms(np.zeros(len(y), np.int64), y)
-        levels, level_of_row = Ledger.of_atoms(atoms, Target(None, 1, rows.weights), state.dtype)
-        state, moves = state._with_target(levels)
-        state = replace(state, sample=state._sample_with(self, rows, len(rows)))
-        codes = moves.target[level_of_row].astype(code_dtype(moves.n_targets))
-        target = Target(codes, moves.n_targets, rows.weights)
+    def in_dtype(self, dtype: Any) -> Self:
+        return replace(self, table=self.table.astype(dtype, copy=False))
 
-        first = rows.blocks[0]
-        if isinstance(first, SparseBlock):
-            return state._with_sparse(first, target)
-        blocks = []
-        for block in rows.blocks:
-            is_ranked = np.isin(block.positions, list(rows.ranked or ()))
-            for place in np.flatnonzero(is_ranked):
-                column, integers = block.take_columns(np.array([place])), (rows.ranked or {})[block.positions[place]]
-                state = state._with_ledger(count_ranked(column, integers, target, state.dtype, state.rules))
-            if not is_ranked.all():
-                blocks.append(block.take_columns(np.flatnonzero(~is_ranked)))
-        with call_scope():  # its end lets go of the engine, and of any copy that it made on a GPU
-            has_drifted = bool(self.trays) or _drifts(codes, len(self.status))
-            return state._with_dense(blocks, target, placement, has_drifted) if blocks else state
+    def moved(self, cells: Cells, moves: Moves) -> Self:
+        return type(self)(cells, moves.apply(self.table), moves.apply(self.squares[:, None])[:, 0])
 
-    def on_host(self) -> Self:
-        """With everything in the ledger. The trays keep their coders."""
-        return replace(self._with_trays_in_ledger(self.trays), trays=[tray.emptied() for tray in self.trays])
 
-    def merged(self, other: Self) -> Self:
-        """Under the rules of this one."""
-        if not other.n_rows:
-            return self
-        if not self.n_rows and self.target_rules.is_bound_by_memory == other.target_rules.is_bound_by_memory:
-            return replace(other, finest_rules=self.finest_rules, target_rules=self.target_rules)
-        other, state = other.on_host(), self._grown(other.n_rows, other.is_weighted).on_host()
-        state = replace(
-            state,
-            status=np.maximum(state.status, other.status),
-            target_status=np.maximum(state.target_status, other.target_status),
-        )
-        state, moves = state._with_target(other.target.in_dtype(state.dtype))
-        state = replace(state, sample=state._sample_with(self, other.sample, other.n_rows))
-        theirs = replace(state, ledger=other.ledger)._within_bound()
-        state, ledger = (
-            replace(state, status=theirs.status),
-            theirs.ledger.in_dtype(state.dtype).with_classes_moved(moves),
-        )
-        if self.n_rows and other.n_rows > self.n_rows:  # the guess is made about the fewer rows
-            state, ledger = replace(state, ledger=ledger), state.ledger
-        return state._with_ledger(ledger)
+@dataclass(frozen=True)
+class Argument:
+    """What the host knows of X, or of y."""
 
-    def _sample_with(self, before: Self, more: Rows | None, n_more: int) -> Rows | None:
-        first = before.sample if before.n_rows else more
-        is_quantity = self.target_rules.modes[0] != CATEGORIES and self.target.cells.size > self.rules.n_bins
-        if first is None or more is None or not is_quantity or self.rules.edges is not None:
-            return None
-        return sample_of_both(first, before.n_rows, more, n_more)
+    schema: Schema
+    finest: Limits
+    counts: Counts
+    status: HostArray  # of each column
+    n_classes: int = 1  # that its limits reckon with
 
-    def _grown(self, n_rows: int, is_weighted: bool) -> Self:
-        state = replace(self, n_rows=self.n_rows + n_rows, is_weighted=self.is_weighted or is_weighted)
-        return replace(state, ledger=state.ledger.in_dtype(state.dtype), target=state.target.in_dtype(state.dtype))
+    @classmethod
+    def empty(cls, schema: Schema, limits: Limits, n_classes: int) -> Self:
+        cells = Cells.atoms(np.zeros(0, np.int64), np.zeros(0))
+        counts = Counts(cells, np.zeros((0, n_classes), np.int32), np.zeros(0))
+        return cls(schema, limits, counts, np.full(len(schema.kinds), EXACT, np.int8))
 
-    def _target_bound(self, values: HostArray) -> Rules:
-        """Over 1,024 whole numbers are classes only if they fill their range, so that range has to fit."""
-        rules = self.target_rules
-        is_wide = len(values) and values.max() >= values.min() + rules.max_levels
-        is_quantity = rules.is_bound_by_memory and rules.modes[0] == AUTO and is_wide
-        return replace(rules, max_levels=FEW_LEVELS) if is_quantity else rules
+    @lazy
+    def limits(self) -> Limits:
+        return self.finest.with_classes(self.n_classes)
 
-    def _with_target(self, new: Ledger) -> tuple[Self, Moves]:
-        """Makes room for more of the target, and says where its cells went."""
-        both, status = Ledger.concat([self.target, new]), self.target_status.copy()
-        cells, moves = arrange(both, self.target.cells.size, status, self._target_bound(both.cells.low))
-        old_moves, new_moves = moves.split_at(self.target.cells.size)
-        if old_moves.changes_nothing:
-            return replace(self, target=both.moved(cells, moves), target_status=status), new_moves
-        state = replace(self.on_host(), target=both.moved(cells, moves), target_status=status)._within_bound()
-        state._check_fits(state.ledger.cells.size, cells.size)
-        return replace(state, ledger=state.ledger.with_classes_moved(old_moves)), new_moves
+    @lazy
+    def is_discrete(self) -> HostArray:
+        """The columns that can be read as categories."""
+        cells, n_columns = self.counts.cells, len(self.status)
+        is_whole = np.bincount(cells.column, np.floor(cells.low) < cells.low, n_columns) == 0
+        return np.isin(self.status, (EXACT, POOLED)) & self.limits.may_be_categories(np.arange(n_columns), is_whole)
 
-    def _with_dense(self, blocks: Sequence[Block], target: Target, placement: Placement, has_drifted: bool) -> Self:
-        engine = _engine(blocks, placement)
-        mean_weight = 1.0 if target.weights is None else float(np.sum(target.weights**2) / np.sum(target.weights))
-        weights = None if target.weights is None else engine.space.put(target.weights)
-        target = Target(engine.space.put(target.codes), target.n_classes, weights)
+    @lazy
+    def n_levels(self) -> HostArray:
+        """Of those columns, beside the missing one; 0 for the others."""
+        cells = self.counts.cells
+        return np.asarray(np.bincount(cells.column, cells.low == cells.low, len(self.status)) * self.is_discrete)
 
-        tried = [(block, tray) for block in blocks for tray in self._trays_for(block)]
-        counted = [tray.counted(engine, block, target, self.dtype) for block, tray in tried]
-        retired = [tray for tray in self.trays if not any(tray is each for _, each in tried)]
-        trays, is_counted = [], np.zeros(len(self.status), bool)
-        for (_, old), new, fits in zip(tried, counted, fitting_columns(counted, mean_weight), strict=True):
-            is_counted[old.positions[fits]] = True
-            if fits.any():
-                trays.append(new.take(np.flatnonzero(fits)).plus(old.take(np.flatnonzero(fits))))
-            if not fits.all():
-                retired.append(old.take(np.flatnonzero(~fits)))
-
-        state = self._with_trays_in_ledger(retired)
-        status, rules = state.status.copy(), state._bounded_rules()
-        rules = rules.after_drift(target.n_classes) if has_drifted else rules
-        for block in blocks:
-            waiting = np.flatnonzero(~is_counted[block.positions])
-            if len(waiting):
-                trays += state._new_trays(engine, block.take_columns(waiting), target, status, rules)
-        return replace(state, status=status, trays=trays)
-
-    def _new_trays(self, engine: Engine, block: Block, target: Target, status: HostArray, rules: Rules) -> list[Tray]:
-        trays = plan_trays(engine, block, target.weights, status, rules)
-        self._check_fits(sum(tray.shares.size for tray in trays), target.n_classes)
-        counted = [tray.counted(engine, block, target, self.dtype) for tray in trays]
-        trays = [each for tray in counted for each in sharpened(engine, block, target, tray, rules.n_sharp_cells)]
-        return [tray.counted(engine, block, target, self.dtype) if tray.tables is None else tray for tray in trays]
-
-    def _trays_for(self, block: Block) -> list[Tray]:
-        is_member = np.zeros(len(self.status), bool)
-        is_member[block.positions] = True
-        trays = [tray for tray in self.trays if tray.dtype == block.dtype and is_member[tray.positions].all()]
-        return trays if len(trays) <= _MOST_TRAYS else []
-
-    def _with_sparse(self, block: SparseBlock, target: Target) -> Self:
-        status, parts, rules = self.status, [], self._bounded_rules()
-        block = block.tidied()
-        self._check_fits(int(np.minimum(block.stored.lengths + 1, rules.n_slots).sum()), target.n_classes)
-        for columns, new in count_sparse(block, target, self.dtype, rules):
-            part, status = add_ledgers(self.ledger.columns(columns), new, status, rules)
-            parts.append(part)
-        return replace(self, ledger=Ledger.concat(parts), status=status)._within_bound()
-
-    def _with_trays_in_ledger(self, trays: Iterable[Tray]) -> Self:
-        parts = [tray.to_ledger().in_dtype(self.dtype) for tray in trays if tray.tables is not None]
-        if not parts:
-            return self
-        new = Ledger.of_parts(parts)
-        # Planning has seen to it that a tray's cells are in order.
-        return self._with_ledger(new) if self.ledger.cells.size else replace(self, ledger=new)._within_bound()
-
-    def _with_ledger(self, new: Ledger) -> Self:
-        ledger, status = add_ledgers(self.ledger, new, self.status, self.rules)
-        return replace(self, ledger=ledger, status=status)._within_bound()
-
-    def _n_levels(self) -> HostArray:
-        """In the ledger, of the columns that are counted as categories; 0 for the others."""
-        n_values, is_whole = self.ledger.survey(len(self.status))
-        has_levels = self.rules.may_be_categories(np.arange(len(self.status)), is_whole) & ~self.rules.has_edges
-        return np.asarray(n_values * (has_levels & np.isin(self.status, (EXACT, POOLED))))
-
-    def _bounded_rules(self) -> Rules:
+    def bounded_limits(self) -> Limits:
         """A capped column counts in full, so that the bound is the same whenever it was reached."""
-        return self.rules.affording(np.where(is_capped(self.status), np.inf, self._n_levels()))
+        return self.limits.affording(np.where(is_capped(self.status), np.inf, self.n_levels))
 
-    def _within_bound(self) -> Self:
-        rules = self._bounded_rules()
-        if self._n_levels().max() <= rules.max_levels:
+    def within_bound(self) -> Self:
+        limits = self.bounded_limits()
+        if self.n_levels.max() <= limits.max_levels:
             return self
-        ledger, status = add_ledgers(self.ledger.take(slice(0)), self.ledger, self.status, rules)
-        return replace(self, ledger=ledger, status=status)
+        counts, status = add_counts(self.counts.take(slice(0)), self.counts, self.status, limits)
+        return replace(self, counts=counts, status=status)
 
-    def _check_fits(self, n_cells: int, n_classes: int) -> None:
-        check_fits(
-            3 * n_cells * n_classes * np.dtype(self.dtype).itemsize,
-            f"the counts of {len(self.status)} columns against {n_classes} levels of y",
-            "accumulate fewer columns at a time, or lower max_levels",
-        )
+    def plus(self, new: Counts) -> Self:
+        counts, status = add_counts(self.counts, new, self.status, self.limits)
+        return replace(self, counts=counts, status=status).within_bound()
+
+    def at_least(self, status: HostArray) -> Self:
+        return replace(self, status=np.maximum(self.status, status))
+
+    def in_dtype(self, dtype: Any) -> Self:
+        return replace(self, counts=self.counts.in_dtype(dtype))
+
+    def with_classes_moved(self, moves: Moves) -> Self:
+        """After the target's cells have changed."""
+        old = self.counts.table
+        table = np.empty((len(old), moves.n_targets), old.dtype)
+        for rows in slices(len(old), _TRANSPOSED_COUNTS // max(len(moves.source), 1)):
+            table[rows] = moves.apply(old[rows].T).T
+        return replace(self, counts=replace(self.counts, table=table))
 
 
-def _engine(blocks: Sequence[Block], placement: Placement) -> Engine:
-    return choose_engine(Features("X", blocks, home=Space.of(blocks[0].values)), placement)
+def column_ranges(costs: HostArray) -> Iterator[slice]:
+    """Consecutive columns whose costs add up to about _PART_COUNTS."""
+    starts = np.flatnonzero(np.diff((np.cumsum(costs) - costs) // _PART_COUNTS, prepend=-1))
+    return (slice(start, stop) for start, stop in zip(starts, [*starts[1:], len(costs)], strict=True))
 
 
-def _drifts(codes: HostArray, n_columns: int) -> bool:
-    """Whether the target of one buffer already shows that the stream is not shuffled."""
-    if codes.min() == codes.max():  # sorted, or shuffled with a very rare class, which a wide table cannot pay for
-        return n_columns <= _MOST_COLUMNS_ON_SUSPICION
-    half, n_classes = len(codes) // 2, int(codes.max()) + 1
-    early, late = (np.bincount(part, minlength=n_classes) for part in (codes[:half], codes[half : 2 * half]))
-    # Kolmogorov and Smirnov's distance, which a shuffled stream takes this far less than once in a million times.
-    return bool(np.abs(np.cumsum(early - late)).max() > 4 * np.sqrt(half))
+def add_counts(settled: Counts, new: Counts, status: HostArray, limits: Limits) -> tuple[Counts, HostArray]:
+    """Their sum, and the columns' status after it."""
+    n_classes = new.table.shape[1]
+    sizes = settled.sizes(len(status)) + new.sizes(len(status))
+    status, limits = status.copy(), limits.against(n_classes, sizes)
+
+    def added(columns: slice) -> Counts:
+        old, more = settled.columns(columns), new.columns(columns)
+        if not more.cells.size:
+            return old
+        both = Counts.concat([old, more])
+        return both.moved(*arrange(both, old.cells.size, status, limits))
+
+    return Counts.collect(map(added, column_ranges(sizes * (n_classes + CELL_COST)))), status
+
+
+def arrange(counts: Counts, n_settled: int, status: HostArray, limits: Limits) -> tuple[Cells, Moves]:
+    """Disjoint, ascending cells for counts whose first `n_settled` are settled. Raises `status` in place."""
+    cells, is_pooled = counts.cells, status[counts.cells.column] == POOLED
+    if is_pooled.any():
+        pools = cells.pooled(limits.max_levels)
+        cells = Cells(*(np.where(is_pooled, *pair) for pair in zip(pools, cells, strict=True)))
+    cells, places = cells.distinct()
+    columns, column = np.unique(cells.column, return_inverse=True)
+    has_value = cells.low == cells.low
+    n_values = np.bincount(column, has_value)
+    is_whole = np.bincount(column, has_value & (np.floor(cells.low) != cells.low)) == 0
+    most_cells = 2 * limits.n_slots
+    found = limits.status(columns, n_values, is_whole, most_cells)
+    was_exact = status[columns] == EXACT
+    status[columns[was_exact]] = found[was_exact]
+    if (found[was_exact] == POOLED).any():
+        return arrange(counts, n_settled, status, limits)
+
+    overlaps = np.bincount(column[1:], (column[1:] == column[:-1]) & (cells.low[1:] <= cells.high[:-1]), len(columns))
+    is_untidy = np.isin(status[columns], (EXACT, POOLED), invert=True) & ((n_values > most_cells) | (overlaps > 0))
+    is_recut = (is_untidy[column] & has_value)[places]
+    if not is_recut.any():
+        return cells, Moves.whole(places, cells.size)
+
+    chosen, others = np.flatnonzero(is_recut), np.flatnonzero(~is_recut)
+    new, moves = recut(counts.cells.take(chosen), counts.weights[chosen], chosen < n_settled, limits.n_slots)
+    cells, places = Cells.concat([new, cells.take(places[others])]).distinct()
+    source = np.concatenate([chosen[moves.source], others])
+    target = np.concatenate([places[moves.target], places[new.size :]])
+    share = np.concatenate([moves.share, np.ones(len(others))])
+    order = np.argsort(source, kind="stable")
+    return cells, Moves(source[order], target[order], share[order], cells.size)
+
+
+def count_entries(
+    positions: HostArray, entries: Sequence[HostArray], elsewhere: float, target: Target, dtype: str, limits: Limits
+) -> Counts:
+    """Of columns given by the place, row and value of some entries, with one value in all other rows."""
+    assert target.codes is not None
+    (places, rows, values), n_rows = entries, len(target.codes)
+    at_entries = Target(target.codes[rows], target.n_classes, None if target.weights is None else target.weights[rows])
+    listed, _ = Counts.of_atoms(_atoms(positions[places], values, limits), at_entries, dtype)
+    everything, _ = Counts.of_atoms(Cells.atoms(np.zeros(n_rows, np.int64), np.zeros(n_rows)), target, dtype)
+
+    unlisted = np.flatnonzero(np.bincount(places, minlength=len(positions)) < n_rows)
+    column = np.searchsorted(positions, listed.cells.column)
+    counts, squares = (
+        np.maximum(whole - add_rows(part, column, len(positions))[unlisted], 0)
+        for whole, part in ((everything.table, listed.table), (everything.squares[:, None], listed.squares[:, None]))
+    )
+    rest = Counts(_atoms(positions[unlisted], np.full(len(unlisted), elsewhere), limits), counts, squares[:, 0])
+    return Counts.of_parts([listed, rest])
+
+
+def _atoms(columns: HostArray, values: HostArray, limits: Limits) -> Cells:
+    """With the user's bin numbers in place of values, in the columns that have edges."""
+    atoms = Cells.atoms(columns, values)
+    if limits.edges is None:
+        return atoms
+    edges, opens, residues, values = limits.edges.values, limits.edges.opens, limits.edges.residues, atoms.low
+
+    def passed(place: HostArray) -> HostArray:
+        edge = edges[atoms.column, place]
+        ahead = atoms.residue - (0 if residues is None else residues[atoms.column, place])
+        return np.asarray((values > edge) | ((values == edge) & (ahead + opens[atoms.column, place] > 0)))
+
+    is_binned = limits.has_edges[atoms.column] & (values == values)
+    numbers = np.where(is_binned, HOST.bisect(passed, edges.shape[1], values.shape), values)
+    return Cells(atoms.column, numbers, numbers, atoms.residue * ~is_binned)

@@ -14,6 +14,7 @@ import numpy as np
 from gpumi._arrays import HostArray, slices
 from gpumi._inputs.block import Block, Kind
 from gpumi._inputs.features import Features
+from gpumi._lazy import lazy
 
 KINDS: tuple[Kind, ...] = ("numbers", "labels", "times")
 NUMBERS, LABELS, TIMES, UNSEEN = range(4)  # a column that has only been missing may still become anything
@@ -36,6 +37,10 @@ class Schema:
     def unseen(cls, argument: str, n_columns: int) -> Self:
         return cls(argument, np.full(n_columns, UNSEEN, np.int8))
 
+    @lazy
+    def is_numeric(self) -> bool:
+        return bool((self.kinds == NUMBERS).all())
+
     def outline(self) -> Features:
         """The columns, without rows."""
         kinds = np.where(self.kinds == UNSEEN, NUMBERS, self.kinds)
@@ -47,9 +52,7 @@ class Schema:
         schema = self._with_columns(features.n_columns, features.names)
         for block in features.blocks:
             kind = KINDS.index(block.kind)
-            differs = np.flatnonzero(schema.kinds[block.positions] != kind)
-            if len(differs):
-                part = block.take_columns(differs)
+            for part in block.where(schema.kinds[block.positions] != kind):
                 schema = schema._with_kinds(part.positions[_has_values(part)], kind)
         return schema
 

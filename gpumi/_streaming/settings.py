@@ -12,17 +12,8 @@ from gpumi._counting.job import Job, Reading
 from gpumi._encoding.bin_edges import BinEdges, BinsArgument, requested_bins
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.arrays import as_array
-from gpumi._inputs.options import (
-    AUTO,
-    BINNED,
-    CATEGORIES,
-    Missing,
-    Placement,
-    check_choice,
-    is_integer,
-    nats_per_unit,
-)
-from gpumi._streaming.rules import MOST_LEVELS, Rules, affordable_classes, resolution, slots_beside_edges
+from gpumi._inputs.options import AUTO, BINNED, Missing, Placement, check_choice, is_integer, nats_per_unit
+from gpumi._streaming.limits import MOST_LEVELS, Limits, limits_for
 from gpumi._streaming.schema import TIMES, Schema
 
 _MOST_AUTOMATIC_BINS = 32
@@ -67,29 +58,19 @@ class Settings:
     def readings(self, features: Schema, target: Schema, n_effective: int) -> tuple[Reading, Reading]:
         """As a job on so many rows would read them, with what the kinds of column imply already in the modes."""
         job = Job(Engine(HOST), Placement(), self.missing, self.bins, None, n_effective, n_effective, None, 1.0)
-        return (
-            _with_times_binned(job.reading(features.outline(), self.discrete, takes_edges=True), features),
-            _with_times_binned(job.reading(target.outline(), self.discrete_y, "discrete_y"), target),
-        )
+        x = job.reading(features.outline(), self.discrete, takes_edges=True)
+        y = job.reading(target.outline(), self.discrete_y, "discrete_y")
+        for reading, schema in ((x, features), (y, target)):
+            reading.modes[(schema.kinds == TIMES) & (reading.modes == AUTO)] = BINNED
+        return x, y
 
-    def rules(self, features: Schema, target: Schema) -> tuple[Rules, Rules]:
+    def limits(self, features: Schema, target: Schema) -> tuple[Limits, Limits]:
         """Raises if the keywords do not suit these columns."""
-        wide, narrow = self.readings(features, target, 1)
+        x, y = self.readings(features, target, 1)
         count = requested_bins(self.bins)
-        n_columns, n_bins = len(features.kinds), _MOST_AUTOMATIC_BINS if count == "auto" else count
-        n_cells, n_slots = resolution(n_columns, n_bins)
-        has_only_edges = wide.edges is not None and not (wide.modes == CATEGORIES).any()
-        target_slots = max(n_slots, slots_beside_edges(n_columns, n_bins) if has_only_edges else 0)
-        most_classes, by_memory = self.max_levels or affordable_classes(n_columns, n_bins), self.max_levels is None
-        # The target's cells multiply the size of every table, so it gets fewer.
-        return (
-            Rules(wide.modes, self.max_levels or MOST_LEVELS, by_memory, n_bins, n_cells, 2 * n_slots, wide.edges),
-            Rules(narrow.modes, most_classes, by_memory, n_bins, n_cells, target_slots),
+        return limits_for(
+            x.modes, y.modes, x.edges, _MOST_AUTOMATIC_BINS if count == "auto" else count, self.max_levels
         )
-
-
-def _with_times_binned(reading: Reading, schema: Schema) -> Reading:
-    return replace(reading, modes=np.where((schema.kinds == TIMES) & (reading.modes == AUTO), BINNED, reading.modes))
 
 
 def _same_edges(first: BinEdges, second: BinEdges) -> bool:

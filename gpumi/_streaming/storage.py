@@ -20,21 +20,22 @@ from gpumi._files import draft_of
 from gpumi._inputs.block import Block
 from gpumi._inputs.options import Placement
 from gpumi._inputs.sparse import SparseBlock
-from gpumi._streaming.buffer import Buffer
+from gpumi._streaming.buffer import Rows
 from gpumi._streaming.cells import Cells
-from gpumi._streaming.ledger import Ledger
+from gpumi._streaming.counts import Argument, Counts
 from gpumi._streaming.migration import from_version_1
-from gpumi._streaming.rows import Rows
 from gpumi._streaming.schema import UNSEEN, Schema
 from gpumi._streaming.settings import Settings
-from gpumi._streaming.state import State
+from gpumi._streaming.stream import Stream
 
 FORMAT = "gpumi.Accumulator"
 VERSION = 2
 
 Arrays = dict[str, HostArray]
+Saved = tuple[Settings, Stream | None, Rows | None]  # the rows are those that the stream has not counted
 _ENTRY_COUNT_FROM_END = 12  # bytes, in the record that ends a zip file
-_CELL_FIELDS = ("column", "low", "high", "residue")
+_COUNTED = ("column", "low", "high", "residue", "counts", "squares", "status")
+_CSR = ("data", "indices", "indptr")
 
 
 class _Unreadable(ValueError):
@@ -46,10 +47,10 @@ def write(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None:
         np.savez(file, **arrays)
 
 
-def read(path: str | os.PathLike[str], placement: Placement, buffer: Buffer) -> tuple[Settings, State | None]:
+def read(path: str | os.PathLike[str], placement: Placement) -> Saved:
     with open(path, "rb") as file:
         try:
-            return from_arrays(_members(file), placement, buffer)
+            return from_arrays(_members(file), placement)
         except _Unreadable as error:
             raise ValueError(f"{os.fspath(path)} {error}") from None
         except MemoryError:  # sizes have been checked, so the machine really is full
@@ -83,7 +84,7 @@ def _array(content: bytes) -> HostArray:
     return np.asarray(np.load(io.BytesIO(content), allow_pickle=False))
 
 
-def to_arrays(settings: Settings, state: State | None) -> Arrays:
+def to_arrays(settings: Settings, stream: Stream | None, rows: Rows | None) -> Arrays:
     arrays: Arrays = {}
     bins: Any = settings.bins
     if isinstance(bins, BinEdges):
@@ -93,26 +94,21 @@ def to_arrays(settings: Settings, state: State | None) -> Arrays:
         names = None if bins.names is None else list(bins.names)
         bins = {"bins": bins.bins, "categories": sorted(map(int, bins.categories)), "names": names}
     header: dict[str, Any] = {"settings": {**vars(settings), "bins": bins}, "columns": None}
-    if state is not None:
-        state = state.settled()
-        counts, rows = state.counts, state.buffer.rows()
-        header["columns"] = {"X": _describe(state.features), "y": _describe(state.target)}
-        header["counted_rows"] = counts.n_rows
-        arrays |= {"X.kind": state.features.kinds, "y.kind": state.target.kinds}
-        if counts.n_rows:
-            arrays |= _of_ledger("X", counts.ledger, counts.status) | _of_ledger(
-                "y", counts.target, counts.target_status
-            )
-        if rows is not None:
-            arrays |= _of_rows("rows", rows)
-        if counts.sample is not None:
-            arrays |= _of_rows("sample", counts.sample)
+    if stream is not None:
+        header["columns"], header["counted_rows"] = {}, stream.n_rows
+        for name, argument in (("X", stream.x), ("y", stream.y)):
+            header["columns"][name] = {"names": argument.schema.names, "overflowed": sorted(argument.schema.overflowed)}
+            arrays[f"{name}.kind"] = argument.schema.kinds
+            if stream.n_rows:
+                fields = (*argument.counts.cells, argument.counts.table, argument.counts.squares, argument.status)
+                arrays |= {f"{name}.{key}": each for key, each in zip(_COUNTED, fields, strict=True)}
+        arrays |= _of_rows("rows", rows) | _of_rows("sample", stream.sample)
     header["members"] = sorted(arrays)
     text = json.dumps(header, default=lambda number: number.item())
     return {"format": np.array(FORMAT), "version": np.array(VERSION), "header": np.array(text.encode()), **arrays}
 
 
-def from_arrays(arrays: Mapping[str, HostArray], placement: Placement, buffer: Buffer) -> tuple[Settings, State | None]:
+def from_arrays(arrays: Mapping[str, HostArray], placement: Placement) -> Saved:
     if "format" not in arrays or arrays["format"].tolist() != FORMAT:
         raise _Unreadable("is not a saved Accumulator; load reads only what Accumulator.save wrote")
     if (version := int(arrays["version"])) > VERSION:
@@ -125,21 +121,18 @@ def from_arrays(arrays: Mapping[str, HostArray], placement: Placement, buffer: B
         _expect(version == VERSION and all(name in arrays for name in header["members"]), "the list of members")
     settings = _settings(header["settings"], arrays)
     if header["columns"] is None:
-        return settings, None
-    features, target = (_schema(name, header["columns"][name], arrays[f"{name}.kind"]) for name in "Xy")
-    state = State.start(settings, placement, features, target, buffer)
+        return settings, None, None
+    stream = Stream.empty(settings, placement, *(_schema(name, header["columns"][name], arrays) for name in "Xy"))
+    n_columns = len(stream.x.status)
     if n_rows := header["counted_rows"]:
-        (ledger, status), (levels, target_status) = _ledger(features, arrays), _ledger(target, arrays)
-        _expect(ledger.counts.shape[1] == levels.cells.size and levels.counts.shape[1] == 1, "the shape of the counts")
-        is_weighted = levels.counts.dtype.kind == "f"
-        totals = np.bincount(ledger.cells.column, ledger.weights)
-        _expect(np.allclose(totals, levels.counts.sum() if is_weighted else n_rows, rtol=1e-9, atol=0), "the totals")
-        sample = _rows("sample", arrays, len(features.kinds)) if "sample.y" in arrays else None
-        counts = replace(state.counts, ledger=ledger, status=status, target=levels, target_status=target_status)
-        state = replace(state, counts=replace(counts, n_rows=n_rows, is_weighted=is_weighted, sample=sample))
-    if "rows.y" in arrays:
-        buffer.append(_rows("rows", arrays, len(features.kinds)))
-    return settings, state
+        x, y = _counted(stream.x, arrays), _counted(stream.y, arrays)
+        _expect(x.counts.table.shape[1] == y.counts.cells.size == y.counts.table.size, "the shape of the counts")
+        is_weighted = y.counts.table.dtype.kind == "f"
+        totals = np.bincount(x.counts.cells.column, x.counts.weights)
+        _expect(np.allclose(totals, y.counts.table.sum() if is_weighted else n_rows, rtol=1e-9, atol=0), "the totals")
+        sample = _rows("sample", arrays, n_columns)
+        stream = replace(stream, x=x, n_rows=n_rows, is_weighted=is_weighted, sample=sample).with_y(y)
+    return settings, stream, _rows("rows", arrays, n_columns)
 
 
 def _expect(is_right: Any, subject: str) -> None:
@@ -156,60 +149,49 @@ def _settings(given: Mapping[str, Any], arrays: Mapping[str, HostArray]) -> Sett
     return Settings(given["base"], given["discrete"], given["discrete_y"], bins, given["missing"], given["max_levels"])
 
 
-def _describe(schema: Schema) -> dict[str, Any]:
-    return {"names": schema.names, "overflowed": sorted(schema.overflowed)}
-
-
-def _schema(argument: str, given: Mapping[str, Any], kinds: HostArray) -> Schema:
-    names = given["names"]
-    _expect(
-        kinds.min() >= 0 and kinds.max() <= UNSEEN and len(names or kinds) == len(kinds), f"the columns of {argument}"
-    )
+def _schema(argument: str, given: Mapping[str, Any], arrays: Mapping[str, HostArray]) -> Schema:
+    names, kinds = given["names"], arrays[f"{argument}.kind"]
+    are_known = kinds.min() >= 0 and kinds.max() <= UNSEEN
+    _expect(are_known and len(names or kinds) == len(kinds), f"the columns of {argument}")
     return Schema(argument, kinds, names, frozenset(given["overflowed"]))
 
 
-def _of_ledger(argument: str, ledger: Ledger, status: HostArray) -> Arrays:
-    arrays = {name: getattr(ledger.cells, name) for name in _CELL_FIELDS}
-    arrays |= {"counts": ledger.counts, "squares": ledger.squares, "status": status}
-    return {f"{argument}.{name}": array for name, array in arrays.items()}
-
-
-def _ledger(schema: Schema, arrays: Mapping[str, HostArray]) -> tuple[Ledger, HostArray]:
-    *fields, counts, squares, status = (
-        arrays[f"{schema.argument}.{name}"] for name in (*_CELL_FIELDS, "counts", "squares", "status")
-    )
-    cells, n_columns = Cells(*fields), len(schema.kinds)
+def _counted(empty: Argument, arrays: Mapping[str, HostArray]) -> Argument:
+    *fields, counts, squares, status = (arrays[f"{empty.schema.argument}.{name}"] for name in _COUNTED)
+    cells, n_columns = Cells(*fields), len(empty.status)
     _expect(
         all(each.shape == counts.shape[:1] for each in (*fields, squares))
         and status.shape == (n_columns,)
         and np.array_equal(np.unique(cells.column), np.arange(n_columns))
         and (np.diff(cells.column) >= 0).all()
         and counts.min() >= 0,
-        f"the cells of {schema.argument}",
+        f"the cells of {empty.schema.argument}",
     )
-    return Ledger(cells, counts, squares), status
+    return replace(empty, counts=Counts(cells, counts, squares), status=status)
 
 
-def _of_rows(prefix: str, rows: Rows) -> Arrays:
+def _of_rows(prefix: str, rows: Rows | None) -> Arrays:
+    if rows is None:
+        return {}
     arrays = {f"{prefix}.y": to_host(rows.target.read())[:, 0]}
     if rows.weights is not None:
         arrays[f"{prefix}.weights"] = rows.weights
     if rows.is_sparse:
-        return arrays | {
-            f"{prefix}.{name}": getattr(rows.blocks[0].values, name) for name in ("data", "indices", "indptr")
-        }
+        return arrays | {f"{prefix}.{name}": getattr(rows.sparse.values, name) for name in _CSR}
     for number, block in enumerate(rows.blocks):
         arrays |= {f"{prefix}.values.{number}": to_host(block.read()), f"{prefix}.columns.{number}": block.positions}
     return arrays
 
 
-def _rows(prefix: str, arrays: Mapping[str, HostArray], n_columns: int) -> Rows:
+def _rows(prefix: str, arrays: Mapping[str, HostArray], n_columns: int) -> Rows | None:
+    if f"{prefix}.y" not in arrays:
+        return None
     y, weights = arrays[f"{prefix}.y"], arrays.get(f"{prefix}.weights")
     blocks: list[Block] = []
     if f"{prefix}.indptr" in arrays:
         from scipy import sparse
 
-        parts = tuple(arrays[f"{prefix}.{name}"] for name in ("data", "indices", "indptr"))
+        parts = tuple(arrays[f"{prefix}.{name}"] for name in _CSR)
         matrix = sparse.csr_array(parts, shape=(len(y), n_columns))
         matrix.check_format()
         blocks.append(SparseBlock.of(matrix))

@@ -13,9 +13,9 @@ import pytest
 from scipy import sparse
 
 import gpumi
-from tests.streams import assert_near, assert_same, streamed
+from tests.streaming.feeding import assert_near, assert_same, streamed
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 V1_CAPPED = [8.382101804560449e-05, 0.9374872302229873]
 
 

@@ -18,7 +18,7 @@ CUT = 2  # it would be binned in any case
 POOLED = 3  # it is categories, but has too many, so they share cells
 
 MOST_LEVELS = 1 << 20
-FEW_LEVELS = 1024  # of a column, or of the target: memory never bounds them lower while both have no more
+_FEW_LEVELS = 1024  # of a column, or of the target: memory never bounds them lower while both have no more
 _FEWEST_LEVELS = 64
 _MOST_CLASSES = 1 << 15
 _LEVEL_COUNTS = 1 << 26  # what all columns' categories may take
@@ -33,24 +33,19 @@ _DRIFT_COUNTS = 1 << 25
 _PAIR_CELLS = 1 << 22  # what all tables may hold against a binned target, before they drop to the fewest cells
 
 
-def resolution(n_columns: int, n_bins: int) -> tuple[int, int]:
-    """The cells that a column is counted in, and the target's slots.
-
-    Both are multiples of the bins, so that on a steady stream the edges of bins are edges of cells.
-    """
-    per_bin = min(math.isqrt(_PAIR_CELLS // n_columns), _MOST_CELLS) // n_bins
-    return n_bins * max(per_bin, _FEWEST_CELLS_PER_BIN), n_bins * max(per_bin, _FEWEST_SLOTS_PER_BIN)
-
-
-def slots_beside_edges(n_columns: int, n_bins: int) -> int:
-    """The target's slots where the columns have only the user's bins, which leaves room for more."""
-    return n_bins * (min(_PAIR_CELLS // (n_columns * n_bins), 2 * _MOST_SLOTS) // n_bins)
-
-
-def affordable_classes(n_columns: int, n_bins: int) -> int:
-    """How many levels the target may have where memory decides."""
-    affordable = _LEVEL_COUNTS // (n_columns * n_bins)
-    return 1 << min(max(affordable, FEW_LEVELS), _MOST_CLASSES).bit_length() - 1
+def limits_for(
+    x_modes: HostArray, y_modes: HostArray, edges: BinEdges | None, n_bins: int, max_levels: int | None
+) -> tuple[Limits, Limits]:
+    """Cells and slots are multiples of the bins, so that on a steady stream the edges of bins are edges of cells."""
+    per_bin = min(math.isqrt(_PAIR_CELLS // len(x_modes)), _MOST_CELLS) // n_bins
+    n_cells, n_slots = n_bins * max(per_bin, _FEWEST_CELLS_PER_BIN), n_bins * max(per_bin, _FEWEST_SLOTS_PER_BIN)
+    x = Limits(x_modes, max_levels or MOST_LEVELS, max_levels is None, n_bins, n_cells, 2 * n_slots, edges)
+    # The target's cells multiply the size of every table, so it gets fewer, unless the columns have only their bins.
+    all_bins = len(x_modes) * n_bins
+    if x.has_edges.all():
+        n_slots = max(n_slots, n_bins * (min(_PAIR_CELLS // all_bins, 2 * _MOST_SLOTS) // n_bins))
+    n_classes = 1 << min(max(_LEVEL_COUNTS // all_bins, _FEW_LEVELS), _MOST_CLASSES).bit_length() - 1
+    return x, replace(x, modes=y_modes, max_levels=max_levels or n_classes, n_slots=n_slots, edges=None)
 
 
 def is_capped(status: HostArray) -> HostArray:
@@ -58,13 +53,13 @@ def is_capped(status: HostArray) -> HostArray:
 
 
 @dataclass(frozen=True)
-class Rules:
+class Limits:
     modes: HostArray  # AUTO, CATEGORIES or BINNED for each column
     max_levels: int
     is_bound_by_memory: bool  # which may lower max_levels
     n_bins: int
     n_cells: int  # that a buffer is counted into
-    n_slots: int  # of the ledger
+    n_slots: int  # of the counts on the host
     edges: BinEdges | None = None
     n_classes: int = 1  # that memory is reckoned with
 
@@ -73,34 +68,47 @@ class Rules:
         """The columns whose values are replaced by the numbers of the user's bins."""
         return np.asarray((self.modes != CATEGORIES) & (self.edges is not None))
 
-    def with_classes(self, n_classes: int) -> Rules:
+    def with_classes(self, n_classes: int) -> Limits:
         """With fewer cells against thousands of classes."""
         n_classes = 1 << (n_classes - 1).bit_length()
-        divisor = self.n_bins * max(n_classes // (2 * FEW_LEVELS), 1)
+        divisor = self.n_bins * max(n_classes // (2 * _FEW_LEVELS), 1)
         return replace(
             self,
             n_classes=n_classes,
             n_cells=self.n_bins * max(self.n_cells // divisor, _FEWEST_CELLS_PER_BIN),
-            n_slots=self.n_bins * max(self.n_slots // divisor, 2 * _FEWEST_SLOTS_PER_BIN),
+            n_slots=min(self.n_bins * max(self.n_slots // divisor, 2 * _FEWEST_SLOTS_PER_BIN), self.n_slots),
         )
 
-    def affording(self, n_levels: HostArray) -> Rules:
+    def for_target(self, values: HostArray) -> Limits:
+        """Over 1,024 whole numbers are classes only if they fill their range, so that range has to fit."""
+        is_wide = len(values) and values.max() >= values.min() + self.max_levels
+        is_quantity = self.is_bound_by_memory and self.modes[0] == AUTO and is_wide
+        return replace(self, max_levels=_FEW_LEVELS) if is_quantity else self
+
+    def expected_classes(self, target: HostArray) -> int:
+        """About how many cells a target with these values gets."""
+        values = np.unique(target[target == target]).astype(np.float64)
+        limits, is_whole = self.for_target(values), np.all(np.floor(values) == values, keepdims=True)
+        (status,) = limits.status(np.zeros(1, int), np.array([len(values)]), is_whole, 0)
+        return max(min(len(values), self.n_slots if status in (CAPPED, CUT) else limits.max_levels), 1)
+
+    def affording(self, n_levels: HostArray) -> Limits:
         """With one bound for columns of so many categories. More columns or levels can only lower it."""
         most = self.max_levels
-        fewest = min(max(FEW_LEVELS**2 // self.n_classes, _FEWEST_LEVELS), FEW_LEVELS)
+        fewest = min(max(_FEW_LEVELS**2 // self.n_classes, _FEWEST_LEVELS), _FEW_LEVELS)
         affordable = _LEVEL_COUNTS / (self.n_classes + CELL_COST)
         while self.is_bound_by_memory and most > fewest and np.minimum(n_levels, most).sum() > affordable:
             most //= 2
         return replace(self, max_levels=most)
 
-    def against(self, n_classes: int, sizes: HostArray) -> Rules:
+    def against(self, n_classes: int, sizes: HostArray) -> Limits:
         """With the slots that columns of `sizes` cells can afford: more against few classes, half against many."""
         cheap = min(_CHEAP_COUNTS // (len(self.modes) * (n_classes + CELL_COST)), _MOST_SLOTS)
         half = self.n_slots // 2
         is_dear = int(np.minimum(sizes, half).sum()) * n_classes > _DRIFT_COUNTS
         return replace(self, n_slots=half if is_dear else half * max(cheap // half, 2))
 
-    def after_drift(self, n_classes: int) -> Rules:
+    def after_drift(self, n_classes: int) -> Limits:
         """Cells that no longer fit will be split, so their successors are finer, where that is affordable."""
         affordable = min(_DRIFT_COUNTS // (len(self.modes) * n_classes), self.n_slots, _MOST_CELLS)
         return replace(self, n_cells=max(self.n_cells, affordable))

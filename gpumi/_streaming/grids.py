@@ -13,15 +13,15 @@ from gpumi._counting.tally import squared_weights
 from gpumi._encoding.coders import Coder, Target
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
-from gpumi._streaming.cells import Cells, pool_numbers
-from gpumi._streaming.ledger import Ledger
+from gpumi._streaming.cells import Cells
+from gpumi._streaming.counts import Counts
 
 _CACHED_COUNTS = 1 << 16
 _SHARP = 0.004  # for each row and class, beyond twice what chance gives
 
 
 @dataclass(frozen=True)
-class Tray:
+class Grid:
     """Host arrays have one row for each column, and one entry for each code of the coder."""
 
     positions: HostArray
@@ -36,9 +36,11 @@ class Tray:
     tables: Array | None = None  # (columns, codes, classes)
     squares: Array | None = None  # (columns, codes), if any row had a weight
 
-    def take(self, columns: HostArray) -> Self:
-        if len(columns) == len(self.positions):
-            return self
+    def where(self, is_wanted: HostArray) -> list[Self]:
+        """The marked columns as one grid, or as none."""
+        columns = np.flatnonzero(is_wanted)
+        if len(columns) in (0, len(is_wanted)):
+            return [self] if len(columns) else []
 
         def taken(array: Array | None) -> Array | None:
             if array is None:
@@ -46,7 +48,7 @@ class Tray:
             with (space := Space.of(array)).current():
                 return space.lookup(array, space.put(columns))
 
-        return replace(
+        part = replace(
             self,
             positions=self.positions[columns],
             coder=self.coder.take(columns),
@@ -55,12 +57,10 @@ class Tray:
             tables=taken(self.tables),
             squares=taken(self.squares),
         )
-
-    def emptied(self) -> Self:
-        return replace(self, tables=None, squares=None)
+        return [part]
 
     def counted(self, engine: Engine, block: Block, target: Target, dtype: str) -> Self:
-        """This tray with the counts of `block`, which holds its columns, in place of its own."""
+        """This grid with the counts of `block`, which holds its columns, in place of its own."""
         part = block.take_columns(np.searchsorted(block.positions, self.positions))
         part = in_pools(part, self.n_pools) if self.n_pools else part
         squared = squared_weights(target)
@@ -104,12 +104,12 @@ class Tray:
             statistic[columns] = terms.sum(axis=(1, 2))
         return np.asarray(statistic > (n_classes - 1) * (2 * n_codes + _SHARP * n_rows))
 
-    def to_ledger(self) -> Ledger:
+    def to_counts(self) -> Counts:
         with Space.of(self.tables).current():
             tables, totals = to_host(self.tables), to_host(self.totals())
             squares = totals if self.squares is None else to_host(self.squares)
         is_used = totals > 0
-        return Ledger(self.cells.take(is_used), tables[is_used], squares[is_used])
+        return Counts(self.cells.take(is_used), tables[is_used], squares[is_used])
 
     def _squares(self) -> Array:
         return self.totals() if self.squares is None else self.squares
@@ -120,15 +120,17 @@ def in_pools(block: Block, most: int) -> Block:
     numbers = np.empty(block.shape, np.float32)
     with Space.of(block.values).current():
         for rows in slices(block.shape[0], (1 << 20) // block.shape[1]):
-            numbers[rows] = pool_numbers(to_host(block.read(rows)), most)
+            values = to_host(block.read(rows))
+            atoms = Cells.atoms(np.zeros(values.size, np.int64), values.ravel())
+            numbers[rows] = atoms.pooled(most).low.reshape(values.shape)
     return Block(numbers, block.positions)
 
 
-def fitting_columns(trays: list[Tray], row_weight: float) -> Iterator[HostArray]:
-    """`Tray.fits` for trays that each hold one buffer, at the cost of one wait for the device."""
-    if not trays:
+def fitting_columns(grids: list[Grid], row_weight: float) -> Iterator[HostArray]:
+    """`Grid.fits` for grids that each hold one buffer, at the cost of one wait for the device."""
+    if not grids:
         return
-    xp = Space.of(trays[0].tables).xp
-    rows = to_host(xp.concat([xp.reshape(tray.totals(), (-1,)) for tray in trays])) / row_weight
-    for tray, own in zip(trays, np.split(rows, np.cumsum([tray.shares.size for tray in trays])), strict=False):
-        yield tray.fits(own.reshape(tray.shares.shape))
+    xp = Space.of(grids[0].tables).xp
+    rows = to_host(xp.concat([xp.reshape(grid.totals(), (-1,)) for grid in grids])) / row_weight
+    for grid, own in zip(grids, np.split(rows, np.cumsum([grid.shares.size for grid in grids])), strict=False):
+        yield grid.fits(own.reshape(grid.shares.shape))

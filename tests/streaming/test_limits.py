@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import gpumi
-from gpumi._streaming import buffer, rules
-from tests.streams import assert_same, sharded, streamed
+from gpumi._streaming import buffer, limits
+from tests.streaming.feeding import assert_same, sharded, streamed
 
 FEEDS = pytest.mark.parametrize("feed", [streamed, sharded])
 
@@ -37,7 +37,7 @@ def test_thousands_of_levels_are_exact(rng, feed):
 
 @pytest.mark.parametrize(("width", "is_capped"), [(10**7, False), (2048, True)])
 def test_a_whole_target_is_capped_only_if_it_could_be_classes(rng, monkeypatch, width, is_capped):
-    monkeypatch.setattr(rules, "_LEVEL_COUNTS", 1 << 10)
+    monkeypatch.setattr(limits, "_LEVEL_COUNTS", 1 << 10)
     y = rng.integers(0, width, 10_000)
     got = streamed(y % 2, y, 5000, buffer_rows=5000).scores()
     assert (got.target_kind, got.target_capped) == ("binned", is_capped)
@@ -45,7 +45,7 @@ def test_a_whole_target_is_capped_only_if_it_could_be_classes(rng, monkeypatch, 
 
 @pytest.mark.parametrize("max_levels", [None, 600])
 def test_pools_do_not_depend_on_order(rng, monkeypatch, max_levels):
-    monkeypatch.setattr(rules, "_LEVEL_COUNTS", 1 << 18)  # room for 6,500 levels against these classes
+    monkeypatch.setattr(limits, "_LEVEL_COUNTS", 1 << 18)  # room for 6,500 levels against these classes
     y = np.sort(rng.integers(0, 5, 8000))
     table = pd.DataFrame(
         {
@@ -92,8 +92,7 @@ def test_a_cap_on_one_side_of_a_merge_holds_for_both():
 
 @FEEDS
 @pytest.mark.parametrize("order", ["shuffled", "sorted", "weighted"])
-def test_copies_of_a_quantity(rng, monkeypatch, feed, order):
-    monkeypatch.setattr(rules, "_PAIR_CELLS", 0)  # the few cells of a wide table
+def test_copies_of_a_quantity(rng, few_cells, feed, order):
     y, noise = rng.normal(size=(2, 45_000))
     y = np.sort(y) if order == "sorted" else y
     X = np.c_[y, -np.exp(y), y + 0.001 * noise, y + 0.05 * noise, np.round(y * 50), y**2]
@@ -104,9 +103,8 @@ def test_copies_of_a_quantity(rng, monkeypatch, feed, order):
     assert_allclose(got.scores[5], want.scores[5], rtol=0.05)
 
 
-def test_classes_that_change_within_a_cell_survive_a_merge(rng, monkeypatch):
+def test_classes_that_change_within_a_cell_survive_a_merge(rng, few_cells):
     """Against the bins of the exact quantiles: those in memory come from a sample, which moves such scores by 7%."""
-    monkeypatch.setattr(rules, "_PAIR_CELLS", 0)
     x = rng.normal(size=90_000)
     exact_bins = np.argsort(np.argsort(x)) * 32 // len(x)
     for y in (np.floor(x * 4) % 2, x > 2.33):

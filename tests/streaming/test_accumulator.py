@@ -10,10 +10,11 @@ import pytest
 from scipy import sparse
 
 import gpumi
-from gpumi._streaming import counts, rules
+from gpumi._streaming import limits
+from gpumi._streaming.stream import Stream
 from tests.backends import open_backend
 from tests.cuda.emulator.runtime import machine
-from tests.streams import assert_near, assert_same, sharded, streamed
+from tests.streaming.feeding import assert_near, assert_same, sharded, streamed
 
 FEEDS = pytest.mark.parametrize("feed", [streamed, sharded])
 BUFFERS = pytest.mark.parametrize("buffer_rows", [None, 150])
@@ -151,8 +152,7 @@ def test_rows_that_fit_the_buffer_are_scored_as_in_memory(rng):
 @pytest.mark.parametrize("order", ["shuffled", "by target", "by a column"])
 @pytest.mark.parametrize("target", ["classes", "quantity", "whole quantity"])
 @FEEDS
-def test_order_hardly_matters(rng, monkeypatch, order, target, feed):
-    monkeypatch.setattr(rules, "_PAIR_CELLS", 0)  # the few cells of a wide table
+def test_order_hardly_matters(rng, few_cells, order, target, feed):
     n = 120_000
     z, noise = rng.normal(size=n), rng.normal(size=(9, n))
     y = {"classes": np.floor(z * 1.5), "quantity": z, "whole quantity": np.round(np.exp(z) * 1e4)}[target]
@@ -172,19 +172,25 @@ def test_order_hardly_matters(rng, monkeypatch, order, target, feed):
 
 
 @FEEDS
-def test_a_class_that_fills_the_gaps_of_another(rng, monkeypatch, feed):
+def test_a_class_that_fills_the_gaps_of_another(rng, few_cells, feed):
     """The first class's cells span its gaps. Spreading their rows evenly there took over 10% off the score."""
-    monkeypatch.setattr(rules, "_PAIR_CELLS", 0)
     x = rng.permutation(np.linspace(0, 8, 16_000, endpoint=False))
     x = x[np.argsort(np.floor(x) % 2, kind="stable"), None]
     y = np.floor(x[:, 0]) % 2
     assert_near(feed(x, y, size=1000, buffer_rows=4000).scores(), gpumi.score_features(x, y))
 
 
-def test_only_an_unshuffled_target_gets_finer_cells_at_once(rng):
+def saved_cells(accumulator, folder):
+    """How many each column has in the file."""
+    accumulator.save(folder / "cells.npz")
+    with np.load(folder / "cells.npz") as file:
+        return np.bincount(file["X.column"])
+
+
+def test_only_an_unshuffled_target_gets_finer_cells_at_once(rng, tmp_path):
     X, y = rng.normal(size=(2001, 1024)).astype(np.float32), rng.integers(0, 10, 2001)
-    states = [streamed(X, each, 1000, buffer_rows=2000)._state for each in (y, 0 * y, np.sort(y))]
-    assert [state.counts.trays[0].shares.shape[1] for state in states] == [67, 67, 195]
+    streams = [streamed(X, each, 1000, buffer_rows=2000) for each in (y, 0 * y, np.sort(y))]
+    assert [saved_cells(each, tmp_path).max() for each in streams] == [66, 66, 194]
 
 
 @FEEDS
@@ -200,13 +206,12 @@ def test_edges_leave_room_for_a_fine_target(rng, feed):
     np.testing.assert_allclose(got.scores().scores, want.scores, rtol=0, atol=1e-12)
 
 
-def test_many_drifting_classes_get_a_smaller_ledger(rng, monkeypatch):
-    monkeypatch.setattr(rules, "_PAIR_CELLS", 0)
-    monkeypatch.setattr(rules, "_DRIFT_COUNTS", 1 << 13)  # as if there were a thousand columns
+def test_many_drifting_classes_get_fewer_cells(rng, tmp_path, few_cells, monkeypatch):
+    monkeypatch.setattr(limits, "_DRIFT_COUNTS", 1 << 13)  # as if there were a thousand columns
     y = np.repeat(np.arange(200), 200)
     X = rng.normal(size=(len(y), 2)) + y[:, None] / 60
     accumulator = streamed(X, y, 1000, buffer_rows=4000)
-    assert accumulator._state.settled().counts.ledger.sizes(2).max() <= 200
+    assert saved_cells(accumulator, tmp_path).max() <= 200
     assert_near(accumulator.scores(), gpumi.score_features(X, y))
 
 
@@ -267,7 +272,7 @@ def test_a_gpu_is_waited_for_once_per_flush(rng):
             before = machine.downloads
             accumulator.update(on_gpu[start : start + 100, :], y[start : start + 100])
             waits.append(machine.downloads - before)
-        assert accumulator._state.counts.ledger.cells.size == 0  # all counts are still on the device
+        assert accumulator._stream.x.counts.cells.size == 0  # all counts are still on the device
         pickled = pickle.dumps(accumulator)
     assert np.flatnonzero(waits).tolist() == [10, 20, 30, 40]
     assert waits[20::10] == [1, 1, 1]  # the first flush also finds edges
@@ -319,7 +324,7 @@ def test_a_rejected_batch_changes_nothing(frame, spoil, message, buffer_rows):
 @pytest.mark.parametrize("failing_call", [1, 2, 3])
 def test_an_interrupted_update_changes_nothing(categories, monkeypatch, failing_call):
     X, y = categories
-    accumulator, calls, original = streamed(X[:400], y[:400], buffer_rows=150), [], counts.Counts._with_dense
+    accumulator, calls, original = streamed(X[:400], y[:400], buffer_rows=150), [], Stream.with_rows
 
     def interrupted(*arguments):
         calls.append(None)
@@ -327,7 +332,7 @@ def test_an_interrupted_update_changes_nothing(categories, monkeypatch, failing_
             raise KeyboardInterrupt
         return original(*arguments)
 
-    monkeypatch.setattr(counts.Counts, "_with_dense", interrupted)
+    monkeypatch.setattr(Stream, "with_rows", interrupted)
     with pytest.raises(KeyboardInterrupt):
         accumulator.update(X[400:], y[400:])
     assert_same(accumulator.update(X[400:], y[400:]).scores(), gpumi.score_features(X, y))

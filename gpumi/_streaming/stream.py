@@ -1,0 +1,231 @@
+"""Everything that has been counted. Each step gives a new stream, so one that fails loses nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from gpumi._arrays import HostArray, Space, call_scope, to_host
+from gpumi._encoding.coders import Target, code_dtype
+from gpumi._engines.array_api import Engine
+from gpumi._engines.choose import choose_engine
+from gpumi._engines.full_gpu import shares_gpu
+from gpumi._inputs.block import Block
+from gpumi._inputs.features import Features
+from gpumi._inputs.options import CATEGORIES, Placement
+from gpumi._inputs.sparse import SparseBlock
+from gpumi._memory import check_fits
+from gpumi._streaming.buffer import Rows, sample_of_both
+from gpumi._streaming.cells import Moves
+from gpumi._streaming.counts import Argument, Counts, add_counts, arrange, column_ranges, count_entries
+from gpumi._streaming.grids import Grid, fitting_columns
+from gpumi._streaming.limits import CAPPED, CELL_COST, CUT
+from gpumi._streaming.planning import count_levels, plan_grids, sharpened
+from gpumi._streaming.schema import Schema
+from gpumi._streaming.settings import Settings
+
+_MOST_GRIDS = 24  # for one block; drift splits grids, and each costs a call
+_MOST_COLUMNS_ON_SUSPICION = 512
+_SAMPLED_ENTRIES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The classes of `x` and `grids` are the cells of `y`, which has one column and one class."""
+
+    settings: Settings
+    placement: Placement
+    x: Argument
+    y: Argument
+    n_rows: int = 0
+    is_weighted: bool = False
+    grids: Sequence[Grid] = ()
+    sample: Rows | None = None  # of all its rows, if the target has always looked like a quantity
+
+    @classmethod
+    def empty(cls, settings: Settings, placement: Placement, x: Schema, y: Schema) -> Self:
+        x_limits, y_limits = settings.limits(x, y)
+        return cls(settings, placement, Argument.empty(x, x_limits, 0), Argument.empty(y, y_limits, 1))
+
+    @property
+    def dtype(self) -> str:
+        return "float64" if self.is_weighted else "int32" if self.n_rows < 2**31 else "int64"
+
+    def with_schemas(self, x: Schema, y: Schema) -> Self:
+        if x is self.x.schema and y is self.y.schema:
+            return self
+        x_limits, y_limits = self.settings.limits(x, y)
+        return replace(self, x=replace(self.x, schema=x, finest=x_limits), y=replace(self.y, schema=y, finest=y_limits))
+
+    def with_y(self, y: Argument) -> Self:
+        """How many cells a binned target has depends on the order of rows, and no limit should."""
+        n_classes = y.limits.n_slots if y.status[0] in (CAPPED, CUT) else y.counts.cells.size
+        return replace(self, x=replace(self.x, n_classes=n_classes), y=y)
+
+    @shares_gpu
+    def bytes_after(self, rows: Rows) -> float:
+        """About how large the counts would be. Once there are any, their size stands for that."""
+        if self.n_rows:
+            n_cells = self.x.counts.cells.size + sum(grid.shares.size for grid in self.grids)
+            return n_cells * (self.y.counts.cells.size + CELL_COST) * np.dtype(self.dtype).itemsize
+        n_classes = self.y.limits.expected_classes(to_host(rows.target.read()))
+        limits = self.x.finest.with_classes(n_classes)
+        if rows.is_sparse:
+            n_values = len(np.unique(rows.sparse.values.data[:_SAMPLED_ENTRIES]))
+            sizes = np.minimum(rows.sparse.stored.lengths, min(n_values, limits.n_slots)) + 1
+        else:
+            with call_scope():
+                engine = self._engine(rows.blocks)
+                sizes = np.concatenate([count_levels(engine, block, limits) for block in rows.blocks])
+            sizes = np.where(sizes > 0, np.minimum(sizes, limits.affording(sizes).max_levels), limits.n_cells)
+        return float(sizes.sum()) * (n_classes + CELL_COST) * (4 if rows.weights is None else 8)
+
+    @shares_gpu
+    def with_rows(self, rows: Rows) -> Self:
+        y = to_host(rows.target.read())[:, 0]
+        kept = np.flatnonzero((y == y) if rows.weights is None else (y == y) & (rows.weights > 0))
+        if not len(kept):
+            return self
+        rows, stream = rows.take(kept), self._grown(len(kept), rows.weights is not None)
+        classes, class_of_row = Counts.of_column(y[kept], rows.weights, stream.dtype)
+        stream, moves = stream._with_classes(classes)
+        stream = stream._with_sample(self, rows, len(rows))
+        codes = moves.target[class_of_row].astype(code_dtype(moves.n_targets))
+        target = Target(codes, moves.n_targets, rows.weights)
+
+        if rows.is_sparse:
+            return stream._with_sparse(rows.sparse, target)
+        for position, integers in rows.ranked.items():
+            stream = stream._with_ranked(rows.column(position), integers, target)
+        blocks = [part for block in rows.blocks for part in block.where(~np.isin(block.positions, list(rows.ranked)))]
+        with call_scope():  # its end lets go of the engine, and of any copy that it made on a GPU
+            has_drifted = bool(self.grids) or _drifts(codes, len(self.x.status))
+            return stream._with_dense(blocks, target, has_drifted) if blocks else stream
+
+    def on_host(self) -> Self:
+        """With the grids emptied. They keep their coders."""
+        emptied = [replace(grid, tables=None, squares=None) for grid in self.grids]
+        return replace(self, x=self._x_with(self.grids), grids=emptied)
+
+    def merged(self, other: Self) -> Self:
+        """Under the settings of this one."""
+        schemas = self.x.schema.merged(other.x.schema), self.y.schema.merged(other.y.schema)
+        if not other.n_rows:
+            return self.with_schemas(*schemas)
+        if not self.n_rows and self.settings.max_levels == other.settings.max_levels:
+            return replace(other, settings=self.settings, placement=self.placement).with_schemas(*schemas)
+        other, stream = other.on_host(), self.with_schemas(*schemas)._grown(other.n_rows, other.is_weighted).on_host()
+        stream = replace(stream, x=stream.x.at_least(other.x.status), y=stream.y.at_least(other.y.status))
+        stream, moves = stream._with_classes(other.y.counts.in_dtype(stream.dtype))
+        theirs = (
+            replace(stream.x, counts=other.x.counts).within_bound().in_dtype(stream.dtype).with_classes_moved(moves)
+        )
+        larger, smaller = stream.x.at_least(theirs.status), theirs
+        if self.n_rows and other.n_rows > self.n_rows:  # the guess is made about the fewer rows
+            larger, smaller = smaller, larger
+        return replace(stream, x=larger.plus(smaller.counts))._with_sample(self, other.sample, other.n_rows)
+
+    def _grown(self, n_rows: int, is_weighted: bool) -> Self:
+        stream = replace(self, n_rows=self.n_rows + n_rows, is_weighted=self.is_weighted or is_weighted)
+        return replace(stream, x=self.x.in_dtype(stream.dtype), y=self.y.in_dtype(stream.dtype))
+
+    def _with_sample(self, before: Self, more: Rows | None, n_more: int) -> Self:
+        first, limits = before.sample if before.n_rows else more, self.y.limits
+        is_quantity = limits.modes[0] != CATEGORIES and self.y.counts.cells.size > limits.n_bins
+        if first is None or more is None or not is_quantity or self.x.limits.edges is not None:
+            return replace(self, sample=None)
+        return replace(self, sample=sample_of_both(first, before.n_rows, more, n_more))
+
+    def _with_classes(self, new: Counts) -> tuple[Self, Moves]:
+        """Makes room for more of the target, and says where its cells went."""
+        both, status, n_old = Counts.concat([self.y.counts, new]), self.y.status.copy(), self.y.counts.cells.size
+        cells, moves = arrange(both, n_old, status, self.y.limits.for_target(both.cells.low))
+        y = replace(self.y, counts=both.moved(cells, moves), status=status)
+        old_moves, new_moves = moves.split_at(n_old)
+        if old_moves.changes_nothing:
+            return self.with_y(y), new_moves
+        stream = self.on_host().with_y(y)
+        x = stream.x.within_bound()
+        stream._check_fits(x.counts.cells.size)
+        return replace(stream, x=x.with_classes_moved(old_moves)), new_moves
+
+    def _with_dense(self, blocks: Sequence[Block], target: Target, has_drifted: bool) -> Self:
+        engine = self._engine(blocks)
+        mean_weight = 1.0 if target.weights is None else float(np.sum(target.weights**2) / np.sum(target.weights))
+        weights = None if target.weights is None else engine.space.put(target.weights)
+        target = Target(engine.space.put(target.codes), target.n_classes, weights)
+
+        tried = [(block, grid) for block in blocks for grid in self._grids_for(block)]
+        counted = [grid.counted(engine, block, target, self.dtype) for block, grid in tried]
+        retired = [grid for grid in self.grids if not any(grid is each for _, each in tried)]
+        grids: list[Grid] = []
+        is_counted = np.zeros(len(self.x.status), bool)
+        for (_, old), new, fits in zip(tried, counted, fitting_columns(counted, mean_weight), strict=True):
+            is_counted[old.positions[fits]] = True
+            grids += map(Grid.plus, new.where(fits), old.where(fits))
+            retired += old.where(~fits)
+
+        x = self._x_with(retired)
+        status, limits = x.status.copy(), x.bounded_limits()
+        limits = limits.after_drift(target.n_classes) if has_drifted else limits
+        for block in [part for each in blocks for part in each.where(~is_counted[each.positions])]:
+            planned = plan_grids(engine, block, target.weights, status, limits)
+            self._check_fits(sum(grid.shares.size for grid in planned))
+            for grid in planned:
+                grids += sharpened(engine, block, target, grid, limits.n_sharp_cells, self.dtype)
+        return replace(self, x=replace(x, status=status), grids=grids)
+
+    def _with_sparse(self, block: SparseBlock, target: Target) -> Self:
+        status, parts, limits, stored = self.x.status, [], self.x.bounded_limits(), block.stored
+        self._check_fits(int(np.minimum(stored.lengths + 1, limits.n_slots).sum()))
+        for columns in column_ranges((stored.lengths + 1) * (target.n_classes + CELL_COST)):
+            new = count_entries(
+                block.positions[columns], stored.take(columns).entries(), 0.0, target, self.dtype, limits
+            )
+            part, status = add_counts(self.x.counts.columns(columns), new, status, limits)
+            parts.append(part)
+        return replace(self, x=replace(self.x, counts=Counts.concat(parts), status=status).within_bound())
+
+    def _with_ranked(self, column: Block, integers: HostArray, target: Target) -> Self:
+        ranks = column.read()[:, 0]
+        rows = np.flatnonzero(ranks == ranks)
+        entries = np.zeros_like(rows), rows, integers[ranks[rows].astype(np.int64)]
+        new = count_entries(column.positions, entries, np.nan, target, self.dtype, self.x.limits)
+        return replace(self, x=self.x.plus(new))
+
+    def _x_with(self, grids: Iterable[Grid]) -> Argument:
+        parts = [grid.to_counts().in_dtype(self.dtype) for grid in grids if grid.tables is not None]
+        if not parts:
+            return self.x
+        new = Counts.of_parts(parts)
+        # Planning has seen to it that a grid's cells are in order.
+        return self.x.plus(new) if self.x.counts.cells.size else replace(self.x, counts=new).within_bound()
+
+    def _grids_for(self, block: Block) -> list[Grid]:
+        alike = (grid for grid in self.grids if grid.dtype == block.dtype)
+        grids = [grid for grid in alike if np.isin(grid.positions, block.positions).all()]
+        return grids if len(grids) <= _MOST_GRIDS else []
+
+    def _engine(self, blocks: Sequence[Block]) -> Engine:
+        return choose_engine(Features("X", blocks, home=Space.of(blocks[0].values)), self.placement)
+
+    def _check_fits(self, n_cells: int) -> None:
+        n_classes = self.y.counts.cells.size
+        check_fits(
+            3 * n_cells * n_classes * np.dtype(self.dtype).itemsize,
+            f"the counts of {len(self.x.status)} columns against {n_classes} levels of y",
+            "accumulate fewer columns at a time, or lower max_levels",
+        )
+
+
+def _drifts(codes: HostArray, n_columns: int) -> bool:
+    """Whether the target of one buffer already shows that the stream is not shuffled."""
+    if codes.min() == codes.max():  # sorted, or shuffled with a very rare class, which a wide table cannot pay for
+        return n_columns <= _MOST_COLUMNS_ON_SUSPICION
+    half, n_classes = len(codes) // 2, int(codes.max()) + 1
+    early, late = (np.bincount(part, minlength=n_classes) for part in (codes[:half], codes[half : 2 * half]))
+    # Kolmogorov and Smirnov's distance, which a shuffled stream takes this far less than once in a million times.
+    return bool(np.abs(np.cumsum(early - late)).max() > 4 * np.sqrt(half))
