@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, Space, host_dtype
+from gpumi._arrays import Array, HostArray, Space, host_dtype, is_on_host, slices, to_host
 from gpumi._lazy import lazy
 
 Kind = Literal["numbers", "labels", "times"]
@@ -29,6 +29,7 @@ class Block:
     kind: Kind = "numbers"  # labels are always categories; times never count as whole numbers
     rows: HostArray | None = None  # ascending; None selects all
     columns: HostArray | None = None
+    is_sparse: ClassVar[bool] = False
 
     @classmethod
     def of(cls, values: Array, kind: Kind = "numbers") -> Self:
@@ -52,6 +53,13 @@ class Block:
     @lazy
     def positions(self) -> HostArray:
         return as_positions(self.origin)
+
+    @classmethod
+    def stack(cls, blocks: Sequence[Block]) -> Block:
+        """Copies of the same columns, one below the other, where the last one lives."""
+        space, dtype = Space.of(blocks[-1].values), np.result_type(*{block.dtype for block in blocks})
+        with space.current():
+            return cls.of(space.xp.concat([space.cast(space.put(each.values), dtype.name) for each in blocks], axis=0))
 
     @lazy
     def shape(self) -> tuple[int, int]:
@@ -124,6 +132,26 @@ class Block:
     def row_keys(self) -> Iterator[Array]:
         """For a block of codes: integers for each row that, taken in turn, put the rows in order."""
         return (self.values[:, column] for column in range(self.shape[1]))
+
+    def dense_parts(self, fewest_entries: int) -> Iterator[Block]:
+        """Dense blocks that hold at least every column which stores so many entries."""
+        yield self
+
+    def copied(self, *, to_the_host: bool = False) -> Block:
+        """Plain numbers that share no memory with these."""
+        with (space := Space.of(self.values)).current():
+            values = self.read()
+            if to_the_host or is_on_host(values):
+                return Block(np.array(to_host(values)), self.origin)
+            return Block(space.xp.astype(values, values.dtype, copy=True), self.origin)
+
+    def columns_with_gaps(self) -> HostArray:
+        """The positions of those that miss a value."""
+        has_gaps = np.zeros(self.shape[1], bool)
+        for rows in slices(self.shape[0], (1 << 22) // self.shape[1]) if self.dtype.kind == "f" else ():
+            chunk = self.read(rows)
+            has_gaps |= to_host(Space.of(chunk).xp.any(chunk != chunk, axis=0))
+        return np.asarray(self.positions[has_gaps])
 
     def gather(self, rows: slice | None = None) -> Array:
         """Some of the selected rows, as stored; a view where nothing is left out."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import gpumi
-from tests.streams import assert_near, assert_same, streamed
+from tests.streaming.feeding import assert_near, assert_same, streamed
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
