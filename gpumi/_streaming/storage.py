@@ -15,8 +15,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from gpumi._arrays import HostArray, to_host
+from gpumi._drafts import draft_of
 from gpumi._encoding.bin_edges import BinEdges
-from gpumi._files import draft_of
 from gpumi._inputs.block import Block
 from gpumi._inputs.options import Placement
 from gpumi._inputs.sparse import SparseBlock

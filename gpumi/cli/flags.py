@@ -1,15 +1,51 @@
-"""The flags that every job on a file shares."""
+"""The command line's grammar."""
 
 from __future__ import annotations
 
 import math
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
+
+import gpumi
+from gpumi._selection.criteria import CRITERIA
+
+DEFAULT_COUNT = 10
 
 
-def add_job_flags(parser: ArgumentParser) -> Any:
-    """Returns the group of output flags, for a command to add its own."""
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}; see {self.prog} --help")
+
+
+def make_parser() -> ArgumentParser:
+    parser = _Parser(prog="gpumi", description=gpumi.__doc__)
+    parser.add_argument("--version", action="version", version=f"gpumi {gpumi.__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    flag = _add_job(commands, "score", "rank the columns of a file by what they say about one of them").add_argument
+    flag("more_files", nargs="*", type=Path, metavar="MORE", help="Parquet may be several files, a folder or a glob")
+    flag("--top", type=_positive, metavar="K", help="only the best K (default: 20 on screen and in a plot, else all)")
+    about = "where Parquet is read in batches, the most values a column keeps apart (default: what fits in memory)"
+    flag("--max-levels", type=_positive, metavar="N", help=about)
+
+    flag = _add_job(commands, "select", "pick columns that together say the most about one of them").add_argument
+    flag("-k", "--k", "--top", dest="k", type=_positive, help=f"how many columns (default: {DEFAULT_COUNT})")
+    flag("--method", choices=list(CRITERIA), default="cmim", help="the criterion (default: cmim)")
+    flag("--keep", nargs="+", action="extend", default=[], metavar="NAME", help="columns to pick first")
+    flag("--no-correction", action="store_true", help="the criterion as published, chance and all")
+
+    flag = _add_job(commands, "pairs", "find pairs of columns that say more together than apart").add_argument
+    flag("-k", "--k", "--top", dest="k", type=_positive, help=f"how many pairs (default: {DEFAULT_COUNT})")
+
+    about = "say which engines and GPUs work here"
+    commands.add_parser("check", help=about, description=about)
+    return parser
+
+
+def _add_job(commands: Any, name: str, about: str) -> ArgumentParser:
+    """With the flags that every job on a file shares."""
+    parser: ArgumentParser = commands.add_parser(name, help=about, description=about)
     names: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME"}
     texts: dict[str, Any] = {**names, "metavar": "TEXT"}
     flag = parser.add_argument
@@ -17,12 +53,11 @@ def add_job_flags(parser: ArgumentParser) -> Any:
     flag("--target", required=True, metavar="NAME", help="the column to predict")
     flag("--ignore", **names, help="columns to leave out")
     flag("--categories", **names, help="columns to read as categories, whatever they hold")
-    flag("--bins", type=positive_integer, metavar="N", help="bins for each quantity (default: by the number of rows)")
+    flag("--bins", type=_positive, metavar="N", help="bins for each quantity (default: by the number of rows)")
     flag("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU where one works and is worth starting)")
 
-    output = parser.add_argument_group("output")
-    flag = output.add_argument
-    flag("--bits", action="store_true", help="bits rather than nats")
+    flag = parser.add_argument_group("output").add_argument
+    flag("--bits", dest="base", action="store_const", const=2, default=math.e, help="bits rather than nats")
     flag("--format", choices=["table", "csv", "json"], help="default: by the ending of --output, else table")
     flag("--output", type=Path, metavar="PATH", help="write here rather than to standard output")
     flag("--plot", type=Path, metavar="PATH", help="also draw a chart: .png, .svg or .pdf")
@@ -31,8 +66,8 @@ def add_job_flags(parser: ArgumentParser) -> Any:
     flag("--sep", type=_separator, metavar="CHAR", help="the separator; 'tab' for a tab (default: detected)")
     flag("--decimal", choices=[".", ","], metavar="CHAR", help="the decimal mark, '.' or ',' (default: '.')")
     flag("--encoding", default="utf-8-sig", metavar="NAME", help="such as cp1252 or utf-16 (default: UTF-8)")
-    flag("--skip-rows", type=positive_integer, default=0, metavar="N", help="lines above the header")
-    flag("--skip-footer", type=positive_integer, default=0, metavar="N", help="rows below the data, such as totals")
+    flag("--skip-rows", type=_positive, default=0, metavar="N", help="lines above the header")
+    flag("--skip-footer", type=_positive, default=0, metavar="N", help="rows below the data, such as totals")
     flag("--no-header", action="store_true", help="the first line is data, and columns are named x0, x1, ...")
     flag("--na", **texts, help="more spellings of a missing value")
     flag("--not-na", **texts, help="spellings that are values here, such as NA for Namibia")
@@ -40,14 +75,10 @@ def add_job_flags(parser: ArgumentParser) -> Any:
     flag("--date-format", **texts, help="other spellings of dates, as for strptime: %%d/%%b/%%Y:%%H:%%M")
     flag("--spelling", choices=["exact", "loose"], help="whether Yes, yes and yes. are three labels or one")
     flag("--quotes", choices=["csv", "text"], help="whether quotes enclose cells or are ordinary characters")
-    return output
+    return parser
 
 
-def job_keywords(options: Namespace) -> dict[str, Any]:
-    return {"base": 2 if options.bits else math.e, "bins": options.bins or "auto", "device": options.device}
-
-
-def positive_integer(text: str) -> int:
+def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"must be a whole number, 1 or more, not {text!r}")
     return int(text)

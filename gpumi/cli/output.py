@@ -6,9 +6,9 @@ import contextlib
 import io
 import sys
 from argparse import Namespace
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TextIO
 
 import numpy as np
 
@@ -18,13 +18,14 @@ from gpumi._display.plot import draw_bars, figure_size
 from gpumi._display.ranked import SHOWN_ROWS, Ranked, optional
 from gpumi._display.table import Table, printable
 from gpumi._display.text import as_text
-from gpumi._files import draft_of
+from gpumi._drafts import draft_of
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _MOST_BARS = 300
+WRITERS = {"table": lambda table, file: print(as_text(table), file=file), "csv": write_csv, "json": write_json}
 
 
-def check_outputs(options: Namespace) -> None:
+def check_outputs(options: Namespace, inputs: Collection[Path]) -> None:
     """Refuses, before the work, what could not be written after it."""
     for flag, path in (("--output", options.output), ("--plot", options.plot)):
         if path is None:
@@ -33,8 +34,8 @@ def check_outputs(options: Namespace) -> None:
             raise ValueError(f"{flag} {path} is a folder; name a file")
         if not path.parent.is_dir():
             raise ValueError(f"{flag} {path}: there is no folder {path.parent}")
-        if path.exists() and options.file.exists() and path.samefile(options.file):
-            raise ValueError(f"{flag} {path} would overwrite the input; name another file")
+        if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
+            raise ValueError(f"{flag} {path} would overwrite an input; name another file")
     if options.plot:
         if options.plot.suffix.lower() not in _PICTURES:
             raise ValueError(f"--plot {options.plot} must end in one of {', '.join(_PICTURES)}")
@@ -43,42 +44,38 @@ def check_outputs(options: Namespace) -> None:
         optional("matplotlib", "--plot")
 
 
-def write_result(result: Ranked, options: Namespace, top: int | None = None, note: str = "") -> None:
-    """`note` says what was left out. CSV and JSON have no place for it, so there it goes to standard error."""
+def write_result(result: Ranked, options: Namespace, notes: list[str], names: Sequence[str]) -> None:
+    """`names` replace x0, x1, ... if given. CSV and JSON have no place for `notes`, which go to standard error."""
+    top = options.top if options.command == "score" else sys.maxsize
     suffix = options.output.suffix.lower() if options.output else ""
     form = options.format or {".csv": "csv", ".json": "json"}.get(suffix, "table")
-    table = result._table(top or (SHOWN_ROWS if form == "table" and not options.output else None))
-    pooling = table.note and f"{table.note} (pooled; see --max-levels)"
-    note = "; ".join(filter(None, (note, pooling)))
-    table = replace(table, note=note)
-    if pooling and form == "json" and isinstance(result, FeatureScores):
-        pooled = np.isin(table.columns["feature"], result.capped) | result.target_capped
-        table = replace(table, columns={**table.columns, "pooled": pooled})
+
+    def best(k: int | None) -> Table:
+        table = result._table(k)
+        columns = dict(table.columns)
+        for key in columns.keys() & {"feature", "first", "second"} if names else ():
+            columns[key] = np.array([names[int(each[1:])] for each in columns[key]], object)
+        if table.note and form == "json" and isinstance(result, FeatureScores):
+            columns["pooled"] = np.isin(columns["feature"], result.capped) | result.target_capped
+        pooling = [f"{table.note} (pooled; see --max-levels)"] if table.note else []
+        return replace(table, columns=columns, note="; ".join([*notes, *pooling]))
+
+    table = best(top or (SHOWN_ROWS if form == "table" and not options.output else None))
     with contextlib.ExitStack() as drafts:
         if options.plot:
-            bars = replace(result._table(min(top or SHOWN_ROWS, _MOST_BARS)), note=note)
-            _save_plot(bars, drafts.enter_context(draft_of(options.plot)), options.plot.suffix[1:].lower())
+            from matplotlib.figure import Figure  # not pyplot, which would look for a screen
+
+            bars = best(min(top or SHOWN_ROWS, _MOST_BARS))
+            figure = Figure(figsize=figure_size(bars), layout="constrained")
+            draw_bars(bars, figure.subplots())
+            draft = drafts.enter_context(draft_of(options.plot))
+            figure.savefig(draft, format=options.plot.suffix[1:].lower(), dpi=150)
         if options.output:
             with drafts.enter_context(draft_of(options.output)).open("w", encoding="utf-8", newline="") as file:
-                _write(table, form, file)
+                WRITERS[form](table, file)
     if not options.output:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding=None if form == "table" else "utf-8", errors="backslashreplace")
-        _write(table, form, sys.stdout)
-    if note and form != "table":
-        print(f"gpumi: {printable(note)}", file=sys.stderr)
-
-
-def _write(table: Table, form: str, file: TextIO) -> None:
-    if form == "table":
-        print(as_text(table), file=file)
-    else:
-        (write_csv if form == "csv" else write_json)(table, file)
-
-
-def _save_plot(table: Table, path: Path, form: str) -> None:
-    from matplotlib.figure import Figure  # not pyplot, which would look for a screen
-
-    figure = Figure(figsize=figure_size(table), layout="constrained")
-    draw_bars(table, figure.subplots())
-    figure.savefig(path, format=form, dpi=150)
+        WRITERS[form](table, sys.stdout)
+    if table.note and form != "table":
+        print(f"gpumi: {printable(table.note)}", file=sys.stderr)

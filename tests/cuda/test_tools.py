@@ -20,9 +20,9 @@ ROOT = Path(__file__).parents[2]
 def check(emulated, monkeypatch, capsys):
     """Runs the command without PyTorch, JAX and Numba, which other tests compare with the reference."""
     monkeypatch.setitem(sys.modules, "gpumi._engines.numba.engine", None)
-    monkeypatch.setitem(sys.modules, "gpumi._check", None)
-    del sys.modules["gpumi._check"]  # it is imported afresh beside the emulated CuPy, and dropped afterwards
-    fresh = importlib.import_module("gpumi._check")
+    monkeypatch.setitem(sys.modules, "gpumi.cli.check", None)
+    del sys.modules["gpumi.cli.check"]  # it is imported afresh beside the emulated CuPy, and dropped afterwards
+    fresh = importlib.import_module("gpumi.cli.check")
     library = fresh._library
     monkeypatch.setattr(fresh, "_library", lambda name: None if name in ("torch", "jax") else library(name))
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

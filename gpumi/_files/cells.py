@@ -6,14 +6,15 @@ import re
 import shlex
 import unicodedata
 import warnings
-from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from itertools import filterfalse
 
 import numpy as np
+import pandas as pd
 
 from gpumi._arrays import HostArray
+from gpumi._files.options import ReadOptions
 
 FEW_VALUES = 10  # so few may be codes, whatever they look like
 _MANY_VALUES = 32  # more than a quantity has bins
@@ -47,16 +48,13 @@ _UNREAD = re.compile(
 _MONTH_FIRST = {"dmy": r"\2/\1/\3", "mdy": r"\1/\2/\3", "ymd": r"\2/\3/\1"}
 
 
-def read_cells(cells: Sequence[str], name: str, options: Namespace) -> HostArray | None:
+def read_cells(cells: Sequence[str], name: str, options: ReadOptions) -> HostArray | None:
     """A column's distinct cells as numbers or times; None if they are labels. Raises where that is in doubt."""
-    import pandas as pd
-
     sample = _plain(cells[:: max(len(cells) // _SAMPLE, 1)])
     for form in (*options.date_format, "mixed"):
-        tried = [each for each in sample if form != "mixed" or _WORTH_TRYING_AS_DATE.search(each)]
-        if 2 * len(tried) > len(sample) and _most(~np.isnat(_as_dates(tried, form)), sample):
+        if 2 * np.isnat(_as_dates(sample, form)).sum() < len(sample):
             return _dates(cells, form, name, options)
-    is_numeric = _most([_NUMBER.fullmatch(each) or _BOUND.match(each) for each in sample], sample)
+    is_numeric = 2 * sum(bool(_NUMBER.fullmatch(each) or _BOUND.match(each)) for each in sample) > len(sample)
     if is_numeric and (numbers := _numbers(cells, name, options)) is not None:
         return numbers
     shapes = Counter(re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "9", each)) for each in sample if _UNREAD.search(each))
@@ -64,7 +62,7 @@ def read_cells(cells: Sequence[str], name: str, options: Namespace) -> HostArray
         return None
     durations: HostArray = pd.to_timedelta(cells, errors="coerce").to_numpy()
     if np.isnat(durations).any() or not re.search("[a-z]", sample[0]):  # bare digits would be nanoseconds
-        raise doubt(name, f"holds {sample[0]!r}; write it as one number, pass --date-format (as for strptime)")
+        raise doubt(name, f"holds {sample[0]!r}; write it as one number, pass --date-format if it is a date")
     return durations
 
 
@@ -74,11 +72,7 @@ def _plain(cells: Sequence[str]) -> list[str]:
     return [unicodedata.normalize("NFKC", each).translate(marks) if len(each) <= _LONGEST else "..." for each in cells]
 
 
-def _most(found: Any, cells: Sequence[str]) -> bool:
-    return 2 * sum(map(bool, found)) > len(cells)
-
-
-def _numbers(texts: Sequence[str], name: str, options: Namespace) -> HostArray | None:
+def _numbers(texts: Sequence[str], name: str, options: ReadOptions) -> HostArray | None:
     matches = dict(zip(texts, map(_NUMBER.fullmatch, _plain(texts)), strict=True))
     forms = _WRITTEN_WITH.values()
     read = {text: each for text, each in matches.items() if each and any(f.fullmatch(each["digits"]) for f in forms)}
@@ -111,17 +105,15 @@ def _units(parts: list[re.Match[str]]) -> dict[tuple[str, str], str]:
 
 
 def _decimal_mark(digits: list[str], name: str, given: str | None) -> str:
-    misfit = {
-        mark: next((each for each in digits if not form.fullmatch(each)), "") for mark, form in _WRITTEN_WITH.items()
-    }
     mark, other = ",." if given == "," else ".,"
-    if misfit[mark] and misfit[other]:
-        raise doubt(name, f"mixes decimal marks, as in {misfit[mark]!r} and {misfit[other]!r}; convert them to one")
-    if misfit[mark]:
-        raise doubt(name, f"holds numbers such as {misfit[mark]!r}; pass --decimal '{other}'")
+    against, against_other = (next(filterfalse(_WRITTEN_WITH[each].fullmatch, digits), "") for each in (mark, other))
+    if against and against_other:
+        raise doubt(name, f"mixes decimal marks, as in {against!r} and {against_other!r}; convert them to one")
+    if against:
+        raise doubt(name, f"holds numbers such as {against!r}; pass --decimal '{other}'")
     # Where every number has three digits after a point, both readings put them in the same order.
     doubtful = "[.,]" if any(each.isdecimal() and int(each) for each in digits) else ","
-    if not (given or misfit[other]) and (example := next(filter(re.compile(doubtful).search, digits), None)):
+    if not (given or against_other) and (example := next(filter(re.compile(doubtful).search, digits), None)):
         raise doubt(name, f"holds {example!r}, perhaps in thousands; pass its decimal mark, --decimal . or --decimal ,")
     return mark
 
@@ -133,20 +125,19 @@ def _number(part: re.Match[str], mark: str) -> float:
 
 
 def _as_dates(texts: list[str], form: str) -> HostArray:
-    import pandas as pd
-
+    tried = [each if form != "mixed" or _WORTH_TRYING_AS_DATE.search(each) else "" for each in texts]
     with warnings.catch_warnings(action="ignore"):
-        return np.asarray(pd.to_datetime(texts, format=form, utc=True, errors="coerce").to_numpy("M8[us]"))
+        return np.asarray(pd.to_datetime(tried, format=form, utc=True, errors="coerce").to_numpy("M8[us]"))
 
 
-def _dates(texts: Sequence[str], form: str, name: str, options: Namespace) -> HostArray:
-    clear = [each if form != "mixed" or _WORTH_TRYING_AS_DATE.search(each) else "" for each in _plain(texts)]
-    if form == "mixed" and (unclear := list(filter(None, map(_THREE_PARTS.search, clear)))):
+def _dates(cells: Sequence[str], form: str, name: str, options: ReadOptions) -> HostArray:
+    texts = _plain(cells)
+    if form == "mixed" and (unclear := list(filter(None, map(_THREE_PARTS.search, texts)))):
         order = _date_order(unclear, name, options.date_order)
-        clear = [_THREE_PARTS.sub(_MONTH_FIRST[order], each, 1) for each in clear]
-    dates = _as_dates(clear, form)
+        texts = [_THREE_PARTS.sub(_MONTH_FIRST[order], each, 1) for each in texts]
+    dates = _as_dates(texts, form)
     if np.isnat(dates).any():
-        raise stray_error(name, "dates", np.array(texts)[np.isnat(dates)].tolist())
+        raise stray_error(name, "dates", np.array(cells)[np.isnat(dates)].tolist())
     return dates
 
 
@@ -166,10 +157,9 @@ def _date_order(dates: list[re.Match[str]], name: str, given: str | None) -> str
 
 def stray_error(name: str, kind: str, strays: list[str]) -> ValueError:
     flags = " ".join(f"--na={shlex.quote(each)}" for each in strays[:3] if len(each) <= _LONGEST) or "--na"
-    shown = ", ".join(repr(each[:_LONGEST]) for each in strays[:3]) + f" and {len(strays) - 3:,} more" * (
-        len(strays) > 3
-    )
-    return doubt(name, f"holds {kind} but also {shown}; pass {flags} if that means missing")
+    shown = ", ".join(repr(each[:_LONGEST]) for each in strays[:3])
+    more = f" and {len(strays) - 3:,} more" * (len(strays) > 3)
+    return doubt(name, f"holds {kind} but also {shown}{more}; pass {flags} if that means missing")
 
 
 def doubt(name: str, problem: str) -> ValueError:

@@ -93,7 +93,7 @@ def test_names_stay_text_in_a_plot(oddly_named):
 
 def test_the_example_ranks_the_planted_columns_first(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["plot_scores.py", str(tmp_path / "scores.png")])
-    scores = runpy.run_path(str(Path(__file__).parents[1] / "examples/plot_scores.py"))["scores"]
+    scores = runpy.run_path(str(Path(__file__).parents[2] / "examples/plot_scores.py"))["scores"]
     assert set(scores.top(4)) == {"contract", "signed_up", "support_calls", "monthly_fee"}
     assert scores.names[scores.mutual_info.argmax()] == "customer_id"
     assert (tmp_path / "scores.png").stat().st_size

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import re
-from argparse import Namespace
 from typing import Any
 
 import numpy as np
 
+from gpumi._files.options import ReadOptions
+
 _TOTAL = re.compile(r"(?i)\s*(grand |sub-?)?totals?:?\s*")
 
 
-def data_only(frame: Any, header: list[str], target: str, options: Namespace) -> Any:
+def data_only(frame: Any, header: list[str], options: ReadOptions) -> Any:
     """Without blank rows, notes, repeats of the header, and the column that a separator at each line's end makes."""
     if options.skip_footer:
         frame = frame.iloc[: -options.skip_footer]
-    names = frame.columns.tolist()
+    names, target = frame.columns.tolist(), options.target
     nameless = [] if options.no_header else [name for name, given in zip(names, header, strict=True) if not given]
     blank = [name for name in nameless if name != target and frame[name].isna().all()]
     frame = frame.drop(columns=blank) if blank else frame
@@ -23,16 +24,12 @@ def data_only(frame: Any, header: list[str], target: str, options: Namespace) ->
     is_extra = np.logical_and.reduce([column.eq(name).to_numpy() for name, column in leading.items()])
 
     # A note fills only the first cell of its row. As a class, it would change every score.
-    doubtful = leading.iloc[:, 1:].isna().to_numpy().all(axis=1)
-    if names[0] == target and doubtful.any():
-        may_be_note = (
-            ~first.duplicated(keep=False) & first.astype(str).str.contains(r"[^\d\s.,eE+-]") & (len(names) > 2)
-        )
-        doubtful &= (first.isna() | may_be_note).to_numpy()
-    else:
-        doubtful &= frame[target].isna().to_numpy()
-    if doubtful.any():
-        is_extra[doubtful] |= frame.iloc[doubtful, 1:].isna().to_numpy().all(axis=1)
+    is_bare = leading.iloc[:, 1:].isna().to_numpy().all(axis=1)
+    if is_bare.any():
+        if names[0] == target:
+            is_lone_text = ~first.duplicated(keep=False) & first.astype(str).str.contains(r"[^\d\s.,eE+-]")
+            is_bare &= (first.isna() | (is_lone_text & (len(names) > 2))).to_numpy()
+        is_extra[is_bare] |= frame.iloc[is_bare, 1:].isna().to_numpy().all(axis=1)
     frame = frame[~is_extra] if is_extra.any() else frame
 
     last = str(frame.iloc[-1, 0]) if len(frame) else ""

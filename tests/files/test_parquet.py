@@ -9,14 +9,15 @@ import pandas as pd
 import pytest
 
 import gpumi
-from gpumi.cli import main, parquet_files
+from gpumi._files import parquet
+from gpumi.cli import main
 from tests.streams import assert_near
 
 
 @pytest.fixture
 def table(rng, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(parquet_files, "_BATCH_CELLS", 1)
+    monkeypatch.setattr(parquet, "_BATCH_CELLS", 1)
     y = np.sort(rng.integers(0, 3, 900))
     return pd.DataFrame(
         {
@@ -32,7 +33,7 @@ def table(rng, tmp_path, monkeypatch):
 @pytest.fixture
 def parts(table):
     Path("data/deeper").mkdir(parents=True)
-    table[:300].to_parquet("data/0.parquet")  # no row has a target
+    table[:300].assign(y=None).to_parquet("data/0.parquet")  # no row has a target
     table[300:600].iloc[:, ::-1].to_parquet("data/1.parquet", index=True)
     table[600:].astype({"year": float}).to_parquet("data/deeper/000002_0")
     table[:0].to_parquet("data/3.parquet")
@@ -79,7 +80,7 @@ def test_columns_that_folders_spell_out(table, score, path):
 def test_one_large_file_is_streamed(table, score, monkeypatch):
     table.to_parquet("[whole].parquet")
     loaded = score("[whole].parquet")
-    monkeypatch.setattr(parquet_files, "_MOST_LOADED_CELLS", 100)
+    monkeypatch.setattr(parquet, "_MOST_LOADED_CELLS", 100)
     monkeypatch.delattr(gpumi, "score_features")
     assert score("[whole].parquet") == loaded
 

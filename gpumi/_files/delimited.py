@@ -10,15 +10,16 @@ import lzma
 import re
 import warnings
 import zlib
-from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from gpumi.cli.names import Roles, distinct_names, find_roles, folded
-from gpumi.cli.text_columns import MISSING_OR_CLASS, missing_markers
-from gpumi.cli.tidying import data_only, row_labels
+from gpumi._files.options import ReadOptions, distinct_names, folded
+from gpumi._files.text_columns import MISSING_OR_CLASS, missing_markers
+from gpumi._files.tidying import data_only, row_labels
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SEPARATORS = ",;\t|"
@@ -36,35 +37,39 @@ class _Head(NamedTuple):
     n_lines: int  # above the data
     rows: list[list[str]]  # the first few
     has_row_names: bool = False  # for which R writes no name in the header
-    declared: tuple[list[str], list[str]] = ([], [])  # Orange's types and roles
+    categories: Sequence[str] = ()  # as Orange declares them
+    unused: Sequence[str] = ()
 
 
-def read_delimited(options: Namespace) -> tuple[Any, Roles, set[str]]:
-    """A pandas frame, its columns' roles, and the columns that the file itself shows to be no features."""
-    import pandas as pd
-
+def read_delimited(options: ReadOptions) -> tuple[Any, ReadOptions, list[str]]:
+    """A pandas frame, the options matched to its names, and the columns that the file shows to be no features."""
     path = options.file
     csv.field_size_limit(2**31 - 1)  # pandas has no limit either
     try:
         with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=options.encoding) as file:
             head = _read_head(file, options)
-            roles, unused = _declared_roles(head, find_roles(head.header, options))
+            options = options.matched(head.header)
+            options = replace(options, categories=[*options.categories, *head.categories])
             if options.quotes is None:
                 _refuse_stray_quotes(file, head, options)
             frame = _parse(file, head, options, na_values=missing_markers(options))
-            lossy, pointed = _lossy_columns(frame, roles), _pointed_columns(frame, head)
-            if again := list((lossy | pointed) - roles.ignored):
+            lossy = _lossy_columns(frame, options)
+            if again := list((lossy | _pointed_columns(frame, head)) - set(options.ignore)):
                 markers = missing_markers(options) - MISSING_OR_CLASS
                 texts = _parse(file, head, options, na_values=markers, dtype=dict.fromkeys(again, object))
                 again = [name for name in again if name in lossy or not any(map(_has_decimal_point, texts[name]))]
                 frame[again] = texts[again]
+        frame = data_only(frame, head.header, options)
+        labels = row_labels(frame, head.header)
+        if head.has_row_names and frame.columns[0] not in labels:
+            raise pd.errors.ParserWarning
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not {options.encoding.removesuffix('-sig')} text ({error}); "
             "pass --encoding, such as cp1252 or utf-16, or save it as UTF-8 CSV"
         ) from None
     except pd.errors.ParserWarning:
-        raise _long_rows_error(options) from None
+        raise ValueError(f"{path} has rows with more fields than its header has names; {_RAGGED}") from None
     except (pd.errors.ParserError, csv.Error) as error:
         cause = str(error).rpartition("C error: ")[2].strip()
         raise ValueError(f"{path} is not a regular table ({cause}); {_RAGGED}") from None
@@ -72,16 +77,10 @@ def read_delimited(options: Namespace) -> tuple[Any, Roles, set[str]]:
         raise ValueError(f"--encoding {options.encoding!r} is not a text encoding") from None
     except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
         raise ValueError(f"{path} is cut short or is not what its name says ({error})") from None
-    frame = data_only(frame, head.header, roles.target, options)
-    labels = row_labels(frame, head.header)
-    if head.has_row_names and frame.columns[0] not in labels:
-        raise _long_rows_error(options)
-    return frame, roles, (unused | labels) - roles.ignored - {roles.target}
+    return frame, options, sorted({*head.unused, *labels} - {*options.ignore, options.target})
 
 
-def _parse(file: Any, head: _Head, options: Namespace, **keywords: Any) -> Any:
-    import pandas as pd
-
+def _parse(file: Any, head: _Head, options: ReadOptions, **keywords: Any) -> Any:
     file.seek(0)
     with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
         return pd.read_csv(
@@ -99,15 +98,12 @@ def _parse(file: Any, head: _Head, options: Namespace, **keywords: Any) -> Any:
         )
 
 
-def _lossy_columns(frame: Any, roles: Roles) -> set[str]:
+def _lossy_columns(frame: Any, options: ReadOptions) -> set[str]:
     """Those whose spelling matters, and that pandas may have changed: 007, NA, 19 digits beside a gap."""
-    target, floats = frame[roles.target], frame.select_dtypes(float)
+    target, floats = frame[options.target], frame.select_dtypes(float)
     is_long = (np.abs(floats.to_numpy()) >= 2**53).any(axis=0)
-    return {
-        *roles.categories,
-        *floats.columns[is_long],
-        *[roles.target] * (target.dtype.kind == "O" and target.hasnans),
-    }
+    has_lost_words = target.dtype.kind == "O" and target.hasnans
+    return {*options.categories, *floats.columns[is_long], *[options.target] * has_lost_words}
 
 
 def _pointed_columns(frame: Any, head: _Head) -> set[str]:
@@ -116,20 +112,24 @@ def _pointed_columns(frame: Any, head: _Head) -> set[str]:
     for row in head.rows:
         is_open[: len(row)] &= [not _has_decimal_point(cell) for cell in row[: len(is_open)]]
     floats = frame.loc[:, is_open].select_dtypes(float)
-    sizes = np.abs(floats.to_numpy())
-    is_whole = sizes == np.floor(sizes)
-    return set(floats.columns[is_whole.any(axis=0) & (sizes > np.floor(sizes)).any(axis=0)])
+    sizes = floats.to_numpy()
+    return set(floats.columns[(sizes == np.floor(sizes)).any(axis=0) & (sizes > np.floor(sizes)).any(axis=0)])
 
 
 def _has_decimal_point(cell: Any) -> bool:
     return isinstance(cell, str) and "." in cell and not _THOUSANDS.fullmatch(cell)
 
 
-def _refuse_stray_quotes(file: Any, head: _Head, options: Namespace) -> None:
+def _refuse_stray_quotes(file: Any, head: _Head, options: ReadOptions) -> None:
     """A quoted cell may span lines, but not lines that are whole rows themselves."""
     file.seek(0)
-    spanned = _lines_of_long_cells(itertools.islice(enumerate(file, 1), head.n_lines, None), head.separator)
-    n_fields = {number: re.sub('"[^"]*"', "", line).count(head.separator) + 1 for number, line in spanned}
+    n_fields, is_open = {}, False
+    for number, line in itertools.islice(enumerate(file, 1), head.n_lines, None):
+        was_open = is_open
+        if '"' in line and (is_open or line.count('"') % 2):
+            is_open = _split(['"' * is_open + line], head.separator)[0][-1].endswith("\n")
+        if (was_open or is_open) and line.strip():
+            n_fields[number] = re.sub('"[^"]*"', "", line).count(head.separator) + 1
     whole = [number for number, count in n_fields.items() if count == len(head.header)]
     if 3 * len(whole) > 2 * len(n_fields):
         raise ValueError(
@@ -138,32 +138,11 @@ def _refuse_stray_quotes(file: Any, head: _Head, options: Namespace) -> None:
         )
 
 
-def _lines_of_long_cells(lines: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple[int, str]]:
-    is_open = False
-    for number, line in lines:
-        was_open = is_open
-        if '"' in line and (is_open or line.count('"') % 2):
-            is_open = _split(['"' * is_open + line], separator)[0][-1].endswith("\n")
-        if (was_open or is_open) and line.strip():
-            yield number, line
-
-
 def _split(lines: list[str], separator: str) -> list[list[str]]:
     return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
 
 
-def _declared_roles(head: _Head, roles: Roles) -> tuple[Roles, set[str]]:
-    kinds, uses = (dict(zip(distinct_names(head.header), each, strict=False)) for each in head.declared)
-    labels = {name for name, kind in kinds.items() if kind not in ("", "c", "continuous", "t", "time")}
-    unused = {name for name, use in uses.items() if {"m", "meta", "i", "ignore", "w", "weight"} & set(use.split())}
-    return roles._replace(categories=roles.categories | labels), unused
-
-
-def _long_rows_error(options: Namespace) -> ValueError:
-    return ValueError(f"{options.file} has rows with more fields than its header has names; {_RAGGED}")
-
-
-def _read_head(file: Any, options: Namespace) -> _Head:
+def _read_head(file: Any, options: ReadOptions) -> _Head:
     numbered = itertools.islice(enumerate(file), options.skip_rows, None)
     lines = itertools.dropwhile(lambda each: not each[1].strip(), numbered)
     first = list(itertools.islice(lines, _SNIFFED_LINES))
@@ -172,9 +151,7 @@ def _read_head(file: Any, options: Namespace) -> _Head:
     if "\0" in first[0][1]:
         raise UnicodeError("it holds NUL bytes")
     n_above, texts = first[0][0], [line for _, line in first]
-    separator = (
-        options.sep or _sniff(list(filter(str.strip, texts))) or ("\t" if ".tsv" in options.file.suffixes else ",")
-    )
+    separator = options.sep or _sniff(texts) or ("\t" if ".tsv" in options.file.suffixes else ",")
     header, *rows = _split(texts, separator)
     if options.no_header:
         return _Head(separator, [""] * len(header), n_above, [header, *rows])
@@ -183,7 +160,10 @@ def _read_head(file: Any, options: Namespace) -> _Head:
     if len(rows) > 1 and (".tab" in options.file.suffixes or "class" in rows[1]):
         types, roles, *data = rows
         if any(types) and all(map(_ORANGE_TYPE.fullmatch, types)) and all(map(_ORANGE_ROLE.fullmatch, roles)):
-            return _Head(separator, header, n_above + 3, data, declared=(types, roles))
+            kinds, uses = (zip(distinct_names(header), each, strict=False) for each in (types, roles))
+            labels = [name for name, kind in kinds if kind not in ("", "c", "continuous", "t", "time")]
+            unused = [name for name, use in uses if {"m", "meta", "i", "ignore", "w", "weight"} & set(use.split())]
+            return _Head(separator, header, n_above + 3, data, categories=labels, unused=unused)
     rows = [row for row in rows if len(row) > 1]
     has_row_names = bool(rows) and len(rows[0]) == len(header) + 1 and any(row[-1].strip() for row in rows)
     return _Head(separator, [""] * has_row_names + header, n_above + 1, rows, has_row_names)
@@ -191,7 +171,7 @@ def _read_head(file: Any, options: Namespace) -> _Head:
 
 def _sniff(lines: list[str]) -> str | None:
     # Only separators outside quotes are shown to the sniffer, which is slow on long lines and misled by apostrophes.
-    outline = re.sub(f'"[^"]*"|[^{_SEPARATORS}\n"]+', "", "".join(lines))
+    outline = re.sub(f'"[^"]*"|[^{_SEPARATORS}\n"]+', "", "".join(filter(str.strip, lines)))
     in_header = "".join(each for each in _SEPARATORS if each in outline.partition("\n")[0])
     if len(in_header) < 2:
         return in_header
@@ -201,21 +181,16 @@ def _sniff(lines: list[str]) -> str | None:
         return None
 
 
-def _explain_absent_target(lines: Any, header: list[str], options: Namespace) -> None:
+def _explain_absent_target(lines: Any, header: list[str], options: ReadOptions) -> None:
     """Raises if the header is elsewhere, or is split another way."""
     target = folded(options.target)
     for place, (number, line) in enumerate(lines):
-        for separator in _SEPARATORS + " " * (len(header) == 1 and not place):
-            fields = line.split(separator)
-            if (
-                len(fields) > 1
-                and target in folded(line)
-                and target in (folded(each.strip("\"' \n")) for each in fields)
-            ):
-                if place:
-                    raise ValueError(f"the header of {options.file} is on line {number + 1}; pass --skip-rows {number}")
-                if len(fields) > len(header):
-                    mark = "tab" if separator == "\t" else repr(separator)
-                    raise ValueError(f"the columns of {options.file} seem to be split by {mark}; pass --sep {mark}")
+        for separator in _SEPARATORS + " " * (len(header) == 1 and not place) if target in folded(line) else "":
+            fields = [folded(each.strip("\"' \n")) for each in line.split(separator)]
+            if target in fields and place and len(fields) > 1:
+                raise ValueError(f"the header of {options.file} is on line {number + 1}; pass --skip-rows {number}")
+            if target in fields and len(fields) > len(header):
+                mark = "tab" if separator == "\t" else repr(separator)
+                raise ValueError(f"the columns of {options.file} seem to be split by {mark}; pass --sep {mark}")
     if 2 * sum(bool(re.fullmatch(r"-?\d*[.,]\d+|[01]", each)) for each in header) > len(header):
         raise ValueError(f"{options.file} starts with numbers, not names; pass --no-header and a target such as x0")

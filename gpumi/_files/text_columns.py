@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 import shlex
 import unicodedata
-from argparse import Namespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from gpumi.cli.cells import FEW_VALUES, read_cells, stray_error
-from gpumi.cli.names import Roles, as_typed
+from gpumi._files.cells import FEW_VALUES, read_cells, stray_error
+from gpumi._files.options import ReadOptions, as_typed
 
 # pandas would also take "None" for missing, which is a common answer in a survey.
 _MISSING = {"", "NaN", "nan", "#N/A", "<NA>", "?", r"\N"}
@@ -21,44 +21,38 @@ _GAP = re.compile(r"(?i)none|nil|null|na[nt]?|n[./]a\.?|missing|unknown|[-\u2013
 _RARE = 0.05  # of the rows
 
 
-def missing_markers(options: Namespace) -> set[str]:
+def missing_markers(options: ReadOptions) -> set[str]:
     return {*_MISSING, *MISSING_OR_CLASS, *options.na} - {*options.not_na}
 
 
-def read_text(frame: Any, roles: Roles, options: Namespace) -> Any:
+def read_text(frame: Any, options: ReadOptions) -> Any:
     """Text loses its padding, and becomes numbers or times where that is what it spells."""
-    import pandas as pd
-
     is_text = np.array([dtype.kind in "OU" for dtype in frame.dtypes.tolist()], bool)
     if not is_text.any():
         return frame
-    read = {name: _read_column(series, name, roles, options) for name, series in frame.loc[:, is_text].items()}
+    read = {name: _read_column(series, name, options) for name, series in frame.loc[:, is_text].items()}
     return pd.concat([frame.loc[:, ~is_text], pd.DataFrame(read, index=frame.index)], axis=1)[frame.columns]
 
 
-def _read_column(series: Any, name: str, roles: Roles, options: Namespace) -> Any:
-    import pandas as pd
-
+def _read_column(series: Any, name: str, options: ReadOptions) -> Any:
     codes, written = series.array.factorize()
     places, distinct = pd.factorize(np.array([as_typed(str(each)) for each in written.tolist()], object))
     codes, cells, markers = np.append(places, -1)[codes], distinct.tolist(), missing_markers(options)
     present = [each for each in cells if each not in markers]
-    values = None if name in roles.categories else _quantities(present, name, name == roles.target, options)
+    values = None if name in options.categories else _quantities(present, name, name == options.target, options)
     if values is None:
-        if name == roles.target:
+        if name == options.target:
             shares = np.bincount(codes + 1)[1:] / len(codes)
             _refuse_missing_class(dict(zip(cells, shares, strict=True)), name, present, options)
-        if options.spelling is None and name not in roles.categories:
-            _refuse_respellings(present, name, name == roles.target, len(series))
+        if options.spelling is None and name not in options.categories:
+            _refuse_respellings(present, name, name == options.target, len(series))
         values = pd.Series(list(map(_loosely, present)) if options.spelling == "loose" else present, present, object)
     places = np.append(values.index.get_indexer(cells), -1)
     return pd.api.extensions.take(values.to_numpy(), places[codes], allow_fill=True)
 
 
-def _quantities(cells: list[str], name: str, is_target: bool, options: Namespace) -> Any:
+def _quantities(cells: list[str], name: str, is_target: bool, options: ReadOptions) -> Any:
     """A series of numbers or times, indexed by the cells that are no gaps; None for labels."""
-    import pandas as pd
-
     gaps = dict.fromkeys(each for each in cells if _GAP.fullmatch(each) and each not in options.not_na)
     texts = [each for each in cells if each not in gaps]
     values = read_cells(texts, name, options)
@@ -72,7 +66,7 @@ def _quantities(cells: list[str], name: str, is_target: bool, options: Namespace
     return pd.Series(values, texts)
 
 
-def _refuse_missing_class(shares: dict[str, float], name: str, labels: list[str], options: Namespace) -> None:
+def _refuse_missing_class(shares: dict[str, float], name: str, labels: list[str], options: ReadOptions) -> None:
     """NA is surely a gap only where it is rare, and unlike the classes."""
     for marker in sorted(MISSING_OR_CLASS.intersection(shares) - {*options.na, *options.not_na}):
         if shares[marker] > _RARE or all(each.isupper() == marker.isupper() for each in labels):
