@@ -12,16 +12,12 @@ _INSTALL = "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' if nvidia-sm
 _ROOM = 1 << 28  # bytes; in less, a GPU would count in pieces so small that the CPU is faster
 
 
-class _Full(Exception):
-    """Raised through the cache, so that the GPU is tried again."""
-
-
 def obstacle(index: int | None = None) -> str | None:
     """Why GPU `index`, or the current one, cannot be used; None if it can."""
     try:
         return _obstacle(index, os.getpid())  # CUDA does not survive a fork
-    except _Full:
-        return None  # which may pass, and is reported by the work that meets it
+    except MemoryError:
+        return None  # which may pass, so it is not cached; the work that meets it reports it
 
 
 def has_room(index: int | None) -> bool:
@@ -62,7 +58,7 @@ def _obstacle(index: int | None, process: int) -> str | None:
             cp.arange(2).sum().get()  # CuPy's own kernels need the CUDA headers as well as the compiler
     except Exception as error:  # the loader, the compiler and the driver each have exceptions of their own
         if is_exhaustion(error):
-            raise _Full from error
+            raise MemoryError from error
         return f"CuPy cannot run a kernel, for which it needs NVRTC and the CUDA headers ({_gist(error)}); {_INSTALL}"
     return None
 

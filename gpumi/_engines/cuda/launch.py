@@ -51,8 +51,7 @@ class Limits(NamedTuple):
         edges = cp.ascontiguousarray(widen(Matrix.of(edges)) if dtype.kind == "f" else edges)
         opens = cp.ascontiguousarray(space.put(coder.opens))
         words = cp.empty((power_of_two(depth + 1), n_columns), format.word)
-        arguments = (edges, opens, n_columns, depth, format.sign, len(words), words)
-        EDGE_LIMITS.launch((ceil_div(n_columns, _THREADS),), _threads(n_columns), *arguments, variant=[format.name])
+        _for_columns(EDGE_LIMITS, n_columns, format, edges, opens, n_columns, depth, format.sign, len(words), words)
         return cls("Edges", words, depth, format.sign)
 
     @property
@@ -83,8 +82,7 @@ def report_survey(found: Array, dtype: np.dtype[Any]) -> Array:
     """The bits of each column's lowest and highest value, and whether it has a fraction."""
     format, n_columns = Format.of(dtype), found.shape[1]
     report = cp.empty(found.shape, format.stored)
-    arguments = (found, n_columns, format.sign, report)
-    REPORT_SURVEY.launch((ceil_div(n_columns, _THREADS),), _threads(n_columns), *arguments, variant=[format.name])
+    _for_columns(REPORT_SURVEY, n_columns, format, found, n_columns, format.sign, report)
     return report
 
 
@@ -152,8 +150,9 @@ def _class_bytes(target: Target) -> Array | None:
     return classes.copy() if classes.data.ptr % PACK_BYTES else classes
 
 
-def _threads(n_columns: int) -> int:
-    return min(ceil_div(n_columns, WARP) * WARP, _THREADS)
+def _for_columns(kernel: Kernel, n_columns: int, format: Format, *arguments: Any) -> None:
+    threads = min(ceil_div(n_columns, WARP) * WARP, _THREADS)
+    kernel.launch((ceil_div(n_columns, _THREADS),), threads, *arguments, variant=[format.name])
 
 
 def _walk(kernel: Kernel, matrix: Matrix, *arguments: Any, coder: str = "", shared_per_column: int = 0) -> None:

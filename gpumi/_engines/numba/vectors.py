@@ -170,35 +170,30 @@ def one_hot(_: Any, values: Any) -> Any:
     return values(values), lower
 
 
-def _call(builder: Any, name: str, result: Any, vector: Any, dtype: Any) -> Any:
-    element = f"{'f' if isinstance(dtype, types.Float) else 'i'}{dtype.bitwidth}"
-    kind = ir.FunctionType(result, [vector.type])
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}{element}"), [vector]
-    )
+def _calling(name: str) -> Callable[..., Any]:
+    """The lowering to one of LLVM's own functions of a vector."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        dtype = signature.args[0].dtype
+        element = f"{'f' if isinstance(dtype, types.Float) else 'i'}{dtype.bitwidth}"
+        kind = ir.FunctionType(context.get_value_type(signature.return_type), [arguments[0].type])
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}{element}")
+        return builder.call(function, arguments)
+
+    return lower
 
 
 @_intrinsic
 def floor(_: Any, values: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _call(builder, "floor", arguments[0].type, arguments[0], values.dtype)
-
-    return values(values), lower
+    return values(values), _calling("floor")
 
 
 @_intrinsic
 def popcount(_: Any, values: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _call(builder, "ctpop", arguments[0].type, arguments[0], values.dtype)
-
-    return values(values), lower
+    return values(values), _calling("ctpop")
 
 
 @_intrinsic
 def total(_: Any, values: Any) -> Any:
     """The sum of integer lanes."""
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _call(builder, "vector.reduce.add", arguments[0].type.element, arguments[0], values.dtype)
-
-    return values.dtype(values), lower
+    return values.dtype(values), _calling("vector.reduce.add")
