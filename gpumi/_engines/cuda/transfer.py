@@ -11,7 +11,7 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, slices
 from gpumi._engines.cuda.matrix import is_by_columns
-from gpumi._engines.numba.threads import run_all
+from gpumi._engines.threads import run_all
 
 _THREAD_BYTES = 1 << 22  # the least that is worth another thread
 
@@ -45,9 +45,17 @@ class _Bus:
 
 def upload(values: HostArray, piece_bytes: int, threads: int) -> Array:
     """The whole of a 2-D array, in its own memory order."""
-    if is_by_columns(values):
-        return _upload_rows(values.T, piece_bytes, threads).T
-    return _upload_rows(values, piece_bytes, threads)
+    by_columns = is_by_columns(values)
+    values = values.T if by_columns else values
+    n_rows, n_columns = values.shape
+    copy = cp.empty(values.shape, values.dtype)
+    allocated = cp.cuda.get_current_stream().record()
+    per_piece = piece_bytes // values.itemsize
+    with contextlib.closing(_Bus(threads)) as bus:
+        for rows in slices(n_rows, per_piece // n_columns):
+            for columns in slices(n_columns, per_piece):  # several only if one row exceeds a piece
+                bus.send(values[rows, columns], copy[rows, columns], allocated)
+    return copy.T if by_columns else copy
 
 
 def stream(pieces: Iterable[HostArray], threads: int) -> Iterator[Array]:
@@ -66,18 +74,6 @@ def stream(pieces: Iterable[HostArray], threads: int) -> Iterator[Array]:
             bus.send(source, copy, used)
             yield copy.T if by_columns else copy
             slots.append((memory, current.record()))
-
-
-def _upload_rows(values: HostArray, piece_bytes: int, threads: int) -> Array:
-    n_rows, n_columns = values.shape
-    copy = cp.empty(values.shape, values.dtype)
-    allocated = cp.cuda.get_current_stream().record()
-    per_piece = piece_bytes // values.itemsize
-    with contextlib.closing(_Bus(threads)) as bus:
-        for rows in slices(n_rows, per_piece // n_columns):
-            for columns in slices(n_columns, per_piece):  # several only if one row exceeds a piece
-                bus.send(values[rows, columns], copy[rows, columns], allocated)
-    return copy
 
 
 def _fill(pinned: HostArray, source: HostArray, threads: int) -> None:

@@ -16,8 +16,8 @@ from gpumi._engines.numba import launch, reducing
 from gpumi._engines.numba.layout import Matrix, is_walkable, tabulated, unsigned
 from gpumi._engines.numba.pairs import NumbaPairKernels
 from gpumi._engines.numba.sparse import NumbaSparseEngine
-from gpumi._engines.numba.threads import run_all
 from gpumi._engines.pair_kernels import PairKernels
+from gpumi._engines.threads import run_all
 from gpumi._inputs.block import Block
 
 _SMALL_BLOCK = 1 << 15  # elements; not worth compiling another kernel for

@@ -13,8 +13,8 @@ from gpumi._engines.array_api import Term
 from gpumi._engines.numba import counting
 from gpumi._engines.numba.adders import BATCH, MOST_ROWS, PLANE_SLOTS
 from gpumi._engines.numba.layout import Limits, Matrix, aligned_zeros, tabulated, unsigned
-from gpumi._engines.numba.threads import run_all
 from gpumi._engines.numba.vectors import LANES
+from gpumi._engines.threads import run_all
 
 _MOST_PLANE_CODES = 129  # each 32 cost another pass over a batch; beyond this, scattering is faster
 _FEWEST_CLASS_ROWS = 4

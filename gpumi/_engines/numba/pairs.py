@@ -11,14 +11,13 @@ from gpumi._arrays import HostArray, slices
 from gpumi._encoding.coders import Target
 from gpumi._engines.numba import pair_counting, reducing
 from gpumi._engines.numba.layout import Matrix, aligned_zeros, unsigned
-from gpumi._engines.numba.threads import is_worker, run_all
 from gpumi._engines.numba.vectors import LANES
 from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums, rows_by_word, suits_bit_planes
+from gpumi._engines.threads import is_worker, run_all
 
 _MOST_CELLS = 1 << 22  # in a table that is scattered into
 _TASK_ROWS = 1 << 21  # pairs x rows at the speed of scattering: less is not worth a thread
 _STRIP_BYTES = 1 << 19  # of planes that each partner in turn is run against
-_NO_TERMS = np.empty(0)
 
 
 class _Packed(NamedTuple):
@@ -141,4 +140,4 @@ class NumbaPairKernels(PairKernels):
 
 
 def _terms(lookups: Lookups) -> tuple[HostArray, HostArray]:
-    return lookups.n_log_n, _NO_TERMS if lookups.extra is None else lookups.extra
+    return lookups.n_log_n, np.empty(0) if lookups.extra is None else lookups.extra

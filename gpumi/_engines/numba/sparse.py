@@ -12,8 +12,8 @@ from gpumi._encoding.coders import Edges, Target, largest_value
 from gpumi._encoding.quantiles import WEIGHT_ROUNDING, Bins
 from gpumi._engines.numba import sparse_edges, sparse_kernels
 from gpumi._engines.numba.layout import tabulated
-from gpumi._engines.numba.threads import run_all
 from gpumi._engines.sparse import Groups, SparseCounts, SparseEngine, like_lengths
+from gpumi._engines.threads import run_all
 from gpumi._inputs.block import readable_dtype
 from gpumi._inputs.sparse import Stored
 
