@@ -15,8 +15,8 @@ from gpumi._engines.array_api import Engine, Item, Result
 from gpumi._engines.numba import launch, reducing
 from gpumi._engines.numba.layout import Matrix, is_walkable, tabulated, unsigned
 from gpumi._engines.numba.pairs import NumbaPairKernels
-from gpumi._engines.numba.threads import run_all
 from gpumi._engines.pair_kernels import PairKernels
+from gpumi._engines.threads import run_all
 from gpumi._inputs.block import Block
 from gpumi._statistics.target import Target
 

@@ -13,7 +13,7 @@ from gpumi._columns.quantiles import WEIGHT_ROUNDING, Bins
 from gpumi._engines.entries import Groups, SparseEngine, like_lengths
 from gpumi._engines.numba import entry_edges, entry_kernels
 from gpumi._engines.numba.layout import tabulated
-from gpumi._engines.numba.threads import run_all
+from gpumi._engines.threads import run_all
 from gpumi._inputs.block import readable_dtype
 from gpumi._inputs.sparse import Stored
 
