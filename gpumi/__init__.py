@@ -12,10 +12,10 @@ from gpumi._api.tables import Contingency, contingency, mutual_info_from_counts
 from gpumi._columns.bin_edges import BinEdges
 
 if TYPE_CHECKING:
+    from gpumi._api.accumulator import Accumulator
     from gpumi._api.matrix import mutual_info_matrix
     from gpumi._api.results import Pairs, Selection
     from gpumi._api.selection import select_features, top_pairs
-    from gpumi._streaming.accumulator import Accumulator
 
 __version__ = "0.1.0"
 
@@ -44,7 +44,7 @@ __all__ = [
 
 # These would add a third to the time that `import gpumi` takes.
 _ON_FIRST_USE = {
-    "Accumulator": "_streaming.accumulator",
+    "Accumulator": "_api.accumulator",
     "Pairs": "_api.results",
     "Selection": "_api.results",
     "mutual_info_matrix": "_api.matrix",

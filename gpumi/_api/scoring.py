@@ -47,7 +47,7 @@ def score_features(
     """
     keywords = Keywords.of(locals(), may_drop=False)
     if is_dask_frame(X):
-        from gpumi._streaming.partitions import score_partitions
+        from gpumi._api.partitions import score_partitions
 
         return score_partitions(
             X, y, sample_weight, n_jobs, base=base, discrete=discrete, discrete_y=discrete_y, bins=bins,

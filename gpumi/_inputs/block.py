@@ -125,6 +125,10 @@ class Block:
             return self
         return replace(self, rows=index if self.rows is None else self.rows[index])
 
+    def tidied(self) -> Self:
+        """In the form from which columns are best taken."""
+        return self
+
     def densified(self) -> Block:
         """A block that dense kernels can read."""
         return self

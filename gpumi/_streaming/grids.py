@@ -50,7 +50,7 @@ class Grid:
 
         part = replace(
             self,
-            origin=self.positions[columns],
+            positions=self.positions[columns],
             coder=self.coder.take(columns),
             cells=self.cells.take(columns),
             shares=self.shares[columns],

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpumi._api.scores import FeatureScores
 from gpumi._arrays import HOST, HostArray, Space, slices
 from gpumi._columns.quantiles import Bins, quantile_edges
 from gpumi._columns.reading import Reading
@@ -17,7 +16,7 @@ from gpumi._counting.scoring import Scored, better_of, score_columns
 from gpumi._counting.targets import read_target
 from gpumi._engines.array_api import PLAIN, Engine
 from gpumi._inputs.block import Block
-from gpumi._inputs.features import Features, column_names
+from gpumi._inputs.features import Features
 from gpumi._inputs.options import AUTO, BINNED, CATEGORIES
 from gpumi._inputs.sparse import concatenated_ranges
 from gpumi._inputs.weights import effective_size
@@ -37,7 +36,15 @@ _SAMPLED_ROWS_PER_LEVEL = 8  # with fewer, chance would pass for closeness
 _CONVINCING = 2  # standard errors
 
 
-def score_rows(stream: Stream, rows: Rows) -> FeatureScores:
+class StreamScores(NamedTuple):
+    groups: list[Scored]
+    target: Target
+    n_rows: int
+    is_capped: HostArray
+    is_target_capped: bool
+
+
+def score_rows(stream: Stream, rows: Rows) -> StreamScores:
     """Of a stream that has counted nothing yet."""
     features = Features("X", rows.blocks, home=HOST if rows.is_sparse else Space.of(rows.blocks[0].values))
     settings, labels = stream.settings, Features("y", [rows.target], True)
@@ -47,8 +54,7 @@ def score_rows(stream: Stream, rows: Rows) -> FeatureScores:
     x, x_capped = _capped(call.engine, call.reading(features, "feature"), stream.x)
     y, y_capped = _capped(call.engine, call.reading(labels, "target", "y", is_main=False), stream.y)
     target = read_target(call, y)
-    scores = FeatureScores.of(score_columns(call, x, target), target, stream.x.schema.names, call.n_rows, settings.base)
-    return _with_capped(scores, stream, x_capped, y_capped[0])
+    return StreamScores(score_columns(call, x, target), target, call.n_rows, x_capped, y_capped[0])
 
 
 def _capped(engine: Engine, reading: Reading, argument: Argument) -> tuple[Reading, HostArray]:
@@ -66,12 +72,6 @@ def _capped(engine: Engine, reading: Reading, argument: Argument) -> tuple[Readi
         reading.features, blocks=[*(in_pools(block.densified(), limits.max_levels) for block in pooled), *others]
     )
     return replace(reading, features=features, modes=np.where(capped & ~is_pooled, BINNED, limits.modes)), capped
-
-
-def _with_capped(scores: FeatureScores, stream: Stream, x_capped: HostArray, y_capped: bool) -> FeatureScores:
-    positions = sorted(stream.x.schema.overflowed.union(np.flatnonzero(x_capped).tolist()))
-    capped = tuple(column_names(stream.x.schema.names, positions))
-    return replace(scores, capped=capped, target_capped=bool(y_capped or stream.y.schema.overflowed))
 
 
 class _Group(NamedTuple):
@@ -92,7 +92,7 @@ class _Group(NamedTuple):
         return cls(positions, own, place, rank)
 
 
-def score_counts(stream: Stream) -> FeatureScores:
+def score_counts(stream: Stream) -> StreamScores:
     """Of a stream that is on the host."""
     if not stream.n_rows:
         raise ValueError("y is missing in every row that counts")
@@ -140,8 +140,7 @@ def score_counts(stream: Stream) -> FeatureScores:
     groups = [score(group, bins) for is_wanted, bins in ways for group in _groups(x.counts, is_wanted)]
     for group in _groups(x.counts, is_doubtful):
         groups += better_of(score(group, None), score(group, reading.bins), null=target.null)
-    scores = FeatureScores.of(groups, target, x.schema.names, stream.n_rows, stream.settings.base)
-    return _with_capped(scores, stream, is_capped(x.status), is_target_capped)
+    return StreamScores(groups, target, stream.n_rows, is_capped(x.status), is_target_capped)
 
 
 def _read_target(y: Argument, reading: Reading, n_rows: int) -> tuple[bool, bool]:

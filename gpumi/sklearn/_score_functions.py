@@ -15,7 +15,7 @@ from gpumi._arrays import HostArray, slices, to_host
 from gpumi._inputs.block import Block
 from gpumi._inputs.options import CATEGORIES, Discrete, Placement, is_integer, read_discrete
 from gpumi._inputs.read import read_features, read_features_and_target
-from gpumi._inputs.sparse import SparseBlock, is_sparse
+from gpumi._inputs.sparse import is_sparse
 from gpumi.sklearn._containers import by_position, checked_table, take_columns
 from gpumi.sklearn._estimators import Estimators
 from gpumi.sklearn._quantity import Quantity
@@ -154,8 +154,7 @@ class _Call:
 
         least, most = (each // len(self.y) for each in _BATCH_ELEMENTS)
         step, batches = min(max(_BATCH_COLUMNS, least), most, int(wanted.sum()) // (4 * self.threads)), []
-        for block in self.features.blocks if wanted.any() else ():
-            block = block.tidied() if isinstance(block, SparseBlock) else block
+        for block in (each.tidied() for each in self.features.blocks) if wanted.any() else ():
             places = np.flatnonzero(wanted[block.positions])
             batches += [block.take_columns(places[part]) for part in slices(len(places), step)]
         with ThreadPoolExecutor(self.threads) as threads:

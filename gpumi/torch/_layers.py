@@ -12,10 +12,10 @@ from typing import Any, TypeAlias
 import torch
 from torch import nn
 
+from gpumi._api.accumulator import Accumulator
 from gpumi._api.scores import FeatureScores
 from gpumi._inputs.features import nearest_name_hint
 from gpumi._inputs.options import check_choice
-from gpumi._streaming.accumulator import Accumulator
 from gpumi.torch._pooling import MEND, POOLINGS, TELLING, Layout, Pooling, find_mask, pooled
 
 Layer: TypeAlias = str | nn.Module

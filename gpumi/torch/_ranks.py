@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import distributed
 
-from gpumi._streaming.accumulator import Accumulator
+from gpumi._api.accumulator import Accumulator
 
 
 def merge_ranks(accumulator: Accumulator, group: Any = None) -> Accumulator:

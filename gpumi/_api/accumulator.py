@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import threading
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from gpumi._arrays import call_scope, to_host
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.block import Block
+from gpumi._inputs.features import column_names
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, is_integer
 from gpumi._inputs.read import check_same_index, read_features, read_features_and_target, row_labels
 from gpumi._inputs.weights import check_weight_column, read_weights
@@ -132,7 +134,11 @@ class Accumulator:
             stream, rows = self._settled()
             if stream is None:
                 raise ValueError("the accumulator has seen no rows; call update(X, y) first")
-            return score_counts(stream) if rows is None else score_rows(stream, rows)
+            found = score_counts(stream) if rows is None else score_rows(stream, rows)
+            x, y = stream.x.schema, stream.y.schema
+            scores = FeatureScores.of(found.groups, found.target, x.names, found.n_rows, stream.settings.base)
+        capped = column_names(x.names, sorted(x.overflowed.union(found.is_capped.nonzero()[0].tolist())))
+        return replace(scores, capped=tuple(capped), target_capped=bool(found.is_target_capped or y.overflowed))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .npz file, under exactly this name. An earlier file stays whole until the new one is."""

@@ -13,7 +13,7 @@ import gpumi
 from gpumi._statistics.null import Null
 from gpumi._statistics.tabulated import level_mean_table
 from tests import reference
-from tests.test_selection import MIXED, planted
+from tests.selection.test_selection import MIXED, planted
 
 
 def by_column(X, Y, **keywords):

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import gpumi
 from gpumi._selection.criteria import CRITERIA
-from tests.test_selection import planted
+from tests.selection.test_selection import planted
 
 pytestmark = pytest.mark.parametrize("engine", ["array_api", "numba"])
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from gpumi._api.accumulator import Accumulator
 from gpumi._api.scores import FeatureScores
 from gpumi._inputs.arrays import is_dask_frame
 from gpumi._inputs.chunked import in_tree
-from gpumi._streaming.accumulator import Accumulator
 
 
 def score_partitions(X: Any, y: Any, sample_weight: Any, n_jobs: int | None, **keywords: Any) -> FeatureScores:
