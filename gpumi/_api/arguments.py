@@ -10,10 +10,10 @@ from gpumi._arrays import Array
 from gpumi._columns.reading import Reading, Use
 from gpumi._counting.call import Call, Keywords
 from gpumi._counting.sweep import per_column
-from gpumi._counting.targets import read_target
+from gpumi._counting.targets import joined, read_target
 from gpumi._engines.array_api import Wanted
 from gpumi._inputs.chunked import alike_if_chunked
-from gpumi._inputs.read import as_vector, read_arguments
+from gpumi._inputs.read import as_vector, names_columns, read_arguments
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.target import Target
 
@@ -23,7 +23,7 @@ class Arguments:
     call: Call
     wide: Reading
     wide_place: int  # among the arguments
-    narrow: Sequence[Reading]  # in the arguments' order
+    narrow: Sequence[Sequence[Reading]]  # in the arguments' order; the columns of each
 
     @classmethod
     def read(cls, passed: Mapping[str, Any], /, **uses: Use) -> Arguments:
@@ -33,18 +33,23 @@ class Arguments:
             data = alike_if_chunked(**data)
         keywords = replace(keywords, sample_weight=data.pop("sample_weight"))
         read = read_arguments(**data)
-        place = next((place for place, features in enumerate(read) if features.n_columns > 1), 0)
-        read = [features if at == place else as_vector(features) for at, features in enumerate(read)]
-        required = read[:place] + read[place + 1 :] if keywords.missing == "drop" else []
-        call = Call.start(read[place], keywords, required)
-        readings = [
-            call.reading(features, use, role, is_main=at == place)
-            for at, (features, use, role) in enumerate(zip(read, uses.values(), "xyz", strict=False))
+        is_several = "x" in uses and any(names_columns(data.get("given"), each) for each in read if not each.is_vector)
+        widths = (features.n_columns for features in read[: 2 if is_several else None])
+        place = next((place for place, width in enumerate(widths) if width > 1), 0)
+        columns = [
+            [each] if at == place else list(each.columns()) if is_several and at == 2 else [as_vector(each)]
+            for at, each in enumerate(read)
         ]
-        return cls(call, readings.pop(place), place, readings)
+        required = [each for at, some in enumerate(columns) for each in some if at != place]
+        call = Call.start(read[place], keywords, required if keywords.missing == "drop" else [])
+        readings = [
+            [call.reading(each, use, role, is_main=at == place) for each in some]
+            for at, (some, use, role) in enumerate(zip(columns, uses.values(), "xyz", strict=False))
+        ]
+        return cls(call, readings.pop(place)[0], place, readings)
 
     def targets(self) -> list[Target]:
-        return [read_target(self.call, reading) for reading in self.narrow]
+        return [joined(self.call, [read_target(self.call, each) for each in readings]) for readings in self.narrow]
 
     def measure(
         self, target: Target, measure: Callable[[Sums], Sequence[Array]], correction: Any = None

@@ -1,40 +1,53 @@
-"""Conditional mutual information, by the chain rule."""
+"""Conditional mutual information, where the condition is the wide argument."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
 from gpumi._api.arguments import Arguments
-from gpumi._arrays import Array
-from gpumi._counting.targets import within
+from gpumi._arrays import Array, to_host
+from gpumi._counting.levels import Levels, find_levels
+from gpumi._counting.sweep import in_column_order
+from gpumi._counting.targets import joined
 from gpumi._statistics.entropy import Correction, Entropies, Normalize, snap
-from gpumi._statistics.margins import Margins
-from gpumi._statistics.null import expected_for_each
+from gpumi._statistics.null import Null
 from gpumi._statistics.sums import Sums
+from gpumi._statistics.target import Target
 
 
-def conditional_information(arguments: Arguments, normalize: Normalize, correction: Correction) -> Array:
-    """I(a; b | z), where a is the wide argument unless z is. Chance shuffles b."""
-    first, second = arguments.targets()
-    z_is_wide = arguments.wide_place == 2
-    b, partner = (second, first) if z_is_wide else (first, second)
-    with_b = Entropies(*arguments.measure(second, lambda sums: sums.entropies(correction), correction))
-    b_counts = None
-    if correction == "chance" and arguments.call.keywords.missing == "drop":
-        (b_counts,) = arguments.measure(b, lambda sums: [sums.space.cast(sums.classes, "float64")])
-
-    def measure(sums: Sums) -> list[Array]:
-        assert sums.by_stratum is not None
-        assert sums.target.stratum_of is not None
-        z = sums.margins if z_is_wide else Margins.of(sums.space.sum_runs(sums.classes, sums.target.stratum_of))
-        margins = [array for each in (sums.by_stratum.margins, z) for array in each.stackable()]
-        return [*sums.entropies(correction)[1:], sums.by_stratum.entropies(correction).x, *margins]
-
-    both, all_three, with_partner, *margins = arguments.measure(within(arguments.call, b, partner), measure, correction)
-    z, bz = (with_b.x, with_b.joint) if z_is_wide else (with_b.y, both)
-    given_z = Entropies(snap(with_partner - z), snap(bz - z), snap(all_three - z))
+def given_each_column(arguments: Arguments, normalize: Normalize, correction: Correction) -> Array:
+    """I(x; y | z) for each column z."""
+    call, (x, y) = arguments.call, arguments.targets()
+    measure = partial(Sums.entropies, correction=correction)
+    found = [Entropies(*arguments.measure(each, measure, correction)) for each in (x, y, joined(call, [x, y]))]
+    given_z = Entropies(*(snap(each.joint - each.x) for each in found))
     if correction != "chance":
         return given_z.normalized(normalize)
-    together, alone = (
-        b.null.expected(each) if b_counts is None else expected_for_each(each, b_counts)
-        for each in (Margins(*margins[:2]), Margins(*margins[2:]))
-    )
-    return given_z.normalized(normalize, together - alone)
+    pieces = [
+        (
+            levels.block.take_columns(columns).origin,
+            _expected(levels.take(columns), x, y, call.keywords.missing == "drop"),
+        )
+        for levels in find_levels(call, arguments.wide)
+        for columns in call.engine.batches(len(levels.counts), 8 * levels.codes.shape[1] * (x.n_classes + y.n_classes))
+    ]
+    return given_z.normalized(normalize, call.engine.space.put(in_column_order(*zip(*pieces, strict=True))[0]))
+
+
+def _expected(z: Levels, x: Target, y: Target, drops_missing: bool) -> Array:
+    """Each column's levels are its strata."""
+    n_columns, n_strata = z.codes.shape
+    is_kept = np.arange(n_strata) < (z.n_values if drops_missing else z.n_levels)[:, None]
+
+    def tables(target: Target, axes: tuple[int, ...]) -> list[Array]:
+        targets = [target] if target.weights is None else [target, replace(target, weights=target.weights**2)]
+        return [
+            (to_host(z.tables(each)) * is_kept[:, :, None]).transpose(axes).reshape(n_columns, -1) for each in targets
+        ]
+
+    counts, *squares = tables(y, (0, 1, 2))
+    null = Null(counts, next(iter(squares), None), np.arange(n_strata).repeat(y.n_classes))
+    return null.expected(null.margins(*tables(x, (0, 2, 1))))

@@ -97,7 +97,7 @@ def _check_room(out: HostArray | None, shape: tuple[int, int], inputs: list[Any]
 
 
 def _groups(context: PairContext, reading: Reading) -> list[Group]:
-    return [Group(context, each) for each in encode_columns(context.call, reading, context.target)]
+    return [Group(context, each) for each in encode_columns(context.call, reading)]
 
 
 def _empty(space: Space, shape: tuple[int, int]) -> Array:

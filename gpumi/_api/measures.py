@@ -6,11 +6,11 @@ import math
 from typing import Any
 
 from gpumi._api.arguments import Arguments
-from gpumi._api.conditional import conditional_information
+from gpumi._api.conditional import given_each_column
 from gpumi._arrays import Array, call_scope
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._columns.reading import Use
-from gpumi._counting.targets import constant_target
+from gpumi._counting.targets import constant_target, within
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice
 from gpumi._statistics.entropy import CORRECTIONS, NORMALIZERS, Correction, Normalize, snap
@@ -126,14 +126,14 @@ def mutual_info(
     Parameters
     ----------
     given
-        A condition. `discrete=True` applies to it too.
+        A condition, or a list of names of columns of `x`, which are all held fixed. `discrete=True` applies to it too.
     normalize
         Divide by the "arithmetic" or "geometric" mean, the "min" or the "max" of the two entropies, by the
         "joint" entropy, or by that of "x" (gain ratio) or "y" (uncertainty coefficient). 0 / 0 gives 0.
     correction
         None gives the plug-in estimate. "miller_madow" removes its first-order bias. "chance" subtracts its
-        mean under shuffled labels, which with `normalize` is adjusted mutual information. Corrected values
-        can be negative.
+        mean under shuffled labels, within each level of `given`. With `normalize`, that is adjusted mutual
+        information. Corrected values can be negative.
 
     docs/api.md describes the other keywords.
 
@@ -147,10 +147,10 @@ def mutual_info(
         arguments = Arguments.read(locals(), **uses)
         if arguments.wide_place == 1 and normalize in ("x", "y"):
             normalize = "y" if normalize == "x" else "x"
-        if given is None:
-            (values,) = arguments.measure(
-                arguments.targets()[0], lambda sums: [sums.information(normalize, correction)], correction
-            )
+        if arguments.wide_place == 2:
+            values = given_each_column(arguments, normalize, correction)
         else:
-            values = conditional_information(arguments, normalize, correction)
+            target, *strata = arguments.targets()
+            target = within(arguments.call, target, *strata) if strata else target
+            (values,) = arguments.measure(target, lambda sums: [sums.information(normalize, correction)], correction)
     return arguments.answer(values, is_ratio=normalize is not None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -11,14 +11,11 @@ from typing import Self
 import numpy as np
 
 from gpumi._arrays import HostArray, to_host
-from gpumi._counting.scoring import Scored
-from gpumi._counting.sweep import in_column_order
+from gpumi._counting.scoring import Scored, are_binned, joined_fields
 from gpumi._display.ranked import Ranked, checked_count
 from gpumi._display.table import Table, unit_name
-from gpumi._inputs.block import as_positions
 from gpumi._inputs.features import column_names
 from gpumi._statistics import significance
-from gpumi._statistics.null import Null
 from gpumi._statistics.target import Target
 
 
@@ -41,7 +38,7 @@ class FeatureScores(Ranked):
     n_rows
         The rows that had a target and a weight above 0.
     target_entropy
-        The most that any column could score.
+        The most that any column could score: what the covariates, if any, leave of the target's entropy.
     target_kind
         "categories" or "binned".
     base
@@ -59,7 +56,6 @@ class FeatureScores(Ranked):
     base: float
     _excess: HostArray
     _names: Sequence[str] | None
-    _null: Null
     _groups: Sequence[Scored]  # what is made on first use comes from these
     capped: tuple[str, ...] = ()
     target_capped: bool = False
@@ -68,27 +64,29 @@ class FeatureScores(Ranked):
     def of(
         cls, groups: Sequence[Scored], target: Target, names: Sequence[str] | None, n_rows: int, base: float
     ) -> Self:
-        unit, (origins, _, *arrays, _, _) = math.log(base), zip(*groups, strict=True)
-        mutual_info, excess = map(to_host, in_column_order(origins, *arrays))
+        unit, (mutual_info, excess) = (
+            math.log(base),
+            joined_fields(groups, lambda each: (each.mutual_info, each.excess)),
+        )
         scores = np.maximum(excess, 0)
         if unit != 1:
             scores, mutual_info = scores / unit, mutual_info / unit
         kept = [group._replace(mutual_info=None, excess=None) for group in groups]
         entropy, kind = float(target.entropy[0]) / unit, kind_name(target.is_binned)
-        return cls(scores, mutual_info, n_rows, entropy, kind, base, excess, names, target.null, kept)
+        return cls(scores, mutual_info, n_rows, entropy, kind, base, excess, names, kept)
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getstate__(self) -> dict[str, object]:
         """With nothing left on a device."""
-        groups = [each._replace(levels=to_host(each.levels), margins=each.margins.to_host()) for each in self._groups]
+        groups = [each._replace(levels=to_host(each.levels)).tested() for each in self._groups]
         return vars(self) | {"_groups": groups}
 
     @cached_property
     def levels(self) -> HostArray:
         """How many categories or bins each column was read as, counting missing as one."""
-        return self._joined(lambda group: to_host(group.levels))
+        return joined_fields(self._groups, lambda each: [each.levels])[0]
 
     @cached_property
     def names(self) -> HostArray:
@@ -98,9 +96,7 @@ class FeatureScores(Ranked):
     @cached_property
     def kinds(self) -> HostArray:
         """How each column was read: as "categories" or "binned"."""
-        return np.array([kind_name(False), kind_name(True)], object)[
-            self._joined(lambda group: np.full(len(group.origin), group.is_binned, np.uint8))
-        ]
+        return np.array([kind_name(False), kind_name(True)], object)[are_binned(self._groups).astype(np.uint8)]
 
     @cached_property
     def order(self) -> HostArray:
@@ -110,12 +106,7 @@ class FeatureScores(Ranked):
     @cached_property
     def p_values(self) -> HostArray:
         """The chance of so high a score under shuffled labels. docs/statistics.md says how exact it is."""
-        nats = self.mutual_info * math.log(self.base)
-        return self._joined(
-            lambda group: significance.column_p_values(
-                nats[as_positions(group.origin)], group.margins.to_host(), self._null
-            )
-        )
+        return joined_fields(self._groups, lambda each: each.test()[:1])[0]
 
     @cached_property
     def q_values(self) -> HostArray:
@@ -125,9 +116,6 @@ class FeatureScores(Ranked):
     def top(self, k: int = 10) -> list[str]:
         """The names of the `k` best columns, or of all if there are fewer."""
         return column_names(self._names, self.order[: checked_count(k)])
-
-    def _joined(self, measure: Callable[[Scored], HostArray]) -> HostArray:
-        return np.asarray(in_column_order([group.origin for group in self._groups], map(measure, self._groups))[0])
 
     def _table(self, k: int | None) -> Table:
         best, unit = self.order[:k], unit_name(self.base)

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any
 
 from gpumi._api.scores import FeatureScores
 from gpumi._arrays import call_scope
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.call import Keywords
-from gpumi._counting.scoring import score_columns, start_job
+from gpumi._counting.job import Job
+from gpumi._counting.scoring import score_job
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.arrays import is_dask_frame
-from gpumi._inputs.chunked import alike_if_chunked
+from gpumi._inputs.job import JobInput
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing
-from gpumi._inputs.read import read_features_and_target
 
 
 @shares_gpu
@@ -23,12 +22,14 @@ def score_features(
     X: Any,
     y: Any,
     *,
+    given: Any = None,
     base: float = math.e,
     discrete: Discrete = "auto",
     discrete_y: Auto | bool = "auto",
     bins: BinsArgument = "auto",
     missing: Missing = "category",
     sample_weight: Any = None,
+    frequency_weight: Any = None,
     device: str | None = None,
     engine: EngineName = "auto",
     n_jobs: int | None = None,
@@ -39,13 +40,14 @@ def score_features(
     The score is mutual information minus its mean under shuffled labels, so that an ID or noise with many levels
     scores about 0. The unit is nats, or bits with `base=2`. Each column is read as categories or cut into bins,
     as its values suggest (docs/columns.md). Missing values are a level of their own, and rows without a target
-    are left out. docs/api.md describes the keywords, and docs/streaming.md Dask arrays and dataframes.
+    are left out. `given` holds covariates fixed: a vector, a table, or names of columns of `X`, which are then not
+    scored. docs/api.md describes the keywords, and docs/streaming.md Dask arrays and dataframes.
 
     >>> X = [[1, "a"], [2, "a"], [3, "b"], [4, "b"]]
     >>> score_features(X, ["no", "no", "yes", "yes"]).top(1)
     ['x1']
     """
-    keywords = Keywords.of(locals(), may_drop=False)
+    keywords = Keywords.of(locals())
     if is_dask_frame(X):
         from gpumi._api.partitions import score_partitions
 
@@ -53,8 +55,8 @@ def score_features(
             X, y, sample_weight, n_jobs, base=base, discrete=discrete, discrete_y=discrete_y, bins=bins,
             missing=missing, device=device, engine=engine,
         )  # fmt: skip
-    X, y, sample_weight = alike_if_chunked(X=X, y=y, sample_weight=sample_weight).values()
-    features, y = read_features_and_target(X, y)
+    data = JobInput.read(locals(), takes_dask=True)
     with call_scope():
-        call, reading, target = start_job(features, y, replace(keywords, sample_weight=sample_weight))
-        return FeatureScores.of(score_columns(call, reading, target), target, features.names, call.n_rows, base)
+        job = Job.start(data, keywords)
+        groups, place = score_job(job)
+        return FeatureScores.of(groups, job.held_fixed(job.labels[place]), data.X.names, job.call.n_observations, base)

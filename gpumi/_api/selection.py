@@ -12,11 +12,11 @@ from gpumi._api.results import Pairs, Selection
 from gpumi._arrays import call_scope
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.call import Keywords
-from gpumi._counting.scoring import start_job
+from gpumi._counting.job import Job
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.features import Features, column_names
+from gpumi._inputs.job import JobInput
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice, find_columns, is_integer
-from gpumi._inputs.read import read_features_and_target
 from gpumi._memory import check_fits
 from gpumi._selection.criteria import CRITERIA, Method
 from gpumi._selection.greedy import pick_columns
@@ -68,12 +68,13 @@ def select_features(
     check_choice("method", method, tuple(CRITERIA))
     check_choice("correction", correction, ("chance", None))
     keywords = Keywords.of(locals(), may_drop=False)
-    features, y = read_features_and_target(X, y)
+    data = JobInput.read(locals())
+    features = data.X
     _check_k(k, features.n_columns, "columns")
     kept, criterion = read_keep(keep, features, k), CRITERIA[method]
     with call_scope():
-        job = start_job(features, y, keywords, features.n_rows * features.n_columns * (1 + k // 4))
-        indices, scores = pick_columns(*job, k, kept, criterion, correction)
+        job = Job.start(data, keywords, features.n_rows * features.n_columns * (1 + k // 4))
+        indices, scores = pick_columns(job, k, kept, criterion, correction)
     scores[: 1 if criterion.is_ratio else k] /= keywords.unit
     return Selection(indices, column_names(features.names, indices), scores, method, base)
 
@@ -106,14 +107,15 @@ def top_pairs(
     [('x0', 'x2')]
     """
     keywords = Keywords.of(locals(), may_drop=False)
-    features, y = read_features_and_target(X, y)
+    data = JobInput.read(locals())
+    features = data.X
     n_pairs = math.comb(features.n_columns, 2)
     if not n_pairs:
         raise ValueError("X needs at least two columns to have a pair")
     _check_k(k, n_pairs, "pairs of columns")
     check_fits(400 * k, f"{k} pairs", "ask for fewer")
     with call_scope():
-        indices, scores, p_values = search_pairs(*start_job(features, y, keywords, features.n_rows * n_pairs), y, k)
+        indices, scores, p_values = search_pairs(Job.start(data, keywords, features.n_rows * n_pairs), k)
     names = list(zip(*(column_names(features.names, each) for each in indices.T), strict=True))
     return Pairs(indices, names, scores / keywords.unit, p_values, n_pairs, base)
 

@@ -28,7 +28,7 @@ from gpumi._statistics.entropy import (
     ratio,
 )
 from gpumi._statistics.margins import Margins
-from gpumi._statistics.null import expected_for_each
+from gpumi._statistics.null import Null
 from gpumi._statistics.target import Target
 
 
@@ -83,9 +83,9 @@ def contingency(
         arguments = Arguments.read(locals(), x="table", y="table")
         if arguments.wide_place:
             raise ValueError("y must be one column; pass the table as x")
-        classes = read_levels(arguments.call, arguments.narrow[0])
+        classes = read_levels(arguments.call, arguments.narrow[0][0])
         counts, x_levels = _count_tables(arguments, target_of(arguments.call, classes))
-        (y_levels,) = classes.values(arguments.narrow[0].features)
+        (y_levels,) = classes.values(arguments.narrow[0][0].features)
     features = arguments.wide.features
     counts = features.home.result(counts)
     if features.is_vector:
@@ -136,7 +136,7 @@ def mutual_info_from_counts(
         entropies = Entropies(*map(entropy_of_counts, parts))
         if correction == "miller_madow":
             entropies = entropies.unbiased([xp.count_nonzero(each, axis=1) for each in parts], xp.sum(parts[0], axis=1))
-        expected = expected_for_each(Margins.of(parts[0]), parts[1]) if correction == "chance" else 0.0
+        expected = Null(parts[1]).expected(Margins.of(parts[0])) if correction == "chance" else 0.0
         values = xp.reshape(entropies.normalized(normalize, expected) / (1 if normalize else unit), counts.shape[:-2])
     values = home.result(values)
     return values if values.ndim else values[()]

@@ -16,6 +16,7 @@ from gpumi._arrays import Array, HostArray, Space, to_host
 from gpumi._columns.coders import Coder, Edges, Extent, Window
 from gpumi._columns.quantiles import Bins, count_distinct, edges_around, first_distinct
 from gpumi._columns.reading import Reading
+from gpumi._columns.targets import merged_edges
 from gpumi._inputs.block import Block
 
 # "fractions" would be binned if anyone had asked for that. They are counted value by value, and refused if many.
@@ -35,7 +36,7 @@ class Surveyor(Protocol):
 
     def extent(self, block: Block) -> Extent: ...
     def sort(self, block: Block) -> Array: ...
-    def edges(self, block: Block, bins: Bins, weights: Array | None) -> EdgeGroups: ...
+    def edges(self, block: Block, bins: Bins, weights: Array | None, sample: HostArray | None) -> EdgeGroups: ...
     def widest_window(self, n_rows: int, n_classes: int) -> int: ...
     def batches(self, length: int, elements_each: int) -> Iterator[slice]: ...
 
@@ -98,11 +99,18 @@ class Plan:
     def binned(self, block: Block) -> Iterator[Entry]:
         reading, engine = self.reading, self.engine
         if reading.edges is None:
-            for columns, edges in engine.edges(block, reading.bins, reading.weights):
+            for columns, edges in engine.edges(block, reading.bins, reading.weights, reading.sample):
                 yield Entry(block.take_columns(columns), edges, "bins")
             return
         for part in map(block.take_columns, engine.batches(block.shape[1], reading.edges.values.shape[1])):
             yield Entry(part, reading.edges.coder(part.positions, block.dtype).to(engine.space), "bins")
+
+    def merged(self, entry: Entry, level_counts: Array) -> Entry:
+        """For the coarse table, of columns that the entry is known to fit."""
+        if not entry.is_binned:
+            return entry
+        assert isinstance(entry.coder, Edges)
+        return entry._replace(coder=merged_edges(entry.coder, level_counts))
 
     def _quantities(self, block: Block) -> Iterator[Entry]:
         is_unasked = self.reading.is_automatic(block) & self.reading.bins_only_if_asked
@@ -149,7 +157,7 @@ class Plan:
         for columns in self.engine.batches(block.shape[1], 4 * sample.shape[0]):
             part, values = block.take_columns(columns), self.engine.sort(sample.take_columns(columns))
             n_values = to_host(count_distinct(values))
-            if is_open_target and not self.reading.may_be_classes(n_values[0], block.shape[0], widths[0]):
+            if is_open_target and not self.reading.may_be_classes(n_values[0], widths[0]):
                 yield from self.binned(part)  # which spares a tall target from being sorted
                 return
             if len(few := np.flatnonzero(n_values <= _LISTED_VALUES)):

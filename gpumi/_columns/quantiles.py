@@ -18,6 +18,11 @@ class Bins:
 
     count: int
     n_rows: int | None = None  # if given, a thin remainder beside heavy values gets fewer bins
+    extra: tuple[float, ...] = ()  # the shares of the rows at which there are further edges
+
+    @property
+    def most(self) -> int:
+        return self.count + len(self.extra)
 
     @classmethod
     def automatic(cls, n_rows: int) -> Bins:
@@ -51,6 +56,23 @@ class _Sorted:
 
 def quantile_edges(values: Array, weights: Array | None, bins: Bins) -> Edges:
     """Edges for each row of `values`, which is ascending with NaN last; `weights` goes with it."""
+    edges = _even_edges(*_sorted(values, weights), bins)
+    return with_edges_at(edges, values, weights, bins.extra) if bins.extra else edges
+
+
+def with_edges_at(edges: Edges, values: Array, weights: Array | None, shares: tuple[float, ...]) -> Edges:
+    """With more edges, at these shares of each sorted row. A value that two of them fall on gets a bin to itself."""
+    columns, _ = _sorted(values, weights)
+    space, xp = columns.space, columns.space.xp
+    added = columns.value_at(columns.rank(columns.present) * space.put(np.array(shares)))
+    follows_opening = xp.concat([edges.opens[:, :1], edges.opens[:, :-1]], axis=1)
+    padding = space.full((), largest_value(edges.dtype), edges.values.dtype)
+    is_used = xp.concat([(edges.values < padding) | edges.opens | follows_opening, added == added], axis=1)
+    return _edges_from_list(xp.concat([edges.values, added], axis=1), is_used)
+
+
+def _sorted(values: Array, weights: Array | None) -> tuple[_Sorted, bool]:
+    """And whether any row has NaN."""
     space = Space.of(values)
     xp = space.xp
     n_columns, length = values.shape
@@ -59,10 +81,13 @@ def quantile_edges(values: Array, weights: Array | None, bins: Bins) -> Edges:
     if has_gaps:
         present = space.search_rows(values, space.full((n_columns, 1), np.inf, values.dtype), inclusive=True)
     running = None if weights is None else xp.cumulative_sum(weights, axis=1, include_initial=True)
-    columns = _Sorted(space, values, running, present)
+    return _Sorted(space, values, running, present), has_gaps
 
+
+def _even_edges(columns: _Sorted, has_gaps: bool, bins: Bins) -> Edges:
+    space, xp = columns.space, columns.space.xp
     # A value that fills a bin covers two neighbouring points of this grid; usually none does.
-    total = columns.rank(present)
+    total = columns.rank(columns.present)
     grid = columns.value_at(total * (space.arange(1, 2 * bins.count + 1, "float64") / (2 * bins.count)))
     if has_gaps or bool(xp.any(grid[:, 1:] == grid[:, :-1])):
         return _edges_around_heavy_values(columns, grid[:, 1::2], bins)

@@ -32,6 +32,8 @@ class Reading:
     bins: Bins
     edges: BinEdges | None = None
     weights: Array | None = None  # which the bins share out evenly
+    sample: HostArray | None = None  # the rows that edges come from, if not the usual ones
+    n_rows: int = 0  # counting repeats
 
     @classmethod
     def of(
@@ -70,15 +72,15 @@ class Reading:
         """The entropy of equal-frequency bins is just log(bins)."""
         return self.use == "entropy" and self.bins.n_rows is not None
 
-    def may_be_classes(self, n_values: int, n_rows: int, width: float) -> bool:
+    def may_be_classes(self, n_values: int, width: float) -> bool:
         """Whether a job's whole-number target, with so many values or more, can be classes rather than a quantity."""
-        has_room = n_values <= _MANY_CLASSES or n_rows >= _ROWS_PER_CLASS * width
-        return n_values <= self.few_values or (n_rows >= _ROWS_PER_CLASS * n_values and has_room)
+        has_room = n_values <= _MANY_CLASSES or self.n_rows >= _ROWS_PER_CLASS * width
+        return n_values <= self.few_values or (self.n_rows >= _ROWS_PER_CLASS * n_values and has_room)
 
-    def reads_as_classes(self, n_values: int, n_rows: int, width: float) -> bool:
+    def reads_as_classes(self, n_values: int, width: float) -> bool:
         """Past `_MANY_CLASSES`, the values must fill their range."""
         is_sparse = n_values > max(self.few_values, _MANY_CLASSES) and n_values != width
-        return self.may_be_classes(n_values, n_rows, width) and not is_sparse
+        return self.may_be_classes(n_values, width) and not is_sparse
 
     def binned_entropy_error(self, position: int) -> ValueError:
         return ValueError(

@@ -7,11 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from gpumi._arrays import Array
+import numpy as np
+
+from gpumi._arrays import Array, HostArray, to_host
 from gpumi._columns.bin_edges import BinsArgument, requested_bins
 from gpumi._columns.reading import Reading, Use
 from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import choose_engine, engine_for
+from gpumi._inputs.block import SAMPLE_ROWS, sample_rows
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import Discrete, Missing, Placement, check_choice, nats_per_unit
 from gpumi._inputs.rows import rows_that_count
@@ -27,6 +30,7 @@ class Keywords:
     bins: BinsArgument = "auto"
     missing: Missing = "category"
     sample_weight: Any = None
+    frequency_weight: Any = None
     placement: Placement = field(default_factory=Placement)
 
     @classmethod
@@ -40,6 +44,8 @@ class Keywords:
         nats_per_unit(keywords.base)
         requested_bins(keywords.bins)
         check_choice("missing", keywords.missing, ("category", "raise", *["drop"] * may_drop))
+        if keywords.sample_weight is not None and keywords.frequency_weight is not None:
+            raise ValueError("pass sample_weight or frequency_weight, not both; repeat the rows to weigh their repeats")
         return keywords
 
     @property
@@ -70,8 +76,14 @@ class Call:
     ) -> Call:
         """Rows that weigh nothing, or lack a value in a `required` column, are left out."""
         engine = choose_engine(main, keywords.placement, work)
+        are_counts = keywords.frequency_weight is not None
         rows, n_rows, (weights, n_effective, unit) = rows_that_count(
-            main, required, keywords.sample_weight, keywords.missing, keep_weightless=keep_weightless
+            main,
+            required,
+            keywords.frequency_weight if are_counts else keywords.sample_weight,
+            keywords.missing,
+            are_counts=are_counts,
+            keep_weightless=keep_weightless,
         )
         return cls(
             keywords, engine, rows, n_rows, n_effective, None if weights is None else engine.space.put(weights), unit
@@ -84,4 +96,24 @@ class Call:
         discrete: Any = self.keywords.discrete is True or "auto" if role == "z" else getattr(self.keywords, keyword)
         bins = self.keywords.bins if is_main else requested_bins(self.keywords.bins)
         reading = Reading.of(replace(features, blocks=blocks), use, keyword, discrete, bins, self.n_effective)
-        return replace(reading, weights=self.weights)
+        sample = self.sample(SAMPLE_ROWS) if self.are_counts else None
+        return replace(reading, weights=self.weights, sample=sample, n_rows=self.n_observations)
+
+    @property
+    def are_counts(self) -> bool:
+        """Whether the weights are whole numbers of rows."""
+        return self.keywords.frequency_weight is not None and self.weights is not None
+
+    @property
+    def n_observations(self) -> int:
+        """The rows, counting repeats."""
+        return self.n_effective if self.are_counts else self.n_rows
+
+    def sample(self, size: int) -> HostArray:
+        """The rows that the table would give for edges if it were written out with its repeats."""
+        rows = sample_rows(self.n_observations, size)
+        rows = np.arange(self.n_observations) if rows is None else rows
+        if not self.are_counts:
+            return rows
+        counts = np.asarray(self.weights) if self.engine.space.is_host else to_host(self.weights)
+        return np.searchsorted(np.cumsum(counts), rows, side="right")

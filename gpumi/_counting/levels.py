@@ -47,7 +47,7 @@ class Levels:
         fits = n_keys <= engine.widest_window(block.shape[0], 1)
         return next(cls.of(engine, Entry(block, Window.of_codes(block.dtype, n_keys) if fits else None, "categories")))
 
-    def take(self, columns: HostArray) -> Levels:
+    def take(self, columns: HostArray | slice) -> Levels:
         return replace(
             self, block=self.block.take_columns(columns), coder=self.coder.take(columns), counts=self.counts[columns]
         )
@@ -113,7 +113,7 @@ class Levels:
 def count_rows(call: Call, reading: Reading, block: Block) -> Iterator[tuple[Counted, ...]]:
     """`count_block` with no target and no weights, so that a row that weighs nothing still has a level."""
     everyone = Target(None, counts=call.engine.space.full((1,), call.n_rows, "int64"))
-    return count_block(call, engine_for(block, call.engine), reading, block, everyone)
+    return count_block(call, engine_for(block, call.engine), reading, block, [everyone])
 
 
 def find_levels(call: Call, reading: Reading, blocks: Iterable[Block] | None = None) -> Iterator[Levels]:

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, to_host
 from gpumi._columns.reading import Reading
-from gpumi._counting.call import Call, Keywords
-from gpumi._counting.sweep import Counted, sweep
-from gpumi._counting.targets import read_target
+from gpumi._counting.job import Job
+from gpumi._counting.sweep import Counted, in_column_order, sweep
+from gpumi._engines.array_api import Engine, Wanted
 from gpumi._inputs.block import Origin, as_positions
-from gpumi._inputs.features import Features
 from gpumi._statistics.entropy import snap
-from gpumi._statistics.margins import Margins
-from gpumi._statistics.null import Null
+from gpumi._statistics.significance import Significance, significance_of
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.target import Target
 
 _CONVINCING = 4  # null standard deviations by which categories must beat bins
+_FINER = 3  # and by which a full table must beat its merged one
+_TELLING = 0.001  # the adjusted p-value of a column that has a say in how the target is read
+_MOST_KEPT_MARGINS = 80  # for each column; with more, p-values take less room than what they come from
 
 
 class Scored(NamedTuple):
@@ -31,50 +33,91 @@ class Scored(NamedTuple):
     mutual_info: Array
     excess: Array  # over chance; can be negative
     levels: Array
-    margins: Margins
+    test: Callable[[], Significance]
 
     @classmethod
     def of(cls, origin: Origin, is_binned: bool, sums: Sums) -> Scored:
-        excess, margins = snap(sums.mutual_info - sums.expected), sums.margins.narrowed(sums.target.null.n_rows)
-        return cls(origin, is_binned, sums.mutual_info, excess, sums.n_levels, margins)
+        information, margins = sums.pooled()
+        null = sums.null
+        test = partial(significance_of, information, margins.narrowed(null.n_keys), null)
+        scored = cls(
+            origin, is_binned, sums.mutual_info, snap(information - null.expected(margins)), sums.n_levels, test
+        )
+        if sums.merged is not None:
+            return scored._with_merged(cls.of(origin, is_binned, sums.merged), sums)
+        is_bulky = not null.is_shared or (null.n_strata > 1 and margins.sizes.shape[1] > _MOST_KEPT_MARGINS)
+        return scored.tested() if is_bulky else scored
+
+    def tested(self, tested: Significance | None = None) -> Scored:
+        """With the work for its p-values done."""
+        return self._replace(test=partial(Significance, *(tested or self.test())))
 
     def where(self, is_wanted: HostArray) -> list[Scored]:
+        if not is_wanted.any():
+            return []
         space, columns = Space.of(self.excess), np.flatnonzero(is_wanted)
         mutual_info, excess, levels = (space.lookup(each, space.put(columns)) for each in self[2:5])
-        origin, margins = as_positions(self.origin)[columns], self.margins.to_host().take(columns)
-        return [Scored(origin, self.is_binned, mutual_info, excess, levels, margins)] if len(columns) else []
+        test = partial(Significance, *(each[columns] for each in self.test()))
+        return [Scored(as_positions(self.origin)[columns], self.is_binned, mutual_info, excess, levels, test)]
+
+    def _with_merged(self, merged: Scored, sums: Sums) -> Scored:
+        """A weak, smooth signal shows best in the coarse table, and a fine pattern only in the full one."""
+        assert sums.merged is not None
+        space, full, coarse = sums.space, self.test(), merged.test()
+        is_finer = to_host(self.excess - merged.excess) > _FINER * full.spread
+        differs = to_host(merged.levels < self.levels) | (sums.merged.target.n_classes < sums.target.n_classes)
+        p_values = np.minimum(np.minimum(full.p_values, coarse.p_values) * (1 + differs), 1)
+        tested = Significance(p_values, np.maximum(full.z, coarse.z), np.where(is_finer, full.spread, coarse.spread))
+        return self._replace(excess=space.xp.where(space.put(is_finer), self.excess, merged.excess)).tested(tested)
 
 
-def start_job(X: Features, y: Features, keywords: Keywords, work: int | None = None) -> tuple[Call, Reading, Target]:
-    """What every job starts from: the rows that have a target, and that target encoded."""
-    call = Call.start(X, keywords, [y], work=work)
-    return call, call.reading(X, "feature"), read_target(call, call.reading(y, "target", "y", is_main=False))
+def score_job(job: Job) -> tuple[list[Scored], int]:
+    """The scores, and the place among `job.labels` of the target that they are against."""
+    targets = [job.scoring_target(labels) for labels in job.labels]
+
+    def finish(_: Engine, *counted: Counted) -> Iterator[tuple[int, Scored]]:
+        scored = [Scored.of(entry.block.origin, entry.is_binned, sums) for entry, sums in counted]
+        return ((at, each) for at in range(len(targets)) for each in better_of(*scored[at :: len(targets)]))
+
+    wanted = Wanted(drops_missing=job.call.keywords.missing == "drop", pools_lone=True)
+    found = sweep(job.call, job.reading, targets, finish, wanted)
+    return better_target(*([each for place, each in found if place == at] for at in range(len(targets))))
 
 
-def score_columns(call: Call, reading: Reading, target: Target) -> list[Scored]:
-    return sweep(call, reading, target, lambda _, *readings: better_of(*map(_scored, readings), null=target.null))
-
-
-def better_of(first: Scored, binned: Scored | None = None, *, null: Null) -> list[Scored]:
-    if binned is None:
-        return [first]
-    wins = _categories_win(first, binned, null)
-    return first.where(wins) + binned.where(~wins)
-
-
-def better_counted(first: Counted, binned: Counted | None = None) -> Iterable[Counted]:
-    """As `better_of`, for work that goes on to encode the columns."""
-    if binned is None:
-        return [first]
-    wins = _categories_win(_scored(first), _scored(binned), first.sums.target.null)
-    return first.where(wins) + binned.where(~wins)
-
-
-def _scored(counted: Counted) -> Scored:
-    return Scored.of(counted.entry.block.origin, counted.entry.is_binned, counted.sums)
-
-
-def _categories_win(categories: Scored, binned: Scored, null: Null) -> HostArray:
+def better_of(first: Scored, binned: Scored | None = None) -> list[Scored]:
     """Whole numbers are a quantity, unless reading them as categories wins by far more than chance."""
-    variance = np.maximum(*(null.shape(each.margins.to_host()).variance for each in (categories, binned)))
-    return np.asarray(to_host(snap(categories.excess - binned.excess)) > _CONVINCING * np.sqrt(variance) / null.n_rows)
+    if binned is None:
+        return [first]
+    first, binned = first.tested(), binned.tested()
+    spread = np.maximum(first.test().spread, binned.test().spread)
+    wins = to_host(snap(first.excess - binned.excess)) > _CONVINCING * spread
+    return first.where(wins) + binned.where(~wins)
+
+
+def better_target(first: list[Scored], binned: list[Scored] | None = None) -> tuple[list[Scored], int]:
+    """A whole-number target stays classes only if the columns that predict those predict them better than its bins."""
+    if binned is None:
+        return first, 0
+    first, binned = ([each.tested() for each in groups] for groups in (first, binned))
+    as_classes, as_bins = (Significance(*joined_fields(groups, lambda each: each.test())) for groups in (first, binned))
+    is_telling = as_classes.p_values < _TELLING / len(as_classes.p_values)
+    place = int(as_classes.z[is_telling].sum() <= as_bins.z[is_telling].sum())
+    tests = ((each, each.test()) for each in (first, binned)[place])
+    return [each.tested(test._replace(p_values=np.minimum(2 * test.p_values, 1))) for each, test in tests], place
+
+
+def joined_fields(groups: Sequence[Scored], fields: Callable[[Scored], Sequence[Array]]) -> list[HostArray]:
+    """Arrays of each group, as arrays of all columns on the host."""
+    return list(
+        map(to_host, in_column_order([each.origin for each in groups], *zip(*map(fields, groups), strict=True)))
+    )
+
+
+def are_binned(groups: Sequence[Scored]) -> HostArray:
+    return joined_fields(groups, lambda each: [np.full(len(each.origin), each.is_binned)])[0]
+
+
+def settle(job: Job) -> tuple[list[Scored], Reading, Target]:
+    """The scores, and the readings of the columns and of the target that they stand for."""
+    groups, place = score_job(job)
+    return groups, job.reading.settled(are_binned(groups)), job.labels[place]

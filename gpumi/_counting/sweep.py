@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -30,24 +31,29 @@ class Counted(NamedTuple):
         return Counted(self.entry.take(columns), self.sums.take(columns))
 
     def where(self, is_wanted: HostArray) -> list[Counted]:
-        return [self.take(np.flatnonzero(is_wanted))] if is_wanted.any() else []
+        """A single mark stands for every column."""
+        return [self] if is_wanted.all() else [self.take(np.flatnonzero(is_wanted))] if is_wanted.any() else []
 
 
 def sweep(
-    call: Call, reading: Reading, target: Target, finish: Callable[..., Iterable[Piece]], wanted: Wanted = PLAIN
+    call: Call,
+    reading: Reading,
+    targets: Sequence[Target],
+    finish: Callable[..., Iterable[Piece]],
+    wanted: Wanted = PLAIN,
 ) -> list[Piece]:
     """`finish(engine, *readings)` for each group of columns, on the thread that counted it, so that no sums pile up."""
 
     def run(worker: Engine, block: Block) -> list[Piece]:
         engine = engine_for(block, worker)
         pieces: list[Piece] = []
-        for readings in count_block(call, engine, reading, block, target, wanted):
+        for readings in count_block(call, engine, reading, block, targets, wanted):
             pieces += finish(engine, *readings)
             progress.advance(len(readings[0].sums))
         return pieces
 
     with Progress("counting", reading.features.n_columns, call.keywords.placement.progress) as progress:
-        found = call.engine.map(run, steps(call, reading.features.blocks, target.n_classes))
+        found = call.engine.map(run, steps(call, reading.features.blocks, targets[0].n_classes))
     return [piece for pieces in found for piece in pieces]
 
 
@@ -62,7 +68,7 @@ def per_column(
         )
         return [(counted.entry.block.origin, *rows)]
 
-    return in_column_order(*zip(*sweep(call, reading, target, finish, wanted), strict=True))
+    return in_column_order(*zip(*sweep(call, reading, [target], finish, wanted), strict=True))
 
 
 def steps(call: Call, blocks: Iterable[Block], n_classes: int = 1, *, keeps_codes: bool = False) -> list[Block]:
@@ -74,34 +80,66 @@ def steps(call: Call, blocks: Iterable[Block], n_classes: int = 1, *, keeps_code
 
 
 def count_block(
-    call: Call, engine: Engine, reading: Reading, block: Block, target: Target, wanted: Wanted = PLAIN
+    call: Call, engine: Engine, reading: Reading, block: Block, targets: Sequence[Target], wanted: Wanted = PLAIN
 ) -> Iterator[tuple[Counted, ...]]:
-    """Groups of columns, in no particular order: each as the plan reads it, and then binned if that is in doubt."""
-    plan = Plan(engine, reading, target.n_classes)
+    """Groups of columns, in no particular order.
 
-    def count(entries: Iterable[Entry]) -> Iterator[Counted]:
+    Each comes as the plan reads it, against every target; and then the same binned, if its reading is in doubt.
+    """
+    plan = Plan(engine, reading, targets[0].n_classes)
+
+    def count(entries: Iterable[Entry], target: Target) -> Iterator[Counted]:
         for entry in entries:
-            misfits = []
-            for columns, sums in engine.sums(entry.block, entry.coder, target, wanted):
-                counted = Counted(entry.take(columns), sums)
+            misfits, asked = [], wanted._replace(pools_lone=False) if entry.is_binned else wanted
+            for columns, sums in engine.sums(entry.block, entry.coder, target, asked):
+                counted = Counted(entry.take(columns)._replace(is_guess=False), sums)
                 if (has_strays := _find_strays(entry, sums)) is None:
                     yield counted
                     continue
                 misfits.append(np.arange(entry.block.shape[1])[columns][has_strays])
                 yield from counted.where(~has_strays)
             if misfits:
-                yield from count(plan.again(entry.take(np.concatenate(misfits))))
+                yield from count(plan.again(entry.take(np.concatenate(misfits))), target)
 
-    for counted in count(plan.entries(block)):
+    def with_merged(counted: Counted) -> Iterator[Counted]:
+        merged = counted.sums.target.merged
+        if merged is None or not (counted.entry.is_binned or merged.is_binned):
+            yield counted
+            return
+        for other in count([plan.merged(counted.entry, counted.sums.level_counts)], merged):
+            ((entry, sums),) = _beside([counted], other)
+            yield Counted(entry, replace(sums, merged=other.sums))
+
+    def against(others: Sequence[Target], *found: Counted) -> Iterator[tuple[Counted, ...]]:
+        """The last that was found, completed, and the same columns against each of the other targets."""
+        for last in with_merged(found[-1]):
+            done = (*_beside(found[:-1], last), last)
+            if not others:
+                yield done
+            for other in count([last.entry], others[0]) if others else ():
+                yield from against(others[1:], *done, other)
+
+    for counted in count(plan.entries(block), targets[0]):
         _refuse_misleading(call, reading, counted)
-        if not plan.may_have_second(counted.entry):
-            yield (counted,)
-            continue
-        has_second = plan.has_second(counted.entry, counted.sums.n_values)
-        yield from ((each,) for each in counted.where(~has_second))
-        for first in counted.where(has_second):
-            for second in count(plan.binned(first.entry.block)):
-                yield first.take(np.searchsorted(first.entry.block.positions, second.entry.block.positions)), second
+        has_second = np.zeros(1, bool)
+        if plan.may_have_second(counted.entry):
+            has_second = plan.has_second(counted.entry, counted.sums.n_values)
+        for settled in counted.where(~has_second):
+            yield from against(targets[1:], settled)
+        for first in (each for doubtful in counted.where(has_second) for each in against(targets[1:], doubtful)):
+            for second in count(plan.binned(first[0].entry.block), targets[0]):
+                yield from against(targets[1:], *first, second)
+
+
+def _beside(found: Sequence[Counted], other: Counted) -> list[Counted]:
+    """Cut down to the columns of another."""
+    block = other.entry.block
+    return [
+        each
+        if len(each.sums) == len(other.sums)
+        else each.take(np.searchsorted(each.entry.block.positions, block.positions))
+        for each in found
+    ]
 
 
 def in_column_order(origins: Sequence[Origin], *fields: Iterable[Array]) -> list[Array]:

@@ -17,6 +17,7 @@ from gpumi._engines.pair_kernels import PairKernels
 from gpumi._engines.sorting import sums_by_sorting
 from gpumi._inputs.block import Block, sample_rows
 from gpumi._statistics.entropy import n_log_n
+from gpumi._statistics.margins import is_lone
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.target import Target
 
@@ -36,9 +37,16 @@ class Wanted(NamedTuple):
 
     drops_missing: bool = False
     counts_cells: bool = False
+    pools_lone: bool = False
 
 
 PLAIN = Wanted()
+
+
+def has_several_lone(sums: Sums) -> HostArray:
+    """Which columns pooling would change; a single False if none has any level of one row."""
+    xp, lone = sums.space.xp, is_lone(sums.level_counts, sums.squares)
+    return to_host(xp.count_nonzero(lone, axis=1) > 1) if xp.any(lone) else np.zeros(1, bool)
 
 
 class Engine:
@@ -88,12 +96,12 @@ class Engine:
         """Each column's range, and whether its values are whole."""
         return reduce(Extent.union, (self._extent(chunk) for _, chunk in self.chunks(block)))
 
-    def edges(self, block: Block, bins: Bins, weights: Array | None) -> EdgeGroups:
-        """Equal-frequency edges, from a sample of the rows."""
-        rows = sample_rows(block.shape[0])
+    def edges(self, block: Block, bins: Bins, weights: Array | None, sample: HostArray | None = None) -> EdgeGroups:
+        """Equal-frequency edges, from a sample of the rows. If that is given, it is already true to the weights."""
+        rows, weights = (sample_rows(block.shape[0]), weights) if sample is None else (sample, None)
         if weights is not None and rows is not None:
             weights = self.space.lookup(weights, self.space.put(rows))
-        for columns in self.batches(block.shape[1], bins.count):
+        for columns in self.batches(block.shape[1], bins.most):
             yield columns, self._sample_edges(block.take_columns(columns).take_rows(rows), bins, weights)
 
     def distinct(self, block: Block) -> EdgeGroups:
@@ -133,9 +141,16 @@ class Engine:
             class_counts=class_counts,
             n_cells=xp.count_nonzero(xp.reshape(tables, (n_columns, -1)), axis=1) if wanted.counts_cells else None,
         )
+        if wanted.pools_lone and has_several_lone(sums).any():
+            mask = is_lone(sums.level_counts, sums.squares)[:, :, None]
+            lone_counts, lone_squares = (
+                None if each is None else xp.sum(each * xp.astype(mask, each.dtype), axis=1)
+                for each in (tables, squares)
+            )
+            sums = replace(sums, lone_counts=lone_counts, lone_squares=lone_squares)
         if target.stratum_of is None:
             return sums
-        return self._with_strata(sums, self.space.sum_runs(tables, target.stratum_of), squares, largest)
+        return self._with_strata(sums, target.by_stratum(tables), squares, largest)
 
     def recode(self, block: Block, coder: Coder, numbers: HostArray, *, is_same: bool) -> Block:
         """A block of `numbers[column, code]`, stored in the manner of this one. They may be the same as the codes."""
@@ -228,7 +243,7 @@ class Engine:
             values, order = worker.sort_with_order(sample.take_columns(columns))
             return quantile_edges(values, self.space.lookup(weights, order), bins)
 
-        per_column = max(sample.shape[0] * (1 if weights is None else 4), _ARRAYS_PER_BIN * bins.count)
+        per_column = max(sample.shape[0] * (1 if weights is None else 4), _ARRAYS_PER_BIN * bins.most)
         return Edges.stack(self.map(cut, list(self.batches(sample.shape[1], per_column))))
 
     def _sums_by_sorting(self, block: Block, target: Target, wanted: Wanted) -> SumGroups:
@@ -249,8 +264,10 @@ class Engine:
             if not needs_tables and (
                 reduced := self.count_reduced(block.take_columns(columns), coder.take(columns), target)
             ):
-                yield columns, self._with_levels(*reduced, target, n_rows, coder.has_missing)
-                continue
+                sums = self._with_levels(*reduced, target, n_rows, coder.has_missing)
+                if not (wanted.pools_lone and has_several_lone(sums).any()):
+                    yield columns, sums
+                    continue
             for some in self.batches(columns.stop - columns.start, coder.n_codes * target.n_classes):
                 some = slice(columns.start + some.start, columns.start + some.stop)
                 part = block.take_columns(some), coder.take(some)

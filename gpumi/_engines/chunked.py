@@ -84,9 +84,10 @@ class ChunkedEngine(Engine):
         """Each chunk sends back a table of this width."""
         return min(super().widest_window(n_rows, n_classes), 1 << 16)
 
-    def edges(self, block: Block, bins: Bins, weights: Array | None) -> EdgeGroups:
-        sample, work = block.take_rows(sample_rows(block.shape[0])), functools.partial(_edges, bins)
-        yield slice(None), Edges.stack(self.on_columns(sample, Target(None, 1, weights), work))
+    def edges(self, block: Block, bins: Bins, weights: Array | None, sample: HostArray | None = None) -> EdgeGroups:
+        rows, weights = (sample_rows(block.shape[0]), weights) if sample is None else (sample, None)
+        found = self.on_columns(block.take_rows(rows), Target(None, 1, weights), functools.partial(_edges, bins))
+        yield slice(None), Edges.stack(found)
 
     def extent(self, block: Block) -> Extent:
         found = self._reduced(block, Target(None), lambda _: _extent, _union)
@@ -115,7 +116,9 @@ class ChunkedEngine(Engine):
 
     def _sums_by_sorting(self, block: Block, target: Target, wanted: Wanted) -> SumGroups:
         """Each column whole, on one worker."""
-        work = functools.partial(_sorted_sums, target.stratum_of, wanted)
+        work = functools.partial(
+            _sorted_sums, replace(target, codes=None, weights=None, strata=None, merged=None), wanted
+        )
         for positions, sums in itertools.chain(*self.on_columns(block, target, work)):
             yield np.searchsorted(block.positions, positions), sums.mapped(np.asarray, target)
 
@@ -233,15 +236,16 @@ def _distinct(_: Engine, block: Block, __: Target) -> HostArray:
 
 
 def _edges(bins: Bins, engine: Engine, sample: Block, target: Target) -> Edges:
-    edges = Edges.stack([each.to(HOST) for _, each in engine.edges(sample, bins, target.weights)])
+    rows = np.arange(sample.shape[0]) if target.weights is None else None  # or a large sample would be sampled again
+    edges = Edges.stack([each.to(HOST) for _, each in engine.edges(sample, bins, target.weights, rows)])
     return Edges(edges.values.astype(sample.dtype), edges.opens)
 
 
 def _sorted_sums(
-    stratum_of: HostArray | None, wanted: Wanted, engine: Engine, block: Block, target: Target
+    outline: Target, wanted: Wanted, engine: Engine, block: Block, target: Target
 ) -> list[tuple[HostArray, Sums]]:
     found = []
-    for columns, sums in engine.sums(block, None, replace(target, stratum_of=stratum_of), wanted):
+    for columns, sums in engine.sums(block, None, replace(outline, codes=target.codes, weights=target.weights), wanted):
         if target.weights is None:  # an ID's levels would be as many as its rows
             sizes, repeats = sums.margins.packed()
             sums = replace(sums, level_counts=sizes, level_repeats=repeats)

@@ -14,8 +14,8 @@ import numpy as np
 
 from gpumi._arrays import HOST, HostArray, slices
 from gpumi._columns.coders import Coder, Edges, Extent, Window, code_dtype, largest_value
-from gpumi._columns.quantiles import Bins, count_distinct, distinct_edges, quantile_edges
-from gpumi._engines.array_api import PLAIN, Engine, SumGroups, Wanted
+from gpumi._columns.quantiles import Bins, count_distinct, distinct_edges, quantile_edges, with_edges_at
+from gpumi._engines.array_api import PLAIN, Engine, SumGroups, Wanted, has_several_lone
 from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums
 from gpumi._engines.sorting import sums_by_sorting
 from gpumi._inputs.block import Block
@@ -93,13 +93,15 @@ class SparseEngine(Engine):
         for group, listed in groups:
             for batch in self.batches(len(group), listed.n_codes * n_strata // 2):
                 places, edges = group[batch], listed.take(batch)
-                part = block.take_columns(places)
                 if not wanted.counts_cells and listed.n_codes * n_strata <= 4 * block.shape[0]:
-                    sums = self._sums_of_entries(part, edges, target)
-                    if not (wanted.drops_missing and sums.has_missing.any()):
-                        yield places, replace(sums, missing=None) if wanted.drops_missing else sums
-                        continue
-                for columns, sums in self._sums_by_tables(part, edges, target, wanted):
+                    sums = self._sums_of_entries(block.take_columns(places), edges, target)
+                    needs_tables = sums.has_missing & wanted.drops_missing
+                    needs_tables |= has_several_lone(sums) if wanted.pools_lone else False
+                    done, left = np.flatnonzero(~needs_tables), np.flatnonzero(needs_tables)
+                    if len(done):
+                        yield places[done], (replace(sums, missing=None) if wanted.drops_missing else sums).take(done)
+                    places, edges = places[left], edges.take(left)
+                for columns, sums in self._sums_by_tables(block.take_columns(places), edges, target, wanted):
                     yield places[columns], sums
 
     def encode(self, block: Any, coder: Any) -> HostArray:
@@ -146,7 +148,7 @@ class SparseEngine(Engine):
             for members, _ in like_lengths(count_distinct(ordered), 4):
                 yield places[members], distinct_edges(ordered[members])
 
-    def edges(self, block: Any, bins: Bins, weights: HostArray | None) -> Groups:
+    def edges(self, block: Any, bins: Bins, weights: HostArray | None, sample: HostArray | None = None) -> Groups:
         """From every stored value, and a zero that weighs as much as all the other rows."""
         stored = block.stored
         total = stored.n_rows if weights is None else weights.sum()
@@ -161,7 +163,10 @@ class SparseEngine(Engine):
                 zero_weights = remainder(total, own.sum(axis=1), stored.n_rows - lengths)
                 order = np.argsort(values, axis=1)
                 values, sorted_weights = HOST.pick(values, order), HOST.pick(own, order)
-            yield places, self.cut(values, sorted_weights, zero_weights, bins)
+            edges = self.cut(values, sorted_weights, zero_weights, replace(bins, extra=()))
+            if bins.extra and width > min(bins.extra) * stored.n_rows * (weights is None):  # or all would fall on zero
+                edges = with_edges_at(edges, *_with_weighed_zeros(values, sorted_weights, zero_weights), bins.extra)
+            yield places, edges
 
     def padded_values(self, stored: Stored, width: int) -> HostArray:
         """Each column's stored values as a row, followed by zeros."""
@@ -169,16 +174,7 @@ class SparseEngine(Engine):
 
     def cut(self, ordered: HostArray, weights: HostArray | None, zero_weights: HostArray, bins: Bins) -> Edges:
         """Edges for ascending rows, each with a run of zeros that weighs `zero_weights` in all."""
-        is_zero = ordered == 0
-        weights = (~is_zero).astype(np.float64) if weights is None else weights
-        first_zero = is_zero.argmax(axis=1)[:, None]
-        np.put_along_axis(weights, first_zero, zero_weights[:, None], axis=1)
-        # A column without zeros must not count 0 as a value: its padding repeats a neighbour instead.
-        after_zeros = first_zero + np.count_nonzero(is_zero, axis=1)[:, None]
-        neighbour = np.take_along_axis(
-            ordered, np.where(first_zero > 0, first_zero - 1, after_zeros % is_zero.shape[1]), 1
-        )
-        ordered = np.where(is_zero & (zero_weights == 0)[:, None], neighbour, ordered)
+        ordered, weights = _with_weighed_zeros(ordered, weights, zero_weights)
         parts = slices(len(ordered), _GROUP_ELEMENTS // (_ARRAYS_PER_BIN * bins.count))
         return Edges.stack([quantile_edges(ordered[part], weights[part], bins) for part in parts])
 
@@ -265,10 +261,7 @@ class SparseEngine(Engine):
                     yield slice(columns.start + some.start, columns.start + some.stop), sums
                 continue
             tables = self.count(*part, target)
-            by_stratum = HOST.sum_runs(
-                tables, np.zeros(target.n_classes, int) if target.stratum_of is None else target.stratum_of
-            )
-            squares = self._squares(*part, target, by_stratum)
+            squares = self._squares(*part, target, target.by_stratum(tables))
             yield columns, self.sums_of_tables(tables, squares, target, n_rows, edges.has_missing, wanted)
 
     def _squares(self, block: Block, edges: Edges, target: Target, weights: HostArray) -> HostArray | None:
@@ -299,6 +292,21 @@ class _SparsePairKernels(PairKernels):
             return None
         own, _ = self.dense(np.arange(columns.start, columns.stop))
         return own.tile(slice(0, columns.stop - columns.start), partners, places, lookups)
+
+
+def _with_weighed_zeros(
+    ordered: HostArray, weights: HostArray | None, zero_weights: HostArray
+) -> tuple[HostArray, HostArray]:
+    """The first of each row's zeros weighs as much as all that are not stored."""
+    is_zero = ordered == 0
+    weights = (~is_zero).astype(np.float64) if weights is None else weights
+    first_zero = is_zero.argmax(axis=1)[:, None]
+    np.put_along_axis(weights, first_zero, zero_weights[:, None], axis=1)
+    # A column without zeros must not count 0 as a value: its padding repeats a neighbour instead.
+    after_zeros = first_zero + np.count_nonzero(is_zero, axis=1)[:, None]
+    neighbour = np.take_along_axis(ordered, np.where(first_zero > 0, first_zero - 1, after_zeros % is_zero.shape[1]), 1)
+    ordered = np.where(is_zero & (zero_weights == 0)[:, None], neighbour, ordered)
+    return ordered, weights
 
 
 def class_totals(target: Target, n_rows: int) -> tuple[HostArray, HostArray | None]:

@@ -12,6 +12,7 @@ from gpumi._arrays import Array, slices, to_host
 from gpumi._columns.coders import Extent
 from gpumi._columns.quantiles import Bins
 from gpumi._inputs.block import Block
+from gpumi._statistics.margins import is_lone
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.target import Target
 
@@ -24,7 +25,7 @@ _MOST_PARTS = 40
 
 def sums_by_sorting(engine: Engine, block: Block, target: Target, wanted: Wanted) -> Iterator[tuple[slice, Sums]]:
     n_rows, sortable = block.shape[0], engine.table_cells // _ARRAYS
-    is_tall = n_rows > 2 * sortable and not any(wanted) and target.stratum_of is None
+    is_tall = n_rows > 2 * sortable and not (wanted.drops_missing or wanted.counts_cells) and target.stratum_of is None
     for columns in slices(block.shape[1], sortable // n_rows):
         part = block.take_columns(columns)
         if is_tall:
@@ -58,15 +59,33 @@ def _at_once(engine: Engine, block: Block, extent: Extent, target: Target, wante
 
     def with_levels(levels: Array) -> Sums:
         counts = engine.run_totals(levels, weights)
-        squares = None if weights is None or target.weights is None else engine.run_totals(levels, weights**2)
+        squares = (
+            None
+            if weights is None or target.weights is None or target.are_counts
+            else engine.run_totals(levels, weights**2)
+        )
         level_sum = engine.sum_n_log_n(counts, block.shape[0])
         return Sums(target, cell_sum, level_sum, counts, squares=squares, n_cells=n_cells, **details)
 
-    sums = with_levels(keys // n_classes)
+    sums = with_levels(levels := keys // n_classes)
+    if target.stratum_of is None and not wanted.pools_lone:
+        return sums
+    classes = space.cast(keys - levels * n_classes, "int64")
+    strata = (
+        xp.zeros_like(classes) if target.stratum_of is None else space.lookup(space.put(target.stratum_of), classes)
+    )
+    if wanted.pools_lone:
+        lone = space.cast(space.pick(is_lone(sums.level_counts, sums.squares), space.run_numbers(levels)), "float64")
+        lone = lone if weights is None else lone * weights
+        n_strata = 1 if target.stratum_of is None else int(target.stratum_of[-1]) + 1
+        squares = None if sums.squares is None else space.bincount_rows(strata, n_strata, lone**2)
+        sums = replace(sums, lone_counts=space.bincount_rows(classes, n_classes, lone), lone_squares=squares)
     if target.stratum_of is None:
         return sums
-    classes = space.cast(keys % n_classes, "int64")
-    return replace(sums, by_stratum=with_levels(keys - classes + space.lookup(space.put(target.stratum_of), classes)))
+    levels = keys - classes + strata
+    lengths = space.cast(engine.run_totals(levels), "int64")
+    firsts = space.clip(xp.cumulative_sum(lengths, axis=1) - lengths, high=block.shape[0] - 1)
+    return replace(sums, by_stratum=replace(with_levels(levels), level_strata=space.pick(strata, firsts)))
 
 
 def _ranked_keys(
@@ -94,6 +113,7 @@ def _in_parts(engine: Engine, column: Block, target: Target, wanted: Wanted, n_p
     ((_, edges),) = engine.edges(column, Bins(n_parts), None)
     part_numbers = to_host(engine.encode(column, edges))[:, 0]
     totals, margins = space.full((5, 1), 0, "float64"), []
+    lone = {"lone_counts": space.full((1, target.n_classes), 0, "float64")} if wanted.pools_lone else {}
     for number in range(edges.n_codes):
         rows = np.flatnonzero(part_numbers == number)
         if not len(rows):
@@ -101,17 +121,23 @@ def _in_parts(engine: Engine, column: Block, target: Target, wanted: Wanted, n_p
         codes, weights = (
             None if each is None else space.lookup(each, space.put(rows)) for each in (target.codes, target.weights)
         )
-        part, part_target = column.take_rows(rows), Target(codes, target.n_classes, weights)
+        part, part_target = (
+            column.take_rows(rows),
+            Target(codes, target.n_classes, weights, are_counts=target.are_counts),
+        )
         extent = engine.extent(part)
-        if extent.widths[0] <= engine.widest_window(len(rows), target.n_classes):
-            ((_, sums),) = engine.sums(part, extent.window(int(extent.widths[0])), part_target)
+        if extent.widths[0] == 1 < len(rows) and engine.widest_window(len(rows), target.n_classes):  # a heavy value
+            ((_, sums),) = engine.sums(part, extent.window(1), part_target)
         else:
             sums = _at_once(engine, part, extent, part_target, wanted)
         missing = xp.zeros_like(sums.cell_sum) if sums.missing is None else space.cast(sums.missing, "float64")
         n_levels = space.cast(sums.n_levels, "float64")
         totals = totals + xp.stack([sums.cell_sum, sums.level_sum, missing, n_levels, sums.lone_weight()])
+        for name in ("lone_counts", "lone_squares"):
+            if getattr(sums, name) is not None:
+                lone[name] = lone.get(name, 0.0) + space.cast(getattr(sums, name), "float64")
         margins.append(sums.margins.packed())
     sizes = xp.concat([space.cast(each.sizes, "int64") for each in margins], axis=1)
     repeats = xp.concat([each.repeats for each in margins], axis=1)
     summary = xp.matrix_transpose(totals[3:, :])
-    return Sums(target, totals[0, :], totals[1, :], sizes, totals[2, :], repeats, summary=summary)
+    return Sums(target, totals[0, :], totals[1, :], sizes, totals[2, :], repeats, summary=summary, **lone)

@@ -189,11 +189,12 @@ def as_positions(origin: Origin) -> HostArray:
     return np.arange(origin.start, origin.stop) if isinstance(origin, range) else origin
 
 
-def sample_rows(n_rows: int) -> HostArray | None:
-    """The rows that edges come from, or None for all: one from each of SAMPLE_ROWS equal stretches."""
-    if n_rows <= SAMPLE_ROWS:
+def sample_rows(n_rows: int, size: int = SAMPLE_ROWS) -> HostArray | None:
+    """The rows that edges come from, or None for all: one from each of `size` equal stretches."""
+    if n_rows <= size:
         return None
-    starts = np.arange(SAMPLE_ROWS + 1) * n_rows // SAMPLE_ROWS
+    steps = np.arange(size + 1)
+    starts = steps * (n_rows // size) + steps * (n_rows % size) // size
     mixed = starts[:-1].astype(np.uint64)
     for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
         mixed *= np.uint64(multiplier)

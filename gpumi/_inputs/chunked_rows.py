@@ -11,11 +11,23 @@ from gpumi._arrays import Array, HostArray, to_host
 from gpumi._inputs.block import Block
 from gpumi._inputs.chunked import KeptRows, chunks_of
 from gpumi._inputs.features import Features
-from gpumi._inputs.weights import Weights, check_weight_column, check_weight_range, effective_size, round_for_exact_sums
+from gpumi._inputs.weights import (
+    Weights,
+    as_counts,
+    check_weight_column,
+    check_weight_range,
+    effective_size,
+    round_for_exact_sums,
+)
 
 
 def chunked_rows(
-    n_rows: int, required: Sequence[Features], sample_weight: Features | None, on_gap: Callable[[Features], None]
+    n_rows: int,
+    required: Sequence[Features],
+    sample_weight: Features | None,
+    on_gap: Callable[[Features], None],
+    *,
+    are_counts: bool,
 ) -> tuple[Any, int, Weights]:
     """The rows (None for all), their number and their weights. `on_gap` hears of each column with missing values."""
     from dask import compute, delayed
@@ -36,8 +48,8 @@ def chunked_rows(
     surveys = [delayed(_survey)(*pair) for pair in zip(chunks_of(mask), weight_chunks, strict=True)]
     found, are_full = compute(surveys, [each.all() for each in masks[: len(gappy)]], optimize_graph=False)
     sizes, least, greatest, smallest, largest, totals, squares = np.array(found).T
-    if weights is not None:
-        check_weight_range(least.min(), greatest.max())
+    if sample_weight is not None:
+        check_weight_range(least.min(), greatest.max(), sample_weight.argument)
     for column, is_full in zip(gappy, are_full, strict=True):
         if not is_full:
             on_gap(column)
@@ -46,6 +58,10 @@ def chunked_rows(
         raise ValueError(f"{' or '.join(column.argument for column in gappy)} is missing in every row that counts")
 
     rows = None if n_kept == n_rows else KeptRows(mask, tuple(map(int, sizes)))
+    if are_counts and weights is not None:
+        weights = weights if rows is None else rows.of(weights)
+        counts = as_counts(weights.compute())
+        return rows, n_kept, counts if counts.values is None else counts._replace(values=weights)
     top = float(largest.max())
     if weights is None or smallest.min() == top:
         return rows, n_kept, Weights(None, n_kept, top)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -45,6 +45,22 @@ class Features:
 
     def take_rows(self, index: HostArray | None) -> Self:
         return self if index is None else replace(self, blocks=[block.take_rows(index) for block in self.blocks])
+
+    def columns(self) -> Iterator[Self]:
+        """Each as a dense vector, whose messages name it."""
+        places = ((at, block, place) for block in self.blocks for place, at in enumerate(block.positions.tolist()))
+        for position, block, place in sorted(places, key=lambda each: each[0]):
+            column = replace(block.take_columns(slice(place, place + 1)).densified(), origin=range(1))
+            labels = {0: self.labels[position]} if position in self.labels else {}
+            yield replace(self, argument=self.describe(position), blocks=[column], is_vector=True, labels=labels)
+
+    @classmethod
+    def side_by_side(cls, columns: Sequence[Self]) -> Self:
+        """Of named vectors."""
+        blocks = [replace(each.blocks[0], origin=range(at, at + 1)) for at, each in enumerate(columns)]
+        labels = {at: each.labels[0] for at, each in enumerate(columns) if each.labels}
+        names = [name for each in columns for name in each.names or ()]
+        return replace(columns[0], blocks=blocks, is_vector=False, names=names, labels=labels)
 
     def split_off(self, position: int, argument: str) -> tuple[Self, Self]:
         """The table without one of its columns, and that column as `argument`. Nothing is copied."""

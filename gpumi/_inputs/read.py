@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -39,18 +41,33 @@ def as_vector(features: Features) -> Features:
 def read_arguments(**arguments: Any) -> list[Features]:
     """The data arguments of one call, in order, checked to describe the same rows.
 
-    An argument may name a column of a dataframe among the others, which then goes without that column.
+    An argument may name a column of a dataframe among the others, which then goes without that column; `given` may
+    name several.
     """
-    named = {argument: str(data) for argument, data in arguments.items() if isinstance(data, str | int | np.integer)}
-    read = {argument: read_features(data, argument) for argument, data in arguments.items() if argument not in named}
+    named = {argument: [str(data)] for argument, data in arguments.items() if isinstance(data, str | int | np.integer)}
+    given = arguments.get("given")
+    read = {name: read_features(data, name) for name, data in arguments.items() if name not in (*named, "given")}
+    if names_columns(given, next((each for each in read.values() if each.names and not each.is_vector), None)):
+        named["given"] = list(map(str, given))
+    elif "given" in arguments and "given" not in named:
+        read["given"] = read_features(given, "given")
     table = next((each.argument for each in read.values() if each.names and not each.is_vector), None)
-    for argument, name in named.items():
+    for name, count in Counter(itertools.chain(*named.values())).items():
+        if count > 1:
+            raise ValueError(
+                f"{name!r} is named twice among {' and '.join(named)}; a column is the target or one covariate"
+            )
+    for argument, names in named.items():
         if table is None:
             raise ValueError(
                 f"{argument} is {arguments[argument]!r}, but there is no dataframe whose column it could name; "
                 "pass a value for each row"
             )
-        read[table], read[argument] = read[table].split_off(_named_column(read[table], name, argument), argument)
+        columns = []
+        for name in names:
+            read[table], column = read[table].split_off(_named_column(read[table], name, argument), argument)
+            columns.append(column)
+        read[argument] = Features.side_by_side(columns) if len(columns) > 1 else columns[0]
     ordered = [read[argument] for argument in arguments]
     for first, second in itertools.combinations(ordered, 2):
         if second.n_rows != first.n_rows:
@@ -60,6 +77,13 @@ def read_arguments(**arguments: Any) -> list[Features]:
             )
         check_same_index(first, second.index, second.argument)
     return ordered
+
+
+def names_columns(given: Any, table: Features | None) -> TypeGuard[Sequence[Any]]:
+    """Whether it is a list of the table's names, rather than of a value for each row."""
+    if table is None or not isinstance(given, list | tuple) or not given or not isinstance(given[0], str | int):
+        return False
+    return len(given) != table.n_rows or len(set(table.names or ()).intersection(map(str, given))) == len(given)
 
 
 def row_labels(data: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Sample weights as importances, whose scale means nothing."""
+"""Weights: importances, whose scale means nothing, or whole numbers of rows."""
 
 from __future__ import annotations
 
@@ -19,29 +19,29 @@ class Weights(NamedTuple):
     unit: float  # what a weight of 1 is on the user's scale
 
 
-def read_weights(sample_weight: Any, n_rows: int) -> HostArray | None:
+def read_weights(sample_weight: Any, n_rows: int, argument: str = "sample_weight") -> HostArray | None:
     if sample_weight is None:
         return None
-    features = read_features(sample_weight, "sample_weight")
+    features = read_features(sample_weight, argument)
     check_weight_column(features, n_rows)
     weights = to_host(features.blocks[0].read())[:, 0].astype(np.float64)
-    check_weight_range(weights.min(), weights.max())
+    check_weight_range(weights.min(), weights.max(), argument)
     return weights
 
 
 def check_weight_column(features: Features, n_rows: int) -> None:
     if features.n_columns != 1 or features.n_rows != n_rows:
         raise ValueError(
-            f"sample_weight must hold one number for each of the {n_rows} rows, "
+            f"{features.argument} must hold one number for each of the {n_rows} rows, "
             f"not {features.n_rows} x {features.n_columns}"
         )
     if features.labels or features.blocks[0].kind == "times":
-        raise TypeError("sample_weight must hold numbers")
+        raise TypeError(f"{features.argument} must hold numbers")
 
 
-def check_weight_range(smallest: float, largest: float) -> None:
+def check_weight_range(smallest: float, largest: float, argument: str = "sample_weight") -> None:
     if not (smallest >= 0 and 0 < largest < np.inf):
-        raise ValueError("sample_weight must be finite and non-negative, with at least one weight above zero")
+        raise ValueError(f"{argument} must be finite and non-negative, with at least one weight above zero")
 
 
 def effective_size(total: float, total_of_squares: float) -> int:
@@ -63,6 +63,19 @@ def normalize_weights(weights: HostArray | None, n_rows: int) -> Weights:
     round_for_exact_sums(weights, n_effective)
     weights[weights.argmax()] += n_effective - weights.sum()
     return Weights(weights, n_effective, largest * total / n_effective)
+
+
+def as_counts(weights: HostArray) -> Weights:
+    """Whole numbers of rows, as they are."""
+    check_counts(weights)
+    return Weights(None if weights.max() == 1 else weights, int(weights.sum()), 1.0)
+
+
+def check_counts(weights: HostArray) -> None:
+    if (np.floor(weights) != weights).any() or weights.sum() >= 2**53:
+        raise ValueError(
+            "frequency_weight must hold whole numbers, under 2**53 in all; pass importances as sample_weight"
+        )
 
 
 def round_for_exact_sums(weights: HostArray, total: int) -> HostArray:

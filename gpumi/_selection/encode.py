@@ -12,12 +12,11 @@ from gpumi._columns.coders import Window
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
 from gpumi._counting.levels import Levels
-from gpumi._counting.scoring import better_counted
 from gpumi._counting.sweep import Counted, in_column_order, sweep
+from gpumi._counting.targets import constant_target
 from gpumi._engines.array_api import Engine
 from gpumi._engines.pair_kernels import MOST_PLANE_LEVELS
 from gpumi._inputs.block import Block
-from gpumi._statistics.target import Target
 
 # Work on a pair grows with both columns' levels, so a few wide columns must not share a group with the rest.
 _GROUP_LEVELS = np.array([2, 3, 5, 9, MOST_PLANE_LEVELS, 36, 80, 255, *(4**power for power in range(5, 20))])
@@ -30,16 +29,15 @@ class Encoded(NamedTuple):
     missing_codes: HostArray  # -1 where nothing is missing
 
 
-def encode_columns(call: Call, reading: Reading, target: Target) -> list[Encoded]:
-    """As scoring against `target` reads them."""
+def encode_columns(call: Call, reading: Reading) -> list[Encoded]:
+    """For a reading that leaves no column in doubt."""
 
-    def finish(engine: Engine, *readings: Counted) -> Iterator[Encoded]:
-        for entry, sums in better_counted(*readings):
-            for levels in Levels.of(engine, entry, sums.level_counts):
-                yield from _encode(levels)
+    def finish(engine: Engine, counted: Counted) -> Iterator[Encoded]:
+        for levels in Levels.of(engine, counted.entry, counted.sums.level_counts):
+            yield from _encode(levels)
 
     groups: dict[tuple[str, int], list[Encoded]] = {}
-    for piece in sweep(call, reading, target, finish):
+    for piece in sweep(call, reading, [constant_target(call)], finish):
         size = int(np.searchsorted(_GROUP_LEVELS, piece.n_levels))
         groups.setdefault((type(piece.codes).__name__, size), []).append(piece)
     return [_join(groups.pop(key)) for key in sorted(groups)]

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpumi._arrays import Array, HostArray
-from gpumi._columns.reading import Reading
-from gpumi._counting.call import Call
+from gpumi._counting.job import Job
+from gpumi._counting.scoring import settle
 from gpumi._counting.targets import constant_target
 from gpumi._progress import Progress
 from gpumi._selection.context import Joint, PairContext
@@ -17,7 +17,6 @@ from gpumi._selection.criteria import Criterion, Terms
 from gpumi._selection.encode import encode_columns
 from gpumi._selection.group import Group
 from gpumi._statistics.entropy import TIE, snap
-from gpumi._statistics.target import Target
 
 _GROWTH = 8  # a lazy step refreshes one stale candidate at first, and then this many times more each round
 _GATHER_WORK = 16  # pairs that could be counted in the time it takes to gather a column
@@ -25,11 +24,12 @@ _ROUND_WORK = 1 << 21  # pair-rows; a full step that costs less is no dearer tha
 
 
 def pick_columns(
-    call: Call, reading: Reading, target: Target, k: int, keep: HostArray, criterion: Criterion, correction: Any
+    job: Job, k: int, keep: HostArray, criterion: Criterion, correction: Any
 ) -> tuple[HostArray, HostArray]:
     """The picks' positions, and their scores."""
+    call, (_, reading, target) = job.call, settle(job)
     context = PairContext(call, target, correction)
-    groups = [Group(context, each) for each in encode_columns(call, reading, target)]
+    groups = [Group(context, each) for each in encode_columns(call, reading)]
     relevance = call.engine.space.xp.concat([group.singles.joint.information for group in groups])
     n_levels = np.concatenate([group.singles.n_levels for group in groups])
     is_binned = np.concatenate([group.encoded.is_binned for group in groups])

@@ -20,8 +20,7 @@ from gpumi._engines.pair_kernels import PairKernels, PairSums
 from gpumi._inputs.block import Block
 from gpumi._selection.context import Joint, PairContext
 from gpumi._selection.encode import Encoded
-from gpumi._statistics.margins import Margins
-from gpumi._statistics.null import equal_rows
+from gpumi._statistics.margins import Margins, equal_rows
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.tabulated import ColumnsNull
 from gpumi._statistics.target import Target

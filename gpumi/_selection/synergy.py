@@ -11,12 +11,10 @@ import numpy as np
 
 from gpumi._arrays import HostArray, slices, to_host
 from gpumi._columns.quantiles import Bins
-from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
-from gpumi._counting.scoring import score_columns
-from gpumi._counting.sweep import in_column_order
+from gpumi._counting.job import Job
+from gpumi._counting.scoring import settle
 from gpumi._counting.targets import read_target
-from gpumi._inputs.features import Features
 from gpumi._selection.context import PairContext
 from gpumi._selection.encode import encode_columns
 from gpumi._selection.group import Group
@@ -24,22 +22,19 @@ from gpumi._selection.tiles import Tile, visit_tiles
 from gpumi._statistics import significance
 from gpumi._statistics.entropy import TIE, snap
 from gpumi._statistics.margins import Margins
-from gpumi._statistics.target import Target
 
 SIGNIFICANT = 0.05
 
 
-def search_pairs(call: Call, reading: Reading, target: Target, y: Features, k: int) -> tuple[HostArray, ...]:
+def search_pairs(job: Job, k: int) -> tuple[HostArray, ...]:
     """The best pairs' positions, scores in nats, and adjusted p-values."""
+    call, (_, reading, target) = job.call, settle(job)
     if reading.bins.n_rows is not None:
-        bins, scored = Bins.for_pairs(call.n_effective), score_columns(call, reading, target)
-        marks = (np.full(len(group.origin), group.is_binned) for group in scored)
-        reading = replace(reading.settled(*in_column_order([group.origin for group in scored], marks)), bins=bins)
+        reading = replace(reading, bins=Bins.for_pairs(call.n_effective))
         if target.is_binned:
-            coarse = call.reading(y, "target", "y", is_main=False).settled(np.array(True))
-            target = read_target(call, replace(coarse, bins=bins))
+            target = read_target(call, replace(job.y.settled(np.array(True)), bins=reading.bins))
     context = PairContext(call, target, "chance")
-    pools = _search(call, [Group(context, each) for each in encode_columns(call, reading, target)], k)
+    pools = _search(call, [Group(context, each) for each in encode_columns(call, reading)], k)
     indices = np.concatenate([pool.indices for pool in pools])
     scores = np.concatenate([pool.best.scores for pool in pools])
     n_pairs = math.comb(reading.features.n_columns, 2)

@@ -28,12 +28,12 @@ class CellMoments(NamedTuple):
     curved: HostArray  # the standard deviation of what a straight line in N leaves of f
 
 
-def cell_moments(level_sizes: HostArray, class_sizes: HostArray, n: int) -> CellMoments:
-    """Moments for each pair of a level size and a class size."""
-    grid = np.broadcast_arrays(level_sizes.astype(float)[:, None], class_sizes.astype(float))
-    a, b = (np.minimum(each, n).ravel() for each in grid)
+def cell_moments(level_sizes: HostArray, class_sizes: HostArray, totals: HostArray | int) -> CellMoments:
+    """Moments for each pair of a level size and a class size. A level may have its own class sizes and total."""
+    grid = np.broadcast_arrays(level_sizes[:, None], class_sizes, np.reshape(totals, (-1, 1)))
+    a, b, n = (np.minimum(each, grid[2]).astype(float).ravel() for each in grid)
     mu = a * b / n
-    variance = mu * (n - a) * (n - b) / (n * max(n - 1, 1))
+    variance = mu * (n - a) * (n - b) / (n * np.maximum(n - 1, 1))
     # Terms further out than this are below 1e-15.
     reach = np.minimum(np.minimum(a, b), np.ceil(mu + 8 * np.sqrt(mu) + 9)) - np.maximum(a + b - n, 0)
     moments = np.zeros((3, len(a)))
@@ -41,12 +41,12 @@ def cell_moments(level_sizes: HostArray, class_sizes: HostArray, n: int) -> Cell
     large = np.flatnonzero((mu >= _LARGE_MEAN) & (variance > 0))
     for part in slices(len(large), _CHUNK // _ORDER):
         cells = large[part]
-        moments[:, cells] = _by_series(a[cells], b[cells], n)
+        moments[:, cells] = _by_series(a[cells], b[cells], n[cells])
     small = np.flatnonzero((mu < _LARGE_MEAN) & (variance > 0))
     small = small[np.argsort(reach[small])]
     for part in slices(len(small), _CHUNK // 64):
         cells = small[part]
-        moments[:, cells] = _by_summing(a[cells], b[cells], n, int(reach[cells[-1]]))
+        moments[:, cells] = _by_summing(a[cells], b[cells], n[cells], int(reach[cells[-1]]))
 
     mean, covariance, spread = moments
     linear = covariance / np.sqrt(np.where(variance > 0, variance, 1))
@@ -54,7 +54,7 @@ def cell_moments(level_sizes: HostArray, class_sizes: HostArray, n: int) -> Cell
     return CellMoments(*(each.reshape(grid[0].shape) for each in (mean, linear, curved)))
 
 
-def _by_summing(a: HostArray, b: HostArray, n: int, reach: int) -> tuple[HostArray, ...]:
+def _by_summing(a: HostArray, b: HostArray, n: HostArray, reach: int) -> tuple[HostArray, ...]:
     """E f, Cov(f, N) and Var f over the support, each probability from the one before."""
     mu = a * b / n
     shared = np.maximum(a + b - n, 0) + np.arange(reach + 1)[:, None]
@@ -71,7 +71,7 @@ def _by_summing(a: HostArray, b: HostArray, n: int, reach: int) -> tuple[HostArr
     return mean, (chance * deviation).sum(axis=0), (chance * f).sum(axis=0)
 
 
-def _by_series(a: HostArray, b: HostArray, n: int) -> tuple[HostArray, ...]:
+def _by_series(a: HostArray, b: HostArray, n: HostArray) -> tuple[HostArray, ...]:
     """The same from the central moments of N, by the recurrence that its probability ratio implies."""
     mu = a * b / n
     u, v = (a - mu) * (b - mu) / mu**2, (a + b - 2 * mu) / mu**2

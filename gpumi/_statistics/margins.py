@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +18,17 @@ class Margins(NamedTuple):
     repeats: Array | None = None  # how many levels have that size (float64); None for one each
 
     @classmethod
-    def of(cls, counts: Array, squares: Array | None = None) -> Margins:
-        """From (columns, levels) counts; or from total weights and, if known, total squared weights."""
+    def of(cls, counts: Array, squares: Array | None = None, starts: Array | None = None) -> Margins:
+        """From (columns, levels) counts; or from total weights and, if known, total squared weights.
+
+        `starts` are added to the sizes, to make the keys that a `Null` with strata reads.
+        """
         space = Space.of(counts)
         is_weighted = space.xp.isdtype(counts.dtype, "real floating")
         margins = _in_whole_rows(counts, squares) if is_weighted else cls(counts)
+        if starts is not None:
+            starts = space.xp.concat([starts, starts], axis=1) if is_weighted else starts
+            return cls(space.cast(margins.sizes, "int64") + starts, margins.repeats)
         return margins.packed() if margins.sizes.shape[1] > _WIDE else margins
 
     def packed(self) -> Margins:
@@ -38,6 +45,13 @@ class Margins(NamedTuple):
         repeats = space.cast(space.bincount_rows(runs, width, repeats), "float64")
         starts = space.search_rows(runs, xp.broadcast_to(space.arange(0, width), repeats.shape))
         return Margins(space.pick(sizes, space.clip(starts, high=sizes.shape[1] - 1)), repeats)
+
+    def without_empties(self) -> tuple[HostArray, HostArray]:
+        """Of packed margins on the host: the sizes that occur, ascending, and their repeats; padded with zeros."""
+        is_empty = (self.sizes == 0) | (self.repeats == 0)
+        order = np.argsort(is_empty, axis=1, kind="stable")[:, : max((~is_empty).sum(axis=1).max(), 1)]
+        sizes, repeats = (np.take_along_axis(np.where(is_empty, 0, each), order, axis=1) for each in self.stackable())
+        return sizes, repeats
 
     def take(self, columns: HostArray | slice) -> Margins:
         """Some columns, of margins on the host."""
@@ -64,6 +78,11 @@ def effective_rows(weights: Array, squares: Array) -> Array:
     return weights**2 / (squares + space.cast(squares == 0, "float64"))
 
 
+def is_lone(counts: Array, squares: Array | None) -> Array:
+    """Which levels hold a single row."""
+    return counts == 1 if squares is None else (counts > 0) & (effective_rows(counts, squares) < 1 + 1e-9)
+
+
 def _in_whole_rows(weights: Array, squares: Array | None) -> Margins:
     """A level of weight w that behaves like m rows is w / m levels of size m, shared between whole sizes."""
     space = Space.of(weights)
@@ -79,3 +98,10 @@ def _in_whole_rows(weights: Array, squares: Array | None) -> Margins:
         space.cast(xp.concat([below, below + 1], axis=1), "int64"),
         xp.concat([copies * (1 - share_above), copies * share_above], axis=1),
     )
+
+
+def equal_rows(values: HostArray) -> Iterator[tuple[HostArray, HostArray]]:
+    """Each distinct row, and where it occurs."""
+    order = np.lexsort(values.T)
+    changes = np.flatnonzero((values[order[1:]] != values[order[:-1]]).any(axis=1)) + 1
+    return ((values[group[0]], group) for group in np.split(order, changes) if len(group))

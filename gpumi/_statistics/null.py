@@ -1,137 +1,230 @@
-"""Mutual information under shuffled labels, with both margins fixed. docs/statistics.md derives it."""
+"""Mutual information when labels are shuffled within strata. docs/statistics.md derives it.
+
+Write G = n x MI. What a level adds to G depends only on its size and on the class sizes of its stratum, so strata
+with equal class sizes, of one *kind*, share one table. Margins name a size within a stratum by one integer, its *key*:
+the size plus the stratum's start. Without strata, that is the size.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, Space, slices, to_host
+from gpumi._lazy import lazy
 from gpumi._statistics.hypergeometric import CellMoments, cell_moments
 from gpumi._statistics.margins import Margins
 
-_CHUNK = 1 << 18
-_MOST_CONTRASTS = 128  # with more classes, the largest class effect stands in as a bound
+_CHUNK = 1 << 19
+_MOST_CONTRASTS = 1 << 22  # with more, the largest class effect stands in as a bound
 
 
 class NullShape(NamedTuple):
-    """For each column, what a p-value needs to know of G = n x MI."""
+    """For each column, what a p-value needs to know of G."""
 
     mean: HostArray
     variance: HostArray
-    n_levels: HostArray
-    smallest_level: HostArray
+    freedom: HostArray
+    widest: HostArray  # the most levels or classes in a stratum
+    smallest_cell: HostArray  # its mean
+    fourfold: HostArray  # (columns, 3): the smaller margins and the total, if G comes from one 2 x 2 table; else zeros
 
 
 class Null:
-    """The null against one target. A level's share depends only on its size, so one table serves all columns."""
+    def __init__(
+        self, class_counts: Array, class_squares: Array | None = None, stratum_of: HostArray | None = None
+    ) -> None:
+        """`class_counts` has one row for all columns, or one for each. With weights, so has `class_squares`."""
+        self._counts = _by_stratum(class_counts, stratum_of)  # (rows, strata, classes)
+        self._squares = None if class_squares is None else _by_stratum(class_squares, stratum_of)
+        totals = self._counts.sum(axis=2)
+        self.is_weighted, self.is_shared, self.n_strata = self._squares is not None, len(totals) == 1, totals.shape[1]
+        self.totals = np.maximum(totals.sum(axis=1), 1e-300)
+        self.n_rows = max(round(float(self.totals.max())), 1)
+        # A stratum whose rows weigh c each is an unweighted one whose G counts c times.
+        self._scales = np.ones(totals.shape)
+        if self._squares is not None and self.n_strata > 1:
+            np.divide(self._squares.sum(axis=2), totals, out=self._scales, where=totals > 0)
+        scaled = (self._counts / self._scales[:, :, None]).reshape(totals.size, -1)
+        kinds, self._kinds = np.unique(np.sort(scaled, axis=1), axis=0, return_inverse=True)
+        self._n = np.maximum(np.rint(kinds.sum(axis=1)), 1)
+        self._n_classes = np.count_nonzero(kinds, axis=1)
+        self._sizes, self._repeats = Margins.of(kinds).packed().without_empties()
+        self._kind_starts = np.cumulative_sum(self._n.astype(np.int64) + 1, include_initial=True)
+        room = self._n[self._kinds].reshape(totals.shape).max(axis=0).astype(np.int64) + 3
+        self._starts = np.cumulative_sum(room, include_initial=True)
+        self._known = np.zeros(1, np.int64), np.zeros((3, 1, self._sizes.shape[1]))  # replaced as a pair
 
-    def __init__(self, class_counts: Array, class_squares: Array | None = None) -> None:
-        """With weights, `class_squares` is each class's total squared weight."""
-        counts = to_host(class_counts)
-        self._class_weights = None if class_squares is None else (counts, to_host(class_squares))
-        self.n_rows = max(round(float(counts.sum())), 1)
-        self.n_classes = int(np.count_nonzero(counts))
-        margins = Margins.of(counts[None, :])
-        sizes, places = np.unique(margins.sizes[0], return_inverse=True)
-        repeats = np.bincount(places, None if margins.repeats is None else margins.repeats[0])
-        self._class_sizes, self._class_repeats = sizes[sizes * repeats > 0], repeats[sizes * repeats > 0]
-        self.smallest_class = int(self._class_sizes[0])
-        self.is_weighted = counts.dtype.kind == "f"
-        self._known = np.zeros(1, np.int64), np.zeros(1)  # level sizes and their means, replaced as a pair
+    @property
+    def n_keys(self) -> int:
+        return int(self._starts[-1])
+
+    def margins(self, counts: Array, squares: Array | None = None, strata: Array | None = None) -> Margins:
+        """Of (columns, entries) weights of levels within `strata`. By default, the entries take the strata in turn."""
+        if self.n_strata == 1:
+            return Margins.of(counts, squares)
+        space = Space.of(counts)
+        if strata is None:
+            strata = (space.arange(0, counts.shape[1]) % self.n_strata)[None, :]
+        if squares is not None:
+            scales = self._scales_at(strata, space)
+            counts, squares = counts / scales, squares / scales**2
+        return Margins.of(counts, squares, space.lookup(space.put(self._starts), strata))
+
+    def lone_margins(self, weights: Array) -> Margins:
+        """Of levels of one row, with these (columns, strata) total weights."""
+        space = Space.of(weights)
+        keys = space.xp.broadcast_to(space.put(self._starts[None, :-1] + 1), weights.shape)
+        return Margins(keys, space.cast(weights, "float64") / space.put(self._scales))
 
     def expected(self, margins: Margins) -> Array:
         """The expected mutual information of each column, where its margins are."""
         space = Space.of(margins.sizes)
         # Levels first: that is how tuned engines lay margins out, and short rows sum slowly.
-        sizes, places = space.distinct(margins.sizes.T)
-        means = space.lookup(space.put(self.level_means(sizes)), places)
-        return space.xp.sum(means if margins.repeats is None else means * margins.repeats.T, axis=0) / self.n_rows
+        keys, places = space.distinct(self._keys(margins.sizes, space).T)
+        rows, sizes = self._decoded(keys)
+        means = self._means(self._kinds[rows], sizes) * self._scales.ravel()[rows] / self.totals[rows // self.n_strata]
+        found = space.lookup(space.put(means), places)
+        return space.xp.sum(found if margins.repeats is None else found * margins.repeats.T, axis=0)
+
+    def level_means(self, sizes: HostArray, strata: HostArray | int = 0) -> HostArray:
+        """What a level of each size, in each of these strata, adds to the mean of G."""
+        return self._means(np.broadcast_to(self._kinds[strata], sizes.shape), sizes)
 
     def shape(self, margins: Margins) -> NullShape:
         """For margins on the host."""
-        sizes, places = HOST.distinct(margins.sizes)
-        cells = cell_moments(sizes, self._class_sizes, self.n_rows)
-        repeats = (margins.sizes > 0) * (1.0 if margins.repeats is None else margins.repeats)
-        mean = np.einsum("ij,ij->i", (cells.mean @ self._class_repeats)[places], repeats)
-        smallest = np.where(repeats > 0, margins.sizes.astype(float), np.inf).min(axis=1)
-        return NullShape(
-            mean,
-            np.maximum(self._variance(cells, sizes, places, repeats), 0),
-            repeats.sum(axis=1),
-            smallest,
-        )
+        n_columns, n_entries = margins.sizes.shape
+        keys = self._keys(margins.sizes, HOST)
+        repeats = np.broadcast_to(1.0 if margins.repeats is None else margins.repeats, keys.shape)
+        parts = slices(n_columns, _CHUNK // max(n_entries, self.n_strata * self._sizes.shape[1]))
+        shapes = [self._shape(keys[part], repeats[part], part.start) for part in parts]
+        return NullShape(*map(np.concatenate, zip(*shapes, strict=True)))
 
+    @lazy
     def inflation(self) -> tuple[float, float]:
         """The mean and the largest factor by which weights that follow the classes widen G, if they do.
 
         These are Rao and Scott's design effects: each class's squared weight over its weight, along the contrasts
-        between classes.
+        between classes. Strata and columns are averaged by their effective sizes.
         """
-        if self._class_weights is None or self.n_classes < 2:
+        is_open = (self._n_classes[self._kinds] > 1).reshape(self._scales.shape)
+        if self._squares is None or not is_open.any():
             return 1.0, 1.0
-        counts, squares = (each[self._class_weights[0] > 0] for each in self._class_weights)
-        effects, shares = squares / counts, counts / counts.sum()
-        mean, largest = effects @ (1 - shares) / (self.n_classes - 1), effects.max()
-        if self.n_classes <= _MOST_CONTRASTS:
-            contrasts = np.eye(self.n_classes) - np.sqrt(np.outer(shares, shares))
-            largest = np.linalg.eigvalsh(contrasts * effects @ contrasts)[-1]
-        return max(float(mean), 1.0), max(float(largest), 1.0)
+        counts, scales = self._counts[is_open], self._scales[is_open][:, None]
+        effects = self._squares[is_open] / np.where(counts > 0, counts, 1) / scales
+        shares, sizes = counts / counts.sum(axis=1, keepdims=True), (counts / scales).sum(axis=1)
+        mean, largest = (
+            (effects * (1 - shares)).sum(axis=1) / (np.count_nonzero(counts, axis=1) - 1),
+            effects.max(axis=1),
+        )
+        if counts.size * counts.shape[1] ** 2 <= _MOST_CONTRASTS:
+            contrasts = np.eye(counts.shape[1]) - np.sqrt(shares[:, :, None] * shares[:, None, :])
+            largest = np.linalg.eigvalsh(contrasts * effects[:, None, :] @ contrasts)[:, -1]
+        return max(float(np.average(mean, weights=sizes)), 1.0), max(float(np.average(largest, weights=sizes)), 1.0)
 
-    def level_means(self, sizes: HostArray) -> HostArray:
-        """What a level of each of some distinct sizes adds to the mean of G."""
-        known, means = self._known
-        new = sizes[known[np.minimum(np.searchsorted(known, sizes), len(known) - 1)] != sizes]
+    def _scales_at(self, strata: Array, space: Space) -> Array:
+        scales = space.put(self._scales)
+        if self.is_shared:
+            return space.lookup(scales[0, :], strata)
+        return space.pick(scales, space.xp.broadcast_to(strata, (scales.shape[0], strata.shape[1])))
+
+    def _keys(self, keys: Array, space: Space) -> Array:
+        """Columns with class counts of their own have keys of their own."""
+        return (
+            keys
+            if self.is_shared
+            else space.cast(keys, "int64") + space.arange(0, keys.shape[0])[:, None] * self.n_keys
+        )
+
+    def _decoded(self, keys: HostArray) -> tuple[HostArray, HostArray]:
+        """The stratum of each key, numbered through all rows of class counts, and its size."""
+        rows, keys = np.divmod(keys.astype(np.int64), self.n_keys)
+        strata = np.searchsorted(self._starts, keys, side="right") - 1
+        return rows * self.n_strata + strata, keys - self._starts[strata]
+
+    def _means(self, kinds: HostArray, sizes: HostArray) -> HostArray:
+        return np.asarray(np.einsum("ij,ij->i", self._moments(kinds, sizes).mean, self._repeats[kinds]))
+
+    def _moments(self, kinds: HostArray, sizes: HostArray) -> CellMoments:
+        """(levels, class sizes), each worked out once."""
+        wanted = self._kind_starts[kinds] + np.minimum(sizes, self._n[kinds]).astype(np.int64)
+        known, moments = self._known
+        new = np.unique(wanted[known[np.minimum(np.searchsorted(known, wanted), len(known) - 1)] != wanted])
         if len(new):
-            parts = [
-                cell_moments(new[part], self._class_sizes, self.n_rows).mean @ self._class_repeats
-                for part in slices(len(new), _CHUNK // max(len(self._class_sizes), 1))
+            own = np.searchsorted(self._kind_starts, new, side="right") - 1
+            found = [
+                np.stack(cell_moments(new[at] - self._kind_starts[own[at]], self._sizes[own[at]], self._n[own[at]]))
+                for at in slices(len(new), _CHUNK // 2 // self._sizes.shape[1])
             ]
-            known, means = np.concatenate([known, new]), np.concatenate([means, *parts])
-            order = np.argsort(known)
-            self._known = known, means = known[order], means[order]
-        return np.asarray(means[np.searchsorted(known, sizes)])
+            order = np.argsort(known := np.concatenate([known, new]))
+            self._known = known, moments = known[order], np.concatenate([moments, *found], axis=1)[:, order]
+        return CellMoments(*moments[:, np.searchsorted(known, wanted)])
 
-    def _variance(self, cells: CellMoments, sizes: HostArray, places: HostArray, repeats: HostArray) -> HostArray:
-        """Parts of degree d in two cells correlate by (-1)^d r r' for each of row and column that differ."""
-        variance = np.zeros(len(places))
+    def _shape(self, keys: HostArray, repeats: HostArray, first_column: int) -> NullShape:
+        from scipy.sparse import csr_array
+
+        n_columns, n_strata = len(keys), self.n_strata
+        distinct, places = HOST.distinct(keys)
+        rows, sizes = self._decoded(distinct)
+        # How many levels of each key the table of each column and stratum has.
+        tables = np.arange(n_columns)[:, None] * n_strata + (rows % n_strata)[places]
+        levels = csr_array((repeats.ravel(), (tables.ravel(), places.ravel())), (n_columns * n_strata, len(distinct)))
+        levels.data[(levels.data < 1e-9) | (sizes == 0)[levels.indices]] = 0
+        levels.eliminate_zeros()
+        own = np.arange(n_columns * n_strata)
+        own = own % n_strata if self.is_shared else own + first_column * n_strata
+        kinds, table_kinds, scales = self._kinds[rows], self._kinds[own], self._scales.ravel()[own]
+
+        cells, variance = self._moments(kinds, sizes), np.zeros(len(own))
+        # Parts of degree d in two cells correlate by (-1)^d r r' for each of row and column that differ.
         for degree, amplitude in ((1, cells.linear), (2, cells.curved)):
-            sign, coupling = (-1) ** degree, self._coupling(sizes, degree)
-            alone = self._across_classes(amplitude, degree) * (1 - sign * coupling**2)
-            variance += np.einsum("ij,ij->i", alone[places], repeats)
-            coupled = amplitude * coupling[:, None]
-            for part in slices(len(places), _CHUNK // (places.shape[1] * coupled.shape[1])):
-                together = np.einsum("ijk,ij->ik", coupled[places[part]], repeats[part])
-                variance[part] += sign * self._across_classes(together, degree)
-        return variance
+            sign, coupling = (-1) ** degree, _coupling(sizes, self._n[kinds], degree)
+            variance += levels @ (self._across_classes(amplitude, kinds, degree) * (1 - sign * coupling**2))
+            variance += sign * self._across_classes(levels @ (amplitude * coupling[:, None]), table_kinds, degree)
+        mean, n_levels = levels @ self._means(kinds, sizes), levels @ np.ones(len(distinct))
+        n_classes, n = self._n_classes[table_kinds], self._n[table_kinds]
+        is_open = (n_levels > 1.5) & (n_classes > 1)  # shuffles can change the table
+        smallest = np.append(sizes[levels.indices], 0)[levels.indptr[:-1]], self._sizes[table_kinds, 0]
 
-    def _across_classes(self, amplitude: HostArray, degree: int) -> HostArray:
-        sign, coupling = (-1) ** degree, self._coupling(self._class_sizes, degree)
-        alone = amplitude**2 @ (self._class_repeats * (1 - sign * coupling**2))
-        return np.asarray(alone + sign * (amplitude @ (self._class_repeats * coupling)) ** 2)
+        def over_strata(reduce: np.ufunc, values: HostArray, otherwise: float = 0) -> HostArray:
+            return np.asarray(reduce.reduce(np.where(is_open, values, otherwise).reshape(n_columns, n_strata), axis=1))
 
-    def _coupling(self, sizes: HostArray, degree: int) -> HostArray:
-        """r: the root of the ways to draw `degree` rows from inside a group over those from outside."""
-        inside = sizes.astype(float)
-        outside = self.n_rows - inside
-        if degree == 2:
-            inside, outside = inside * (inside - 1), outside * (outside - 1)
-        return np.asarray(np.sqrt(inside / np.where(outside > 0, outside, np.inf)))
+        freedom, widest = (
+            over_strata(np.add, (n_levels - 1) * (n_classes - 1)),
+            over_strata(np.maximum, np.maximum(n_levels, n_classes)),
+        )
+        is_fourfold = (freedom == 1) & (not self.is_weighted)
+        return NullShape(
+            (mean * scales).reshape(n_columns, n_strata).sum(axis=1),
+            over_strata(np.add, np.maximum(variance, 0) * scales**2),
+            freedom,
+            widest,
+            over_strata(np.minimum, smallest[0] * smallest[1] / n, np.inf),
+            np.stack([over_strata(np.add, each) * is_fourfold for each in (*smallest, n)], axis=1).astype(np.int64),
+        )
+
+    def _across_classes(self, amplitude: HostArray, kinds: HostArray, degree: int) -> HostArray:
+        sign, coupling = (-1) ** degree, _coupling(self._sizes, self._n[:, None], degree)
+        alone = np.einsum("ij,ij,ij->i", amplitude, amplitude, (self._repeats * (1 - sign * coupling**2))[kinds])
+        return np.asarray(alone + sign * np.einsum("ij,ij->i", amplitude, (self._repeats * coupling)[kinds]) ** 2)
 
 
-def equal_rows(values: HostArray) -> Iterator[tuple[HostArray, HostArray]]:
-    """Each distinct row, and where it occurs."""
-    order = np.lexsort(values.T)
-    changes = np.flatnonzero((values[order[1:]] != values[order[:-1]]).any(axis=1)) + 1
-    return ((values[group[0]], group) for group in np.split(order, changes) if len(group))
+def _coupling(sizes: HostArray, n: HostArray, degree: int) -> HostArray:
+    """r: the root of the ways to draw `degree` rows from inside a group over those from outside."""
+    inside = sizes.astype(float)
+    outside = n - inside
+    if degree == 2:
+        inside, outside = inside * (inside - 1), outside * (outside - 1)
+    return np.asarray(np.sqrt(inside / np.where(outside > 0, outside, np.inf)))
 
 
-def expected_for_each(margins: Margins, class_counts: Array) -> Array:
-    """Expected mutual information where each column has class counts of its own."""
-    space, margins = Space.of(class_counts), margins.to_host()
-    expected = np.zeros(len(margins.sizes))
-    for counts, columns in equal_rows(np.sort(to_host(class_counts), axis=1)):
-        if counts.any():
-            expected[columns] = Null(counts).expected(margins.take(columns))
-    return space.put(expected)
+def _by_stratum(counts: Array, stratum_of: HostArray | None) -> HostArray:
+    """(rows, classes), or (classes), as (rows, strata, classes) on the host, padded with zeros."""
+    counts = np.atleast_2d(to_host(counts)).astype(np.float64)
+    if stratum_of is None:
+        return np.asarray(counts[:, None, :])
+    ranks = np.arange(len(stratum_of)) - np.searchsorted(stratum_of, stratum_of)
+    padded = np.zeros((len(counts), stratum_of[-1] + 1, ranks.max() + 1))
+    padded[:, stratum_of, ranks] = counts
+    return padded

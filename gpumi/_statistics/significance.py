@@ -2,36 +2,48 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from gpumi._arrays import HostArray
+from gpumi._arrays import Array, HostArray, to_host
 from gpumi._statistics.entropy import TIE, n_log_n
-from gpumi._statistics.margins import Margins
-from gpumi._statistics.null import Null, NullShape, equal_rows
+from gpumi._statistics.margins import Margins, equal_rows
+from gpumi._statistics.null import Null, NullShape
 
 _EXACT_TABLES = 2048  # a 2 x 2 table with no more possibilities than this gets its exact p-value
 
 
+class Significance(NamedTuple):
+    p_values: HostArray
+    z: HostArray  # null standard deviations above the null's mean
+    spread: HostArray  # that standard deviation, in nats
+
+
+def significance_of(information: Array, margins: Margins, null: Null) -> Significance:
+    """For columns' plug-in information in nats."""
+    margins = margins.to_host()
+    examples, kinds = _alike(margins) if null.is_shared else (slice(None), slice(None))
+    shape = NullShape(*(each[kinds] for each in null.shape(margins.take(examples))))
+    statistic, deviation = to_host(information) * null.totals, np.sqrt(shape.variance)
+    z = (_deflated(statistic, shape, null) - shape.mean) / np.where(deviation > 1e-6, deviation, np.inf)
+    return Significance(p_values(statistic, shape, null), z, deviation * null.inflation[1] / null.totals)
+
+
 def p_values(statistic: HostArray, shape: NullShape, null: Null) -> HostArray:
     """The chance, under shuffled labels, of G = n x MI at least as large as `statistic`."""
-    if null.is_weighted:
-        mean_factor, largest_factor = null.inflation()
-        statistic = np.maximum(shape.mean + (statistic - mean_factor * shape.mean) / largest_factor, 0)
-    p = _approximate(statistic, shape, null.n_classes, shape.smallest_level * null.smallest_class / null.n_rows)
-    if null.n_classes == 2 and not null.is_weighted:
-        is_small = np.minimum(shape.smallest_level, null.smallest_class) <= _EXACT_TABLES
-        exact = np.flatnonzero(is_small & (shape.n_levels == 2))
-        for (level,), group in equal_rows(shape.smallest_level[exact, None]):
-            p[exact[group]] = _exact(statistic[exact[group]], int(level), null.smallest_class, null.n_rows)
+    p = _approximate(_deflated(statistic, shape, null), shape)
+    smallest = shape.fourfold[:, :2].min(axis=1)
+    exact = np.flatnonzero((smallest > 0) & (smallest <= _EXACT_TABLES))
+    for margins, group in equal_rows(shape.fourfold[exact]):
+        p[exact[group]] = _exact(statistic[exact[group]], *margins.tolist())
     return p
 
 
-def column_p_values(mutual_info: HostArray, margins: Margins, null: Null) -> HostArray:
-    """For columns' mutual information in nats, and their margins on the host."""
-    examples, kinds = _alike(margins)
-    return p_values(
-        mutual_info * null.n_rows, NullShape(*(each[kinds] for each in null.shape(margins.take(examples)))), null
-    )
+def _deflated(statistic: HostArray, shape: NullShape, null: Null) -> HostArray:
+    """As if the weights did not follow the classes."""
+    mean_factor, largest_factor = null.inflation
+    return np.asarray(np.maximum(shape.mean + (statistic - mean_factor * shape.mean) / largest_factor, 0))
 
 
 def _alike(margins: Margins) -> tuple[HostArray, HostArray]:
@@ -40,7 +52,9 @@ def _alike(margins: Margins) -> tuple[HostArray, HostArray]:
     if margins.repeats is not None:
         return everyone, everyone
     multipliers = np.random.default_rng(0).integers(0, 2**64, margins.sizes.shape[1], np.uint64)
-    _, examples, kinds = np.unique(margins.sizes @ multipliers, return_index=True, return_inverse=True)
+    _, examples, kinds = np.unique(
+        margins.sizes.astype(np.uint64) @ multipliers, return_index=True, return_inverse=True
+    )
     return (examples, kinds) if np.array_equal(margins.sizes[examples[kinds]], margins.sizes) else (everyone, everyone)
 
 
@@ -58,7 +72,7 @@ def _exact(statistic: HostArray, a: int, b: int, n: int) -> HostArray:
     return np.asarray(tail[np.minimum(places, len(tail) - 1)] / tail[0])
 
 
-def _approximate(statistic: HostArray, null: NullShape, n_classes: int, smallest_cell: HostArray) -> HostArray:
+def _approximate(statistic: HostArray, null: NullShape) -> HostArray:
     from scipy.special import gammaincc
 
     # A shifted gamma with the null's mean and variance, and a tail no lighter than chi-square's.
@@ -67,14 +81,14 @@ def _approximate(statistic: HostArray, null: NullShape, n_classes: int, smallest
     smooth = gammaincc(shape, np.maximum(shape + (statistic - null.mean) / scale, 0))
 
     # Where a cell can be empty, single tables of probability about exp(-G) carry the tail.
-    lumpy = np.maximum(null.n_levels, n_classes) * np.exp(-statistic) * (statistic >= smallest_cell)
+    lumpy = null.widest * np.exp(-statistic) * (statistic >= null.smallest_cell)
 
     # Chernoff's bound for a gamma with twice chi-square's shape caps a tail that `scale` made too heavy.
-    freedom = np.maximum((null.n_levels - 1) * (n_classes - 1), 1)
+    freedom = np.maximum(null.freedom, 1)
     excess = np.maximum(statistic / freedom, 1)
     bound = np.exp(freedom * (1 - excess + np.log(excess)))
 
-    is_fixed = (null.variance < 1e-12) | (null.n_levels < 1.5)  # every shuffle gives the same score
+    is_fixed = null.variance < 1e-12  # every shuffle gives the same score
     return np.where(is_fixed, 1.0, np.minimum(np.maximum(smooth, lumpy), bound))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -14,11 +15,13 @@ from gpumi._statistics.entropy import (
     Normalize,
     entropy_from_sum,
     entropy_of_counts,
+    miller_madow_bias,
+    n_log_n,
     ratio,
     snap,
 )
-from gpumi._statistics.margins import Margins, effective_rows
-from gpumi._statistics.null import expected_for_each
+from gpumi._statistics.margins import Margins, is_lone
+from gpumi._statistics.null import Null
 from gpumi._statistics.target import Target
 
 
@@ -36,6 +39,10 @@ class Sums:
     class_counts: Array | None = None  # (columns, classes), if missing values were dropped
     n_cells: Array | None = None  # that hold a row, if asked for
     summary: Array | None = None  # (columns, 2): `n_levels` and `lone_weight`, if `level_counts` no longer tell
+    lone_counts: Array | None = None  # (columns, classes) in levels of one row, if asked for and if it matters
+    lone_squares: Array | None = None  # (columns, strata): their squared weights
+    level_strata: Array | None = None  # in `by_stratum`: the stratum of each level, unless they take them in turn
+    merged: Sums | None = None  # of the merged table, if the target asks for it and that is another table
     by_stratum: Sums | None = None  # if the target has strata: with a level for each pair of a level and a stratum
 
     def __len__(self) -> int:
@@ -50,14 +57,17 @@ class Sums:
         if len(columns) == len(self):
             return self
         index = self.space.put(columns)
-        return self.mapped(lambda array: self.space.lookup(array, index), self.target)
+        return self.mapped(lambda array: self.space.lookup(array, index))
 
-    def mapped(self, convert: Array, target: Target) -> Sums:
-        """With `convert` applied to each array, and another target."""
-        arrays = {field.name: getattr(self, field.name) for field in fields(self)[1:-1]}
-        converted = {name: convert(array) for name, array in arrays.items() if array is not None}
-        by_stratum = None if self.by_stratum is None else self.by_stratum.mapped(convert, target)
-        return replace(self, target=target, by_stratum=by_stratum, **converted)
+    def mapped(self, convert: Callable[[Array], Array], target: Target | None = None) -> Sums:
+        """With `convert` applied to each array, and perhaps another target."""
+        parts = ((field.name, getattr(self, field.name)) for field in fields(self)[1:])
+        converted = {
+            name: part.mapped(convert, target) if isinstance(part, Sums) else convert(part)
+            for name, part in parts
+            if part is not None
+        }
+        return replace(self, target=target or self.target, **converted)
 
     def over_levels(self, values: Array) -> Array:
         """Each column's sum of a float64 that is given for each of `level_counts`."""
@@ -91,37 +101,66 @@ class Sums:
     def total(self) -> Array:
         return self.space.cast(self.space.xp.sum(self.classes, axis=1), "float64")
 
-    @property
-    def target_entropy(self) -> Array:
-        return self.target.entropy if self.class_counts is None else entropy_of_counts(self.class_counts)
-
     @lazy
     def mutual_info(self) -> Array:
-        """As `entropies` gives it, in fewer steps."""
-        return snap(ratio(self.cell_sum - self.level_sum, self.total) + self.target_entropy)
+        """Given the strata. As `entropies` gives it, in fewer steps."""
+        entropy = self.target.entropy if self.class_counts is None else self.target.entropy_of(self.class_counts)
+        return snap(ratio(self.cell_sum - (self.by_stratum or self).level_sum, self.total) + entropy)
 
     def entropies(self, correction: Correction = None) -> Entropies:
-        """Whatever the strata. Miller and Madow's correction needs `n_cells`."""
-        x, joint = (entropy_from_sum(each, self.total) for each in (self.level_sum, self.cell_sum))
-        plain = Entropies(x, self.target_entropy, joint)
-        if correction != "miller_madow":
-            return plain
-        return plain.unbiased(
-            (self.n_levels, self.space.xp.count_nonzero(self.classes, axis=1), self.n_cells), self.total
+        """Given the strata. Miller and Madow's correction needs `n_cells`."""
+        xp, inner = self.space.xp, self.by_stratum or self
+        x, joint = (entropy_from_sum(each, self.total) for each in (inner.level_sum, self.cell_sum))
+        entropies = Entropies(x, entropy_of_counts(self.classes), joint)
+        if is_unbiased := correction == "miller_madow":
+            entropies = entropies.unbiased(
+                (inner.n_levels, xp.count_nonzero(self.classes, axis=1), self.n_cells), self.total
+            )
+        if self.by_stratum is None:
+            return entropies
+        strata = self.target.by_stratum(self.classes)
+        given = entropy_of_counts(strata) + is_unbiased * miller_madow_bias(
+            xp.count_nonzero(strata, axis=1), self.total
         )
+        return Entropies(*(snap(each - given) for each in entropies))
 
     @lazy
     def margins(self) -> Margins:
+        """Whatever the strata."""
         if self.level_repeats is not None:
             return Margins(self.level_counts, self.level_repeats)
         return Margins.of(self.level_counts, self.squares)
 
     @lazy
-    def expected(self) -> Array:
-        """The mutual information that shuffled labels would give on average."""
+    def null(self) -> Null:
+        target = self.target
         if self.class_counts is None:
-            return self.target.null.expected(self.margins)
-        return expected_for_each(self.margins, self.class_counts)
+            return target.null
+        squares = None if target.squares is None else self.class_counts * ratio(target.squares, target.counts)
+        return Null(self.class_counts, squares, target.stratum_of)
+
+    @lazy
+    def null_margins(self) -> Margins:
+        """As `null` reads them."""
+        inner = self.by_stratum
+        return (
+            self.margins if inner is None else self.null.margins(inner.level_counts, inner.squares, inner.level_strata)
+        )
+
+    @property
+    def expected(self) -> Array:
+        """The mutual information that shuffling labels within the strata would give on average."""
+        return self.null.expected(self.null_margins)
+
+    def pooled(self) -> tuple[Array, Margins]:
+        """`mutual_info` and `null_margins` when each column's levels of one row are made one level."""
+        if self.lone_counts is None:
+            return self.mutual_info, self.null_margins
+        xp, weights = self.space.xp, self.target.by_stratum(self.lone_counts)
+        gain = xp.sum(n_log_n(self.lone_counts), axis=1) - xp.sum(n_log_n(weights), axis=1)
+        parts = (self.null_margins, self.null.margins(weights, self.lone_squares), self.null.lone_margins(-weights))
+        margins = (xp.concat(each, axis=1) for each in zip(*map(Margins.stackable, parts), strict=True))
+        return snap(self.mutual_info + ratio(gain, self.total)), Margins(*margins)
 
     def information(self, normalize: Normalize, correction: Correction) -> Array:
         if normalize is None and correction is None:
@@ -133,8 +172,7 @@ class Sums:
         if self.summary is not None:
             return self.summary[:, 1]
         counts = self.space.cast(self.level_counts, "float64")
-        rows = counts if self.squares is None else effective_rows(counts, self.squares)
-        return self.over_levels(counts * self.space.cast(rows < 1 + 1e-9, "float64"))
+        return self.over_levels(counts * self.space.cast(is_lone(counts, self.squares), "float64"))
 
     def is_mostly_unique(self) -> HostArray:
         """Whether most of a column's rows that have a value hold one that is seen once."""

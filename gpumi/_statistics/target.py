@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from gpumi._arrays import Array, HostArray
+import numpy as np
+
+from gpumi._arrays import Array, HostArray, Space
 from gpumi._lazy import lazy
-from gpumi._statistics.entropy import entropy_of_counts
+from gpumi._statistics.entropy import entropy_of_counts, snap
 from gpumi._statistics.null import Null
 
 
@@ -22,23 +24,35 @@ class Target:
     is_binned: bool = False
     strata: Target | None = None  # what is held fixed
     stratum_of: HostArray | None = None  # each class; ascending
+    are_counts: bool = False  # the weights are whole numbers of rows, and not importances
+    merged: Target | None = None  # what merged columns are counted against, if that is wanted too
 
     def take(self, rows: slice) -> Target:
         """For counting some of the rows."""
         codes, weights = (None if each is None else each[rows] for each in (self.codes, self.weights))
-        return Target(codes, self.n_classes, weights)
+        return Target(codes, self.n_classes, weights, are_counts=self.are_counts)
 
     def squared(self) -> Target | None:
-        """The target whose tables hold squared weights, for each stratum; None without weights."""
-        if self.weights is None:
+        """The target whose tables hold squared weights, for each stratum; None without importances."""
+        if self.weights is None or self.are_counts:
             return None
         return replace(self.strata or Target(None), weights=self.weights**2)
+
+    def by_stratum(self, counts: Array) -> Array:
+        """Sums over the classes of each stratum, which are on the last axis."""
+        runs = np.zeros(self.n_classes, np.int64) if self.stratum_of is None else self.stratum_of
+        return Space.of(counts).sum_runs(counts, runs)
+
+    def entropy_of(self, counts: Array) -> Array:
+        """Given the strata, for rows of class counts."""
+        entropy = entropy_of_counts(counts)
+        return entropy if self.stratum_of is None else snap(entropy - entropy_of_counts(self.by_stratum(counts)))
 
     @lazy
     def entropy(self) -> Array:
         assert self.counts is not None
-        return entropy_of_counts(self.counts[None, :])
+        return self.entropy_of(self.counts[None, :])
 
     @lazy
     def null(self) -> Null:
-        return Null(self.counts, self.squares)
+        return Null(self.counts, self.squares, self.stratum_of)

@@ -12,8 +12,8 @@ from gpumi._arrays import HOST, HostArray, Space, slices
 from gpumi._columns.quantiles import Bins, quantile_edges
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call, Keywords
-from gpumi._counting.scoring import Scored, better_of, score_columns
-from gpumi._counting.targets import read_target
+from gpumi._counting.job import Job
+from gpumi._counting.scoring import Scored, better_of, score_job
 from gpumi._engines.array_api import PLAIN, Engine
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
@@ -53,8 +53,9 @@ def score_rows(stream: Stream, rows: Rows) -> StreamScores:
     )
     x, x_capped = _capped(call.engine, call.reading(features, "feature"), stream.x)
     y, y_capped = _capped(call.engine, call.reading(labels, "target", "y", is_main=False), stream.y)
-    target = read_target(call, y)
-    return StreamScores(score_columns(call, x, target), target, call.n_rows, x_capped, y_capped[0])
+    job = Job.of(call, x, y, [])
+    groups, place = score_job(job)
+    return StreamScores(groups, job.labels[place], call.n_rows, x_capped, y_capped[0])
 
 
 def _capped(engine: Engine, reading: Reading, argument: Argument) -> tuple[Reading, HostArray]:
@@ -100,6 +101,7 @@ def score_counts(stream: Stream) -> StreamScores:
     n_effective = effective_size(float(y.table.sum()), float(y.squares.sum())) if is_weighted else stream.n_rows
     scale = n_effective / y.table.sum() if is_weighted else 1
     reading, target_reading = stream.settings.readings(x.schema, stream.y.schema, n_effective)
+    target_reading = replace(target_reading, n_rows=stream.n_rows)
     is_target_binned, is_target_capped = _read_target(stream.y, target_reading, stream.n_rows)
     classes = np.unique(_levels(y, reading.bins if is_target_binned else None), return_inverse=True)[1]
     n_classes = int(classes.max()) + 1
@@ -139,7 +141,7 @@ def score_counts(stream: Stream) -> StreamScores:
     ways = ((has_edges, None), (~has_edges & ~is_discrete, reading.bins), (is_discrete & ~is_doubtful, None))
     groups = [score(group, bins) for is_wanted, bins in ways for group in _groups(x.counts, is_wanted)]
     for group in _groups(x.counts, is_doubtful):
-        groups += better_of(score(group, None), score(group, reading.bins), null=target.null)
+        groups += better_of(score(group, None), score(group, reading.bins))
     return StreamScores(groups, target, stream.n_rows, is_capped(x.status), is_target_capped)
 
 
@@ -149,8 +151,8 @@ def _read_target(y: Argument, reading: Reading, n_rows: int) -> tuple[bool, bool
     width = float(cells.high[-1]) - float(cells.low[0]) + int(cells.residue[-1]) - int(cells.residue[0]) + 1
     if y.status[0] == CAPPED and y.limits.is_bound_by_memory:
         n_values = int(min(width, n_rows))
-        return True, reading.reads_as_classes(n_values, n_rows, n_values)
-    has_classes = reading.modes[0] != AUTO or reading.reads_as_classes(cells.size, n_rows, width)
+        return True, reading.reads_as_classes(n_values, n_values)
+    has_classes = reading.modes[0] != AUTO or reading.reads_as_classes(cells.size, width)
     return not (y.is_discrete[0] and has_classes), bool(is_capped(y.status)[0])
 
 

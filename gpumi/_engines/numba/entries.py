@@ -10,12 +10,13 @@ import numpy as np
 from gpumi._arrays import HostArray
 from gpumi._columns.coders import Edges, largest_value
 from gpumi._columns.quantiles import WEIGHT_ROUNDING, Bins
-from gpumi._engines.entries import Groups, SparseEngine, like_lengths
+from gpumi._engines.entries import Groups, SparseEngine, class_totals, like_lengths
 from gpumi._engines.numba import entry_edges, entry_kernels
 from gpumi._engines.numba.layout import tabulated
 from gpumi._engines.threads import run_all
 from gpumi._inputs.block import readable_dtype
 from gpumi._inputs.sparse import Stored
+from gpumi._statistics.target import Target
 
 _BANDS = 512  # few enough that the place being written in each stays in cache
 _LISTED_VALUES = 256  # beyond this, sorting beats inserting
@@ -103,13 +104,22 @@ class NumbaSparseEngine(SparseEngine):
         entry_kernels.encode(stored.values, stored.starts, stored.stops, *_contiguous(edges), codes)
         return codes
 
+    def count(self, block: Any, coder: Any, target: Target) -> HostArray:
+        stored = block.stored
+        if target.weights is not None or stored.n_rows >= 2**31:
+            return super().count(block, coder, target)
+        tables = np.zeros((block.shape[1], target.n_classes, coder.n_codes), np.int32)
+        sizes = class_totals(target, stored.n_rows)[0] if target.counts is None else target.counts
+        entry_kernels.count_columns(tuple(stored), *_contiguous(coder), _classes(target, stored), sizes, tables)
+        return tables.transpose(0, 2, 1)
+
     def count_reduced(self, block: Any, coder: Any, target: Any) -> tuple[HostArray, HostArray]:
         stored, edges = block.stored, coder
         shift, n_columns = (target.n_classes - 1).bit_length(), len(stored.starts)
         n_cells = edges.n_codes << shift
         if target.weights is not None or n_cells > _SCRATCH_CELLS or stored.n_rows >= _MOST_TABULATED_ROWS:
             return super().count_reduced(block, edges, target)
-        classes = np.zeros(stored.n_rows, np.uint8) if target.codes is None else np.ascontiguousarray(target.codes)
+        classes = _classes(target, stored)
         scratch = tuple(np.zeros(size + 1, np.int32) for size in (n_cells, n_cells, target.n_classes, target.n_classes))
         sums, level_counts = np.empty(n_columns), np.zeros((n_columns, edges.n_codes), np.int32)
         terms = tabulated(stored.n_rows.bit_length())
@@ -123,6 +133,10 @@ def _even_parts(starts: HostArray, n_parts: int) -> list[tuple[int, int]]:
     """Ranges of the units that begin at `starts`, with about as many entries in each."""
     cuts = np.searchsorted(starts, np.arange(1, n_parts) * (int(starts[-1]) // n_parts)).tolist()
     return list(itertools.pairwise(sorted({0, *cuts, len(starts) - 1})))
+
+
+def _classes(target: Target, stored: Stored) -> HostArray:
+    return np.zeros(stored.n_rows, np.uint8) if target.codes is None else np.ascontiguousarray(target.codes)
 
 
 def _contiguous(edges: Edges) -> tuple[HostArray, HostArray]:

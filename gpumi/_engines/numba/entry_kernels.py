@@ -122,6 +122,20 @@ def encode(values: Any, starts: Any, stops: Any, limits: Any, opens: Any, codes:
 
 
 @kernel
+def count_columns(stored: Any, limits: Any, opens: Any, classes: Any, class_counts: Any, tables: Any) -> None:
+    """Fills `tables[column, class, code]`. Each class starts whole in zero's level, and its entries move out."""
+    values, rows, starts, stops, _ = stored
+    for column in range(len(starts)):
+        zero_code = _at(_code(values.dtype.type(0), limits, opens, column))
+        for label in range(len(class_counts)):
+            tables[column, label, zero_code] = class_counts[label]
+        for entry in range(starts[column], stops[column]):
+            label = classes[_at(rows[_at(entry)])]
+            tables[column, label, _at(_code(values[_at(entry)], limits, opens, column))] += 1
+            tables[column, label, zero_code] -= 1
+
+
+@kernel
 def reduce_columns(
     stored: Any,
     limits: Any,

@@ -1,0 +1,81 @@
+"""Covariates as strata: groups of rows within which all of them are the same, or nearly."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gpumi._arrays import to_host
+from gpumi._columns.reading import FEW_VALUES, Reading
+from gpumi._columns.targets import COVARIATE_SAMPLE, MOST_CONTINUOUS, covariate_bins
+from gpumi._counting.call import Call
+from gpumi._counting.targets import joined, read_target
+from gpumi._inputs.features import Features
+from gpumi._statistics.margins import is_lone
+from gpumi._statistics.target import Target
+
+_ID_RANGE = 16  # distinct whole numbers that span no more than this many times the rows only number them
+
+
+def read_covariates(call: Call, covariates: Sequence[Features]) -> list[Target]:
+    """Each by itself. Whole numbers are kept apart where the rows allow it, since they may be labels."""
+    exact: list[_Covariate] = []
+    continuous: list[_Covariate] = []
+    for features in covariates:
+        reading = call.reading(features, "table", "z", is_main=False)
+        each = _Covariate(call, reading)
+        (continuous if each.is_quantity and not each.is_whole else exact).append(each)
+    exact.sort(key=lambda each: each.target.n_classes if each.is_quantity else 0)
+    while True:
+        strata = joined(call, [each.target for each in exact])
+        bins = covariate_bins(call.n_effective, strata.n_classes, len(continuous)) if continuous else None
+        is_too_fine = bins is None if continuous else _lone_share(strata) > 0.5
+        if not (is_too_fine and exact and exact[-1].is_quantity and len(continuous) < MOST_CONTINUOUS):
+            break
+        continuous.append(exact.pop())
+    if not continuous and _lone_share(strata) == 1:
+        raise ValueError(
+            "given leaves every row alone in its stratum, so nothing can be compared; leave out IDs, or join rare "
+            "categories. If it is a quantity, pass gpumi.discretize(given, bins=...)"
+        )
+    if continuous and bins is None:
+        names = ", ".join(each.reading.features.argument for each in continuous[:3])
+        raise ValueError(
+            f"{call.n_effective} rows cannot hold {len(continuous)} continuous covariates ({names}) and "
+            f"{strata.n_classes} joint categories fixed: what they explain would leak into the p-values. Sum them up "
+            f"in one or two columns, such as a model's prediction of y from them, or pass fewer"
+        )
+    sample = call.sample(COVARIATE_SAMPLE)
+    readings = (replace(each.reading.settled(np.array(True)), bins=bins, sample=sample) for each in continuous if bins)
+    return [each.target for each in exact] + [read_target(call, reading) for reading in readings]
+
+
+def check_target_varies(call: Call, target: Target, covariates: Sequence[Target]) -> None:
+    """Bins of the same values differ only in the few that another's edge falls in."""
+    for covariate in covariates if target.n_classes > 1 else ():
+        slack = target.n_classes - 1 if target.is_binned and covariate.is_binned else 0
+        is_informative = _lone_share(covariate) < 1
+        if is_informative and joined(call, [covariate, target]).n_classes <= covariate.n_classes + slack:
+            raise ValueError(
+                "given holds the target, or a column that determines it, which leaves nothing to explain; leave it out"
+            )
+
+
+class _Covariate:
+    """With each of its values as a class."""
+
+    def __init__(self, call: Call, reading: Reading) -> None:
+        (block,) = reading.features.blocks
+        self.reading, self.target = reading, read_target(call, reading.settled(np.array(False)))
+        extent = call.engine.extent(block)
+        self.is_whole = bool(extent.whole[0]) and block.kind != "times"
+        is_id = self.is_whole and _lone_share(self.target) == 1 and extent.widths[0] <= _ID_RANGE * call.n_rows
+        self.is_quantity = bool(reading.is_automatic(block)[0]) and self.target.n_classes > FEW_VALUES and not is_id
+
+
+def _lone_share(target: Target) -> float:
+    """Of the weight, in classes of one row."""
+    counts = to_host(target.counts)
+    return float(counts[to_host(is_lone(target.counts, target.squares))].sum() / counts.sum())

@@ -1,0 +1,27 @@
+"""The data arguments of a job."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from gpumi._inputs.chunked import alike_if_chunked
+from gpumi._inputs.features import Features
+from gpumi._inputs.read import as_vector, read_arguments
+
+
+class JobInput(NamedTuple):
+    X: Features
+    y: Features
+    covariates: list[Features]  # one column each
+    weights: dict[str, Any]  # by keyword
+
+    @classmethod
+    def read(cls, passed: dict[str, Any], *, takes_dask: bool = False) -> JobInput:
+        """From the job's `locals()`."""
+        data = {name: passed.get(name) for name in ("X", "y", "given", "sample_weight", "frequency_weight")}
+        data = alike_if_chunked(**data) if takes_dask else data
+        weights = {name: data.pop(name) for name in ("sample_weight", "frequency_weight")}
+        if data["given"] is None:
+            del data["given"]
+        X, y, *given = read_arguments(**data)
+        return cls(X, as_vector(y), [column for each in given for column in each.columns()], weights)
