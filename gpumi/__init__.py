@@ -14,8 +14,9 @@ from gpumi._columns.bin_edges import BinEdges
 if TYPE_CHECKING:
     from gpumi._api.accumulator import Accumulator
     from gpumi._api.matrix import mutual_info_matrix
-    from gpumi._api.results import Pairs, Selection
-    from gpumi._api.selection import select_features, top_pairs
+    from gpumi._api.pairs import Pairs, top_pairs
+    from gpumi._api.results import Selection
+    from gpumi._api.selection import select_features
 
 __version__ = "0.1.0"
 
@@ -45,11 +46,11 @@ __all__ = [
 # These would add a third to the time that `import gpumi` takes.
 _ON_FIRST_USE = {
     "Accumulator": "_api.accumulator",
-    "Pairs": "_api.results",
+    "Pairs": "_api.pairs",
     "Selection": "_api.results",
     "mutual_info_matrix": "_api.matrix",
     "select_features": "_api.selection",
-    "top_pairs": "_api.selection",
+    "top_pairs": "_api.pairs",
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

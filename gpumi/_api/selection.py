@@ -1,4 +1,4 @@
-"""Choosing a set of features, and pairs that interact."""
+"""Choosing a set of features."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gpumi._api.results import Pairs, Selection
+from gpumi._api.results import Selection
 from gpumi._arrays import call_scope
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.call import Keywords
@@ -16,11 +16,9 @@ from gpumi._counting.job import Job
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.job import JobInput
-from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice, find_columns, is_integer
-from gpumi._memory import check_fits
+from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice, check_k, find_columns, is_integer
 from gpumi._selection.criteria import CRITERIA, Method
 from gpumi._selection.greedy import pick_columns
-from gpumi._selection.synergy import search_pairs
 
 
 @shares_gpu
@@ -70,59 +68,13 @@ def select_features(
     keywords = Keywords.of(locals(), may_drop=False)
     data = JobInput.read(locals())
     features = data.X
-    _check_k(k, features.n_columns, "columns")
+    check_k(k, features.n_columns, "columns")
     kept, criterion = read_keep(keep, features, k), CRITERIA[method]
     with call_scope():
         job = Job.start(data, keywords, features.n_rows * features.n_columns * (1 + k // 4))
         indices, scores = pick_columns(job, k, kept, criterion, correction)
     scores[: 1 if criterion.is_ratio else k] /= keywords.unit
     return Selection(indices, column_names(features.names, indices), scores, method, base)
-
-
-@shares_gpu
-def top_pairs(
-    X: Any,
-    y: Any,
-    k: int,
-    *,
-    base: float = math.e,
-    discrete: Discrete = "auto",
-    discrete_y: Auto | bool = "auto",
-    bins: BinsArgument = "auto",
-    missing: Missing = "category",
-    sample_weight: Any = None,
-    device: str | None = None,
-    engine: EngineName = "auto",
-    n_jobs: int | None = None,
-    progress: bool | Auto = "auto",
-) -> Pairs:
-    """The `k` pairs of columns of `X` with the most synergy about `y`, out of all pairs.
-
-    Synergy is I(X, W; Y) - I(X; Y) - I(W; Y), with each term chance-corrected. Pairs whose adjusted p-value is
-    below 0.05 come first, so that noise with many levels cannot displace them. Columns are read as
-    `score_features` reads them, but automatic bins number about n ** (1/5). docs/api.md describes the keywords.
-
-    >>> X = [[0, 0, 0], [0, 0, 1], [1, 0, 0], [1, 0, 1]] * 5
-    >>> top_pairs(X, [0, 1, 1, 0] * 5, 1).names
-    [('x0', 'x2')]
-    """
-    keywords = Keywords.of(locals(), may_drop=False)
-    data = JobInput.read(locals())
-    features = data.X
-    n_pairs = math.comb(features.n_columns, 2)
-    if not n_pairs:
-        raise ValueError("X needs at least two columns to have a pair")
-    _check_k(k, n_pairs, "pairs of columns")
-    check_fits(400 * k, f"{k} pairs", "ask for fewer")
-    with call_scope():
-        indices, scores, p_values = search_pairs(Job.start(data, keywords, features.n_rows * n_pairs), k)
-    names = list(zip(*(column_names(features.names, each) for each in indices.T), strict=True))
-    return Pairs(indices, names, scores / keywords.unit, p_values, n_pairs, base)
-
-
-def _check_k(k: int, most: int, things: str) -> None:
-    if not is_integer(k) or not 1 <= k <= most:
-        raise ValueError(f"k must be a whole number from 1 to {most}, the number of {things}, not {k!r}")
 
 
 def read_keep(keep: Sequence[int | str] | None, features: Features, k: int) -> np.ndarray[Any, Any]:

@@ -24,6 +24,11 @@ EngineName: TypeAlias = Literal["auto", "array_api", "numba", "cuda"]
 AUTO, CATEGORIES, BINNED = 0, 1, 2  # what `discrete` says of a column
 
 
+def check_k(k: int, most: int, things: str) -> None:
+    if not is_integer(k) or not 1 <= k <= most:
+        raise ValueError(f"k must be a whole number from 1 to {most}, the number of {things}, not {k!r}")
+
+
 def check_choice(argument: str, value: Any, choices: Sequence[Any]) -> None:
     if not (value is None or isinstance(value, str | bool)) or value not in choices:
         raise ValueError(f"{argument} must be one of {', '.join(map(repr, choices))}, not {value!r}")
