@@ -1,7 +1,8 @@
 // Lets g++ compile a .cu file as it is. Add intrinsics here as kernels need them.
 //
 // Kernels must use whole warps and full masks, let no thread return before a barrier, and take their dynamic shared
-// memory from `shared_memory`. No standard header is included, as under NVRTC.
+// memory from `shared_memory`. No standard header is included, as under NVRTC. `__CUDA_ARCH__` follows the emulated
+// machine's architecture, and `__CUDACC__` is not defined.
 #include "scheduler.h"
 
 #define __global__
@@ -12,6 +13,8 @@
 #define __shared__ thread_local  // unlike `static`, this is also valid after `extern`
 
 struct alignas(8) uint2 { unsigned x, y; };
+struct alignas(8) float2 { float x, y; };
+struct alignas(16) int4 { int x, y, z, w; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 struct alignas(16) ulonglong2 { unsigned long long x, y; };
 alignas(16) thread_local unsigned char shared_memory[emu::SHARED_BYTES];
@@ -36,13 +39,33 @@ inline unsigned emu_ballot(unsigned mask, int line, bool vote) {
   for (int lane = 0; lane < 32; lane++) votes |= unsigned(all[lane]) << lane;
   return votes;
 }
+template <class T> unsigned emu_match(unsigned mask, int line, T value) {
+  const unsigned long long own = emu_bits<unsigned long long>(value), *all = emu::meet_warp(mask, line, false, own);
+  unsigned same = 0;
+  for (int lane = 0; lane < 32; lane++) same |= unsigned(all[lane] == own) << lane;
+  return same;
+}
+template <class T, class Join> T emu_reduce(unsigned mask, int line, T value, Join join) {
+  static_assert(sizeof(T) == 4, "a warp reduces only 32-bit integers");
+  const unsigned long long* all = emu::meet_warp(mask, line, false, emu_bits<unsigned long long>(value));
+  T total = emu_bits<T>(all[0]);
+  for (int lane = 1; lane < 32; lane++) total = join(total, emu_bits<T>(all[lane]));
+  return total;
+}
 #define __syncthreads() emu::meet_block(__LINE__)
 #define __syncwarp() (void)emu::meet_warp(~0u, __LINE__, true, 0)
 #define __ballot_sync(mask, vote) emu_ballot(mask, __LINE__, vote)
 #define __any_sync(mask, vote) (emu_ballot(mask, __LINE__, vote) != 0)
 #define __shfl_sync(mask, value, from) emu_shuffle(mask, __LINE__, value, (from) % 32)
 #define __shfl_down_sync(mask, value, by) emu_shuffle(mask, __LINE__, value, emu::place().lane + (by))
+#define __shfl_up_sync(mask, value, by) emu_shuffle(mask, __LINE__, value, emu::place().lane - (by))
 #define __shfl_xor_sync(mask, value, flip) emu_shuffle(mask, __LINE__, value, emu::place().lane ^ (flip))
+#define __match_any_sync(mask, value) emu_match(mask, __LINE__, value)
+#if __CUDA_ARCH__ >= 800
+#define __reduce_add_sync(mask, value) emu_reduce(mask, __LINE__, value, [](auto a, auto b) { return a + b; })
+#define __reduce_min_sync(mask, value) emu_reduce(mask, __LINE__, value, [](auto a, auto b) { return min(a, b); })
+#define __reduce_max_sync(mask, value) emu_reduce(mask, __LINE__, value, [](auto a, auto b) { return max(a, b); })
+#endif
 
 template <class T> struct EmuSame { typedef T Type; };
 template <class T, class Change> T emu_atomic(T* at, Change change) {
@@ -60,6 +83,9 @@ template <class T> T atomicAdd(T* at, typename EmuSame<T>::Type v) {
 template <class T> T atomicOr(T* at, typename EmuSame<T>::Type v) {
   return emu_atomic(at, [=](T x) { return x | v; });
 }
+template <class T> T atomicMin(T* at, typename EmuSame<T>::Type v) {
+  return emu_atomic(at, [=](T x) { return min(x, v); });
+}
 template <class T> T atomicMax(T* at, typename EmuSame<T>::Type v) {
   return emu_atomic(at, [=](T x) { return max(x, v); });
 }
@@ -73,6 +99,8 @@ template <class T> T __ldg(const T* at) {
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
+inline int __clzll(unsigned long long bits) { return bits ? __builtin_clzll(bits) : 64; }
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) {
   return unsigned(((unsigned long long)high << 32 | low) >> by % 32);
 }
@@ -83,13 +111,21 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
 }
 inline float __uint_as_float(unsigned bits) { return emu_bits<float>(bits); }
 inline unsigned __float_as_uint(float real) { return emu_bits<unsigned>(real); }
+inline float __int_as_float(int bits) { return emu_bits<float>(bits); }
+inline int __float_as_int(float real) { return emu_bits<int>(real); }
 inline double __longlong_as_double(long long bits) { return emu_bits<double>(bits); }
 inline long long __double_as_longlong(double real) { return emu_bits<long long>(real); }
 inline unsigned __double2uint_rz(double real) { return real >= 0x1p32 ? ~0u : real > 0 ? unsigned(real) : 0; }
 inline unsigned __float2uint_rz(float real) { return __double2uint_rz(real); }
-extern "C" float floorf(float);
-extern "C" double floor(double);
-extern "C" double log(double);
+#define __log2f __builtin_log2f
+extern "C" {
+float floorf(float), fmaf(float, float, float);
+double floor(double), ceil(double), rint(double), fabs(double), sqrt(double), cbrt(double), scalbn(double, int);
+double exp(double), expm1(double), log(double), log1p(double), pow(double, double), erfc(double);
+double lgamma_r(double, int*);
+}
+inline double emu_lgamma(double x) { int sign; return lgamma_r(x, &sign); }  // the host's lgamma writes a global
+#define lgamma emu_lgamma
 
 // A kernel's parameters as text, three characters each: '*' or ' ', the kind (f, i or ? for others), and the size.
 template <class T> constexpr char emu_kind = __is_class(T) ? '?' : 'i';

@@ -41,7 +41,7 @@ class RawKernel:
 
     def __init__(self, code, name):
         self.name, self._device = name, machine.current
-        self._library = _load(code, name)
+        self._library = _load(code, name, machine.architecture)
         self.signature = signature(code, name)
         self._most_threads = _launch_bound(code, name)
         self.max_dynamic_shared_size_bytes = _DEFAULT_SHARED
@@ -89,7 +89,7 @@ class RawKernel:
 def signature(code, name):
     """Each parameter as '*f8' (a pointer to doubles), ' i4' (a 32-bit integer) and so on."""
     text = ctypes.create_string_buffer(1024)
-    _load(code, name).emu_signature(text)
+    _load(code, name, machine.architecture).emu_signature(text)
     return re.findall("...", text.value.decode())
 
 
@@ -103,9 +103,10 @@ def _launch_bound(code, name):
 
 
 @functools.cache
-def _load(code, name):
+def _load(code, name, architecture):
     _scheduler()
-    library = ctypes.CDLL(_build(f'#include "cuda.h"\n{code}\nEMU_EXPORT({name})', _KERNEL_FLAGS + _SANITIZER_FLAGS))
+    flags = [*_KERNEL_FLAGS, *_SANITIZER_FLAGS, f"-D__CUDA_ARCH__={10 * architecture}"]
+    library = ctypes.CDLL(_build(f'#include "cuda.h"\n{code}\nEMU_EXPORT({name})', flags))
     library.emu_launch.restype = ctypes.c_char_p
     return library
 

@@ -34,6 +34,7 @@ class Machine:
 
     def reset(self):
         self.n_devices = 2
+        self.architecture = 90
         self.shared_bytes = 227 * 1024
         self.memory_bytes = 1 << 34
         self.hidden_bytes = 0  # reported as free, yet taken by the time they are asked for
@@ -43,6 +44,10 @@ class Machine:
         self.operations = 0  # of CuPy's own
         self.downloads = 0  # each one waits for the device
         self.uploaded_bytes = 0
+
+    def become_oldest(self):
+        """The least of the cards that gpumi supports."""
+        self.architecture, self.shared_bytes = 75, 64 * 1024
 
     def leave_free(self, n_bytes, *, admit=True):
         """Unless it is to `admit` it, the device goes on reporting the free memory that it had."""
@@ -188,8 +193,8 @@ cuda = SimpleNamespace(
         getDeviceCount=_count_devices,
         getDeviceProperties=lambda device: {
             "name": b"emulated GPU",
-            "major": 9,
-            "minor": 0,
+            "major": machine.architecture // 10,
+            "minor": machine.architecture % 10,
             "totalGlobalMem": machine.memory_bytes,
         },
         driverGetVersion=lambda: 13000,
