@@ -28,6 +28,7 @@ def score_features(
     discrete_y: Auto | bool = "auto",
     bins: BinsArgument = "auto",
     missing: Missing = "category",
+    missing_values: Any = None,
     sample_weight: Any = None,
     frequency_weight: Any = None,
     device: str | None = None,

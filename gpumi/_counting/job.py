@@ -27,7 +27,13 @@ class Job:
         required = [data.y, *(data.covariates if keywords.missing != "category" else ())]
         call = Call.start(data.X, replace(keywords, **data.weights), required, work=work)
         reading, y = call.reading(data.X, "feature"), call.reading(data.y, "target", "y", is_main=False)
-        return cls.of(call, reading, y, read_covariates(call, data.covariates) if data.covariates else [])
+        job = cls.of(call, reading, y, read_covariates(call, data.covariates) if data.covariates else [])
+        if data.has_markers and call.rows is not None and job.labels[0].n_classes == 1:
+            raise ValueError(
+                "y has a single value left once missing_values are taken out of it; "
+                "they apply to y as to X, so give its classes other values"
+            )
+        return job
 
     @classmethod
     def of(cls, call: Call, reading: Reading, y: Reading, covariates: list[Target]) -> Job:

@@ -13,6 +13,7 @@ from gpumi._arrays import Array, HostArray, Space, slices, to_host
 from gpumi._columns.coders import Coder, Edges, Extent, Window, code_dtype
 from gpumi._columns.plan import EdgeGroups
 from gpumi._columns.quantiles import Bins, distinct_edges, quantile_edges
+from gpumi._engines.marked import count_as_stored
 from gpumi._engines.pair_kernels import PairKernels
 from gpumi._engines.sorting import sums_by_sorting
 from gpumi._inputs.block import Block, sample_rows
@@ -272,10 +273,8 @@ class Engine:
                 some = slice(columns.start + some.start, columns.start + some.stop)
                 part = block.take_columns(some), coder.take(some)
                 squares = None if squared is None else self.count(*part, squared)
-                yield (
-                    some,
-                    self.sums_of_tables(self.count(*part, target), squares, target, n_rows, coder.has_missing, wanted),
-                )
+                tables = count_as_stored(self.count, *part, target)
+                yield some, self.sums_of_tables(tables, squares, target, n_rows, coder.has_missing, wanted)
 
     def _with_levels(self, cell_sum: Array, levels: Array, target: Target, largest: int, has_missing: bool) -> Sums:
         return Sums(target, cell_sum, self.sum_n_log_n(levels, largest), levels, levels[:, -1] if has_missing else None)

@@ -13,6 +13,7 @@ from gpumi._arrays import Array, HostArray, Space, slices, unsharded
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.lists import list_as_array
+from gpumi._inputs.markers import NO_MARKERS, Markers
 from gpumi._inputs.objects import EXACT_IN_FLOAT64, label_codes, read_objects, read_ranks, with_columns
 
 _TEXT_CHUNK = 1 << 20  # strings sorted at a time
@@ -62,7 +63,7 @@ def check_shape(shape: tuple[int, ...], argument: str) -> None:
         raise ValueError(f"{argument} is empty (shape {tuple(shape)}); it needs a row and a column")
 
 
-def read_array(data: Any, argument: str) -> Features:
+def read_array(data: Any, argument: str, markers: Markers = NO_MARKERS) -> Features:
     values = as_array(data, argument)
     if values.ndim == 0 and isinstance(values, np.ndarray) and values.dtype == object:
         raise ValueError(f"{argument} must be an array, a list or a dataframe, not {type(values.item()).__name__}")
@@ -75,10 +76,10 @@ def read_array(data: Any, argument: str) -> Features:
         raise TypeError(f"{argument} is complex; pass its magnitude, or its two parts as columns")
     if values.dtype == home.xp.bool:
         return replace(features, blocks=[Block.of(values, "labels")])
-    return _read_numpy(values, features) if home.is_host else features
+    return _read_numpy(values, features, markers) if home.is_host else features
 
 
-def _read_numpy(values: HostArray, features: Features) -> Features:
+def _read_numpy(values: HostArray, features: Features, markers: Markers) -> Features:
     kind, masked = values.dtype.kind, isinstance(values, np.ma.MaskedArray)
     if values.dtype.names:
         raise TypeError(f"{features.argument} is a structured array; pass it as a dataframe")
@@ -87,7 +88,7 @@ def _read_numpy(values: HostArray, features: Features) -> Features:
     if kind in "US" and not masked:
         return _read_text(values, features)
     if kind in "USOT":  # a masked array's tolist() gives None for masked entries
-        columns = [read_objects(each, features.describe(j)) for j, each in enumerate(values.T)]
+        columns = [read_objects(each, features.describe(j), markers) for j, each in enumerate(values.T)]
     elif masked and kind in "iu" and max(-int(values.data.min()), int(values.data.max())) > EXACT_IN_FLOAT64:  # type: ignore[attr-defined]
         columns = [read_ranks(np.asarray(each), np.ma.getmaskarray(each)) for each in values.T]
     elif np.can_cast(values.dtype, np.longdouble):

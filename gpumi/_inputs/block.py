@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
@@ -29,6 +29,7 @@ class Block:
     kind: Kind = "numbers"  # labels are always categories; times never count as whole numbers
     rows: HostArray | None = None  # ascending; None selects all
     columns: HostArray | None = None
+    markers: tuple[Any, ...] = ()  # stored numbers that are read as NaN
     is_sparse: ClassVar[bool] = False
 
     @classmethod
@@ -68,7 +69,17 @@ class Block:
     @lazy
     def dtype(self) -> np.dtype[Any]:
         """The NumPy twin of what `read` returns."""
-        return readable_dtype(self.values)
+        dtype = readable_dtype(self.values)
+        return np.promote_types(dtype, np.float32) if self.markers else dtype
+
+    @property
+    def specimen(self) -> Array:
+        """A dense 2-D array of the stored type."""
+        return self.values
+
+    def marked(self, markers: tuple[Any, ...]) -> Self:
+        """With NaN for these numbers."""
+        return replace(self, markers=tuple(sorted({*self.markers, *markers})))
 
     @property
     def n_elements(self) -> int:
@@ -151,11 +162,15 @@ class Block:
 
     def columns_with_gaps(self) -> HostArray:
         """The positions of those that miss a value."""
-        has_gaps = np.zeros(self.shape[1], bool)
-        for rows in slices(self.shape[0], (1 << 22) // self.shape[1]) if self.dtype.kind == "f" else ():
+        return self.columns_where(lambda values: values != values) if self.dtype.kind == "f" else self.positions[:0]
+
+    def columns_where(self, test: Callable[[Array], Array]) -> HostArray:
+        """The positions of those with a value that passes, which 0 must not."""
+        is_found = np.zeros(self.shape[1], bool)
+        for rows in slices(self.shape[0], (1 << 20) // self.shape[1]):
             chunk = self.read(rows)
-            has_gaps |= to_host(Space.of(chunk).xp.any(chunk != chunk, axis=0))
-        return np.asarray(self.positions[has_gaps])
+            is_found |= to_host(Space.of(chunk).xp.any(test(chunk), axis=0))
+        return np.asarray(self.positions[is_found])
 
     def gather(self, rows: slice | None = None) -> Array:
         """Some of the selected rows, as stored; a view where nothing is left out."""
@@ -171,6 +186,8 @@ class Block:
 
     def read(self, rows: slice | None = None) -> Array:
         """Some of the selected rows as plain numbers of type `dtype`, with NaN for missing."""
+        if self.markers:
+            return _masked(replace(self, markers=()).read(rows), self.markers, self.dtype.name)
         chunk = self.gather(rows)
         dtype = self.dtype
         if not isinstance(chunk, np.ndarray):
@@ -215,6 +232,15 @@ def readable_dtype(values: Array) -> np.dtype[Any]:
     if dtype.kind == "u" and dtype.itemsize > 1 and compat.is_torch_array(values):
         return np.dtype(np.int64)  # PyTorch has almost no operations on these
     return dtype.newbyteorder("=")
+
+
+def _masked(numbers: Array, markers: tuple[Any, ...], dtype: str) -> Array:
+    numbers = numbers if Space.of(numbers).has(dtype) else to_host(numbers)  # JAX often lacks float64
+    space = Space.of(numbers)
+    floats, gap = space.cast(numbers, dtype), space.full((), np.nan, dtype)
+    for marker in markers:
+        floats = space.xp.where(numbers == marker, gap, floats)
+    return floats
 
 
 def _take(values: Array, index: Array, axis: int) -> Array:

@@ -14,6 +14,7 @@ from gpumi._arrays import HOST, Array, HostArray, Space, to_host
 from gpumi._inputs.arrays import check_shape, is_dask, read_array
 from gpumi._inputs.block import Block, readable_dtype
 from gpumi._inputs.features import Features
+from gpumi._inputs.markers import NO_MARKERS, Markers
 from gpumi._inputs.objects import read_objects
 from gpumi._inputs.read import read_features
 from gpumi._inputs.sparse import SparseBlock
@@ -47,6 +48,18 @@ class ChunkedBlock(Block):
     def take_rows(self, index: HostArray | KeptRows | None) -> Self:
         return replace(self, values=index.of(self.values)) if isinstance(index, KeptRows) else super().take_rows(index)
 
+    @property
+    def specimen(self) -> Array:
+        return self.values._meta
+
+    def marked(self, markers: tuple[Any, ...]) -> Self:
+        meta = _with_gaps(self.values._meta, markers)
+        return replace(self, values=self.values.map_blocks(_with_gaps, markers=markers, meta=meta))
+
+    def columns_where(self, test: Callable[[Array], Array]) -> HostArray:
+        values = self.values if self.columns is None else self.values[:, self.columns]
+        return np.asarray(self.positions[to_host(test(values).any(axis=0).compute())])
+
     def gather(self, rows: slice | None = None) -> Array:
         raise TypeError("this would compute a whole Dask array at once; call .compute() on it if it fits in memory")
 
@@ -66,12 +79,19 @@ def chunks_of(values: Array) -> HostArray:
     return np.asarray(values.to_delayed(optimize_graph=False))
 
 
-def alike_if_chunked(**arguments: Any) -> dict[str, Any]:
+def alike_if_chunked(markers: Markers = NO_MARKERS, /, **arguments: Any) -> dict[str, Any]:
     """If any is a Dask array, all as features with the same chunks of rows; otherwise as they are. None stays None."""
-    chunked = {name: _read_dask(data, name) for name, data in arguments.items() if compat.is_dask_array(data)}
+    own = {name: NO_MARKERS if name.endswith("_weight") else markers for name in arguments}
+    chunked = {
+        name: _read_dask(data, name, own[name]) for name, data in arguments.items() if compat.is_dask_array(data)
+    }
     if not chunked:
         return arguments
-    read = {name: chunked.get(name) or _read_other(data, name) for name, data in arguments.items() if data is not None}
+    read = {
+        name: chunked.get(name) or _read_other(data, name, own[name])
+        for name, data in arguments.items()
+        if data is not None
+    }
     widest = max(chunked.values(), key=lambda features: features.n_columns)
     for features in read.values():
         if features.n_rows != widest.n_rows:
@@ -86,18 +106,18 @@ def alike_if_chunked(**arguments: Any) -> dict[str, Any]:
     }
 
 
-def _read_other(data: Any, argument: str) -> Features:
+def _read_other(data: Any, argument: str, markers: Markers) -> Features:
     if is_dask(data) and hasattr(data, "to_dask_array"):
         raise TypeError(
             f"{argument} is a Dask dataframe or series beside a Dask array; pass {argument}.to_dask_array(lengths=True)"
         )
-    features = read_features(data, argument)
+    features = read_features(data, argument, markers)
     if any(isinstance(block, SparseBlock) for block in features.blocks):
         raise TypeError(f"{argument} is sparse, which cannot go beside a Dask array; call .compute() on that")
     return features
 
 
-def _read_dask(values: Array, argument: str) -> Features:
+def _read_dask(values: Array, argument: str, markers: Markers) -> Features:
     check_shape(values.shape, argument)
     if any(map(math.isnan, values.shape)):
         raise ValueError(f"{argument} has chunks of unknown size; call {argument}.compute_chunk_sizes() first")
@@ -106,19 +126,19 @@ def _read_dask(values: Array, argument: str) -> Features:
     is_vector = values.ndim == 1
     values = values[:, None] if is_vector else values
     if values.dtype.kind in "USOT":
-        return replace(_read_labels(values, argument), is_vector=is_vector)
+        return replace(_read_labels(values, argument, markers), is_vector=is_vector)
     kind = read_array(np.zeros(1, values.dtype), argument).blocks[0].kind
     return Features(argument, [ChunkedBlock.of(values, kind)], is_vector)
 
 
-def _read_labels(values: Array, argument: str) -> Features:
+def _read_labels(values: Array, argument: str, markers: Markers) -> Features:
     """The distinct values come to the caller, and go back to the workers as a table of numbers."""
     from dask import delayed
 
     if values.dtype.kind == "O" and values.shape[1] > 1:
         raise TypeError(f"{argument} is a Dask array of Python objects; give it a dtype, or use a Dask dataframe")
     items = list(in_tree(_united, [delayed(_distinct)(chunk) for chunk in chunks_of(values).ravel()]).compute())
-    column = read_objects(np.fromiter([*items, None], object, len(items) + 1), argument)
+    column = read_objects(np.fromiter([*items, None], object, len(items) + 1), argument, markers)
     table = delayed(_Table(dict(zip(items, column.values, strict=False)), column.values[-1]), traverse=False)
     numbers = values.map_blocks(_looked_up, table, meta=np.empty((0, 0), column.values.dtype))
     labels = {} if column.labels is None else dict.fromkeys(range(values.shape[1]), column.labels)
@@ -149,6 +169,10 @@ def _in_chunks(block: Block, sizes: tuple[int, ...]) -> ChunkedBlock:
     if isinstance(block, ChunkedBlock):
         return replace(block, values=block.values.rechunk({0: sizes}))
     return ChunkedBlock(da.from_array(to_host(block.read()), (sizes, -1), name=False), block.positions, block.kind)
+
+
+def _with_gaps(chunk: Array, markers: tuple[Any, ...]) -> Array:
+    return Block.of(chunk).marked(markers).read()
 
 
 def _kept(chunk: Array, mask: HostArray) -> Array:

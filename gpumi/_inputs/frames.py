@@ -14,6 +14,7 @@ from gpumi._inputs import objects
 from gpumi._inputs.arrays import check_shape
 from gpumi._inputs.block import Block, Kind
 from gpumi._inputs.features import Features
+from gpumi._inputs.markers import Markers
 from gpumi._inputs.objects import Column, read_factorized, read_objects, read_ranks
 from gpumi._inputs.sparse import SparseBlock
 
@@ -26,7 +27,7 @@ def is_frame(data: Any) -> bool:
     )
 
 
-def read_frame(data: Any, argument: str) -> Features:
+def read_frame(data: Any, argument: str, markers: Markers) -> Features:
     """Columns of one numeric type are converted together, since taking them out one by one is slow."""
     frame, is_vector, names = _as_frame(data, argument)
     check_shape(frame.shape, argument)
@@ -43,9 +44,9 @@ def read_frame(data: Any, argument: str) -> Features:
     blocks = [(_arrow_block if is_arrow else _pandas_block)(frame, np.array(each)) for each in groups.values()]
     rest = sorted(at for block, members in zip(blocks, groups.values(), strict=True) if not block for at in members)
     if is_arrow:
-        columns = [_arrow_column(frame.get_column(keys[at]), features.describe(at)) for at in rest]
+        columns = [_arrow_column(frame.get_column(keys[at]), features.describe(at), markers) for at in rest]
     else:
-        columns = [_pandas_column(frame.iloc[:, at], features.describe(at)) for at in rest]
+        columns = [_pandas_column(frame.iloc[:, at], features.describe(at), markers) for at in rest]
     return objects.with_columns(replace(features, blocks=list(filter(None, blocks))), columns, rest)
 
 
@@ -117,12 +118,12 @@ def _arrow_block(frame: Any, positions: HostArray) -> Block | None:
     return None if dtype.is_integer() and objects.is_rounded(values) else Block(values, positions)
 
 
-def _pandas_column(series: Any, subject: str) -> Column:
+def _pandas_column(series: Any, subject: str, markers: Markers) -> Column:
     dtype = series.dtype
     if hasattr(dtype, "pyarrow_dtype"):
         import narwhals as nw
 
-        return _arrow_column(nw.from_native(series.array.__arrow_array__(), series_only=True), subject)
+        return _arrow_column(nw.from_native(series.array.__arrow_array__(), series_only=True), subject, markers)
     if dtype.kind in "iu":
         return read_ranks(series.to_numpy(f"{dtype.kind}8", na_value=0), series.isna().to_numpy())
     if dtype.name.startswith("period"):
@@ -130,12 +131,12 @@ def _pandas_column(series: Any, subject: str) -> Column:
     if dtype.kind in "mM":
         return Column(series.to_numpy(dtype.base), "times")  # in UTC
     if isinstance(dtype, np.dtype):
-        return read_objects(series.to_numpy(), subject)
+        return read_objects(series.to_numpy(), subject, markers)
     codes, distinct = series.array.factorize()
-    return read_factorized(codes, distinct.tolist(), subject, as_labels=dtype.name == "category")
+    return read_factorized(codes, distinct.tolist(), subject, markers, as_labels=dtype.name == "category")
 
 
-def _arrow_column(series: Any, subject: str) -> Column:
+def _arrow_column(series: Any, subject: str, markers: Markers) -> Column:
     import narwhals as nw
 
     dtype = series.dtype
@@ -150,8 +151,8 @@ def _arrow_column(series: Any, subject: str) -> Column:
     if dtype == nw.Decimal:  # only text converts to the nearest float, so that 7.00 stays whole
         return Column(series.cast(nw.String).cast(nw.Float64).to_numpy(), "numbers")
     if dtype in (nw.Categorical, nw.Enum, nw.String):
-        return read_factorized(*_factorized(series), subject, as_labels=True)
-    return read_objects(np.fromiter(series.to_list(), object, len(series)), subject)
+        return read_factorized(*_factorized(series), subject, markers, as_labels=True)
+    return read_objects(np.fromiter(series.to_list(), object, len(series)), subject, markers)
 
 
 def _factorized(series: Any) -> tuple[HostArray, list[Any]]:

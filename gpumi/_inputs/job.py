@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gpumi._inputs.chunked import alike_if_chunked
 from gpumi._inputs.features import Features
+from gpumi._inputs.markers import Markers
 from gpumi._inputs.read import as_vector, read_arguments
 
 
@@ -14,14 +15,16 @@ class JobInput(NamedTuple):
     y: Features
     covariates: list[Features]  # one column each
     weights: dict[str, Any]  # by keyword
+    has_markers: bool = False
 
     @classmethod
     def read(cls, passed: dict[str, Any], *, takes_dask: bool = False) -> JobInput:
         """From the job's `locals()`."""
         data = {name: passed.get(name) for name in ("X", "y", "given", "sample_weight", "frequency_weight")}
-        data = alike_if_chunked(**data) if takes_dask else data
+        markers = Markers.of(passed.get("missing_values"))
+        data = alike_if_chunked(markers, **data) if takes_dask else data
         weights = {name: data.pop(name) for name in ("sample_weight", "frequency_weight")}
         if data["given"] is None:
             del data["given"]
-        X, y, *given = read_arguments(**data)
-        return cls(X, as_vector(y), [column for each in given for column in each.columns()], weights)
+        X, y, *given = read_arguments(markers, **data)
+        return cls(X, as_vector(y), [column for each in given for column in each.columns()], weights, bool(markers))

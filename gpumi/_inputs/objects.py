@@ -6,7 +6,7 @@ import datetime
 import decimal
 import numbers
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
@@ -65,7 +65,7 @@ def nested_error(subject: str, evidence: str) -> TypeError:
     )
 
 
-def read_objects(values: HostArray, subject: str) -> Column:
+def read_objects(values: HostArray, subject: str, markers: Container[Any]) -> Column:
     """One column of Python objects or strings. `subject` names it in messages."""
     items = values.tolist()
     try:
@@ -73,12 +73,15 @@ def read_objects(values: HostArray, subject: str) -> Column:
     except TypeError as error:
         raise nested_error(subject, str(error)) from None
     codes = np.fromiter(map(places.get, items), np.min_scalar_type(len(places)), len(items))
-    return read_factorized(codes, list(places), subject)
+    return read_factorized(codes, list(places), subject, markers)
 
 
-def read_factorized(codes: HostArray, items: list[Any], subject: str, *, as_labels: bool = False) -> Column:
+def read_factorized(
+    codes: HostArray, items: list[Any], subject: str, markers: Container[Any], *, as_labels: bool = False
+) -> Column:
     """One column given as places in `items`, or -1 for missing."""
-    labels, kind = _ordered([item for item in dict.fromkeys(items) if not _is_missing(item)], subject)
+    present = [item for item in dict.fromkeys(items) if not (is_missing(item) or item in markers)]
+    labels, kind = _ordered(present, subject)
     places = {item: place for place, item in enumerate(labels)}
     codes = np.array([*(places.get(item, -1) for item in items), -1], np.min_scalar_type(-len(items) - 1))[codes]
     levels = np.fromiter(labels, object, len(labels))
@@ -87,7 +90,7 @@ def read_factorized(codes: HostArray, items: list[Any], subject: str, *, as_labe
     kind = "labels" if as_labels else kind
     if kind == "times":
         is_duration = isinstance(labels[0], _FAMILIES["durations"])
-        plain = np.array([*map(_in_utc, labels), "NaT"], "m8[us]" if is_duration else "M8[us]")
+        plain = np.array([*map(in_utc, labels), "NaT"], "m8[us]" if is_duration else "M8[us]")
     elif kind == "labels" or any(abs(int(n)) > EXACT_IN_FLOAT64 for n in labels if isinstance(n, numbers.Integral)):
         return Column(label_codes(codes, len(labels)), kind, levels)
     else:
@@ -100,20 +103,20 @@ def with_columns(features: Features, columns: Sequence[Column], positions: Seque
     groups: dict[tuple[Kind, np.dtype[Any]], list[int]] = {}
     for place, column in enumerate(columns):
         groups.setdefault((column.kind, column.values.dtype), []).append(place)
-    where = np.array(positions)
+    where = np.array(positions, np.int64)
     blocks = [
         Block(side_by_side([columns[place].values for place in places]), where[places], kind)
         for (kind, _), places in groups.items()
     ]
     labels = {at: each.labels for at, each in zip(positions, columns, strict=True) if each.labels is not None}
-    return replace(features, blocks=[*features.blocks, *blocks], labels=labels)
+    return replace(features, blocks=[*features.blocks, *blocks], labels={**features.labels, **labels})
 
 
 def side_by_side(columns: list[HostArray]) -> HostArray:
     return columns[0][:, None] if len(columns) == 1 else np.concatenate(columns).reshape(len(columns), -1).T
 
 
-def _is_missing(item: Any) -> bool:
+def is_missing(item: Any) -> bool:
     try:
         return item is None or bool(item != item)
     except TypeError:  # pandas.NA has no truth value
@@ -150,12 +153,12 @@ def _refuse_markers(labels: list[Any], codes: HostArray, subject: str) -> None:
                 continue
         marker = reprlib.repr(labels[is_member.argmin()])
         raise ValueError(
-            f"{subject} holds {marker} among {name}; replace it with None if it marks a missing value, "
-            "or convert the column to strings if its values are labels"
+            f"{subject} holds {marker} among {name}; if it marks a gap, pass missing_values={marker} or replace it "
+            "with None; or convert the column to strings if its values are labels"
         )
 
 
-def _in_utc(moment: Any) -> Any:
+def in_utc(moment: Any) -> Any:
     if isinstance(moment, datetime.time):
         moment = datetime.datetime.combine(datetime.date(1970, 1, 1), moment)
     return moment.astimezone(datetime.UTC).replace(tzinfo=None) if getattr(moment, "tzinfo", None) else moment

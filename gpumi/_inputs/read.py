@@ -13,19 +13,25 @@ import numpy as np
 from gpumi._inputs.arrays import read_array, refuse_dask
 from gpumi._inputs.features import Features, nearest_name_hint
 from gpumi._inputs.frames import is_frame, read_frame
+from gpumi._inputs.markers import NO_MARKERS, Markers
 from gpumi._inputs.sparse import is_sparse, read_sparse
 
 
-def read_features(data: Any, argument: str) -> Features:
+def read_features(data: Any, argument: str, markers: Markers = NO_MARKERS) -> Features:
     """A table or a single column. `argument` is its name in the call."""
+    return markers.applied(_read_container(data, argument, markers))
+
+
+def _read_container(data: Any, argument: str, markers: Markers) -> Features:
+    """Python objects need the markers at once, to tell numbers with a "?" from labels."""
     if isinstance(data, Features):  # the command line has read it already
         return data
     if type(data) is np.ndarray:  # a stream pays for every check below in every batch
-        return read_array(data, argument)
+        return read_array(data, argument, markers)
     refuse_dask(data, argument)
     if is_frame(data):
-        return replace(read_frame(data, argument), index=row_labels(data))
-    return read_sparse(data, argument) if is_sparse(data) else read_array(data, argument)
+        return replace(read_frame(data, argument, markers), index=row_labels(data))
+    return read_sparse(data, argument) if is_sparse(data) else read_array(data, argument, markers)
 
 
 def as_vector(features: Features) -> Features:
@@ -38,7 +44,7 @@ def as_vector(features: Features) -> Features:
     return replace(features, blocks=[features.blocks[0].densified()], is_vector=True)
 
 
-def read_arguments(**arguments: Any) -> list[Features]:
+def read_arguments(markers: Markers = NO_MARKERS, /, **arguments: Any) -> list[Features]:
     """The data arguments of one call, in order, checked to describe the same rows.
 
     An argument may name a column of a dataframe among the others, which then goes without that column; `given` may
@@ -46,11 +52,13 @@ def read_arguments(**arguments: Any) -> list[Features]:
     """
     named = {argument: [str(data)] for argument, data in arguments.items() if isinstance(data, str | int | np.integer)}
     given = arguments.get("given")
-    read = {name: read_features(data, name) for name, data in arguments.items() if name not in (*named, "given")}
+    read = {
+        name: read_features(data, name, markers) for name, data in arguments.items() if name not in (*named, "given")
+    }
     if names_columns(given, next((each for each in read.values() if each.names and not each.is_vector), None)):
         named["given"] = list(map(str, given))
     elif "given" in arguments and "given" not in named:
-        read["given"] = read_features(given, "given")
+        read["given"] = read_features(given, "given", markers)
     table = next((each.argument for each in read.values() if each.names and not each.is_vector), None)
     for name, count in Counter(itertools.chain(*named.values())).items():
         if count > 1:
@@ -112,6 +120,6 @@ def _named_column(table: Features, name: str, argument: str) -> int:
     return names.index(name)
 
 
-def read_features_and_target(X: Any, y: Any) -> tuple[Features, Features]:
-    features, target = read_arguments(X=X, y=y)
+def read_features_and_target(X: Any, y: Any, missing_values: Any = None) -> tuple[Features, Features]:
+    features, target = read_arguments(Markers.of(missing_values), X=X, y=y)
     return features, as_vector(target)

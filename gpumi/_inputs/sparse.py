@@ -135,9 +135,19 @@ class SparseBlock(Block):
         matrix = self.values if self.rows is None else self.values[self.rows, :]
         return self.of(matrix.tocsr(copy=True).astype(self.dtype, copy=False))
 
-    def columns_with_gaps(self) -> HostArray:
+    def columns_where(self, test: Callable[[Any], Any]) -> HostArray:
         columns, _, values = self.stored.entries()
-        return np.asarray(self.positions[np.unique(columns[values != values])])
+        return np.asarray(self.positions[np.unique(columns[test(values)])])
+
+    @property
+    def specimen(self) -> Any:
+        return self.values.data[:, None]
+
+    def marked(self, markers: tuple[Any, ...]) -> Self:
+        matrix = self.gather()
+        values = Block.of(matrix.data[:, None]).marked(markers).read()[:, 0]
+        matrix = type(matrix)((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+        return replace(self, values=matrix, rows=None, columns=None, is_tidy=True)
 
     def densified(self) -> Block:
         """For a few columns at a time, where the result is dense anyway."""

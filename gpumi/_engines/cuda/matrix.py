@@ -89,7 +89,11 @@ def stored_bits(block: Block) -> tuple[Array, Format] | None:
     """
     values, dtype = block.values, block.dtype
     stored = str(values.dtype).rpartition(".")[2]
-    if isinstance(values, np.ma.MaskedArray) or stored not in (dtype.name, "bool", "float16", "bfloat16"):
+    if (
+        block.markers
+        or isinstance(values, np.ma.MaskedArray)
+        or stored not in (dtype.name, "bool", "float16", "bfloat16")
+    ):
         return None
     format = {"float16": Format("Float16", dtype), "bfloat16": Format("BFloat16", dtype)}.get(stored, Format.of(dtype))
     if stored == "bfloat16" and compat.is_torch_array(values):

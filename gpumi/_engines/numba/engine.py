@@ -160,7 +160,7 @@ class NumbaEngine(Engine):
 
 def _in_place(block: Block) -> HostArray | None:
     """All of the block's array as NumPy numbers, if that takes no copy."""
-    if not is_on_host(block.values) or host_dtype(block.values) is None:
+    if block.markers or not is_on_host(block.values) or host_dtype(block.values) is None:
         return None
     values = to_host(block.values)
     values = values.view(np.uint8) if values.dtype == bool else values
