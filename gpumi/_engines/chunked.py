@@ -33,6 +33,9 @@ _WAVE_ELEMENTS = 1 << 26  # of those that are on their way at once
 class _LazySpace(Space):
     """The host, where codes and weights are Dask arrays of NumPy chunks that must not be computed."""
 
+    def put(self, array: Array) -> Array:
+        return array if compat.is_dask_array(array) else super().put(array)
+
     def cast(self, array: Array, dtype: str) -> Array:
         return array.astype(dtype) if compat.is_dask_array(array) else super().cast(array, dtype)
 
