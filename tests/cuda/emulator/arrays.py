@@ -98,9 +98,14 @@ class ndarray:
 
         apply(assign, self, key, value, computes=False)
 
-    def get(self):
+    def get(self, out=None):
         machine.downloads += 1
-        return self._buffer.copy()
+        if out is None:
+            return self._buffer.copy()
+        if (out.dtype, out.shape) != (self.dtype, self.shape):
+            raise ValueError("out must have the array's dtype and shape")
+        out[...] = self._buffer
+        return out
 
     def item(self):
         return self.get().item()

@@ -1,0 +1,70 @@
+"""The permutation null on the device, without weights. chance.cuh describes the table. Nothing here waits."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import cupy as cp
+import numpy as np
+
+from gpumi._arrays import Array
+from gpumi._engines.cuda.kernel import Kernel, hardware
+from gpumi._engines.cuda.matrix import element_strides
+from gpumi._engines.cuda.tiling import WARP, ceil_div, power_of_two
+
+THREADS = 128
+_EXACT = 256
+_OCTAVE = _EXACT // 2 + 5
+_BUSY_THREADS = 1024  # for each multiprocessor
+
+CHANCE_TABLE = Kernel("chance.cu", "chance_table")
+EXPECTED_INFORMATION = Kernel("chance.cu", "expected_information")
+
+
+class ChanceTable(NamedTuple):
+    values: Array  # (strata, pitch)
+    side: int
+    sizes: Array
+    repeats: Array | None
+
+    @classmethod
+    def of(cls, sizes: Array, most_rows: int, repeats: Array | None = None, *, tests: bool = False) -> ChanceTable:
+        """For (strata, classes) counts in C-ordered int64, of which no stratum has over `most_rows` in all.
+
+        `repeats` says how many classes each count stands for. Only a table that `tests` can give variances.
+        """
+        (n_strata, n_sizes), side = sizes.shape, _side(most_rows)
+        values, team = cp.empty((n_strata, cls.pitch(n_sizes, most_rows, tests))), min(power_of_two(n_sizes), WARP)
+        grid = ceil_div(2 * side * team, THREADS), n_strata
+        CHANCE_TABLE.launch(grid, THREADS, sizes, repeats, n_sizes, team, values, values.shape[1], side)
+        return cls(values, side, sizes, repeats)
+
+    @staticmethod
+    def pitch(n_sizes: int, most_rows: int, tests: bool) -> int:
+        """How many numbers a stratum takes."""
+        return 1 + 2 * _side(most_rows) * (2 + 2 * n_sizes if tests else 1)
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """The table, its pitch, the length of a side, and the number of strata."""
+        return self.values, self.values.shape[1], self.side, len(self.values)
+
+    def expected(self, margins: Array) -> Array:
+        """The expected mutual information, from (columns, levels x strata) counts in which strata change fastest."""
+        margins, expected = margins.astype(np.int64, copy=False), cp.empty(len(margins))
+        grid, team = teams(*margins.shape)
+        EXPECTED_INFORMATION.launch(
+            grid, THREADS, margins, *margins.shape, *element_strides(margins), team, *self.arguments, expected
+        )
+        return expected
+
+
+def teams(n_columns: int, n_tasks: int) -> tuple[tuple[int], int]:
+    """A grid, and how many lanes share each column's tasks: one, if the columns alone fill the device."""
+    wanted = ceil_div(hardware().multiprocessors * _BUSY_THREADS, n_columns)
+    team = min(power_of_two(min(wanted, n_tasks)), WARP)
+    return (ceil_div(n_columns * team, THREADS),), team
+
+
+def _side(n_rows: int) -> int:
+    return _EXACT + _OCTAVE * (n_rows // 2 // _EXACT).bit_length()
