@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from gpumi._arrays import HostArray
 from gpumi._display.ranked import Ranked
 from gpumi._display.table import Table, unit_name
 from gpumi._selection.criteria import CRITERIA
+from gpumi._selection.picking import first
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -17,6 +20,7 @@ class Selection(Ranked):
     """Columns in the order in which they were picked. Arrays are NumPy.
 
     `scores` holds the criterion's value for each pick at its step; the first is the column's own relevance.
+    With `k="auto"` there may be no pick at all.
     """
 
     indices: HostArray
@@ -24,6 +28,19 @@ class Selection(Ranked):
     scores: HostArray
     method: str
     base: float
+    _test: Callable[[int], HostArray]  # the p-values of so many of the first picks
+
+    @cached_property
+    def p_values(self) -> HostArray:
+        """For each pick, the chance that the best of the columns left would add as much if none added anything.
+
+        They are worked out on first use. For "mim" they are the q-values of `score_features`.
+        """
+        return self._test(len(self))
+
+    def __getstate__(self) -> dict[str, object]:
+        """With nothing left on a device."""
+        return vars(self) | {"_test": partial(first, self.p_values)}
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -32,5 +49,9 @@ class Selection(Ranked):
         unit = unit_name(self.base)
         if CRITERIA[self.method].is_ratio:
             unit = f"{unit} for the first, then a ratio"
-        columns = {"feature": np.array(self.names[:k], object), "score": self.scores[:k], "index": self.indices[:k]}
-        return Table(f"{len(self):,} picked by {self.method}, in order; scores in {unit}", columns, len(self), unit)
+        names = np.array(self.names[:k], object)
+        p_values = self.p_values if len(names) == len(self) else self._test(len(names))
+        columns = {"feature": names, "score": self.scores[:k], "index": self.indices[:k], "p_value": p_values}
+        note = "" if len(self) else "no column says more about the target than chance would"
+        title = f"{len(self):,} picked by {self.method}, in order; scores in {unit}"
+        return Table(title, columns, len(self), unit, note=note)

@@ -18,16 +18,17 @@ from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.job import JobInput
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice, check_k, find_columns, is_integer
 from gpumi._selection.criteria import CRITERIA, Method
-from gpumi._selection.greedy import pick_columns
+from gpumi._selection.picking import pick_columns
 
 
 @shares_gpu
 def select_features(
     X: Any,
     y: Any,
-    k: int,
+    k: int | Auto = "auto",
     *,
-    method: Method = "cmim",
+    given: Any = None,
+    method: Method = "auto",
     correction: Literal["chance"] | None = "chance",
     keep: Sequence[int | str] | None = None,
     base: float = math.e,
@@ -35,46 +36,57 @@ def select_features(
     discrete_y: Auto | bool = "auto",
     bins: BinsArgument = "auto",
     missing: Missing = "category",
+    missing_values: Any = None,
     sample_weight: Any = None,
+    frequency_weight: Any = None,
     device: str | None = None,
     engine: EngineName = "auto",
     n_jobs: int | None = None,
     progress: bool | Auto = "auto",
 ) -> Selection:
-    """Pick `k` columns of `X`, one at a time, that together say the most about `y`.
+    """Pick columns of `X`, one at a time, that together say the most about `y`.
 
     Columns are read as `score_features` reads them. Constants and labels that differ in every row come last, and
     ties go to the lowest index.
 
     Parameters
     ----------
+    k
+        How many. "auto" stops before the first pick whose p-value is 0.05 or more, and so may pick nothing.
+    given
+        Covariates to hold fixed, as in `score_features`.
     method
-        The criterion; docs/selection.md describes all twelve. The default, "cmim", takes the column that adds most
-        given any one earlier pick, so it skips copies.
+        The criterion; docs/selection.md describes them all. The default takes the column that adds most to the
+        earlier picks. It skips copies, and finds a column that matters only beside one of them.
     correction
         "chance" subtracts from each term its mean under shuffling, so that many levels are no advantage. None gives
-        the criteria as published.
+        the criteria as published, and makes "auto" the same as "cmim".
     keep
         Columns, by index or name, that are picked first, in this order. They count towards `k`.
+    missing, missing_values
+        With "drop", each term uses the rows where its columns have values. `missing_values` lists values that mean
+        missing, such as -999.
 
     docs/api.md describes the other keywords.
 
     >>> X = [[0, 0, 0], [0, 0, 1], [1, 1, 0], [1, 1, 1]] * 5
-    >>> select_features(X, ["a", "b", "c", "d"] * 5, 2).names
+    >>> select_features(X, ["a", "b", "c", "d"] * 5).names
     ['x0', 'x2']
     """
     check_choice("method", method, tuple(CRITERIA))
     check_choice("correction", correction, ("chance", None))
-    keywords = Keywords.of(locals(), may_drop=False)
+    keywords = Keywords.of(locals())
     data = JobInput.read(locals())
     features = data.X
-    check_k(k, features.n_columns, "columns")
-    kept, criterion = read_keep(keep, features, k), CRITERIA[method]
+    count = None if isinstance(k, str) and k == "auto" else k
+    if count is not None or k is None:
+        check_k(k, features.n_columns, 'columns, or "auto"')
+    kept = read_keep(keep, features, count or features.n_columns)
     with call_scope():
-        job = Job.start(data, keywords, features.n_rows * features.n_columns * (1 + k // 4))
-        indices, scores = pick_columns(job, k, kept, criterion, correction)
-    scores[: 1 if criterion.is_ratio else k] /= keywords.unit
-    return Selection(indices, column_names(features.names, indices), scores, method, base)
+        job = Job.start(data, keywords, features.n_rows * features.n_columns * (1 + (count or 16) // 4))
+        indices, scores, test = pick_columns(job, count, kept, method, is_corrected=correction is not None)
+    scores[: 1 if CRITERIA[method].is_ratio else None] /= keywords.unit
+    return Selection(indices, column_names(features.names, indices), scores, method, base, test)
 
 
 def read_keep(keep: Sequence[int | str] | None, features: Features, k: int) -> np.ndarray[Any, Any]:

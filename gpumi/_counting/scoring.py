@@ -71,11 +71,16 @@ class Scored(NamedTuple):
         return self._replace(excess=space.xp.where(space.put(is_finer), self.excess, merged.excess)).tested(tested)
 
 
-def score_job(job: Job) -> tuple[list[Scored], int]:
-    """The scores, and the place among `job.labels` of the target that they are against."""
+def score_job(job: Job, look: Callable[[Counted], None] | None = None) -> tuple[list[Scored], int]:
+    """The scores, and the place among `job.labels` of the target that they are against.
+
+    `look` is shown each reading of each column.
+    """
     targets = [job.scoring_target(labels) for labels in job.labels]
 
     def finish(_: Engine, *counted: Counted) -> Iterator[tuple[int, Scored]]:
+        for each in counted[:: len(targets)] if look else ():
+            look(each)  # type: ignore[misc]
         scored = [Scored.of(entry.block.origin, entry.is_binned, sums) for entry, sums in counted]
         return ((at, each) for at in range(len(targets)) for each in better_of(*scored[at :: len(targets)]))
 

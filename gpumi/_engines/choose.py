@@ -39,7 +39,7 @@ def choose_engine(features: Features, placement: Placement, work: int | None = N
     if any(isinstance(block, SparseBlock) for block in features.blocks):
         if name == "cuda" or device.startswith("cuda"):
             raise ValueError(f"{features.argument} is sparse, which only the CPU counts; leave out device= and engine=")
-        return _host_engine(placement, work)
+        return host_engine(placement, work)
     if (name, device[:4]) in (("cuda", "cpu"), ("numba", "cuda")):
         raise ValueError(f"engine={name!r} cannot run on device={device!r}; leave one of the two out")
     hold(features.home.current())
@@ -50,7 +50,7 @@ def choose_engine(features: Features, placement: Placement, work: int | None = N
         hold(explaining_exhaustion(may_use_cpu=True))
     if name == "array_api" or not (on_host or device == "cpu" or name == "numba"):
         return _array_api_engine(HOST if device == "cpu" and not on_host else features.home, on_gpu=not on_host)
-    return _host_engine(placement, work)
+    return host_engine(placement, work)
 
 
 def engine_for(block: Block, engine: Engine) -> Engine:
@@ -64,7 +64,7 @@ def engine_for(block: Block, engine: Engine) -> Engine:
     return NumbaSparseEngine(engine)
 
 
-def _host_engine(placement: Placement, work: int) -> Engine:
+def host_engine(placement: Placement, work: int) -> Engine:
     name = placement.engine
     if name == "array_api" or (name == "auto" and work < SMALL_INPUT):
         return Engine(HOST)

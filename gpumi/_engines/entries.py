@@ -117,7 +117,8 @@ class SparseEngine(Engine):
         from scipy import sparse
 
         numbers = numbers - np.take_along_axis(numbers, zero_codes(coder)[:, None], axis=1)
-        numbers = numbers.astype("int32" if numbers.min() < 0 else code_dtype(numbers.max() + 1))
+        if numbers.dtype.kind != "f":
+            numbers = numbers.astype("int32" if numbers.min() < 0 else code_dtype(numbers.max() + 1))
         columns, rows, _ = block.stored.entries()
         codes = numbers.ravel()[columns * coder.n_codes + self.entry_codes(block.stored, coder)]
         starts = np.cumulative_sum(block.stored.lengths, include_initial=True)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from gpumi._arrays import Array, HostArray
+from gpumi._statistics.target import Target
+
+Result = TypeVar("Result")
 
 WORD = 32  # rows in a word of a bit plane, and columns in a strip of them
 MOST_PLANE_LEVELS = 17  # the work grows with the square of the levels; beyond this, scattering wins
@@ -43,6 +47,10 @@ class PairKernels:
 
     def listed(self, columns: HostArray, partners: PairKernels, places: HostArray, lookups: Lookups) -> PairSums | None:
         """The sums of `columns[i]` with the partner at `places[i]`."""
+        return None
+
+    def measure_tables(self, partner: Target, measure: Callable[[Array], Result]) -> list[Result] | None:
+        """`measure` of the tables of each run of columns: (columns, levels, partner's classes x target's classes)."""
         return None
 
 

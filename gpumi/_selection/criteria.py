@@ -1,4 +1,4 @@
-"""The twelve criteria. docs/selection.md gives their sources, and says which to use when."""
+"""The default criterion and the twelve published ones. docs/selection.md gives their sources, and their uses."""
 
 from __future__ import annotations
 
@@ -11,25 +11,25 @@ from gpumi._arrays import Array, Space
 from gpumi._statistics.entropy import ratio
 
 Method: TypeAlias = Literal[
-    "mim", "mrmr", "miq", "mifs", "cife", "icap", "cmim", "jmi", "jmim", "njmim", "disr", "cmi"
+    "auto", "mim", "mrmr", "miq", "mifs", "cife", "icap", "cmim", "jmi", "jmim", "njmim", "disr", "cmi"
 ]  # fmt: skip
 
 _QUOTIENT_FLOOR = 1e-4 * math.log(2)
 
 
 class Terms(NamedTuple):
-    """For candidates X, a selected W and the target Y. Each is chance-corrected if the selection is."""
+    """For candidates X, a pick W and the target Y: within any strata, and chance-corrected if the selection is.
+
+    Those that the criterion has no use for may be None.
+    """
 
     relevance: Array  # I(X; Y)
-    selected: Array  # I(W; Y)
-    together: Array  # I(X, W; Y)
-    entropy: Array  # H(X, W, Y)
-    redundancy: Array  # I(X; W), at least 0; only where a criterion asks for it
-
-    @property
-    def conditional(self) -> Array:
-        """I(X; Y | W)."""
-        return self.together - self.selected
+    conditional: Array = None  # I(X; Y | W)
+    together: Array = None  # I(X, W; Y)
+    entropy: Array = None  # H(X, W, Y)
+    redundancy: Array = None  # I(X; W), at least 0
+    partnership: Array = None  # what luck cannot explain of `conditional`, plus `redundancy`
+    is_determined: Array = None  # X, by W
 
     @property
     def overlap(self) -> Array:
@@ -41,37 +41,59 @@ class Terms(NamedTuple):
         return ratio(self.together, self.entropy)
 
 
+class Fold(NamedTuple):
+    """A running value of each candidate, which takes in one term for each pick."""
+
+    how: Literal["add", "minimum", "maximum", "set"]  # "set": W is all picks at once, and only the last term counts
+    term: Callable[[Terms], Array]
+
+    def into(self, value: Array | None, terms: Terms) -> Array:
+        term = self.term(terms)
+        return term if value is None or self.how == "set" else getattr(Space.of(term).xp, self.how)(value, term)
+
+
 @dataclass(frozen=True)
 class Criterion:
-    """A candidate's running value folds in one `term` for each selected column."""
-
-    term: Callable[[Terms], Array] | None
-    fold: Literal["sum", "min", "set"] = "sum"  # "set": W is the whole selected set, and only the last term counts
-    score: Callable[[Array, Array, int], Array] = lambda relevance, value, count: value
-    is_redundancy: bool = False  # the terms do not involve the target
+    folds: tuple[Fold, ...]
+    score: Callable[..., Array] = lambda relevance, count, value: value  # with one value for each fold
+    needs: tuple[str, ...] = ("conditional",)  # of `Terms`
     is_ratio: bool = False  # the score has no unit
 
+    def is_one(self, how: str) -> bool:
+        """Whether it has a single fold, of this kind."""
+        return [fold.how for fold in self.folds] == [how]
 
-def _minus(relevance: Array, value: Array, count: int) -> Array:
+
+def _minus(relevance: Array, count: int, value: Array) -> Array:
     return relevance - value
 
 
+def _auto(relevance: Array, count: int, least: Array, partnership: Array, redundancy: Array) -> Array:
+    """What a column adds to every pick; or what it adds to one, beyond luck and what it shares with the others."""
+    return Space.of(least).xp.maximum(least, partnership - redundancy)
+
+
+_LEAST = Fold("minimum", lambda t: t.conditional)
+_REDUNDANCY = Fold("add", lambda t: t.redundancy)
+
 CRITERIA: dict[str, Criterion] = {
-    "mim": Criterion(None, score=_minus),
-    "mrmr": Criterion(lambda t: t.redundancy, score=lambda r, total, count: r - total / count, is_redundancy=True),
-    "miq": Criterion(
-        lambda t: t.redundancy,
-        score=lambda r, total, count: r / (total / count + _QUOTIENT_FLOOR),
-        is_redundancy=True,
-        is_ratio=True,
+    "auto": Criterion(
+        (_LEAST, Fold("maximum", lambda t: t.partnership), _REDUNDANCY),
+        _auto,
+        ("conditional", "redundancy", "partnership"),
     ),
-    "mifs": Criterion(lambda t: t.redundancy, score=_minus, is_redundancy=True),
-    "cife": Criterion(lambda t: t.overlap, score=_minus),
-    "icap": Criterion(lambda t: Space.of(t.together).clip(t.overlap, 0), score=_minus),
-    "cmim": Criterion(lambda t: t.conditional, "min", lambda r, least, count: Space.of(r).xp.minimum(r, least)),
-    "jmi": Criterion(lambda t: t.together),
-    "jmim": Criterion(lambda t: t.together, "min"),
-    "njmim": Criterion(lambda t: t.symmetrical, "min", is_ratio=True),
-    "disr": Criterion(lambda t: t.symmetrical, is_ratio=True),
-    "cmi": Criterion(lambda t: t.conditional, "set"),
+    "mim": Criterion(()),
+    "mrmr": Criterion((_REDUNDANCY,), lambda r, count, total: r - total / count, ("redundancy",)),
+    "miq": Criterion(
+        (_REDUNDANCY,), lambda r, count, total: r / (total / count + _QUOTIENT_FLOOR), ("redundancy",), is_ratio=True
+    ),
+    "mifs": Criterion((_REDUNDANCY,), _minus, ("redundancy",)),
+    "cife": Criterion((Fold("add", lambda t: t.overlap),), _minus),
+    "icap": Criterion((Fold("add", lambda t: Space.of(t.relevance).clip(t.overlap, 0)),), _minus),
+    "cmim": Criterion((_LEAST,), lambda r, count, least: Space.of(r).xp.minimum(r, least)),
+    "jmi": Criterion((Fold("add", lambda t: t.together),)),
+    "jmim": Criterion((Fold("minimum", lambda t: t.together),)),
+    "njmim": Criterion((Fold("minimum", lambda t: t.symmetrical),), needs=("conditional", "entropy"), is_ratio=True),
+    "disr": Criterion((Fold("add", lambda t: t.symmetrical),), needs=("conditional", "entropy"), is_ratio=True),
+    "cmi": Criterion((Fold("set", lambda t: t.conditional),)),
 }

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from gpumi._arrays import HostArray
+from gpumi._arrays import Array, HostArray, to_host
 from gpumi._columns.coders import Window
+from gpumi._columns.plan import Entry
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
+from gpumi._counting.job import Job
 from gpumi._counting.levels import Levels
+from gpumi._counting.scoring import Scored, are_binned, score_job
 from gpumi._counting.sweep import Counted, in_column_order, sweep
 from gpumi._counting.targets import constant_target
 from gpumi._engines.array_api import Engine
+from gpumi._engines.choose import engine_for
 from gpumi._engines.pair_kernels import MOST_PLANE_LEVELS
 from gpumi._inputs.block import Block
+from gpumi._statistics.target import Target
 
 # Work on a pair grows with both columns' levels, so a few wide columns must not share a group with the rest.
 _GROUP_LEVELS = np.array([2, 3, 5, 9, MOST_PLANE_LEVELS, 36, 80, 255, *(4**power for power in range(5, 20))])
@@ -28,6 +33,11 @@ class Encoded(NamedTuple):
     is_binned: HostArray
     missing_codes: HostArray  # -1 where nothing is missing
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether missing values are NaN, so that counting can drop them, instead of having a code."""
+        return self.codes.dtype.kind == "f"
+
 
 def encode_columns(call: Call, reading: Reading) -> list[Encoded]:
     """For a reading that leaves no column in doubt."""
@@ -36,31 +46,83 @@ def encode_columns(call: Call, reading: Reading) -> list[Encoded]:
         for levels in Levels.of(engine, counted.entry, counted.sums.level_counts):
             yield from _encode(levels)
 
-    groups: dict[tuple[str, int], list[Encoded]] = {}
-    for piece in sweep(call, reading, [constant_target(call)], finish):
-        size = int(np.searchsorted(_GROUP_LEVELS, piece.n_levels))
-        groups.setdefault((type(piece.codes).__name__, size), []).append(piece)
-    return [_join(groups.pop(key)) for key in sorted(groups)]
+    return _grouped(sweep(call, reading, [constant_target(call)], finish))
 
 
-def _encode(levels: Levels) -> Iterator[Encoded]:
+def score_and_encode(job: Job, *, pools_lone: bool) -> tuple[list[Scored], Target, list[Encoded]]:
+    """The scores, the labels that they are against, and the columns as scoring read them."""
+    call, drops, seen = job.call, job.call.keywords.missing == "drop", []
+
+    def look(counted: Counted) -> None:
+        entry, sums = counted
+        has_rows_by_code = not (drops or entry.block.is_sparse or entry.coder is None) and call.weights is None
+        seen.append((entry, sums.level_counts if has_rows_by_code else None))
+
+    scored, place = score_job(job, look)
+    is_binned = are_binned(scored)
+
+    def encode(worker: Engine, item: tuple[Entry, Array | None]) -> list[Encoded]:
+        (entry, counts), pieces = item, list[Encoded]()
+        if len(chosen := np.flatnonzero(is_binned[entry.block.positions] == entry.is_binned)):
+            counts = None if counts is None else to_host(counts)[chosen]
+            for levels in Levels.of(engine_for(entry.block, worker), entry.take(chosen), counts):
+                is_lone = _lone_levels(call, levels) if pools_lone and not levels.is_binned else None
+                pieces += _encode(levels, is_lone, drops=drops)
+        return pieces
+
+    seen.sort(key=lambda item: item[0].block.origin[0])
+    return scored, job.labels[place], _grouped(piece for each in call.engine.map(encode, seen) for piece in each)
+
+
+def _lone_levels(call: Call, levels: Levels) -> HostArray:
+    if not call.are_counts:
+        return np.asarray(levels.counts == 1)
+    return np.asarray(to_host(levels.engine.count(levels.block, levels.coder, constant_target(call)))[:, :, 0] == 1)
+
+
+def _encode(levels: Levels, is_lone: HostArray | None = None, *, drops: bool = False) -> Iterator[Encoded]:
+    """The codes that are marked as lone share a number."""
     engine, coder = levels.engine, levels.coder
+    is_used, unstored, has_gaps = levels.counts > 0, engine.unstored_codes(coder), levels.has_missing & drops
+    is_used[has_gaps, -1] = False
+    is_lone = np.zeros_like(is_used) if is_lone is None else is_lone & is_used
+    pools = np.count_nonzero(is_lone, axis=1) > 1 if is_lone.any() else np.zeros(len(is_used), bool)
     is_narrow = isinstance(coder, Window) and coder.width <= MOST_PLANE_LEVELS and not coder.low.any()
-    are_codes = is_narrow and levels.block.dtype == np.uint8  # small bytes are codes as they stand
-    is_used, unstored = levels.counts > 0, engine.unstored_codes(coder)
+    are_codes = is_narrow and levels.block.dtype == np.uint8 and not pools.any()  # small bytes, as they stand
     if are_codes:
         is_used = np.logical_or.accumulate(is_used[:, ::-1], axis=1)[:, ::-1]
-    elif unstored is not None:  # it stays 0, and so unstored
-        is_used &= np.arange(coder.n_codes) != unstored[:, None]
+    # Numbers that count from 1 leave 0 to the values that are not stored, if there are such.
+    is_zero = np.zeros_like(is_used) if unstored is None else np.arange(coder.n_codes) == unstored[:, None]
+    shared = np.where(is_lone & is_zero, 2, is_lone).argmax(axis=1)[:, None] if pools.any() else None
+    if shared is not None:
+        is_used &= ~is_lone | (np.arange(coder.n_codes) == shared)
+    is_used &= ~is_zero
     numbers = (is_used.cumsum(axis=1) - (unstored is None)) * is_used
+    if shared is not None:
+        numbers = np.where(is_lone, np.take_along_axis(numbers, shared, axis=1), numbers)
     n_levels = numbers.max(axis=1) + 1
-    sizes = np.searchsorted(_GROUP_LEVELS, n_levels)
-    for size in np.flatnonzero(np.bincount(sizes)):
-        columns = np.flatnonzero(sizes == size)
-        part = levels.take(columns)
-        codes = Block(engine.load(part.block), part.block.origin) if are_codes else part.numbered(numbers[columns])
+    kinds = 2 * np.searchsorted(_GROUP_LEVELS, n_levels) + has_gaps
+    for kind in np.flatnonzero(np.bincount(kinds)):
+        columns = np.flatnonzero(kinds == kind)
+        part, most = levels.take(columns), int(n_levels[columns].max())
+        if are_codes:
+            codes = Block(engine.load(part.block), part.block.origin)
+        elif kind % 2:
+            with_gaps = numbers[columns].astype(np.float32 if most < 2**24 else np.float64)
+            with_gaps[:, -1] = np.nan
+            codes = engine.recode(part.block, part.coder, with_gaps, is_same=False)
+        else:
+            codes = part.numbered(numbers[columns])
         missing = np.where(part.has_missing, n_levels[columns] - 1, -1)
-        yield Encoded(codes, int(n_levels[columns].max()), np.full(len(columns), levels.is_binned), missing)
+        yield Encoded(codes, most, np.full(len(columns), levels.is_binned), missing)
+
+
+def _grouped(pieces: Iterable[Encoded]) -> list[Encoded]:
+    groups: dict[tuple[bool, bool, int], list[Encoded]] = {}
+    for piece in pieces:
+        size = int(np.searchsorted(_GROUP_LEVELS, piece.n_levels))
+        groups.setdefault((piece.codes.is_sparse, piece.has_gaps, size), []).append(piece)
+    return [_join(groups.pop(key)) for key in sorted(groups)]
 
 
 def _join(pieces: list[Encoded]) -> Encoded:

@@ -1,180 +1,113 @@
-"""The one greedy loop, with a running value for each candidate."""
+"""The greedy loop, with running values for each candidate."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from gpumi._arrays import Array, HostArray
-from gpumi._counting.job import Job
-from gpumi._counting.scoring import settle
-from gpumi._counting.targets import constant_target
-from gpumi._progress import Progress
-from gpumi._selection.context import Joint, PairContext
 from gpumi._selection.criteria import Criterion, Terms
-from gpumi._selection.encode import encode_columns
-from gpumi._selection.group import Group
+from gpumi._selection.encode import Encoded
+from gpumi._selection.terms import GroupTerms, Setting
 from gpumi._statistics.entropy import TIE, snap
 
-_GROWTH = 8  # a lazy step refreshes one stale candidate at first, and then this many times more each round
-_GATHER_WORK = 16  # pairs that could be counted in the time it takes to gather a column
-_ROUND_WORK = 1 << 21  # pair-rows; a full step that costs less is no dearer than one lazy round
+# The next pick is among the candidates of the lowest standing.
+ORDINARY, DETERMINED, USELESS, TAKEN = range(4)
 
 
-def pick_columns(
-    job: Job, k: int, keep: HostArray, criterion: Criterion, correction: Any
-) -> tuple[HostArray, HostArray]:
-    """The picks' positions, and their scores."""
-    call, (_, reading, target) = job.call, settle(job)
-    context = PairContext(call, target, correction)
-    groups = [Group(context, each) for each in encode_columns(call, reading)]
-    relevance = call.engine.space.xp.concat([group.singles.joint.information for group in groups])
-    n_levels = np.concatenate([group.singles.n_levels for group in groups])
-    is_binned = np.concatenate([group.encoded.is_binned for group in groups])
-    is_last = (n_levels == 1) | ((n_levels == call.n_rows) & ~is_binned)
-    if criterion.is_redundancy:
-        context = PairContext(call, constant_target(call))
-        groups = [group.under(context) for group in groups]
-    picks = []
-    with Progress("selecting", k, call.keywords.placement.progress) as bar:
-        for pick in _Greedy(groups, relevance, criterion, is_corrected=bool(correction)).run(k, keep, is_last):
-            picks.append(pick)
-            bar.advance(1)
-    positions, scores = map(np.array, zip(*picks, strict=True))
-    return positions, scores
+class Problem(NamedTuple):
+    """Candidates are numbered group after group. Their arrays stay on the engine's device."""
 
-
-class _Partner(NamedTuple):
-    """A selected column, or the joint of several."""
-
-    group: Group
-    place: int
+    setting: Setting
+    groups: Sequence[Encoded]
+    criterion: Criterion
+    is_corrected: bool
     relevance: Array
+    standing: Array
+    keep: HostArray  # the positions of the first picks
 
 
-class _Greedy:
-    """Candidates are numbered group after group. Their values stay on the engine's device."""
+class Greedy:
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self._space = problem, problem.setting.call.engine.space
+        self.picks: list[int] = []  # candidates
+        self.scores: list[float] = []
+        self.positions = np.concatenate([group.codes.positions for group in problem.groups])
+        self._starts = np.cumsum([0, *(group.codes.shape[1] for group in problem.groups)])
+        self._positions, self._candidate_at = self._space.put(self.positions), np.argsort(self.positions)
+        self._standing = problem.standing
+        self._values: list[Array | None] = [None] * len(problem.criterion.folds)
+        self._n_folded = 0  # of the picks, into every candidate's values
+        self._given = problem.setting
 
-    def __init__(self, groups: Sequence[Group], relevance: Array, criterion: Criterion, *, is_corrected: bool) -> None:
-        self._groups, self._relevance, self._criterion = groups, relevance, criterion
-        self._space = space = groups[0].context.space
-        self._starts = np.cumsum([0, *map(len, groups)])
-        self._host_positions = np.concatenate([group.positions for group in groups])
-        self._candidate_at = np.argsort(self._host_positions)
-        self._positions = space.put(self._host_positions)
-        self._nulls = (
-            [group.null(slice(None)) for group in groups] if is_corrected and criterion.is_redundancy else None
-        )
-        self._values = space.full(relevance.shape, np.inf if criterion.fold == "min" else 0, "float64")
-        self._selected: list[_Partner] = []
-        self._n_folded = 0  # of `_selected`, into every candidate's value
-        # A minimum only falls, so a stale one is an upper bound, and most need never be refreshed. A GPU does better
-        # to refresh all than to wait for the host.
-        self._is_lazy = criterion.fold == "min" and space.is_host
-        self._seen = np.zeros(len(self._host_positions), np.int64)
-        self._lazy_work = 0.0
-
-    def run(self, k: int, keep: HostArray, is_last: HostArray) -> Iterator[tuple[int, float]]:
-        """Each pick's position and score. `keep` lists positions; `is_last` marks candidates to put off."""
-        n_preferred = len(keep) + np.count_nonzero(~is_last & ~np.isin(self._host_positions, keep))
-        is_free, is_preferred = self._space.full(is_last.shape, True, "bool"), self._space.put(~is_last)
-        for step in range(k):
-            if step < len(keep):
-                eligible = self._positions == int(keep[step])
-            else:
-                eligible = is_free & is_preferred if step < n_preferred else is_free
+    def pick(self, count: int) -> None:
+        """So many more."""
+        xp, keep = self._space.xp, self.problem.keep
+        for step in range(len(self.picks), len(self.picks) + count):
+            self._prepare()
+            is_kept = step < len(keep)
+            eligible = self._positions == int(keep[step]) if is_kept else self._standing == xp.min(self._standing)
             candidate, score = self._best(eligible)
-            position = int(self._host_positions[candidate])
-            yield position, score
-            is_free = is_free & (self._positions != position)
-            if step + 1 < k and self._criterion.term is not None:
-                self._add(candidate)
+            self.picks.append(candidate)
+            self.scores.append(score)
+            self._demote(self._positions == int(self.positions[candidate]), TAKEN)
 
-    def _add(self, candidate: int) -> None:
+    def home(self, candidate: int) -> tuple[int, int]:
+        """The number of its group, and its place there."""
         number = int(np.searchsorted(self._starts, candidate, side="right")) - 1
-        partner = _Partner(self._groups[number], int(candidate - self._starts[number]), self._relevance[candidate])
-        if self._criterion.fold == "set" and self._selected:
-            group = partner.group.joined(partner.place, *self._selected[-1][:2])
-            partner, self._selected, self._n_folded = _Partner(group, 0, group.singles.joint.information[0]), [], 0
-        self._selected.append(partner)
-        if not self._is_lazy:
-            self._catch_up()
+        return number, candidate - int(self._starts[number])
+
+    def _prepare(self) -> None:
+        """Fold every pick into every candidate's values."""
+        for pick in self.picks[self._n_folded :]:
+            self._fold(self._terms(pick))
+
+    def _fold(self, parts: Sequence[Terms]) -> None:
+        criterion = self.problem.criterion
+        fields = zip(*parts, strict=True)
+        terms = parts[0] if len(parts) == 1 else Terms(*(_joined(self._space.xp, each) for each in fields))
+        self._values = [fold.into(value, terms) for fold, value in zip(criterion.folds, self._values, strict=True)]
+        if "partnership" in criterion.needs and terms.is_determined is not None:
+            self._demote(terms.is_determined, DETERMINED)
+        self._n_folded += 1
+
+    def _demote(self, marks: Array, standing: int) -> None:
+        self._standing = self._space.xp.maximum(self._standing, self._space.cast(marks, "uint8") * standing)
+
+    def _current(self) -> Array:
+        relevance = self.problem.relevance
+        return self.problem.criterion.score(relevance, len(self.picks), *self._values) if self.picks else relevance
 
     def _best(self, eligible: Array) -> tuple[int, float]:
-        xp, batch = self._space.xp, 1
-        while True:
-            scores = self._relevance
-            if self._selected:
-                scores = self._criterion.score(scores, self._values, len(self._selected))
-            scores = xp.where(eligible, scores, -xp.inf)
-            is_best = scores >= xp.max(scores) - TIE
-            candidate = int(self._candidate_at[int(xp.min(xp.where(is_best, self._positions, len(self._seen))))])
-            if self._seen[candidate] == len(self._selected) or not self._is_lazy:
-                return candidate, float(snap(scores[candidate]))
-            self._refresh_best(scores, candidate, batch)
-            batch *= _GROWTH
+        return self._first_best(self._space.xp.where(eligible, self._current(), -np.inf))
 
-    def _terms(self, joint: Joint, relevance: Array, selected: Array, redundancy: Array = None) -> Array:
-        assert self._criterion.term is not None
-        return self._criterion.term(Terms(relevance, selected, joint.information, joint.with_target, redundancy))
-
-    def _catch_up(self) -> None:
-        """Fold every selected column into every candidate's value."""
+    def _first_best(self, scores: Array) -> tuple[int, float]:
         xp = self._space.xp
-        for partner in self._selected[self._n_folded :]:
-            terms = xp.concat([self._group_terms(number, partner) for number in range(len(self._groups))])
-            match self._criterion.fold:
-                case "sum":
-                    self._values = self._values + terms
-                case "min":
-                    self._values = xp.minimum(self._values, terms)
-                case "set":
-                    self._values = terms
-        self._n_folded, self._lazy_work = len(self._selected), 0.0
-        self._seen[:] = self._n_folded
+        position = xp.min(xp.where(scores >= xp.max(scores) - TIE, self._positions, len(self.positions)))
+        candidate = int(self._candidate_at[int(position)])
+        return candidate, float(snap(scores[candidate]))
 
-    def _group_terms(self, number: int, partner: _Partner) -> Array:
-        group, places = self._groups[number], np.array([partner.place])
-        joint, redundancy = group.tile(slice(0, len(group)), partner.group, places), None
-        if self._criterion.is_redundancy:
-            own = partner.group.singles
-            redundancy = group.singles.joint.entropy + own.joint.entropy[partner.place] - joint.entropy
-            if self._nulls is not None:
-                redundancy = redundancy - self._nulls[number].expected(own.margins.take(places))
-            redundancy = self._space.clip(snap(redundancy), 0)
-        relevance = self._relevance[int(self._starts[number]) : int(self._starts[number + 1])]
-        return self._terms(joint, relevance, partner.relevance, redundancy)[0, :]
+    def _relevance_in(self, number: int) -> Array:
+        return self.problem.relevance[int(self._starts[number]) : int(self._starts[number + 1])]
 
-    def _refresh_best(self, bounds: HostArray, favourite: int, count: int) -> None:
-        """Bring the most promising stale candidates up to date; or all, once that would have been cheaper."""
-        n_selected = len(self._selected)
-        is_stale = self._seen < n_selected
-        stale = np.flatnonzero(is_stale & (bounds > np.max(bounds, where=~is_stale, initial=-np.inf)))
-        if len(stale) > count:
-            stale = stale[np.argpartition(-bounds[stale], count)[:count]]
-        stale = np.union1d(stale, [favourite])
-        steps, places = np.nonzero(np.arange(n_selected)[:, None] >= self._seen[stale])
-        n_new = np.count_nonzero(self._seen[stale] == self._n_folded)
-        self._lazy_work += len(steps) * self._groups[0].kernels.listed_cost + _GATHER_WORK * n_new
-        step_work = sum(len(group) * group.kernels.tile_cost for group in self._groups)
-        if bounds[favourite] == np.inf or self._lazy_work > (n_selected - self._n_folded) * step_work:
-            self._is_lazy = step_work * self._groups[0].context.call.n_rows > _ROUND_WORK
-            self._catch_up()
-            return
+    def _terms(self, pick: int) -> list[Terms]:
+        """Of each group."""
+        problem, (number, place) = self.problem, self.home(pick)
+        before = self._given if problem.criterion.is_one("set") else problem.setting
+        self._given = before.given(problem.groups[number], place)
+        return [
+            source.of(self._given, self._relevance_in(at), problem.relevance[pick])
+            for at, source in enumerate(self._sources)
+        ]
 
-        candidates = stale[places]
-        homes, partner_places, partner_relevance = (np.array(each) for each in self._partner_table())
-        pair_kinds = (np.searchsorted(self._starts, candidates, side="right") - 1) * len(self._groups) + homes[steps]
-        for kind in np.unique(pair_kinds):
-            number, home = divmod(int(kind), len(self._groups))
-            own, step = candidates[pair_kinds == kind], steps[pair_kinds == kind]
-            joint = self._groups[number].listed(own - self._starts[number], self._groups[home], partner_places[step])
-            np.minimum.at(self._values, own, self._terms(joint, self._relevance[own], partner_relevance[step]))
-        self._seen[stale] = n_selected
+    @cached_property
+    def _sources(self) -> list[GroupTerms]:
+        setting, groups, criterion, is_corrected, *_ = self.problem
+        return [GroupTerms(setting, group, criterion.needs, is_corrected=is_corrected) for group in groups]
 
-    def _partner_table(self) -> Iterator[tuple[float, ...]]:
-        return zip(
-            *((self._groups.index(each.group), each.place, each.relevance) for each in self._selected), strict=True
-        )
+
+def _joined(xp: Array, parts: Sequence[Array]) -> Array:
+    return None if parts[0] is None else xp.concat(parts)

@@ -129,6 +129,28 @@ def sum_tile(
 
 
 @kernel
+def count_tables(
+    planes: Any, counts: Any, first_strip: int, partner: Any, partner_counts: Any, ends: Any, cells: Any, tables: Any
+) -> None:
+    """Fill `tables[partner's level, class, level, column]` for the columns from a strip on."""
+    n_others, n_classes, n_levels, n_columns = tables.shape
+    for start in range(0, n_columns, LANES):
+        strip = first_strip + start // LANES
+        for label in range(n_classes):
+            _count_cells(planes, strip, partner, ends[label - 1] if label else 0, ends[label], cells)
+            at = (strip * n_classes + label) * n_levels
+            _complete_cells(cells, counts, at * LANES, partner_counts, label * n_others * LANES)
+            for a in range(n_levels):
+                for b in range(n_others):
+                    if start + LANES <= n_columns:
+                        to = ((b * n_classes + label) * n_levels + a) * n_columns + start
+                        store(tables, to, load(cells, (a * n_others + b) * LANES))
+                    else:
+                        for lane in range(n_columns - start):
+                            tables[b, label, a, start + lane] = cells[a, b, lane]
+
+
+@kernel
 def sum_listed(
     codes: Any, columns: Any, n_levels: int, partner_codes: Any, places: Any, classes: Any, n_classes: int,
     terms: Any, extra_terms: Any, scratch: Any, pair: Any, triple: Any, extra: Any,

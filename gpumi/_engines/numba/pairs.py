@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +13,12 @@ from gpumi._arrays import HostArray, slices
 from gpumi._engines.numba import pair_counting, reducing
 from gpumi._engines.numba.layout import Matrix, aligned_zeros, unsigned
 from gpumi._engines.numba.vectors import LANES
-from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums, rows_by_word, suits_bit_planes
+from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums, Result, rows_by_word, suits_bit_planes
 from gpumi._engines.threads import is_worker, run_all
 from gpumi._statistics.target import Target
 
 _MOST_CELLS = 1 << 22  # in a table that is scattered into
+_MOST_POPCOUNTS = 64  # for each word; with more, counting the codes themselves is as fast
 _TASK_ROWS = 1 << 21  # pairs x rows at the speed of scattering: less is not worth a thread
 _STRIP_BYTES = 1 << 19  # of planes that each partner in turn is run against
 
@@ -24,6 +27,7 @@ class _Packed(NamedTuple):
     planes: HostArray
     counts: HostArray
     ends: HostArray
+    rows: HostArray
 
 
 class NumbaPairKernels(PairKernels):
@@ -89,6 +93,30 @@ class NumbaPairKernels(PairKernels):
         run_all(run, list(slices(len(columns), step)), threads)
         return PairSums(*sums)
 
+    def measure_tables(self, partner: Target, measure: Callable[[HostArray], Result]) -> list[Result] | None:
+        n_others, n_columns = partner.n_classes, self._codes.shape[1]
+        if not (self._has_planes and 0 < (self._n_levels - 1) * (n_others - 1) <= _MOST_POPCOUNTS):
+            return None
+        assert partner.codes is not None
+        own, shape = self._planes(), (n_others, self._n_classes, self._n_levels)
+        is_level = np.where(own.rows < 0, -1, partner.codes[own.rows].astype(np.int8)) == np.arange(n_others)[:, None]
+        words = np.packbits(is_level, axis=1, bitorder="little").view("<u4")
+        counts = np.diff(
+            np.cumulative_sum(np.bitwise_count(words), axis=1, include_initial=True)[:, np.append(0, own.ends)]
+        )
+        planes, counts = np.ascontiguousarray(words[:-1].T), np.repeat(counts.T.astype(np.uint32), LANES)
+
+        def run(columns: slice) -> Result:
+            tables = np.empty((*shape, columns.stop - columns.start), np.uint32)
+            cells = aligned_zeros(self._n_levels * n_others * LANES, np.uint32).reshape(-1, n_others, LANES)
+            first = columns.start // LANES
+            pair_counting.count_tables(own.planes, own.counts, first, planes, counts, own.ends, cells, tables)
+            return measure(tables.view(np.int32).reshape(-1, *tables.shape[2:]).T)
+
+        threads = self._threads_for(n_columns * self.tile_cost / 4)
+        strips = min(-(-n_columns // (threads * LANES)), max(_MOST_CELLS // (math.prod(shape) * LANES), 1))
+        return run_all(run, list(slices(n_columns, strips * LANES)), threads)
+
     def _threads_for(self, pairs: float) -> int:
         if is_worker():
             return 1
@@ -120,7 +148,7 @@ class NumbaPairKernels(PairKernels):
         run_all(
             run, list(slices(n_strips, min(-(-n_strips // threads), 128 if matrix.strides[1] == 1 else 1))), threads
         )
-        return _Packed(planes, counts, ends)
+        return _Packed(planes, counts, ends, rows)
 
     def _gathered(self, columns: HostArray) -> HostArray:
         """(columns, rows) codes, of which at least `columns` are filled in."""
