@@ -78,9 +78,10 @@ def select_features(
     keywords = Keywords.of(locals())
     data = JobInput.read(locals())
     features = data.X
-    count = None if isinstance(k, str) and k == "auto" else k
-    if count is not None or k is None:
-        check_k(k, features.n_columns, 'columns, or "auto"')
+    count: Any = None
+    if not (isinstance(k, str) and k == "auto"):
+        count = k
+        check_k(count, features.n_columns, 'columns, or "auto"')
     kept = read_keep(keep, features, count or features.n_columns)
     with call_scope():
         job = Job.start(data, keywords, features.n_rows * features.n_columns * (1 + (count or 16) // 4))

@@ -129,9 +129,8 @@ class GroupTerms:
         terms = Terms(relevance, conditional, conditional + picked)
         if not wants_pick:
             return terms
-        variance, left, joint, redundancy, pick_entropy, total = (
-            others if is_derived else others + self._with_pick(given)
-        )
+        others += [] if is_derived else self._with_pick(given)
+        variance, left, joint, redundancy, pick_entropy, total = others
         is_determined = left < TIE
         if given.rows is not None:  # or the few rows that a column shares with the pick would speak for all
             is_determined = is_determined & (total > self._totals * (1 - 1e-9))
@@ -147,8 +146,9 @@ class GroupTerms:
         return self._setting.measure(self._group, self._setting.labels, lambda sums: [_each(sums, sums.total)])[0]
 
     def _with_pick(self, given: Setting) -> list[Array]:
-        measure = self._measure if given.strata is None else lambda _, *rest: given.measure(self._group, *rest)
-        return measure(given, given.pick_target, self._measure_pick)
+        if given.strata is None:
+            return self._measure(given, given.pick_target, self._measure_pick)
+        return given.measure(self._group, given.pick_target, self._measure_pick)
 
     def _measure_pick(self, sums: Sums) -> list[Array]:
         """I(X; W), H(W), and the weight of the rows."""
@@ -176,7 +176,8 @@ def _each(sums: Sums, values: Array) -> Array:
 
 def _against_strata(sums: Sums) -> Sums:
     """With the strata as classes: those tables are the margins of these."""
-    assert sums.by_stratum is not None and sums.target.strata is not None
+    assert sums.by_stratum is not None
+    assert sums.target.strata is not None
     classes = None if sums.class_counts is None else sums.target.by_stratum(sums.class_counts)
     return replace(
         sums, target=sums.target.strata, cell_sum=sums.by_stratum.level_sum, class_counts=classes, by_stratum=None

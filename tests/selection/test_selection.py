@@ -11,26 +11,54 @@ from gpumi._selection.criteria import CRITERIA
 from tests import reference
 
 
-def slow_selection(X, y, k, method, correction, keep=()):
-    columns = [*X.T, y]
-    Y = len(columns) - 1
-    shared = reference.corrected_mutual_info if correction else reference.mutual_info
+class Slow:
+    """Columns are named by their places. NaN is dropped."""
 
-    @functools.cache
-    def information(group, other=Y):
-        return shared(reference.labels(*(columns[each] for each in group)), columns[other])
+    def __init__(self, X, y, correction="chance", given=None):
+        self.Y, self.Z = X.shape[1], X.shape[1] + 1
+        self.columns = [*X.T, y, np.zeros(len(y)) if given is None else given]
+        for place, column in enumerate(X.T if correction else ()):
+            is_lone = (column[:, None] == column).sum(axis=1) == 1
+            self.columns[place] = np.where(is_lone, -1, column)
+        self.correction, self.term, self.entropy = correction, functools.cache(self.term), functools.cache(self.entropy)
 
-    def score(x, chosen):
-        relevance = information((x,))
+    def rows(self, *places):
+        return ~np.isnan([self.columns[each] for each in places]).any(axis=0)
+
+    def term(self, a, b, *held):
+        """I(a; b | held, Z), its mean under shuffles within those, and the number of rows."""
+        rows = self.rows(a, b, *held)
+        a, b = self.columns[a][rows], self.columns[b][rows]
+        strata = reference.labels(*(self.columns[each][rows] for each in (*held, self.Z)))
+        parts = [strata == each for each in set(strata)]
+        parts = [part for part in parts if len(set(a[part])) > 1 and len(set(b[part])) > 1]
+
+        def mean(measure):
+            return sum(part.mean() * measure(a[part], b[part]) for part in parts)
+
+        return mean(reference.mutual_info), mean(reference.expected_mutual_info) if self.correction else 0, len(a)
+
+    def information(self, *places):
+        plain, expected, _ = self.term(*places)
+        return plain - expected
+
+    def entropy(self, *places):
+        *columns, strata = (self.columns[each][self.rows(*places)] for each in (*places, self.Z))
+        return reference.entropy(*columns, strata) - reference.entropy(strata)
+
+    def score(self, x, chosen, method):
+        Y, relevance = self.Y, self.information(x, self.Y)
         if not chosen or method == "mim":
             return relevance
         if method == "cmi":
-            return information((x, *chosen)) - information(tuple(chosen))
-        redundancy = np.array([max(information((x,), w), 0) for w in chosen])
-        together = np.array([information((x, w)) for w in chosen])
-        conditional = together - [information((w,)) for w in chosen]
-        symmetrical = together / [reference.entropy(columns[x], columns[w], y) for w in chosen]
+            return self.information(x, Y, *chosen)
+        redundancy = np.array([max(self.information(x, w), 0) for w in chosen])
+        conditional = np.array([self.information(x, Y, w) for w in chosen])
+        luck = np.array([4 * np.sqrt(self.term(x, Y, w)[1] / self.term(x, Y, w)[2]) for w in chosen])
+        together = conditional + [self.information(w, Y) for w in chosen]
+        symmetrical = together / [self.entropy(x, w, Y) for w in chosen]
         return {
+            "auto": max(conditional.min(), (conditional - luck - (redundancy.sum() - redundancy)).max()),
             "mrmr": relevance - redundancy.mean(),
             "miq": relevance / (redundancy.mean() + 1e-4 * np.log(2)),
             "mifs": relevance - redundancy.sum(),
@@ -41,16 +69,22 @@ def slow_selection(X, y, k, method, correction, keep=()):
             "jmim": together.min(),
             "njmim": symmetrical.min(),
             "disr": symmetrical.sum(),
-        }[method]
+        }["cmim" if method == "auto" and not self.correction else method]
 
-    chosen, scores = [], []
-    for step in range(k):
-        free = keep[step : step + 1] or [x for x in range(Y) if x not in chosen]
-        values = np.array([score(x, chosen) for x in free])
-        best = np.argmax(values >= values.max() - 1e-10)
-        chosen.append(free[best])
-        scores.append(values[best])
-    return chosen, scores
+    def select(self, k, method, keep=()):
+        chosen, scores = [], []
+        for step in range(k):
+            free = keep[step : step + 1] or [x for x in range(self.Y) if x not in chosen]
+            values = np.array([self.score(x, chosen, method) for x in free])
+            best = np.argmax(values >= values.max() - 1e-10)
+            chosen.append(free[best])
+            scores.append(values[best])
+        return chosen, scores
+
+
+def assert_picks(got, indices, scores):
+    assert got.indices.tolist() == list(indices)
+    assert_allclose(got.scores, scores, atol=1e-9, rtol=1e-6 if got.method == "miq" else 0)
 
 
 def planted(levels, n=240, seed=3):
@@ -65,41 +99,61 @@ def planted(levels, n=240, seed=3):
 
 
 MIXED = planted([2, 3, 3, 5, 2, 12, 4, 25, 3, 90])
+SLOW = {correction: Slow(*MIXED, correction) for correction in (None, "chance")}
+STRATA = np.random.default_rng(0).integers(0, 2, 240) + (MIXED[0][:, 0] > 0)
+WITH_GAPS = np.where(np.random.default_rng(1).random((240, 6)) < [0, 0.2, 0.1, 0.3, 0, 0.1], np.nan, MIXED[0][:, :6])
+CASES = {
+    "given": (MIXED[0][:, :6], {"given": STRATA}),
+    "drop": (WITH_GAPS, {"missing": "drop"}),
+    "both": (WITH_GAPS, {"given": STRATA, "missing": "drop"}),
+}
 
 
 @functools.cache
-def expected(method, correction):
-    return slow_selection(*MIXED, 4, method, correction)
+def slow_case(case, correction):
+    X, keywords = CASES[case]
+    return Slow(X, MIXED[1], correction, keywords.get("given"))
 
 
 @pytest.mark.parametrize("correction", [None, "chance"])
 @pytest.mark.parametrize("method", CRITERIA)
 def test_criteria(backend, method, correction):
     got = backend(gpumi.select_features, *MIXED, 4, method=method, correction=correction, discrete=True)
-    indices, scores = expected(method, correction)
-    assert got.indices.tolist() == indices
-    assert_allclose(got.scores, scores, atol=1e-9, rtol=1e-6 if method == "miq" else 0)
+    assert_picks(got, *SLOW[correction].select(4, method))
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("method", "correction"), [("auto", "chance"), ("mrmr", "chance"), ("disr", None), ("cmi", "chance")]
+)
+def test_terms_are_within_strata_and_on_rows_with_values(backend, case, method, correction):
+    X, keywords = CASES[case]
+    got = backend(
+        gpumi.select_features, X, MIXED[1], 4, method=method, correction=correction, discrete=True, **keywords
+    )
+    assert_picks(got, *slow_case(case, correction).select(4, method))
 
 
 @pytest.mark.parametrize("engine", ["array_api", "numba"])
 @pytest.mark.parametrize("method", ["cmim", "jmim", "njmim"])
 def test_lazy_evaluation_changes_nothing(engine, method, monkeypatch):
     X, y = planted([2, 3, 7, 30] * 60)
-    lazy = gpumi.select_features(X, y, 15, method=method, engine=engine, discrete=True)
-    monkeypatch.setattr("gpumi._selection.greedy._Greedy._refresh_best", lambda self, *_: self._catch_up())
-    eager = gpumi.select_features(X, y, 15, method=method, engine=engine, discrete=True)
+    keywords = {"method": method, "engine": engine, "correction": None, "discrete": True}
+    lazy = gpumi.select_features(X, y, 15, **keywords)
+    monkeypatch.setattr("gpumi._selection.published.PublishedGreedy._refresh_best", lambda self, *_: self._catch_up())
+    eager = gpumi.select_features(X, y, 15, **keywords)
     assert lazy.indices.tolist() == eager.indices.tolist()
     assert_allclose(lazy.scores, eager.scores, rtol=0, atol=1e-12)
 
 
 def test_defaults_in_every_library(any_backend):
     X, y = MIXED[0][:, 1:3], MIXED[1]
-    assert_allclose(any_backend(gpumi.select_features, X, y, 2).scores, slow_selection(X, y, 2, "cmim", "chance")[1])
+    assert_allclose(any_backend(gpumi.select_features, X, y, 2).scores, Slow(X, y).select(2, "auto")[1])
 
 
 def test_kept_columns_come_first_and_shape_the_rest():
     got = gpumi.select_features(*MIXED, 4, keep=["x9", 2], method="jmi", discrete=True, base=2)
-    indices, scores = slow_selection(*MIXED, 4, "jmi", "chance", keep=[9, 2])
+    indices, scores = SLOW["chance"].select(4, "jmi", keep=[9, 2])
     assert (got.indices.tolist(), got.names[:2]) == (indices, ["x9", "x2"])
     assert_allclose(got.scores * np.log(2), scores, atol=1e-9)
 
@@ -134,7 +188,17 @@ def test_whole_weights_equal_repeated_rows(backend, rng, method):
     assert_allclose(got.scores, want.scores, atol=1e-12)
 
 
-@pytest.mark.parametrize("method", ["jmi", "mrmr"])
+@pytest.mark.parametrize(("method", "case"), [("auto", "plain"), ("auto", "both"), ("mim", "both"), ("mrmr", "drop")])
+def test_frequency_weights_equal_repeated_rows(backend, rng, method, case):
+    (X, keywords), y, counts = CASES.get(case, (MIXED[0], {})), MIXED[1], rng.integers(0, 4, 240)
+    repeated = {name: np.repeat(value, counts) if name == "given" else value for name, value in keywords.items()}
+    want = gpumi.select_features(X.repeat(counts, axis=0), y.repeat(counts), 4, method=method, **repeated)
+    got = backend(gpumi.select_features, X, y, 4, method=method, frequency_weight=counts, **keywords)
+    assert_picks(got, want.indices, want.scores)
+    assert_allclose(got.p_values, want.p_values, rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["auto", "jmi", "mrmr"])
 def test_uneven_weights_do_not_favour_many_levels(rng, method):
     a, b = rng.integers(0, 2, (2, 2000))
     X = np.column_stack([rng.integers(0, 900, 2000), a, np.where(rng.random(2000) < 0.4, b, 0)])
@@ -153,7 +217,8 @@ def test_uneven_weights_do_not_favour_many_levels(rng, method):
         (2, {"keep": [1, 1]}, "twice"),
         (1, {"keep": [1, 2]}, "towards k"),
         (2, {"keep": ["age"]}, "keep lists 'age'"),
-        (2, {"missing": "drop"}, "'category', 'raise'"),
+        ("all", {}, 'or "auto"'),
+        (None, {}, 'or "auto"'),
     ],
 )
 def test_bad_arguments_list_what_is_valid(k, keywords, message):
