@@ -119,7 +119,7 @@ class Sums:
         if self.by_stratum is None:
             return entropies
         strata = self.target.by_stratum(self.classes)
-        given = entropy_of_counts(strata) + is_unbiased * miller_madow_bias(
+        given = entropy_of_counts(strata) + int(is_unbiased) * miller_madow_bias(
             xp.count_nonzero(strata, axis=1), self.total
         )
         return Entropies(*(snap(each - given) for each in entropies))
