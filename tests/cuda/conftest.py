@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from gpumi._arrays import Space
 from tests.cuda.emulator import emulated_gpu
 from tests.cuda.needs import may_have_gpu, need_gpu
 
@@ -22,3 +23,10 @@ def cp(request):
     if os.environ.get("GPUMI_EXACT_ALLOCATIONS") == "1":  # the pool would hide an overrun from compute-sanitizer
         cupy.cuda.set_allocator(None)
     return cupy
+
+
+@pytest.fixture
+def engine(cp):
+    from gpumi._engines.cuda.engine import CudaEngine
+
+    return CudaEngine(Space.of(cp.zeros(1)), threads=1)

@@ -1,5 +1,7 @@
 """Each kernel against the reference engine, in every format and layout. Tables must be equal, not close."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -22,13 +24,6 @@ VIEWS = {
     "one row": np.s_[4:5, :],
     "strided and reversed": np.s_[::-2, ::3],
 }
-
-
-@pytest.fixture
-def engine(cp):
-    from gpumi._engines.cuda.engine import CudaEngine
-
-    return CudaEngine(Space.of(cp.zeros(1)), threads=1)
 
 
 def awkward_values(name):
@@ -57,10 +52,14 @@ def random_target(rng, n_rows, n_classes, weights=None):
     return Target(codes if n_classes > 1 else None, n_classes, weights)
 
 
+def target_in(space, target):
+    codes, weights = (None if each is None else space.put(each) for each in (target.codes, target.weights))
+    return replace(target, codes=codes, weights=weights, strata=target.strata and target_in(space, target.strata))
+
+
 def check_count(engine, host, device, coder, target):
-    codes, weights = (None if each is None else engine.space.put(each) for each in (target.codes, target.weights))
-    got = to_host(engine.count(device, coder, Target(codes, target.n_classes, weights)))
-    assert_allclose(got, REFERENCE.count(host, coder, target), rtol=0 if weights is None else 1e-13)
+    got = to_host(engine.count(device, coder, target_in(engine.space, target)))
+    assert_allclose(got, REFERENCE.count(host, coder, target), rtol=0 if target.weights is None else 1e-13)
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -78,7 +77,7 @@ def test_every_format_and_layout(cp, engine, rng, dtype, order):
         assert_array_equal(to_host(engine.sort(device)), REFERENCE.sort(host))
         for coder in coders_for(host, rng):
             assert_array_equal(to_host(engine.encode(device, coder)), REFERENCE.encode(host, coder))
-            for n_classes, weights in ((1, None), (3, None), (3, rng.random(n_rows))):
+            for n_classes, weights in ((1, None), (3, None), (257, None), (3, rng.random(n_rows))):
                 check_count(engine, host, device, coder, random_target(rng, n_rows, n_classes, weights))
 
 
@@ -138,8 +137,9 @@ def test_chosen_rows_and_columns(cp, engine, rng):
     ("shared_kb", "order", "width", "kernel"),
     [
         (64, "C", 3, "count_packed"),
-        (64, "C", 200, "count_across"),
-        (64, "F", 3, "count_along"),
+        (64, "C", 30, "count_across"),
+        (64, "F", 200, "count_along"),
+        (64, "C", 100, "count_grouped"),
         (16, "C", 200, "count_scattered"),
     ],
 )
@@ -150,7 +150,7 @@ def test_each_case_gets_its_kernel(emulated, rng, shared_kb, order, width, kerne
     X = np.asarray(rng.integers(0, width, (300, 260), dtype=np.uint8), order=order)
     device, window = emulated.asarray(X), Window(np.zeros(260, np.uint8), width)
     check_count(CudaEngine(Space.of(device), 1), Block.of(X), Block.of(device), window, random_target(rng, 300, 2))
-    assert [name.partition("<")[0] for name in machine.launches] == [kernel]
+    assert [name.partition("<")[0] for name in machine.launches if name.startswith("count_")] == [kernel]
 
 
 @pytest.mark.parametrize("n_rows", [17, 16_384, 70_000])  # the last is too long for shared memory

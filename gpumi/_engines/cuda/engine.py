@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TypeVar
 
 import cupy as cp
@@ -10,21 +11,25 @@ import numpy as np
 
 from gpumi._arrays import Array, Space, slices, to_host
 from gpumi._columns.coders import Coder, Extent, code_dtype
-from gpumi._engines.array_api import Engine
-from gpumi._engines.cuda import launch
+from gpumi._engines.array_api import Engine, Wanted
+from gpumi._engines.cuda import counting, launch
 from gpumi._engines.cuda.feed import Feed
+from gpumi._engines.cuda.groups import most_slots
 from gpumi._engines.cuda.matrix import Format
 from gpumi._engines.cuda.pairs import CudaPairKernels
 from gpumi._engines.cuda.pool import free_bytes
+from gpumi._engines.cuda.totals import Layout, Totals
 from gpumi._engines.pair_kernels import PairKernels
 from gpumi._inputs.block import Block
 from gpumi._statistics.entropy import n_log_n
+from gpumi._statistics.sums import Sums
 from gpumi._statistics.target import Target
 
 Result = TypeVar("Result")
 
 _BYTES_PER_CELL = 128  # tables and sorts take several float64 temporaries, and should keep to a third of the memory
 _MANY_TABLES = 256
+_SLIGHT_SHARE = 32  # sums may keep alive tables that take one in so many of `table_cells`, to save an allocation
 _SMALLEST_BUDGET = 1 << 12
 _BUDGET_THAT_BEATS_A_CPU = 1 << 26
 _FEWEST_COLUMNS = 4096  # narrower blocks would read C-ordered files in slivers
@@ -43,6 +48,7 @@ class CudaEngine(Engine):
         self.table_cells = min(self.table_cells, max(free // _BYTES_PER_CELL, 1))
         self.chunk_size = min(self.chunk_size, self.table_cells)
         self._feed = Feed(space, free // 2, threads)
+        self._counter = counting.Counter()
         if host_column_bytes and self._feed.budget // host_column_bytes >= _FEWEST_COLUMNS:
             self.block_columns = min(self.block_columns, self._feed.budget // host_column_bytes)
 
@@ -82,11 +88,9 @@ class CudaEngine(Engine):
             return super().count(block, coder, target)
 
         def count() -> Array:
-            limits = launch.Limits.of(coder, block.dtype, block.shape[1], self.space)
             shape = (coder.n_codes, target.n_classes, block.shape[1])
             tables = cp.zeros(shape, np.int64 if target.weights is None else np.float64)
-            for rows, matrix in self._feed.pieces(block):
-                launch.count(matrix, limits, target.take(rows), tables)
+            self._add_pieces(block, coder, target, Totals(coder.n_codes, tables))
             return tables.transpose(2, 0, 1)
 
         return self._shrinking(count)
@@ -114,6 +118,50 @@ class CudaEngine(Engine):
     def pair_kernels(self, codes: Block, n_levels: int, target: Target) -> PairKernels:
         return CudaPairKernels(codes.values, n_levels, target)
 
+    def _coded_sums(self, block: Block, coder: Coder, target: Target, wanted: Wanted) -> Iterator[tuple[slice, Sums]]:
+        done, n_columns = 0, block.shape[1]
+        while done < n_columns:
+            rest = slice(done, n_columns)
+            arguments = block.take_columns(rest), coder.take(rest), target, wanted
+            if (sums := self._shrinking(partial(self._first_sums, *arguments))) is None:
+                for columns, sums in super()._coded_sums(*arguments):
+                    yield slice(done + columns.start, done + columns.stop), sums
+                return
+            yield slice(done, done + len(sums)), sums
+            done += len(sums)
+
+    def _first_sums(self, block: Block, coder: Coder, target: Target, wanted: Wanted) -> Sums | None:
+        """Of as many columns as there is room for, with no wait. None for weights on very many codes or classes."""
+        (n_rows, n_columns), n_codes, room = block.shape, coder.n_codes, self.table_cells
+        is_weighted, itemsize = target.weights is not None, block.dtype.itemsize
+        if n_codes * target.n_classes >= 2**31 or (
+            is_weighted and not counting.can_group(n_codes, target, 0, room // 2)
+        ):
+            return None
+        fitting = self._feed.budget // (4 * n_rows * itemsize)  # columns, if all their rows must be here at once
+        reduces = (
+            fitting > 0
+            and counting.can_group(n_codes, target, n_rows, room)
+            and counting.is_worth_reducing(n_codes, target, n_rows, itemsize)
+            and not (is_weighted and wanted.pools_lone)  # a level that weighs like one row may have several
+        )
+        layout = Layout.of(coder, target, wanted, most_slots(n_rows, target.n_classes) if reduces else None)
+        width = min(n_columns, max(room // layout.cells, 1), fitting if reduces else n_columns)
+        block, coder = block.take_columns(slice(0, width)), coder.take(slice(0, width))
+        totals = layout.allocate(width, at_once=_SLIGHT_SHARE * width * layout.cells <= room)
+        stratum_of, groups = self._counter.stratum_of(target), self._counter.groups(target, n_rows) if reduces else None
+        if groups is None:
+            self._add_pieces(block, coder, target, totals)
+        else:
+            limits = launch.Limits.of(coder, block.dtype, width, self.space)
+            counting.count_grouped(self._feed.whole(block), limits, groups, stratum_of, totals, room)
+        return totals.finish(coder, target, stratum_of, groups)
+
+    def _add_pieces(self, block: Block, coder: Coder, target: Target, totals: Totals) -> None:
+        limits = launch.Limits.of(coder, block.dtype, block.shape[1], self.space)
+        for rows, matrix in self._feed.pieces(block):
+            self._counter.add(matrix, limits, target, rows, totals, self.table_cells)
+
     def _parts(self, block: Block) -> list[Block]:
         """The block itself, unless memory has run short since it was planned."""
         return [block.take_columns(part) for part in slices(block.shape[1], self.table_cells // block.shape[0])]
@@ -127,6 +175,7 @@ class CudaEngine(Engine):
                 if self._feed.budget <= self._smallest_budget:
                     raise
             self._feed.release()
+            self._counter.release()
             self._feed.budget = max(min(self._feed.budget, free_bytes()) // 2, self._smallest_budget)
             self.table_cells = self.chunk_size = min(self.chunk_size, self._feed.budget // _BYTES_PER_CELL)
 

@@ -17,7 +17,7 @@ struct Integer {
   typedef S Plain;
   typedef S Wide;
   static constexpr bool IS_FLOAT = false;
-  static constexpr Word LOWEST_KEY = 0, HIGHEST_KEY = ~Word(0);
+  static constexpr Word LOWEST_KEY = 0, HIGHEST_KEY = Stored(~Word(0));
 
   static DEVICE Word unpack(Word stored) { return stored; }
   static DEVICE bool is_nan(Word) { return false; }
@@ -57,6 +57,7 @@ struct Float {
 
   static DEVICE Word unpack(Word stored) { return stored; }
   static DEVICE bool is_nan(Word value) { return (value & ~SIGN) > INFINITE; }
+  static DEVICE bool is_nan_key(Word key) { return key - LOWEST_KEY > HIGHEST_KEY - LOWEST_KEY; }
   static DEVICE bool is_whole(Word value) { return key(as_bits(round_down(as_real(value)))) == key(value); }
   static DEVICE Word key(Word value, Word = 0) { return value & SIGN ? 0 - value : value | SIGN; }  // -0 is +0
   static DEVICE Word from_key(Word key, Word) { return key & SIGN ? key ^ SIGN : 0 - key; }

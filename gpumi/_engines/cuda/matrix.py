@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import itertools
+import math
+from typing import Any, NamedTuple, TypeAlias
 
 import array_api_compat as compat
 import cupy as cp
@@ -14,6 +16,8 @@ from gpumi._inputs.block import Block
 INTEGERS = ("Int8", "Int16", "Int32", "Int64")
 FLOATS = ("Float16", "BFloat16", "Float32", "Float64")
 FORMATS = INTEGERS + FLOATS
+
+Shape: TypeAlias = tuple[tuple[int, ...], Any] | None  # with its dtype; None for no array
 
 
 class Format(NamedTuple):
@@ -66,6 +70,20 @@ class Matrix(NamedTuple):
     @property
     def is_by_columns(self) -> bool:
         return is_by_columns(self.bits)
+
+
+def zeroed(*shapes: Shape) -> list[Any]:
+    """Arrays of zeros in one allocation, and so one operation. Each is aligned to 16 bytes."""
+    starts = list(itertools.accumulate((-(-bytes_of(each) // 16) * 16 for each in shapes), initial=0))
+    memory = cp.zeros(starts[-1], np.uint8)
+    return [
+        each and memory[start : start + bytes_of(each)].view(each[1]).reshape(each[0])
+        for each, start in zip(shapes, starts, strict=False)
+    ]
+
+
+def bytes_of(shape: Shape) -> int:
+    return 0 if shape is None else math.prod(shape[0]) * int(np.dtype(shape[1]).itemsize)
 
 
 def unsigned(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -9,6 +9,8 @@ from gpumi._engines.cuda.kernel import Hardware
 WARP = 32
 PACK_BYTES = 16
 PACKED_TILE = WARP * PACK_BYTES
+STRIDE = 16  # these two as in groups.cuh
+SEGMENT_ROWS = 1024
 _PACKED_WIDTH = 4
 _PACKED_CLASSES = 8
 _PACKED_ROWS = 64  # of one class, for each warp: fewer would not repay draining the registers
@@ -16,6 +18,9 @@ _PACKS_PER_THREAD = 16  # at least, where there are that many, to repay a block'
 _BLOCKS_PER_MULTIPROCESSOR = 16  # so that the last wave of blocks is a small part of the work
 _MOST_GRID_Y = 65_535
 _MOST_BLOCK_ROWS = 1 << 31  # no 32-bit count can overflow
+_MOST_GROUPED_CODES = 300  # each segment's counts are read through, which with more would take longer than counting
+_GROUPED_BYTES = 75 << 10  # of shared memory: an A100 then runs two blocks on a multiprocessor
+_MOST_TERMS = 1 << 18  # that `add_exactly` takes
 
 
 class Tiling(NamedTuple):
@@ -79,6 +84,37 @@ def packed(n_rows: int, n_columns: int, width: int, n_classes: int, hardware: Ha
         return None
     work, threads = Work(n_rows, n_columns, PACK_BYTES, cells, 4 * cells), WARP * power_of_two(warps)
     return _share_rows(work, hardware, threads, PACKED_TILE, PACKED_TILE, 2 * _PACKED_ROWS * warps * n_classes)
+
+
+def grouping(n_rows: int, n_classes: int) -> tuple[int, int, int]:
+    """For groups.cu: blocks, threads and a block's rows. Each block reads every other's size for every class."""
+    block_rows = ceil_div(n_rows, max(min(n_rows // 4096, (1 << 17) // n_classes, 128), 1))
+    return ceil_div(n_rows, block_rows), min(max(power_of_two(max(block_rows // 8, n_classes)), WARP), 1024), block_rows
+
+
+def can_group(n_codes: int, cell_bytes: int, hardware: Hardware) -> bool:
+    """Whether one warp's counts fit beside edges of any type."""
+    needed = WARP * (n_codes * cell_bytes + 8 * max(power_of_two(n_codes - 1), 4))
+    return n_codes <= _MOST_GROUPED_CODES and needed <= hardware.shared_bytes
+
+
+def grouped(
+    n_columns: int, n_segments: int, n_codes: int, cell_bytes: int, cut_bytes: int, hardware: Hardware
+) -> Tiling:
+    """For `count_grouped`. Edges seldom use over half of their codes, and warps that find no room stay idle."""
+    tile, warp_bytes = min(power_of_two(n_columns), WARP), WARP * n_codes * cell_bytes
+    room = max(min(_GROUPED_BYTES, hardware.shared_bytes), WARP * cut_bytes + warp_bytes)
+    warps = min(ceil_div(n_segments * tile, WARP), (2 if cut_bytes else 1) * room // warp_bytes, 16)
+    tiles, teams = ceil_div(n_columns, tile), warps * WARP // tile
+    chunks = min(ceil_div(n_segments, teams), 2 * _chunks_wanted(tiles, hardware), _MOST_TERMS // teams, _MOST_GRID_Y)
+    return Tiling((tiles, chunks), warps * WARP, tile, shared_bytes=min(room, WARP * cut_bytes + warps * warp_bytes))
+
+
+def teams(n_columns: int, cells: int, hardware: Hardware) -> Tiling:
+    """For `sum_tables`: a few threads for each column, or as many as it takes to fill the device."""
+    team = min(power_of_two(cells // 4), max(power_of_two(2048 * hardware.multiprocessors // n_columns), 8), 1024)
+    threads = max(min(team * power_of_two(n_columns), 256), team, WARP)
+    return Tiling((ceil_div(n_columns, threads // team), 1), threads, threads // team)
 
 
 def walk(n_rows: int, n_columns: int, row_stride: int, hardware: Hardware) -> Tiling:

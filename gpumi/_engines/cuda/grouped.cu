@@ -1,0 +1,188 @@
+// Counting rows that are listed in groups. A thread takes one column and one segment at a time, and keeps its limits
+// and its counts in a bank of shared memory that no other lane of its warp uses.
+#include "coders.cuh"
+#include "groups.cuh"
+#include "warp.cuh"
+
+struct Rows {
+  typedef u32 Cell;
+  typedef u64 Total;
+  static constexpr bool IS_WEIGHTED = false;
+
+  static DEVICE void add(u32& cell, const Amount*) { atomicAdd(&cell, 1); }  // unlike +=, this waits for no load
+  static DEVICE bool is_empty(u32 cell) { return !cell; }
+  static DEVICE u64 total(u32 cell, double) { return cell; }
+  static DEVICE double term(u64 total, const Summary* summary) { return __ldg(summary->n_log_n + total); }
+};
+
+struct Weights {
+  typedef Amount Cell;
+  typedef double Total;
+  static constexpr bool IS_WEIGHTED = true;
+
+  static DEVICE void add(Amount& cell, const Amount* at) {
+    const ulonglong2 amount = __ldg(reinterpret_cast<const ulonglong2*>(at));
+    cell = {cell.whole + amount.x, cell.parts + amount.y};
+  }
+  static DEVICE bool is_empty(Amount cell) { return !(cell.whole | cell.parts); }
+  static DEVICE double total(Amount cell, double unit) { return cell.in_units() * unit; }
+  static DEVICE double term(double total, const Summary*) { return n_log_n(total); }
+};
+
+constexpr u32 MOST_CUTS = 512;
+
+// A coder for one column. `places` gives WARP times each value's code; NaN has the code after `depth`.
+template <class F, class Coder>
+struct Finder;
+
+template <class F>
+struct Finder<F, Window> {
+  typedef typename F::Word Word;
+  static constexpr u32 n_cuts = 0;
+  Word low;
+  u32 depth;
+
+  DEVICE Finder(Coding<F> coding, const Word* limits, i64) : low(limits[0]), depth(coding.depth) {}
+
+  template <int N>
+  DEVICE void places(const Word (&values)[N], u32 (&found)[N]) const {
+#pragma unroll
+    for (int k = 0; k < N; k++) found[k] = WARP * (F::is_nan(values[k]) ? depth + 1 : F::offset(values[k], low, depth));
+  }
+};
+
+// Edges are padded for the worst case, so `depth` is that of the block's own columns. The whole block constructs this.
+template <class F>
+struct Finder<F, Edges> {
+  typedef typename F::Word Word;
+  Word* cuts;
+  Word sign, middle, left, right;
+  u32 depth, n_cuts, lowest;
+
+  DEVICE Finder(Coding<F> coding, const Word* limits, i64 pitch)
+      : cuts(reinterpret_cast<Word*>(shared_memory) + threadIdx.x % WARP), sign(coding.sign), lowest(limits[0] * WARP) {
+    const Word highest[1] = {F::from_key(F::HIGHEST_KEY, sign)}, anchor[1] = {limits[0]};
+    const i64 origin[1] = {0};
+    u32 passed[1];
+    Edges::encode(coding, highest, anchor, limits, origin, pitch, passed);
+    depth = warp_max(passed[0]);
+    n_cuts = 1u << (32 - __clz(depth | 3));
+    for (u32 i = threadIdx.x / WARP; i < n_cuts; i += blockDim.x / WARP)
+      cuts[i * WARP] = i < coding.n_limits ? __ldg(limits + i * pitch) : ~Word(0);
+    __syncthreads();  // cut
+    left = cuts[n_cuts / 4 * WARP], middle = cuts[n_cuts / 2 * WARP], right = cuts[3 * n_cuts / 4 * WARP];
+  }
+
+  template <int N>
+  DEVICE void places(const Word (&values)[N], u32 (&found)[N]) const {
+    Word keys[N];
+#pragma unroll
+    for (int k = 0; k < N; k++) {
+      keys[k] = F::key(values[k], sign);
+      found[k] = keys[k] > middle ? n_cuts / 2 * WARP : 0;
+      if (keys[k] > (keys[k] > middle ? right : left)) found[k] += n_cuts / 4 * WARP;
+    }
+#pragma unroll
+    for (u32 step = MOST_CUTS / 8; step; step /= 2) {
+      if (step > n_cuts / 8) continue;
+#pragma unroll
+      for (int k = 0; k < N; k++)
+        if (keys[k] > cuts[found[k] + step * WARP]) found[k] += step * WARP;
+    }
+#pragma unroll
+    for (int k = 0; k < N; k++) {
+      if constexpr (F::IS_FLOAT) found[k] = F::is_nan_key(keys[k]) ? (depth + 1) * WARP : found[k];
+      else found[k] = max(found[k], lowest);
+    }
+  }
+};
+
+template <class F, int N>
+DEVICE void load_rows(const typename F::Stored* column, u32 row_bytes, const u32* order, typename F::Word (&values)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; i += 4) {
+    const uint4 four = __ldg(reinterpret_cast<const uint4*>(order + i));
+    const u32 rows[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+    for (int k = 0; k < 4; k++) {
+      const u8* at = reinterpret_cast<const u8*>(column) + u64(rows[k]) * row_bytes;
+      values[i + k] = F::unpack(__ldg(reinterpret_cast<const typename F::Stored*>(at)));
+    }
+  }
+}
+
+// A block takes `tile` columns, at most WARP (grid x), and shares the segments with the others on grid y. As many of
+// its warps work as have counts that fit in `room` bytes. Grid z is 1 for `squares`. Rows of `limits` and of the
+// outputs, which sums.cu describes, are `pitch` apart.
+//
+// With `reduced`, only a class that has a slot gets a table, and the others are reduced at once.
+template <class F, class Coder, class Tally>
+__global__ void __launch_bounds__(512, 2)
+count_grouped(const typename F::Stored* values, i64 n_columns, i64 row_bytes, i64 column_stride, i64 tile, i64 room,
+              const typename F::Word* limits, i64 n_limits, i64 depth, i64 sign, i64 pitch,
+              const Summary* summary, const Segment* segments, const u32* order, const Amount* amounts,
+              const Amount* squared_amounts, const int* stratum_of, i64 n_strata, i64 n_levels, i64 n_tables,
+              typename Tally::Total* tables, typename Tally::Total* margins, typename Tally::Total* squares,
+              typename Tally::Total* class_counts, u64* owners, u64* reduced) {
+  typedef typename F::Word Word;
+  typedef typename Tally::Cell Cell;
+  typedef typename Tally::Total Total;
+  constexpr int N = sizeof(Word) == 4 && !Tally::IS_WEIGHTED ? STRIDE : STRIDE / 2;
+  const i64 column = i64(blockIdx.x) * tile + (threadIdx.x & u32(tile - 1));
+  const Finder<F, Coder> finder({u32(n_limits), u32(depth), Word(sign)}, limits + min(column, n_columns - 1), pitch);
+
+  const u32 n_codes = finder.depth + 1 + F::IS_FLOAT, cut_bytes = finder.n_cuts * WARP * sizeof(Word);
+  const u32 warp = threadIdx.x / WARP, warp_bytes = n_codes * WARP * sizeof(Cell);
+  const u32 warps = min(blockDim.x / WARP, (u32(room) - cut_bytes) / warp_bytes);
+  if (warp >= warps || column >= n_columns) return;
+  Cell* counts = reinterpret_cast<Cell*>(shared_memory + cut_bytes + warp * warp_bytes) + threadIdx.x % WARP;
+  for (u32 code = 0; code < n_codes; code++) counts[code * WARP] = {};
+
+  const bool is_squared = Tally::IS_WEIGHTED && blockIdx.z;
+  const u32 shift = log2_of(tile), teams = warps * WARP >> shift;
+  values += column * column_stride;
+  double sum = 0;
+  u32 n_cells = 0;
+  for (u32 s = blockIdx.y * teams + (threadIdx.x >> shift); s < summary->n_segments; s += gridDim.y * teams) {
+    const u32 stop = segments[s].stop;
+    for (u32 at = segments[s].start; at < stop; at += N) {
+      Word loaded[N];
+      u32 places[N];
+      load_rows<F>(values, row_bytes, order + at, loaded);
+      finder.places(loaded, places);
+      const Amount* own = Tally::IS_WEIGHTED ? (is_squared ? squared_amounts : amounts) + at : nullptr;
+      if (Tally::IS_WEIGHTED || at + N <= stop) {  // places between classes weigh nothing
+#pragma unroll
+        for (int k = 0; k < N; k++) Tally::add(counts[places[k]], Tally::IS_WEIGHTED ? own + k : nullptr);
+      } else {
+#pragma unroll
+        for (int k = 0; k < N; k++)
+          if (at + k < stop) Tally::add(counts[places[k]], nullptr);
+      }
+    }
+
+    const u32 label = segments[s].label, table = reduced ? segments[s].slot : label;
+    const bool is_whole = table == NO_SLOT && !is_squared, is_by_stratum = table == NO_SLOT || is_squared;
+    const i64 inner = is_by_stratum ? (stratum_of ? stratum_of[label] : 0) : table;
+    const i64 level_pitch = (is_by_stratum ? n_strata : n_tables) * pitch;
+    Total* totals = (is_squared ? squares : is_whole ? margins : tables) + inner * pitch + column;
+    Total present = 0;
+#pragma unroll 1
+    for (u32 code = 0; code < n_codes; code++) {
+      const Cell cell = counts[code * WARP];
+      if (Tally::is_empty(cell)) continue;
+      counts[code * WARP] = {};
+      const u32 level = code > finder.depth ? u32(depth) + 1 : code;
+      if (level >= u32(n_levels)) continue;
+      const Total total = Tally::total(cell, summary->units[is_squared]);
+      atomicAdd(totals + level * level_pitch, total);
+      if (!is_whole) continue;
+      sum += Tally::term(total, summary), present += total, n_cells++;
+      if (owners && total == 1) atomicMax(owners + level * pitch + column, u64(label) + 1);
+    }
+    if (class_counts && is_whole) atomicAdd(class_counts + label * pitch + column, present);
+  }
+  if (!n_cells) return;
+  add_exactly(reduced + column, pitch, sum);
+  atomicAdd(reduced + 2 * pitch + column, u64(n_cells));
+}

@@ -1,0 +1,122 @@
+"""What counting adds to on the device, and the `Sums` that follow from it. sums.cu describes the arrays."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpumi._arrays import Array
+from gpumi._columns.coders import Coder
+from gpumi._engines.array_api import Wanted
+from gpumi._engines.cuda import tiling
+from gpumi._engines.cuda.groups import Groups, has_squares
+from gpumi._engines.cuda.kernel import Kernel, hardware
+from gpumi._engines.cuda.matrix import Shape, bytes_of, zeroed
+from gpumi._statistics.sums import Sums
+from gpumi._statistics.target import Target
+
+SUM_TABLES = Kernel("sums.cu", "sum_tables", (("u64", "double"),))
+
+
+class Totals(NamedTuple):
+    """`count` needs only the first two fields."""
+
+    n_levels: int
+    tables: Array
+    owners: Array | None = None
+    reduced: Array | None = None
+    margins: Array | None = None
+    squares: Array | None = None
+    class_counts: Array | None = None
+    levels: Array | None = None
+    level_squares: Array | None = None
+    lone_counts: Array | None = None
+    lone_squares: Array | None = None
+    n_cells: Array | None = None
+    sums: Array | None = None
+
+    def finish(self, coder: Coder, target: Target, stratum_of: Array | None, groups: Groups | None) -> Sums:
+        """In one launch. `groups` are those that classes were reduced by, if any were."""
+        assert self.margins is not None
+        assert self.sums is not None
+        (n_levels, n_strata, n_columns), n_tables = self.margins.shape, self.tables.shape[1]
+        levels = self.margins[:, 0, :] if self.levels is None else self.levels
+        squares = self.squares[:, 0, :] if self.squares is not None and stratum_of is None else self.level_squares
+        plan = tiling.teams(n_columns, n_levels * max(n_tables, n_strata), hardware())
+        SUM_TABLES.launch(
+            plan.grid, plan.threads, n_columns, plan.tile,
+            *((None, None) if groups is None else (groups.summary, groups.slot_labels)),
+            stratum_of, n_strata, n_levels, n_tables,
+            self.tables, self.margins, self.squares, self.class_counts, self.owners,
+            self.reduced, levels, squares, self.lone_counts, self.lone_squares, self.n_cells, self.sums,
+            variant=["u64" if target.weights is None else "double"], shared_bytes=8 * plan.threads,
+        )  # fmt: skip
+
+        def by_column(array: Array | None) -> Array:
+            return None if array is None else array.reshape(-1, n_columns).T
+
+        sums = Sums(
+            target,
+            self.sums[0],
+            self.sums[1],
+            by_column(levels),
+            levels[-1] if coder.has_missing and self.class_counts is None else None,
+            squares=by_column(squares),
+            class_counts=by_column(self.class_counts),
+            n_cells=self.n_cells,
+            lone_counts=by_column(self.lone_counts),
+            lone_squares=by_column(self.lone_squares),
+        )
+        if stratum_of is None:
+            return sums
+        inner = replace(
+            sums, level_sum=self.sums[2], level_counts=by_column(self.margins), squares=by_column(self.squares)
+        )
+        return replace(sums, by_stratum=inner)
+
+
+class Layout(NamedTuple):
+    """The shapes of one column's `Totals`."""
+
+    n_levels: int
+    scratch: list[Shape]
+    kept: list[Shape]
+
+    @classmethod
+    def of(cls, coder: Coder, target: Target, wanted: Wanted, n_slots: int | None) -> Layout:
+        """With `n_slots`, only so many classes get a table."""
+        drops, has_strata = wanted.drops_missing and coder.has_missing, target.stratum_of is not None
+        n_levels, n_strata = coder.n_codes - drops, 1 if target.stratum_of is None else int(target.stratum_of[-1]) + 1
+        total, is_squared = np.int64 if target.weights is None else np.float64, has_squares(target)
+
+        def shape(is_wanted: bool, *sizes: int, dtype: type = total) -> Shape:
+            return (sizes, dtype) if is_wanted else None
+
+        scratch = [
+            shape(True, coder.n_codes, n_slots or target.n_classes),
+            shape(bool(n_slots) and wanted.pools_lone, n_levels),
+            shape(bool(n_slots), 3, dtype=np.int64),
+        ]
+        kept = [
+            shape(True, n_levels, n_strata),
+            shape(is_squared, n_levels, n_strata),
+            shape(drops, target.n_classes),
+            shape(has_strata, n_levels),
+            shape(has_strata and is_squared, n_levels),
+            shape(wanted.pools_lone, target.n_classes),
+            shape(wanted.pools_lone and is_squared, n_strata),
+            shape(wanted.counts_cells, dtype=np.int64),
+            shape(True, 3, dtype=np.float64),
+        ]
+        return cls(n_levels, scratch, kept)
+
+    @property
+    def cells(self) -> int:
+        return sum(map(bytes_of, self.scratch + self.kept)) // 8
+
+    def allocate(self, n_columns: int, *, at_once: bool) -> Totals:
+        """Unless it is `at_once`, the sums do not keep the tables alive."""
+        scratch, kept = ([each and ((*each[0], n_columns), each[1]) for each in part] for part in self[1:])
+        return Totals(self.n_levels, *(zeroed(*scratch, *kept) if at_once else zeroed(*scratch) + zeroed(*kept)))
