@@ -134,9 +134,8 @@ class CudaEngine(Engine):
         """Of as many columns as there is room for, with no wait. None for weights on very many codes or classes."""
         (n_rows, n_columns), n_codes, room = block.shape, coder.n_codes, self.table_cells
         is_weighted, itemsize = target.weights is not None, block.dtype.itemsize
-        if n_codes * target.n_classes >= 2**31 or (
-            is_weighted and not counting.can_group(n_codes, target, 0, room // 2)
-        ):
+        is_scattered = is_weighted and not counting.can_group(n_codes, target, 0, room // 2)
+        if is_scattered or n_codes * target.n_classes >= 2**31:
             return None
         fitting = self._feed.budget // (4 * n_rows * itemsize)  # columns, if all their rows must be here at once
         reduces = (
@@ -153,12 +152,12 @@ class CudaEngine(Engine):
         if groups is None:
             self._add_pieces(block, coder, target, totals)
         else:
-            limits = launch.Limits.of(coder, block.dtype, width, self.space)
+            limits = launch.Limits.of(coder, block.dtype, width, self.space, totals.zeros)
             counting.count_grouped(self._feed.whole(block), limits, groups, stratum_of, totals, room)
         return totals.finish(coder, target, stratum_of, groups)
 
     def _add_pieces(self, block: Block, coder: Coder, target: Target, totals: Totals) -> None:
-        limits = launch.Limits.of(coder, block.dtype, block.shape[1], self.space)
+        limits = launch.Limits.of(coder, block.dtype, block.shape[1], self.space, totals.zeros)
         for rows, matrix in self._feed.pieces(block):
             self._counter.add(matrix, limits, target, rows, totals, self.table_cells)
 

@@ -38,9 +38,12 @@ class Limits(NamedTuple):
     sign: int
 
     @classmethod
-    def of(cls, coder: Coder, dtype: np.dtype[Any], n_columns: int, space: Space) -> Limits:
+    def of(cls, coder: Coder, dtype: np.dtype[Any], n_columns: int, space: Space, zeros: Array | None = None) -> Limits:
+        """`zeros`, 8 bytes for each column, save an operation on windows that start at 0."""
         format = Format.of(dtype)
         if isinstance(coder, Window):
+            if zeros is not None and not coder.low.any():
+                return cls("Window", zeros.view(format.word)[None, :n_columns], coder.width, format.sign)
             lows = coder.low.astype(dtype, copy=False).view(unsigned(dtype)).astype(format.word)
             words = cp.full((1, n_columns), lows[0], format.word) if len(lows) == 1 else space.put(lows[None, :])
             return cls("Window", words, coder.width, format.sign)

@@ -25,6 +25,7 @@ class Totals(NamedTuple):
 
     n_levels: int
     tables: Array
+    zeros: Array | None = None  # that stay so, for `Limits`
     owners: Array | None = None
     reduced: Array | None = None
     margins: Array | None = None
@@ -96,6 +97,7 @@ class Layout(NamedTuple):
 
         scratch = [
             shape(True, coder.n_codes, n_slots or target.n_classes),
+            shape(True),
             shape(bool(n_slots) and wanted.pools_lone, n_levels),
             shape(bool(n_slots), 3, dtype=np.int64),
         ]
