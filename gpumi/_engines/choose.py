@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.util
+import sys
 from dataclasses import replace
 
 import array_api_compat as compat
+import numpy as np
 
-from gpumi._arrays import HOST, Space, cuda_index, hold, is_on_host
+from gpumi._arrays import HOST, Array, Space, cuda_index, hold, is_on_host
 from gpumi._engines.array_api import Engine
 from gpumi._engines.chunked import ChunkedEngine
 from gpumi._engines.entries import SparseEngine
@@ -22,13 +25,23 @@ from gpumi._inputs.sparse import SparseBlock
 SMALL_INPUT = 1 << 19  # elements; below this the reference engine answers within milliseconds
 WORTH_A_GPU = 1 << 24  # elements; below this the CPU is done before CUDA would have started
 
+# Nanoseconds for each byte of host data, as measured on an H200 beside 16 cores; docs/gpu.md has the figures.
+_CORE_NS, _CORE_NS_FOR_FLOATS = 0.24, 0.71  # one pass, on one core
+_STAGED_NS, _PINNED_NS = 0.056, 0.018  # to cross the bus, which hides the GPU's own work
+_PASSES_PER_VISIT = 4  # what a job on pairs of columns pays for its work, their encoding included
+
 
 def choose_engine(features: Features, placement: Placement, work: int | None = None) -> Engine:
     """`work` is the number of elements the job will visit, if that is more than the input holds.
 
     Call it inside `call_scope`, until whose end the engine's GPU is the current one.
     """
-    work = work or sum(block.n_elements for block in features.blocks)
+    n_elements = sum(block.n_elements for block in features.blocks)
+    passes, work = (_PASSES_PER_VISIT * work / n_elements, work) if work else (1, n_elements)
+    values, is_sparse = _an_array(features.blocks[0]), any(block.is_sparse for block in features.blocks)
+    is_open = placement.device == "auto" and placement.engine != "cuda" and is_on_host(values)
+    if is_open and (is_sparse or work < WORTH_A_GPU or not _gpu_is_faster(features, placement, passes)):
+        placement = replace(placement, device=None)
     if isinstance(features.blocks[0], ChunkedBlock):  # Dask already runs a task on each of its threads
         on_workers = replace(placement, n_jobs=placement.n_jobs or 1, progress=False)
         return ChunkedEngine(functools.partial(choose_engine, placement=on_workers, work=work))
@@ -36,16 +49,14 @@ def choose_engine(features: Features, placement: Placement, work: int | None = N
     if may_use_cpu and is_gpu_full():
         placement, may_use_cpu = replace(placement, device="cpu"), False
     name, device = placement.engine, placement.device or ""
-    if any(isinstance(block, SparseBlock) for block in features.blocks):
-        if name == "cuda" or device.startswith("cuda"):
-            raise ValueError(f"{features.argument} is sparse, which only the CPU counts; leave out device= and engine=")
-        return host_engine(placement, work)
     if (name, device[:4]) in (("cuda", "cpu"), ("numba", "cuda")):
         raise ValueError(f"engine={name!r} cannot run on device={device!r}; leave one of the two out")
     hold(features.home.current())
     if name != "numba" and device != "cpu" and (engine := _gpu_engine(features, placement, work, may_use_cpu)):
         return engine
-    on_host = is_on_host(features.blocks[0].values)
+    if is_sparse:
+        return host_engine(placement, work)
+    on_host = is_on_host(values)
     if may_use_cpu and not on_host:
         hold(explaining_exhaustion(may_use_cpu=True))
     if name == "array_api" or not (on_host or device == "cpu" or name == "numba"):
@@ -57,11 +68,45 @@ def engine_for(block: Block, engine: Engine) -> Engine:
     """The call's engine, or its twin for sparse blocks, which a frame may hold beside dense ones."""
     if not isinstance(block, SparseBlock):
         return engine
+    if engine.name == "cuda":
+        from gpumi._engines.cuda.entries import CudaSparseEngine
+
+        return CudaSparseEngine(engine)
     if engine.name != "numba":
         return SparseEngine(engine)
     from gpumi._engines.numba.entries import NumbaSparseEngine
 
     return NumbaSparseEngine(engine)
+
+
+def _an_array(block: Block) -> Array:
+    """One that lives where the block's values do, and has their type."""
+    return block.values.data if block.is_sparse else getattr(block.values, "_meta", block.values)
+
+
+def _gpu_is_faster(features: Features, placement: Placement, passes: float) -> bool:
+    """For host data: whether the cores at hand would take longer over it than the bus would."""
+    if placement.engine == "array_api" or not importlib.util.find_spec("numba"):
+        return True
+    core_ns = n_bytes = 0.0
+    for block in features.blocks:
+        rate = _CORE_NS_FOR_FLOATS if block.dtype.kind == "f" else _CORE_NS
+        core_ns += block.n_elements * block.dtype.itemsize * rate
+        n_bytes += block.n_elements * getattr(_an_array(block).dtype, "itemsize", block.dtype.itemsize)
+    cpu_ns = passes * core_ns / placement.threads / n_bytes
+    return cpu_ns > _STAGED_NS or (cpu_ns > _PINNED_NS and all(_is_pinned(each.values) for each in features.blocks))
+
+
+def _is_pinned(values: Array) -> bool:
+    """Only PyTorch and CuPy pin memory, so neither is imported to ask."""
+    if compat.is_torch_array(values):
+        return bool(values.is_pinned())
+    if not (isinstance(values, np.ndarray) and sys.modules.get("cupy")):
+        return False
+    from gpumi._engines.cuda.availability import has_room, obstacle
+    from gpumi._engines.cuda.transfer import is_pinned
+
+    return not obstacle() and has_room(None) and is_pinned(values)
 
 
 def host_engine(placement: Placement, work: int) -> Engine:
@@ -79,7 +124,7 @@ def host_engine(placement: Placement, work: int) -> Engine:
 
 def _gpu_engine(features: Features, placement: Placement, work: int, may_use_cpu: bool) -> Engine | None:
     """An engine on CuPy; None if the data is to be counted by its own library, or on the CPU."""
-    name, device, values = placement.engine, placement.device or "", features.blocks[0].values
+    name, device, values = placement.engine, placement.device or "", _an_array(features.blocks[0])
     own = cuda_index(values)
     index = int(device[5:]) if device.startswith("cuda:") else own
     is_there = own is not None
@@ -87,9 +132,9 @@ def _gpu_engine(features: Features, placement: Placement, work: int, may_use_cpu
         raise ValueError(f"{features.argument} is on GPU {own}, not {device!r}; leave device out, or move the data")
     is_required = name == "cuda" or (device.startswith("cuda") and not is_there)
     if is_there:  # PyTorch's kernels need no compiling
-        is_useful = name == "auto" and not (compat.is_torch_array(values) and work < SMALL_INPUT)
+        is_useful = name == "auto" and not (compat.is_torch_array(features.blocks[0].values) and work < SMALL_INPUT)
     else:
-        is_useful = device == "auto" and is_on_host(values) and work >= WORTH_A_GPU
+        is_useful = device == "auto" and is_on_host(values)
     if not (is_required or is_useful):
         return None
 

@@ -1,4 +1,4 @@
-"""The reference engine for sparse blocks, which walks their stored entries in NumPy.
+"""The reference engine for sparse blocks, which walks their stored entries in NumPy or in CuPy.
 
 Columns differ in length by orders of magnitude, so whatever needs a rectangle gets groups of like length.
 Categories are counted as bins with an edge at every value, so there is one way of counting.
@@ -6,20 +6,22 @@ Categories are counted as bins with an edge at every value, so there is one way 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpumi._arrays import HOST, HostArray, slices
+from gpumi._arrays import Array, HostArray, Space, slices, to_host
 from gpumi._columns.coders import Coder, Edges, Extent, Window, code_dtype, largest_value
 from gpumi._columns.quantiles import Bins, count_distinct, distinct_edges, quantile_edges, with_edges_at
 from gpumi._engines.array_api import PLAIN, Engine, SumGroups, Wanted, has_several_lone
 from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums
 from gpumi._engines.sorting import sums_by_sorting
 from gpumi._inputs.block import Block
-from gpumi._inputs.sparse import SparseBlock, Stored
+from gpumi._inputs.sparse import SparseBlock
+from gpumi._inputs.stored import Stored
 from gpumi._statistics.entropy import n_log_n
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.target import Target
@@ -31,47 +33,47 @@ _TINY = 1e-100  # a weight that subtraction lost, but which is not 0
 Groups = Iterator[tuple[HostArray, Edges]]
 
 
-def like_lengths(lengths: HostArray, least: int) -> Iterator[tuple[HostArray, int]]:
-    """Groups of places, each with its greatest length, which is under twice the smallest or at most `least`."""
-    octaves = np.frexp(np.maximum(lengths, least) - 1)[1]
-    for octave in np.flatnonzero(np.bincount(octaves)):
-        places = np.flatnonzero(octaves == octave)
+def like_lengths(
+    lengths: HostArray, least: int, most_elements: int = _GROUP_ELEMENTS, octaves: int = 1
+) -> Iterator[tuple[HostArray, int]]:
+    """Groups of places, each with its greatest length. Lengths over `least` differ by less than so many `octaves`."""
+    sizes = np.frexp(np.maximum(lengths, least) - 1)[1] // octaves
+    for size in np.flatnonzero(np.bincount(sizes)):
+        places = np.flatnonzero(sizes == size)
         width = int(lengths[places].max())
-        for part in slices(len(places), _GROUP_ELEMENTS // width):
+        for part in slices(len(places), most_elements // width):
             yield places[part], width
 
 
-def zero_codes(edges: Edges) -> HostArray:
-    """The code of the entries that are not stored."""
-    passed = (edges.values < 0) | ((edges.values == 0) & edges.opens)
-    return np.asarray(np.count_nonzero(passed, axis=1))
-
-
-def remainder(total: Any, used: HostArray, rows_left: HostArray) -> HostArray:
+def remainder(total: Any, used: Array, rows_left: Array) -> Array:
     """The weight of the rows that hold zeros; exactly 0 where there are none, whatever rounding says."""
-    left = total - used
-    return np.asarray(np.where(rows_left > 0, np.maximum(left, _TINY), 0) if left.dtype.kind == "f" else left)
+    xp = Space.of(used).xp
+    return xp.where(rows_left > 0, xp.maximum(total - used, _TINY), 0.0)
 
 
-def padded(items: HostArray, starts: HostArray, lengths: HostArray, width: int, fill: float = 0) -> HostArray:
-    """Ranges of `items` as the rows of a rectangle."""
-    rectangle = np.full((len(starts), width), fill, items.dtype)
-    is_item = np.arange(width) < lengths[:, None]
-    rectangle[is_item] = items[(starts[:, None] + np.arange(width))[is_item]]
+def padded(items: Array, stored: Stored, width: int) -> Array:
+    """Each column's `items`, which go with the stored values, as a row that is filled up with zeros."""
+    space = stored.space
+    rectangle, places = space.full((len(stored.starts), width), 0, items.dtype), space.arange(0, width)
+    is_item = places < space.put(stored.lengths)[:, None]
+    rectangle[is_item] = items[(space.put(stored.starts)[:, None] + places)[is_item]]
     return rectangle
 
 
 class SparseEngine(Engine):
-    """Its blocks are `SparseBlock`s, and its coders `Edges`. `dense` is the host engine that it works beside."""
+    """Its blocks are `SparseBlock`s, and its coders `Edges`. `dense` is the engine that it works beside."""
 
     def __init__(self, dense: Engine) -> None:
-        self.dense, self.space, self.threads, self.table_cells = dense, HOST, dense.threads, dense.table_cells
+        self.dense, self.space, self.threads = dense, dense.space, dense.threads
+        self.table_cells, self.chunk_size = dense.table_cells, dense.chunk_size
+        # A GPU pays for each group, and hardly for padding.
+        self.group_elements, self.octaves = (_GROUP_ELEMENTS, 1) if self.space.is_host else (dense.table_cells, 2)
 
     def steps(self, block: Any, n_classes: int, *, keeps_codes: bool = False) -> list[Block]:
-        return [block.take_columns(columns) for columns in block.steps()]
+        return [block.take_columns(columns) for columns in block.steps(self.group_elements)]
 
     def prepared(self, block: Any) -> Any:
-        return block.tidied(self.by_columns)
+        return block.tidied(self.by_columns) if self.space.is_host else block.tidied_in(self.space, self.exact)
 
     def widest_window(self, n_rows: int, n_classes: int) -> int:
         """Listing a column's values costs no more than finding its range."""
@@ -86,8 +88,9 @@ class SparseEngine(Engine):
 
     def sums(self, block: Any, coder: Coder | None, target: Target, wanted: Wanted = PLAIN) -> SumGroups:
         if isinstance(coder, Window):  # which is known to fit
-            values = coder.values_at(np.tile(np.arange(coder.width), (block.shape[1], 1)))
-            coder = Edges(values, np.zeros(values.shape, bool))
+            shape = (block.shape[1], coder.width)
+            values = self.space.put(coder.values_at(np.arange(coder.width)[None, :]))
+            coder = Edges(values + self.space.full(shape, 0, values.dtype), self.space.full(shape, False, "bool"))
         groups = self.distinct(block) if coder is None else [(np.arange(block.shape[1]), coder)]
         n_strata = 1 if target.strata is None else target.strata.n_classes
         for group, listed in groups:
@@ -104,129 +107,148 @@ class SparseEngine(Engine):
                 for columns, sums in self._sums_by_tables(block.take_columns(places), edges, target, wanted):
                     yield places[columns], sums
 
-    def encode(self, block: Any, coder: Any) -> HostArray:
+    def encode(self, block: Any, coder: Any) -> Array:
         """The codes are dense."""
         columns, rows, _ = block.stored.entries()
-        codes = np.empty(block.shape, code_dtype(coder.n_codes), order="F")
-        codes[:] = zero_codes(coder)
+        codes = self.space.xp.empty(block.shape, dtype=code_dtype(coder.n_codes), order="F")
+        codes[:] = self.zero_codes(coder)
         codes[rows, columns] = self.entry_codes(block.stored, coder)
         return codes
 
     def recode(self, block: Any, coder: Any, numbers: HostArray, *, is_same: bool) -> SparseBlock:
         """Each column's numbers are shifted so that zero's is 0."""
-        from scipy import sparse
-
-        numbers = numbers - np.take_along_axis(numbers, zero_codes(coder)[:, None], axis=1)
+        numbers = numbers - np.take_along_axis(numbers, self.unstored_codes(coder)[:, None], axis=1)
         if numbers.dtype.kind != "f":
             numbers = numbers.astype("int32" if numbers.min() < 0 else code_dtype(numbers.max() + 1))
         columns, rows, _ = block.stored.entries()
-        codes = numbers.ravel()[columns * coder.n_codes + self.entry_codes(block.stored, coder)]
-        starts = np.cumulative_sum(block.stored.lengths, include_initial=True)
-        return SparseBlock(sparse.csc_array((codes, rows, starts), shape=block.shape), block.origin).tidied()
+        codes = self.space.put(numbers.ravel())[columns * coder.n_codes + self.entry_codes(block.stored, coder)]
+        kept = self.space.xp.nonzero(codes)[0]
+        return SparseBlock(Stored.of_entries(columns[kept], rows[kept], codes[kept], block.shape), block.origin)
 
     def unstored_codes(self, coder: Any) -> HostArray:
-        return zero_codes(coder)
+        return to_host(self.zero_codes(coder))
 
     def pair_kernels(self, codes: Block, n_levels: int, target: Target) -> PairKernels:
         return _SparsePairKernels(self.dense, codes, n_levels, target)
 
-    def transposed(self, block: Block) -> HostArray:
-        return np.asarray(block.densified().values.T)
+    def transposed(self, block: Block) -> Array:
+        return block.densified().values.T
 
     def by_columns(self, matrix: Any) -> Any:
-        """A CSR matrix as a new CSC matrix."""
+        """A SciPy CSR matrix as a new CSC matrix."""
         return matrix.tocsc()
+
+    def exact(self, values: Array) -> Array:
+        """In the type that the dense engine computes with, since CuPy takes float32 subnormals for zeros."""
+        if self.space.is_host or not values.size:
+            return values
+        return self.dense.load(Block.of(values.reshape(-1, 1))).reshape(values.shape)
+
+    def zero_codes(self, edges: Edges) -> Array:
+        """The code of the entries that are not stored."""
+        values = self.exact(edges.values)
+        return self.space.xp.count_nonzero((values < 0) | ((values == 0) & edges.opens), axis=1)
 
     def has_fractions(self, stored: Stored) -> HostArray:
         columns, _, values = stored.entries()
-        return np.bincount(columns[np.floor(values) < values], minlength=len(stored.starts)) > 0
+        found = self.space.full((len(stored.starts),), False, "bool")
+        found[columns[self.space.xp.floor(values) < values]] = True
+        return to_host(found)
 
     def distinct(self, block: Any) -> Groups:
         """Zero is listed whether it occurs or not."""
-        for places, width in like_lengths(block.stored.lengths + 1, 8):
-            ordered = self.padded_values(block.stored.take(places), width)
-            ordered.sort(axis=1)
-            for members, _ in like_lengths(count_distinct(ordered), 4):
-                yield places[members], distinct_edges(ordered[members])
+        for places, width in self._like_lengths(block.stored.lengths + 1, 8):
+            ordered = self.space.xp.sort(self.padded_values(block.stored.take(places), width), axis=1, stable=False)
+            for members, _ in self._like_lengths(to_host(count_distinct(ordered)), 4):
+                yield places[members], distinct_edges(ordered[self.space.put(members)])
 
-    def edges(self, block: Any, bins: Bins, weights: HostArray | None, sample: HostArray | None = None) -> Groups:
+    def edges(self, block: Any, bins: Bins, weights: Array | None, sample: HostArray | None = None) -> Groups:
         """From every stored value, and a zero that weighs as much as all the other rows."""
-        stored = block.stored
-        total = stored.n_rows if weights is None else weights.sum()
-        for places, width in like_lengths(stored.lengths + 1, 8):
+        stored, space, xp = block.stored, self.space, self.space.xp
+        for places, width in self._like_lengths(stored.lengths + 1, 8):
             part = stored.take(places)
-            values, lengths, sorted_weights = self.padded_values(part, width), part.lengths, None
+            values, n_zeros = self.padded_values(part, width), space.put(stored.n_rows - part.lengths)
             if weights is None:
-                values.sort(axis=1)
-                zero_weights = (total - lengths).astype(np.float64)
+                values, sorted_weights = xp.sort(values, axis=1, stable=False), None
+                zero_weights = space.cast(n_zeros, "float64")
             else:
-                own = np.where(values != 0, weights[padded(part.rows, part.starts, lengths, width)], 0)
-                zero_weights = remainder(total, own.sum(axis=1), stored.n_rows - lengths)
-                order = np.argsort(values, axis=1)
-                values, sorted_weights = HOST.pick(values, order), HOST.pick(own, order)
+                own = xp.where(values != 0, weights[padded(part.rows, part, width)], 0.0)
+                zero_weights = remainder(weights.sum(), own.sum(axis=1), n_zeros)
+                order = xp.argsort(values, axis=1, stable=False)
+                values, sorted_weights = space.pick(values, order), space.pick(own, order)
             edges = self.cut(values, sorted_weights, zero_weights, replace(bins, extra=()))
             if bins.extra and width > min(bins.extra) * stored.n_rows * (weights is None):  # or all would fall on zero
                 edges = with_edges_at(edges, *_with_weighed_zeros(values, sorted_weights, zero_weights), bins.extra)
             yield places, edges
 
-    def padded_values(self, stored: Stored, width: int) -> HostArray:
+    def padded_values(self, stored: Stored, width: int) -> Array:
         """Each column's stored values as a row, followed by zeros."""
-        return padded(stored.values, stored.starts, stored.lengths, width)
+        return self.exact(padded(stored.values, stored, width))
 
-    def cut(self, ordered: HostArray, weights: HostArray | None, zero_weights: HostArray, bins: Bins) -> Edges:
+    def cut(self, ordered: Array, weights: Array | None, zero_weights: Array, bins: Bins) -> Edges:
         """Edges for ascending rows, each with a run of zeros that weighs `zero_weights` in all."""
         ordered, weights = _with_weighed_zeros(ordered, weights, zero_weights)
-        parts = slices(len(ordered), _GROUP_ELEMENTS // (_ARRAYS_PER_BIN * bins.count))
+        parts = slices(len(ordered), self.group_elements // (_ARRAYS_PER_BIN * bins.count))
         return Edges.stack([quantile_edges(ordered[part], weights[part], bins) for part in parts])
 
-    def entry_codes(self, stored: Stored, edges: Edges) -> HostArray:
+    def entry_codes(self, stored: Stored, edges: Edges) -> Array:
         """The code of each of `stored.entries()`."""
         columns, _, values = stored.entries()
         n_edges = edges.values.shape[1]
         limits, opens, offsets = edges.values.ravel(), edges.opens.ravel(), columns * n_edges
 
-        def passed(place: HostArray) -> HostArray:
+        def passed(place: Array) -> Array:
             limit = limits[offsets + place]
-            return np.asarray((values > limit) | ((values == limit) & opens[offsets + place]))
+            return (values > limit) | ((values == limit) & opens[offsets + place])
 
-        return np.where(values != values, edges.n_codes - 1, HOST.bisect(passed, n_edges, values.shape))
+        return self.space.xp.where(
+            values != values, edges.n_codes - 1, self.space.bisect(passed, n_edges, values.shape)
+        )
 
-    def count(self, block: Any, coder: Any, target: Target) -> HostArray:
-        """Zero's row is what the others leave of each class."""
-        stored, edges = block.stored, coder
-        columns, rows, _ = stored.entries()
+    def count_entries(self, stored: Stored, edges: Edges, target: Target) -> tuple[Array, Array | None]:
+        """Tables of the stored entries alone: how many there are, and their weight if they have weights."""
+        space, (columns, rows, _) = self.space, stored.entries()
         shape = (len(stored.starts), edges.n_codes, target.n_classes)
         keys = (columns * shape[1] + self.entry_codes(stored, edges)) * shape[2]
         keys += 0 if target.codes is None else target.codes[rows]
-        class_rows, class_weights = class_totals(target, stored.n_rows)
-        tables: HostArray = np.bincount(keys, minlength=int(np.prod(shape))).reshape(shape)
-        zeros = class_rows - tables.sum(axis=1)
-        if target.weights is not None:
-            tables = np.bincount(keys, target.weights[rows], tables.size).astype(np.float64).reshape(shape)
-            zeros = remainder(class_weights, tables.sum(axis=1), zeros)
-        tables[np.arange(shape[0]), zero_codes(edges)] += zeros
+        counts = space.bincount(keys, math.prod(shape)).reshape(shape)
+        if target.weights is None:
+            return counts, None
+        return counts, space.cast(space.bincount(keys, counts.size, target.weights[rows]), "float64").reshape(shape)
+
+    def count(self, block: Any, coder: Any, target: Target) -> Array:
+        """Zero's row is what the others leave of each class."""
+        tables, weighted = self.count_entries(block.stored, coder, target)
+        class_rows, class_weights = class_totals(target, block.shape[0])
+        zeros = self.space.put(class_rows) - tables.sum(axis=1)
+        if weighted is not None:
+            tables, zeros = weighted, remainder(class_weights, weighted.sum(axis=1), zeros)
+        tables[self.space.arange(0, len(tables)), self.zero_codes(coder)] += zeros
         return tables
 
-    def reduce(self, tables: HostArray, largest: int) -> tuple[HostArray, HostArray]:
+    def reduce(self, tables: Array, largest: int) -> tuple[Array, Array]:
         return self.dense.reduce(tables, largest)
 
-    def count_reduced(self, block: Any, coder: Any, target: Any) -> tuple[HostArray, HostArray]:
+    def count_reduced(self, block: Any, coder: Any, target: Any) -> tuple[Array, Array]:
         """At a cost that follows the entries, however many classes there are."""
+        space, xp = self.space, self.space.xp
         stored, edges = block.stored, coder
         columns, rows, _ = stored.entries()
         n_columns, n_classes, codes = len(stored.starts), target.n_classes, self.entry_codes(stored, edges)
-        apart = codes != zero_codes(edges)[columns]
+        apart = codes != self.zero_codes(edges)[columns]
         columns, rows, codes = columns[apart], rows[apart], codes[apart]
         weights = None if target.weights is None else target.weights[rows]
         classes = 0 if target.codes is None else target.codes[rows]
 
-        def totals(keys: HostArray) -> tuple[HostArray, HostArray]:
+        def totals(keys: Array) -> tuple[Array, Array]:
             if weights is None:
-                return np.unique(keys, return_counts=True)
-            found, places = np.unique(keys, return_inverse=True)
-            return found, np.bincount(places, weights)
+                return xp.unique(keys, return_counts=True)  # type: ignore[no-any-return]
+            found, places = xp.unique(keys, return_inverse=True)
+            return found, space.bincount(places, len(found), weights)
 
-        def by_column(owners: HostArray, amounts: HostArray) -> HostArray:
+        def by_column(owners: Array, amounts: Array) -> Array:
+            if not space.is_host:
+                return space.cast(space.bincount(owners, n_columns, amounts), "float64")
             sums, firsts = np.zeros(n_columns), np.flatnonzero(np.diff(owners, prepend=-1))
             sums[owners[firsts]] = np.add.reduceat(amounts, firsts)  # pairwise, so that long sums do not drift
             return sums
@@ -236,9 +258,12 @@ class SparseEngine(Engine):
         # Zero's row holds each class whole, but for the classes in which the column has entries.
         touched, amounts = totals(columns * n_classes + classes)
         whole = target.counts[touched % n_classes]
-        cell_sum += by_column(touched // n_classes, n_log_n(np.maximum(whole - amounts, 0)) - n_log_n(whole))
+        cell_sum += by_column(touched // n_classes, n_log_n(xp.maximum(whole - amounts, 0)) - n_log_n(whole))
         levels = self.count(block, edges, Target(None, 1, target.weights))[:, :, 0]
         return cell_sum + n_log_n(target.counts).sum(), levels
+
+    def _like_lengths(self, lengths: HostArray, least: int) -> Iterator[tuple[HostArray, int]]:
+        return like_lengths(lengths, least, self.group_elements, self.octaves)
 
     def _sums_of_entries(self, block: Block, edges: Edges, target: Target) -> Sums:
         cell_sum, levels = self.count_reduced(block, edges, target)
@@ -257,7 +282,8 @@ class SparseEngine(Engine):
             part = block.take_columns(columns), edges.take(columns)
             if cells > 4 * n_rows:  # the tables would be larger than the columns, zeros and all
                 codes = self.encode(*part)
-                codes = np.where(codes == edges.n_codes - 1, np.nan, codes) if edges.has_missing else codes
+                if edges.has_missing:
+                    codes = self.space.xp.where(codes == edges.n_codes - 1, np.nan, self.space.cast(codes, "float64"))
                 for some, sums in sums_by_sorting(self.dense, Block.of(codes), target, wanted):
                     yield slice(columns.start + some.start, columns.start + some.stop), sums
                 continue
@@ -265,27 +291,25 @@ class SparseEngine(Engine):
             squares = self._squares(*part, target, target.by_stratum(tables))
             yield columns, self.sums_of_tables(tables, squares, target, n_rows, edges.has_missing, wanted)
 
-    def _squares(self, block: Block, edges: Edges, target: Target, weights: HostArray) -> HostArray | None:
+    def _squares(self, block: Block, edges: Edges, target: Target, weights: Array) -> Array | None:
         """Zero's level is found by subtraction, which rounding can carry past what its `weights` allow."""
-        squared = target.squared()
-        return (
-            None
-            if squared is None
-            else np.clip(self.count(block, edges, squared), weights**2 / block.shape[0], weights**2)
-        )
+        if (squared := target.squared()) is None:
+            return None
+        xp = self.space.xp
+        return xp.minimum(xp.maximum(self.count(block, edges, squared), weights**2 / block.shape[0]), weights**2)
 
 
 class _SparsePairKernels(PairKernels):
     """Against one partner, the plain way follows the stored entries. A tile of many expands its own few columns."""
 
-    def __init__(self, engine: Engine, codes: Block, n_levels: int, target: Target) -> None:
+    def __init__(self, engine: Engine, codes: Any, n_levels: int, target: Target) -> None:
         self._engine, self._codes, self._n_levels, self._target = engine, codes, n_levels, target
         self.widest_tile = 32 * engine.table_cells // codes.shape[0]
         self.tile_cost = self.listed_cost = self.dense(np.arange(1))[0].tile_cost
 
     def dense(self, places: HostArray) -> tuple[PairKernels, HostArray]:
         distinct, inverse = np.unique(places, return_inverse=True)
-        codes = Block.of(np.ascontiguousarray(self._codes.values[:, distinct].toarray(order="C")))
+        codes = Block.of(self._codes.stored.take(distinct).dense("C"))
         return self._engine.pair_kernels(codes, self._n_levels, self._target), inverse
 
     def tile(self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups) -> PairSums | None:
@@ -295,24 +319,25 @@ class _SparsePairKernels(PairKernels):
         return own.tile(slice(0, columns.stop - columns.start), partners, places, lookups)
 
 
-def _with_weighed_zeros(
-    ordered: HostArray, weights: HostArray | None, zero_weights: HostArray
-) -> tuple[HostArray, HostArray]:
+def _with_weighed_zeros(ordered: Array, weights: Array | None, zero_weights: Array) -> tuple[Array, Array]:
     """The first of each row's zeros weighs as much as all that are not stored."""
-    is_zero = ordered == 0
-    weights = (~is_zero).astype(np.float64) if weights is None else weights
-    first_zero = is_zero.argmax(axis=1)[:, None]
-    np.put_along_axis(weights, first_zero, zero_weights[:, None], axis=1)
+    space, is_zero = Space.of(ordered), ordered == 0
+    weights = space.cast(~is_zero, "float64") if weights is None else weights
+    first_zero = is_zero.argmax(axis=1)
+    weights[space.arange(0, len(ordered)), first_zero] = zero_weights
     # A column without zeros must not count 0 as a value: its padding repeats a neighbour instead.
-    after_zeros = first_zero + np.count_nonzero(is_zero, axis=1)[:, None]
-    neighbour = np.take_along_axis(ordered, np.where(first_zero > 0, first_zero - 1, after_zeros % is_zero.shape[1]), 1)
-    ordered = np.where(is_zero & (zero_weights == 0)[:, None], neighbour, ordered)
-    return ordered, weights
+    after_zeros = (first_zero + space.xp.count_nonzero(is_zero, axis=1)) % is_zero.shape[1]
+    neighbour = space.pick(ordered, space.xp.where(first_zero > 0, first_zero - 1, after_zeros)[:, None])
+    return space.xp.where(is_zero & (zero_weights == 0)[:, None], neighbour, ordered), weights
 
 
-def class_totals(target: Target, n_rows: int) -> tuple[HostArray, HostArray | None]:
+def class_totals(target: Target, n_rows: int) -> tuple[Array, Array | None]:
     """The rows in each class, and their weight if they have weights."""
     if target.codes is None:
         return np.array([n_rows]), None if target.weights is None else target.weights.sum(keepdims=True)
-    rows = np.bincount(target.codes, minlength=target.n_classes)
-    return rows, None if target.weights is None else np.bincount(target.codes, target.weights, target.n_classes)
+    if target.weights is None and target.counts is not None:
+        return target.counts, None
+    space = Space.of(target.codes)
+    codes = space.cast(target.codes, "int64")
+    weights = None if target.weights is None else space.bincount(codes, target.n_classes, target.weights)
+    return space.bincount(codes, target.n_classes), weights

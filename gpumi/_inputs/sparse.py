@@ -6,42 +6,20 @@ import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import array_api_compat as compat
 import numpy as np
 
-from gpumi._arrays import HOST, HostArray, Space, to_host
+from gpumi._arrays import HOST, HostArray, Space, cuda_index, to_host
 from gpumi._inputs.arrays import check_shape, read_array
-from gpumi._inputs.block import Block, readable_dtype
+from gpumi._inputs.block import Block, Kind, readable_dtype
 from gpumi._inputs.features import Features
 from gpumi._inputs.row_ranks import rank_rows
+from gpumi._inputs.stored import Stored, Untidy
 from gpumi._lazy import lazy
 
 _COLUMN_COST = 12  # a column takes about as long as this many entries
-_STEP_COST = 1 << 21
-
-
-class Stored(NamedTuple):
-    """The non-zero entries of some columns: those from `starts[j]` to `stops[j]` of `values` and `rows`."""
-
-    values: HostArray
-    rows: HostArray  # ascending within a column
-    starts: HostArray
-    stops: HostArray
-    n_rows: int
-
-    @property
-    def lengths(self) -> HostArray:
-        return np.asarray(self.stops - self.starts)
-
-    def take(self, columns: HostArray | slice) -> Stored:
-        return self._replace(starts=self.starts[columns], stops=self.stops[columns])
-
-    def entries(self) -> tuple[HostArray, HostArray, HostArray]:
-        """The column, row and value of each entry, column by column."""
-        places = concatenated_ranges(self.starts, self.lengths)
-        return np.repeat(np.arange(len(self.starts)), self.lengths), self.rows[places], self.values[places]
 
 
 def concatenated_ranges(starts: HostArray, lengths: HostArray) -> HostArray:
@@ -51,9 +29,11 @@ def concatenated_ranges(starts: HostArray, lengths: HostArray) -> HostArray:
 
 @dataclass(frozen=True)
 class SparseBlock(Block):
-    """`values` is a SciPy CSR or CSC matrix. It has no dense `read`; see `stored` and `densified`."""
+    """`values` is a SciPy CSR or CSC matrix, or `Untidy` on a GPU; once tidied, it is `Stored`.
 
-    is_tidy: bool = False  # CSC, in a readable dtype, without duplicate entries or stored zeros
+    It has no dense `read`; see `stored` and `densified`.
+    """
+
     is_sparse: ClassVar[bool] = True
 
     @classmethod
@@ -62,24 +42,23 @@ class SparseBlock(Block):
 
         return cls.of(sparse.vstack([block.values for block in blocks], format="csr"))
 
+    @classmethod
+    def join(cls, blocks: Sequence[Self]) -> Self:
+        positions = np.concatenate([block.positions for block in blocks])
+        order = np.argsort(positions)
+        return cls(Stored.side_by_side([block.stored for block in blocks]).take(order), positions[order])
+
     @lazy
     def dtype(self) -> np.dtype[Any]:
-        return readable_dtype(self.values.data)
+        return replace(Block.of(self.specimen), markers=self.markers).dtype
 
     @property
     def n_elements(self) -> int:
-        return int(self.values.nnz) + _COLUMN_COST * self.shape[1]
+        return len(self.values.data) + _COLUMN_COST * self.shape[1]
 
     @property
     def _has_views(self) -> bool:
         return False
-
-    @staticmethod
-    def _side_by_side(parts: list[Any], order: HostArray | None) -> Any:
-        from scipy import sparse
-
-        joined = sparse.hstack(parts, format="csc")
-        return joined if order is None else joined[:, order]
 
     def probe(self) -> None:
         return None
@@ -87,21 +66,28 @@ class SparseBlock(Block):
     def sample(self, step: int) -> None:
         return None
 
-    def gather(self, rows: slice | None = None) -> Any:
-        """A sparse matrix of all the rows."""
-        matrix = self.tidied().values
-        return matrix if self.columns is None else matrix[:, self.columns]
+    def row_keys(self) -> Iterator[Any]:
+        columns, rows, codes = map(to_host, self.stored.entries())
+        yield self.stored.space.put(rank_rows(columns, rows, codes, self.shape[0]))
 
-    def row_keys(self) -> Iterator[HostArray]:
-        yield rank_rows(*self.stored.entries(), self.shape[0])
+    @property
+    def is_tidy(self) -> bool:
+        return isinstance(self.values, Stored) and self.rows is None and not self.markers
+
+    def on_host(self) -> Self:
+        return replace(self, values=self.values.to_scipy()) if isinstance(self.values, Stored | Untidy) else self
 
     def tidied(self, by_columns: Callable[[Any], Any] = lambda matrix: matrix.tocsc()) -> Self:
-        """With its rows chosen and its entries in order, which is best done once, before columns are taken."""
+        """With its rows chosen and its entries in order, which is best done once, before columns are taken.
+
+        That is done on the host, unless an engine has done it elsewhere.
+        """
         from scipy import sparse
 
-        if self.is_tidy and self.rows is None:
+        if self.is_tidy:
             return self
-        given = self.values if self.rows is None else self.values[self.rows, :]
+        given = self.on_host().values
+        given = given if self.rows is None else given[self.rows, :]
         is_shared = given.format == "csc"
         matrix = given if is_shared else by_columns(given)
         # A new object, since SciPy caches its checks on the one that is asked.
@@ -110,20 +96,31 @@ class SparseBlock(Block):
             matrix = matrix.copy() if is_shared else matrix
             matrix.sum_duplicates()
             matrix.eliminate_zeros()
-        matrix.data = np.ascontiguousarray(matrix.data, self.dtype)
-        return replace(self, values=matrix, rows=None, is_tidy=True)
+        values, bounds = np.ascontiguousarray(matrix.data, readable_dtype(matrix.data)), matrix.indptr.astype(np.int64)
+        return self._holding(Stored(values, matrix.indices, bounds[:-1], bounds[1:], matrix.shape[0]))
+
+    def tidied_in(self, space: Space, exact: Callable[[Any], Any]) -> Self:
+        """The same on a GPU; see `Untidy.tidied`."""
+        if self.is_tidy and self.values.space == space:
+            return self
+        given = self.values if isinstance(self.values, Untidy) else Untidy.of(self.on_host().values)
+        return self._holding(given.tidied(space, self.rows, exact))
+
+    def _holding(self, stored: Stored) -> Self:
+        """Markers are looked for only now, when repeated entries have been added up."""
+        if self.markers:
+            stored = stored._replace(values=Block.of(stored.values[:, None]).marked(self.markers).read()[:, 0])
+        return replace(self, values=stored, rows=None, markers=())
 
     @lazy
     def stored(self) -> Stored:
-        matrix = self.tidied().values
-        columns = slice(None) if self.columns is None else self.columns
-        starts, stops = (each[columns].astype(np.int64) for each in (matrix.indptr[:-1], matrix.indptr[1:]))
-        return Stored(matrix.data, matrix.indices, starts, stops, matrix.shape[0])
+        stored: Stored = self.tidied().values
+        return stored if self.columns is None else stored.take(self.columns)
 
-    def steps(self) -> list[slice]:
+    def steps(self, most_entries: int) -> list[slice]:
         """Stretches of columns that each take about as much time and memory."""
         costs = np.cumsum(self.stored.lengths + _COLUMN_COST)
-        cuts = np.searchsorted(costs, np.arange(_STEP_COST, costs[-1], _STEP_COST)).tolist()
+        cuts = np.searchsorted(costs, np.arange(most_entries, costs[-1], most_entries)).tolist()
         return [slice(*ends) for ends in itertools.pairwise(sorted({0, *cuts, self.shape[1]}))]
 
     def dense_parts(self, fewest_entries: int) -> Iterator[Block]:
@@ -132,29 +129,21 @@ class SparseBlock(Block):
 
     def copied(self, *, to_the_host: bool = False) -> Block:
         """As CSR. It must have all its columns."""
-        matrix = self.values if self.rows is None else self.values[self.rows, :]
+        block = (self.tidied() if self.markers else self).on_host()
+        matrix = block.values if block.rows is None else block.values[block.rows, :]
         return self.of(matrix.tocsr(copy=True).astype(self.dtype, copy=False))
 
     def columns_where(self, test: Callable[[Any], Any]) -> HostArray:
         columns, _, values = self.stored.entries()
-        return np.asarray(self.positions[np.unique(columns[test(values)])])
+        return np.asarray(self.positions[np.unique(to_host(columns[test(values)]))])
 
     @property
     def specimen(self) -> Any:
         return self.values.data[:, None]
 
-    def marked(self, markers: tuple[Any, ...]) -> Self:
-        matrix = self.gather()
-        values = Block.of(matrix.data[:, None]).marked(markers).read()[:, 0]
-        matrix = type(matrix)((values, matrix.indices, matrix.indptr), shape=matrix.shape)
-        return replace(self, values=matrix, rows=None, columns=None, is_tidy=True)
-
     def densified(self) -> Block:
         """For a few columns at a time, where the result is dense anyway."""
-        columns, rows, values = self.stored.entries()
-        dense = np.zeros(self.shape, self.dtype, order="F")
-        dense[rows, columns] = values
-        return Block(dense, self.origin, self.kind)
+        return Block(self.stored.dense("F"), self.origin, self.kind)
 
 
 def is_sparse(data: Any) -> bool:
@@ -166,12 +155,30 @@ def is_sparse(data: Any) -> bool:
 
 
 def read_sparse(data: Any, argument: str) -> Features:
+    from scipy import sparse
+
     check_shape(data.shape, argument)
-    matrix, home = _on_host(data)
-    if matrix.ndim == 1 or matrix.shape[1] == 1:  # as small as a target
-        return replace(read_array(matrix.toarray(), argument), home=home)
-    if matrix.dtype.kind == "c":
+    if "complex" in str(data.dtype):
         raise TypeError(f"{argument} is complex; pass its magnitude, or its two parts as columns")
+    if len(data.shape) == 1 or data.shape[1] == 1:  # as small as a target
+        return _read_column(data, argument)
+    kind: Kind = "labels" if str(data.dtype).endswith("bool") else "numbers"
+    if sparse.issparse(data):
+        return Features(argument, [SparseBlock.of(_compressed(data, argument), kind)])
+    matrix = Untidy.of(data)
+    values = matrix.to_scipy() if cuda_index(matrix.data) is None else matrix
+    return Features(argument, [SparseBlock.of(values, kind)], home=Space.of(matrix.data))
+
+
+def _read_column(data: Any, argument: str) -> Features:
+    if compat.is_torch_array(data):
+        return read_array(data.to_dense(), argument)
+    home = Space.of(data.data) if compat.is_cupy_array(getattr(data, "data", None)) else HOST
+    return replace(read_array((data if home.is_host else data.get()).toarray(), argument), home=home)
+
+
+def _compressed(matrix: Any, argument: str) -> Any:
+    """A SciPy matrix as CSR or CSC."""
     if matrix.format not in ("csr", "csc"):
         matrix = matrix.tocsc() if matrix.format == "coo" else matrix.tocsr()
     # SciPy does not check this by default, and kernels would write outside their arrays.
@@ -180,18 +187,4 @@ def read_sparse(data: Any, argument: str) -> Features:
         raise ValueError(
             f"{argument} has entries outside its shape {matrix.shape}; {argument}.check_format() says more"
         )
-    return Features(argument, [SparseBlock.of(matrix, "labels" if matrix.dtype == bool else "numbers")], home=home)
-
-
-def _on_host(data: Any) -> tuple[Any, Space]:
-    """A SciPy matrix, and where results belong."""
-    from scipy import sparse
-
-    if sparse.issparse(data):
-        return data, HOST
-    if not compat.is_torch_array(data):
-        return data.get(), Space.of(data.data)
-    entries = data.detach().to_sparse().coalesce()
-    values = entries.values()
-    numbers = to_host(Block.of(values[:, None]).read())[:, 0]
-    return sparse.coo_array((numbers, tuple(to_host(entries.indices()))), shape=tuple(data.shape)), Space.of(values)
+    return matrix

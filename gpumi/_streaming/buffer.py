@@ -39,6 +39,7 @@ class Rows:
     @classmethod
     def of(cls, features: Features, y: Features, weights: HostArray | None) -> Self:
         blocks = [with_label_codes(block, features.labels) for block in features.blocks]
+        blocks = [cast(SparseBlock, block).on_host() if block.is_sparse else block for block in blocks]
         target = with_label_codes(y.blocks[0], y.labels)
         rows = cls(blocks, target, weights, _ranked(features))
         integers = _ranked(y)

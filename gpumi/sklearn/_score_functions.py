@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +15,7 @@ from gpumi._arrays import HostArray, slices, to_host
 from gpumi._inputs.block import Block
 from gpumi._inputs.options import CATEGORIES, Discrete, Placement, is_integer, read_discrete
 from gpumi._inputs.read import read_features, read_features_and_target
-from gpumi._inputs.sparse import is_sparse
+from gpumi._inputs.sparse import SparseBlock, is_sparse
 from gpumi.sklearn._containers import by_position, checked_table, take_columns
 from gpumi.sklearn._estimators import Estimators
 from gpumi.sklearn._quantity import Quantity
@@ -122,7 +122,7 @@ class _Call:
             raise ValueError("a sparse X cannot have continuous features; pass discrete_features='auto' to bin them")
         self.is_discrete[:] = True
         if self.features.blocks[0].dtype.kind == "f":
-            self.X = sparse.csc_array(self.features.blocks[0].values, copy=True)
+            self.X = sparse.csc_array(cast(SparseBlock, self.features.blocks[0]).on_host().values, copy=True)
             self.features = read_features(self.X, "X")
             self._refuse_gaps(np.arange(len(self.scores)), (self.X != self.X).sum(axis=0))
             self.is_binned = ((self.X.floor() != self.X).sum(axis=0) > 0) & isinstance(discrete, str)

@@ -2,6 +2,7 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -180,6 +181,7 @@ def _without_compiler(monkeypatch, cupy):
 )
 def test_what_is_missing_is_named_or_passed_over(emulated, monkeypatch, remove, message):
     monkeypatch.setattr(choose, "WORTH_A_GPU", 0)
+    monkeypatch.setattr(choose, "_STAGED_NS", 0)
     remove(monkeypatch, emulated)
     for keywords in ({"device": "cuda"}, {"engine": "cuda"}):
         with pytest.raises(RuntimeError, match=message):
@@ -189,11 +191,79 @@ def test_what_is_missing_is_named_or_passed_over(emulated, monkeypatch, remove, 
 
 def test_auto_takes_the_gpu_only_for_large_input(emulated, monkeypatch):
     monkeypatch.setattr(choose, "WORTH_A_GPU", 100)
-    gpumi.entropy(np.arange(99) % 2, device="auto")
+    gpumi.entropy(np.arange(99) % 2, device="auto", n_jobs=1)
     gpumi.entropy(np.arange(100) % 2)
     assert not machine.launches
-    gpumi.entropy(np.arange(100) % 2, device="auto")
+    gpumi.entropy(np.arange(100) % 2, device="auto", n_jobs=1)
     assert machine.launches
+
+
+def pinned(cp, values):
+    """As `cupyx.empty_pinned` makes them."""
+    memory = np.frombuffer(cp.cuda.alloc_pinned_memory(values.nbytes), values.dtype, values.size)
+    copy = memory.reshape(values.shape, order="F" if np.isfortran(values) else "C")
+    copy[...] = values
+    return copy
+
+
+@pytest.mark.parametrize(
+    ("job", "dtype", "is_pinned", "cores", "takes_gpu"),
+    [
+        (gpumi.score_features, "uint8", False, 16, False),
+        (gpumi.score_features, "float32", False, 16, False),
+        (gpumi.score_features, "uint8", True, 16, False),
+        (gpumi.score_features, "float32", True, 16, True),
+        (gpumi.score_features, "float16", False, 16, True),
+        (gpumi.score_features, "uint8", False, 2, True),
+        (gpumi.score_features, "float32", False, 8, True),
+        (partial(gpumi.select_features, k=2), "uint8", False, 16, True),
+        (partial(gpumi.top_pairs, k=1), "uint8", False, 64, True),
+        (gpumi.mutual_info_matrix, "uint8", False, 64, True),
+    ],
+)
+def test_auto_weighs_the_cores_against_the_bus(emulated, rng, monkeypatch, job, dtype, is_pinned, cores, takes_gpu):
+    monkeypatch.setattr(choose, "WORTH_A_GPU", 0)
+    X = rng.integers(0, 3, (64, 12)).astype(dtype)
+    y = X if job is gpumi.mutual_info_matrix else np.arange(64) % 2
+    job(pinned(emulated, X) if is_pinned else X, y, device="auto", n_jobs=cores)
+    assert bool(machine.launches) == takes_gpu
+
+
+def test_auto_takes_one_pass_over_dask_chunks_for_one_pass(emulated, rng, monkeypatch):
+    monkeypatch.setattr(choose, "WORTH_A_GPU", 0)
+    X = pytest.importorskip("dask.array").from_array(rng.integers(0, 3, (400, 4)), (100, 4))
+    for cores in (16, 1):
+        gpumi.mutual_info(X, np.arange(400) % 2, device="auto", n_jobs=cores)
+        assert bool(machine.launches) == (cores == 1)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_pinned_data_is_not_staged(cp, mixed, order, monkeypatch):
+    from gpumi._engines.cuda import transfer
+
+    X, y, staged, fill = pinned(cp, np.asarray(mixed[0], order=order)), mixed[1], [], transfer._fill
+    monkeypatch.setattr(transfer, "_fill", lambda to, *rest: staged.append(to.nbytes) or fill(to, *rest))
+    check_scores(X, y, X, device="cuda")
+    assert sum(staged) < 0.2 * X.nbytes  # the probe's rows
+    check_scores(X[::2, ::2], y[::2], X[::2, ::2], device="cuda")
+    assert sum(staged) >= X.nbytes / 4
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16"])
+def test_packed_data_is_neither_widened_nor_gathered(emulated, rng, monkeypatch, dtype):
+    from gpumi._engines.cuda import transfer
+
+    X, y = rng.integers(0, 3, (600, 400)).astype(dtype), np.where(np.arange(600) % 9, np.arange(600) % 2, np.nan)
+    in_place, fill = [], transfer._fill
+
+    def note(buffer, source, threads):
+        in_place.append(source.nbytes * np.may_share_memory(source, X))
+        fill(buffer, source, threads)
+
+    monkeypatch.setattr(transfer, "_fill", note)
+    check_scores(X, y, X, device="cuda")
+    assert sum(in_place) == X.nbytes
+    assert machine.uploaded_bytes < 1.4 * X.nbytes
 
 
 def test_auto_on_a_small_input_waits_for_nothing():

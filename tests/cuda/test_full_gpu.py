@@ -33,6 +33,7 @@ CALLS = {
 def data(emulated, rng, monkeypatch):
     """On a GPU that is known to work, and that `device="auto"` would take."""
     monkeypatch.setattr(choose, "WORTH_A_GPU", 0)
+    monkeypatch.setattr(choose, "_STAGED_NS", 0)
     gpumi.entropy([0, 1], device="cuda")
     machine.launches.clear()
     y = rng.integers(0, 2, 600)
@@ -100,6 +101,7 @@ def test_a_gpu_too_full_to_start_on_is_tried_again(emulated, monkeypatch):
         raise runtime.CUDARuntimeError("cudaErrorMemoryAllocation: out of memory")
 
     monkeypatch.setattr(choose, "WORTH_A_GPU", 0)
+    monkeypatch.setattr(choose, "_STAGED_NS", 0)
     with monkeypatch.context() as full:
         full.setattr(runtime.Device, "__enter__", refuse)
         assert gpumi.entropy([0, 1], base=2, device="auto") == 1

@@ -118,7 +118,7 @@ def test_joint_equals_the_dense_one(X, engine, columns, discrete):
 
 
 def test_steps_of_few_entries_change_nothing(X, engine, monkeypatch):
-    monkeypatch.setattr(sparse_inputs, "_STEP_COST", 2000)
+    monkeypatch.setattr("gpumi._engines.entries._GROUP_ELEMENTS", 2000)
     check(gpumi.joint, X, discrete=True, engine=engine)
     check(gpumi.mutual_info_matrix, X, discrete=True, missing="drop", engine=engine)
 
@@ -179,8 +179,6 @@ def test_bad_input():
     for function in (gpumi.entropy, gpumi.joint):
         with pytest.raises(ValueError, match=r"column 1 of . has missing"):
             function(X, missing="raise")
-    with pytest.raises(ValueError, match="only the CPU"):
-        gpumi.entropy(X, device="cuda")
     with pytest.raises(ValueError, match="outside its shape"):
         gpumi.entropy(sparse.csr_array(([1], [9], [0, 1, 1]), shape=(2, 2)))
     with pytest.raises(MemoryError, match="dense result"):
@@ -198,16 +196,6 @@ def test_sparse_tensors(rng):
     got = gpumi.mutual_info(torch.asarray(X).to_sparse(), y)
     assert isinstance(got, torch.Tensor)
     assert_allclose(got, gpumi.mutual_info(X, y), atol=1e-12)
-
-
-def test_cupy_matrices(X, y):
-    cupy = pytest.importorskip("cupy")
-    if not cupy.cuda.is_available():
-        pytest.skip("there is no GPU")
-    from cupyx.scipy.sparse import csr_matrix
-
-    got = gpumi.mutual_info(csr_matrix(sparse.csr_matrix(X)), cupy.asarray(y))
-    assert_allclose(got.get(), gpumi.mutual_info(X, y), atol=1e-12)
 
 
 def test_sparse_columns_of_a_dataframe_stay_sparse(rng):

@@ -1,4 +1,4 @@
-"""Host memory to the device, through two pinned buffers: while one is on the bus, threads fill the other."""
+"""Host memory to the device. What is not pinned goes through two buffers: one is filled while the other is sent."""
 
 from __future__ import annotations
 
@@ -26,21 +26,28 @@ class _Bus:
 
     def send(self, source: HostArray, destination: Array, free_after: Any) -> None:
         """To a C-contiguous array, which the device may be using until the event `free_after`."""
-        pinned, sent = self._buffers.pop(0)
-        if sent is not None:
-            sent.synchronize()
-        if len(pinned) < source.nbytes:
-            pinned = np.frombuffer(cp.cuda.alloc_pinned_memory(source.nbytes), np.uint8, source.nbytes)
-        _fill(pinned[: source.nbytes].view(source.dtype).reshape(source.shape), source, self._threads)
+        buffer, sent = self._buffers.pop(0)
+        if not is_pinned(source) or not source.flags.c_contiguous:
+            if sent is not None:
+                sent.synchronize()
+            if len(buffer) < source.nbytes:
+                buffer = np.frombuffer(cp.cuda.alloc_pinned_memory(source.nbytes), np.uint8, source.nbytes)
+            _fill(buffer[: source.nbytes].view(source.dtype).reshape(source.shape), source, self._threads)
+            source = buffer[: source.nbytes]
         self._stream.wait_event(free_after)
-        destination.data.copy_from_host_async(pinned.ctypes.data, source.nbytes, self._stream)
+        destination.data.copy_from_host_async(source.ctypes.data, source.nbytes, self._stream)
         sent = self._stream.record()
-        self._buffers.append((pinned, sent))
+        self._buffers.append((buffer, sent))
         cp.cuda.get_current_stream().wait_event(sent)
 
     def close(self) -> None:
-        """The pinned buffers go back to CuPy's pool, so no copy may still be reading them."""
+        """The buffers go back to CuPy's pool, and the user's memory to its owner: no copy may still read them."""
         self._stream.synchronize()
+
+
+def is_pinned(values: HostArray) -> bool:
+    """Whether the GPU can read them where they are, as it can a pinned tensor or `cupyx.empty_pinned`."""
+    return bool(cp.cuda.runtime.pointerGetAttributes(values.ctypes.data).type == cp.cuda.runtime.memoryTypeHost)
 
 
 def upload(values: HostArray, piece_bytes: int, threads: int) -> Array:

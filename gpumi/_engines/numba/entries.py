@@ -15,7 +15,7 @@ from gpumi._engines.numba import entry_edges, entry_kernels
 from gpumi._engines.numba.layout import tabulated
 from gpumi._engines.threads import run_all
 from gpumi._inputs.block import readable_dtype
-from gpumi._inputs.sparse import Stored
+from gpumi._inputs.stored import Stored
 from gpumi._statistics.target import Target
 
 _BANDS = 512  # few enough that the place being written in each stays in cache
@@ -104,7 +104,7 @@ class NumbaSparseEngine(SparseEngine):
         entry_kernels.encode(stored.values, stored.starts, stored.stops, *_contiguous(edges), codes)
         return codes
 
-    def count(self, block: Any, coder: Any, target: Target) -> HostArray:
+    def count(self, block: Any, coder: Any, target: Target) -> Any:
         stored = block.stored
         if target.weights is not None or stored.n_rows >= 2**31:
             return super().count(block, coder, target)

@@ -10,6 +10,7 @@ import types
 
 import array_api_compat
 
+from tests.cuda.emulator import sparse
 from tests.cuda.emulator.namespace import cupy
 from tests.cuda.emulator.runtime import machine
 from tests.cuda.needs import need_compiler
@@ -17,7 +18,8 @@ from tests.cuda.needs import need_compiler
 _PACKAGES = ("cupy.", "cupyx.", "array_api_compat.cupy.", "gpumi._engines.cuda.")
 # array-api-compat imports its linalg and fft wrappers with the rest; gpumi uses neither.
 _UNUSED = [f"array_api_compat.cupy.{name}" for name in ("linalg", "fft")]
-_emulated_modules = {"cupy": cupy, "cupy.cuda.device": cupy.cuda, **{name: types.ModuleType(name) for name in _UNUSED}}
+_emulated_modules = {"cupy": cupy, "cupy.cuda.device": cupy.cuda, "cupyx.scipy.sparse": sparse}
+_emulated_modules |= {name: types.ModuleType(name) for name in _UNUSED}
 
 __all__ = ["emulated_gpu", "machine"]
 

@@ -8,6 +8,7 @@ import ctypes
 import gc
 import itertools
 import threading
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -181,11 +182,26 @@ def _count_devices():
     return machine.n_devices
 
 
+_PINNED = weakref.WeakValueDictionary()
+_UNREGISTERED, _HOST = 0, 1
+
+
+def _alloc_pinned_memory(size):
+    memory = np.full(size, GARBAGE, np.uint8)
+    _PINNED[memory.ctypes.data] = memory
+    return memory
+
+
+def _pointer_attributes(ptr):
+    is_pinned = any(start <= ptr < start + memory.size for start, memory in list(_PINNED.items()))
+    return SimpleNamespace(type=_HOST if is_pinned else _UNREGISTERED)
+
+
 cuda = SimpleNamespace(
     Device=Device,
     Stream=Stream,
     get_current_stream=lambda: _CURRENT_STREAM,
-    alloc_pinned_memory=lambda size: np.full(size, GARBAGE, np.uint8),
+    alloc_pinned_memory=_alloc_pinned_memory,
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     runtime=SimpleNamespace(
         CUDARuntimeError=CUDARuntimeError,
@@ -197,6 +213,8 @@ cuda = SimpleNamespace(
             "minor": machine.architecture % 10,
             "totalGlobalMem": machine.memory_bytes,
         },
+        memoryTypeHost=_HOST,
+        pointerGetAttributes=_pointer_attributes,
         driverGetVersion=lambda: 13000,
         memGetInfo=lambda: (machine.memory_bytes - machine.used_bytes - machine.pooled_bytes, machine.memory_bytes),
     ),
