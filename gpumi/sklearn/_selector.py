@@ -6,6 +6,7 @@ import math
 import numbers
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import narwhals as nw
@@ -19,14 +20,37 @@ from gpumi import score_features, select_features
 from gpumi._api.selection import read_keep
 from gpumi._arrays import HostArray
 from gpumi._columns.bin_edges import BinsArgument
+from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.frames import is_frame
-from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice, is_integer
-from gpumi._inputs.read import read_features
+from gpumi._inputs.options import (
+    AUTO,
+    CATEGORIES,
+    Auto,
+    Discrete,
+    EngineName,
+    Missing,
+    check_choice,
+    find_columns,
+    is_integer,
+    read_discrete,
+)
+from gpumi._inputs.read import names_columns, read_features_and_target
 from gpumi._selection.criteria import CRITERIA, Method
 from gpumi.sklearn._containers import by_position, checked_table, take_columns, with_visible_names, without_column
 
 _FALSE_DISCOVERY_RATE = 0.05
-_SHARED_KEYWORDS = ("base", "discrete", "discrete_y", "bins", "missing", "device", "engine", "n_jobs", "progress")
+_SHARED_KEYWORDS = (
+    "base",
+    "discrete",
+    "discrete_y",
+    "bins",
+    "missing",
+    "missing_values",
+    "device",
+    "engine",
+    "n_jobs",
+    "progress",
+)
 
 
 class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
@@ -39,19 +63,24 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
     ----------
     k
         How many columns to keep: a count, a fraction above 0 and up to 1.0 (rounded down, but at least one column),
-        "all", or "auto", which keeps exactly those with a q-value below 0.05, possibly none.
+        or "all". "auto" keeps exactly those with a q-value below 0.05. "minimal" picks for as long as a column adds
+        more to the earlier picks than chance would. Both may keep none.
     method, correction
         The criterion of `gpumi.select_features`. "mim" ranks columns one by one, as `SelectKBest` does.
         They play no part when `k` is "auto" or covers every column.
     keep
         The indices or names of columns that are always kept. They count towards a numeric `k`.
+    given
+        The indices or names of columns to hold fixed. They are no candidates, and `transform` drops them unless
+        `keep` lists them too. Covariates from outside `X` go to `fit`.
 
     docs/api.md describes the other keywords.
 
     Attributes
     ----------
     scores_, pvalues_
-        Each column's own chance-corrected mutual information with the target, and its p-value.
+        Each column's own chance-corrected mutual information with the target, and its p-value. For a column of
+        `given`, 0 and 1.
     feature_scores_
         The whole result of `gpumi.score_features`, which prints as a ranked table.
     selected_
@@ -66,16 +95,18 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        k: float | Literal["auto", "all"] = 10,
-        method: Method = "cmim",
+        k: float | Literal["auto", "minimal", "all"] = 10,
+        method: Method = "auto",
         *,
         correction: Literal["chance"] | None = "chance",
         keep: Sequence[int | str] | None = None,
+        given: Sequence[int | str] | int | str | None = None,
         base: float = math.e,
         discrete: Discrete = "auto",
         discrete_y: Auto | bool = "auto",
         bins: BinsArgument = "auto",
         missing: Missing = "category",
+        missing_values: Any = None,
         device: str | None = None,
         engine: EngineName = "auto",
         n_jobs: int | None = None,
@@ -85,38 +116,57 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         self.method = method
         self.correction = correction
         self.keep = keep
+        self.given = given
         self.base = base
         self.discrete = discrete
         self.discrete_y = discrete_y
         self.bins = bins
         self.missing = missing
+        self.missing_values = missing_values
         self.device = device
         self.engine = engine
         self.n_jobs = n_jobs
         self.progress = progress
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Score and choose columns. `y` may name a column of a frame, which is then no feature."""
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, given: Any = None, frequency_weight: Any = None
+    ) -> Self:
+        """Score and choose columns. `y` may name a column of a frame, which is then no feature.
+
+        `given` holds covariates that are not in `X`: a vector or a table, with a row for each of its rows.
+        """
         X = checked_table(X, y, type(self).__name__)
-        y, sample_weight = by_position(y, X), by_position(sample_weight, X)
-        target_name = str(y) if isinstance(y, str) or is_integer(y) else None
-        features = without_column(X, target_name)
-        count = self._count(features.shape[1])
         check_choice("method", self.method, tuple(CRITERIA))
         check_choice("correction", self.correction, ("chance", None))
-        keywords = {name: getattr(self, name) for name in _SHARED_KEYWORDS} | {"sample_weight": sample_weight}
-        scores = score_features(X, y, **keywords)
-        if count is None or count == len(scores) or (count == 0 and self.keep is None):
+        features, target = read_features_and_target(X, by_position(y, X), self.missing_values)
+        held, n_columns = self._held_columns(features, given), features.n_columns
+        others = np.delete(np.arange(n_columns), held)
+        kept = read_keep(self.keep, features, n_columns)
+        passed, kept = kept[np.isin(kept, held)], np.searchsorted(others, kept[~np.isin(kept, held)])
+        count = self._count(len(others) + len(passed))
+        if count is not None:
+            read_keep(self.keep, features, count)
+            count -= len(passed)
+
+        by_row = {"given": given, "sample_weight": sample_weight, "frequency_weight": frequency_weight}
+        keywords = {name: getattr(self, name) for name in _SHARED_KEYWORDS}
+        keywords |= {name: by_position(values, X) for name, values in by_row.items()}
+        if len(held):
+            features, keywords = _holding(held, features, keywords)
+        scores = score_features(features, target, **keywords)
+        if self.k == "auto" or count in (0, len(scores)):
             ranked = scores.order[:count]
             ranked = ranked[scores.q_values[ranked] < _FALSE_DISCOVERY_RATE] if count is None else ranked
-            kept = ranked[:0] if self.keep is None else read_keep(self.keep, read_features(features, "X"), len(scores))
-            selected = np.concatenate([kept, ranked[~np.isin(ranked, kept)]])
+            picks = np.concatenate([kept, ranked[~np.isin(ranked, kept)]])
         else:
-            keywords |= {"method": self.method, "correction": self.correction, "keep": self.keep}
-            selected = select_features(X, y, count, **keywords).indices
-        validate_data(self, with_visible_names(features), skip_check_array=True)
-        self._target_name, self.selected_ = target_name, selected
-        self.feature_scores_, self.scores_, self.pvalues_ = scores, scores.scores, scores.p_values
+            keywords |= {"method": self.method, "correction": self.correction, "keep": kept.tolist()}
+            picks = select_features(features, target, count or "auto", **keywords).indices
+
+        self._target_name = str(y) if isinstance(y, str) or is_integer(y) else None
+        validate_data(self, with_visible_names(without_column(X, self._target_name)), skip_check_array=True)
+        self.selected_, self.feature_scores_ = np.concatenate([passed, others[picks]]), scores
+        self.scores_, self.pvalues_ = np.zeros(n_columns), np.ones(n_columns)
+        self.scores_[others], self.pvalues_[others] = scores.scores, scores.p_values
         return self
 
     def transform(self, X: Any) -> Any:
@@ -144,18 +194,31 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return np.isin(np.arange(self.n_features_in_), self.selected_)
 
+    def _held_columns(self, features: Features, given_to_fit: Any) -> HostArray:
+        if isinstance(given_to_fit, str) or is_integer(given_to_fit) or names_columns(given_to_fit, features):
+            raise ValueError("given in fit takes a value for each row; name columns in MutualInfoSelector(given=...)")
+        wanted = [] if self.given is None else np.atleast_1d(np.array(self.given, object)).tolist()
+        if wanted and given_to_fit is not None:
+            raise ValueError("given is both a parameter and an argument of fit; pass all covariates in one of the two")
+        if len(wanted) >= features.n_columns:
+            raise ValueError(
+                f"given lists {len(wanted)} of the {features.n_columns} columns, which leaves none to select; "
+                "if it holds a value for each row, pass it to fit"
+            )
+        return np.unique(find_columns(wanted, features, "given"))
+
     def _count(self, n_columns: int) -> int | None:
         """How many columns `k` asks for; None if the data decides."""
         k = self.k
-        if isinstance(k, str) and k in ("auto", "all"):
-            return None if k == "auto" else n_columns
+        if isinstance(k, str) and k in ("auto", "minimal", "all"):
+            return n_columns if k == "all" else None
         if is_integer(k) and int(k) >= 0:
             if int(k) > n_columns:
                 warnings.warn(f"k={k} is greater than n_features={n_columns}; all are kept.", stacklevel=3)
             return min(int(k), n_columns)
         if isinstance(k, numbers.Real) and not isinstance(k, bool) and 0 < float(k) <= 1:
             return max(int(float(k) * n_columns + 1e-9), 1)  # 0.29 * 100 is just under 29
-        raise ValueError(f"k must be a count, a fraction above 0 and up to 1.0, 'auto' or 'all', not {k!r}")
+        raise ValueError(f"k must be a count, a fraction above 0 and up to 1.0, 'auto', 'minimal' or 'all', not {k!r}")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -164,3 +227,13 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _holding(held: HostArray, features: Features, keywords: dict[str, Any]) -> tuple[Features, dict[str, Any]]:
+    """A job takes covariates by name, and its `discrete` counts only the other columns."""
+    names = column_names(features.names, range(features.n_columns))
+    discrete = keywords["discrete"]
+    if np.ndim(discrete):
+        modes = np.delete(read_discrete(discrete, features, "discrete"), held)
+        discrete = np.flatnonzero(modes == CATEGORIES).tolist() if AUTO in modes else modes == CATEGORIES
+    return replace(features, names=names), keywords | {"given": [names[at] for at in held], "discrete": discrete}

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from gpumi import score_features
+from gpumi import score_features, select_features
 
 N = 600
 
@@ -96,6 +96,14 @@ def test_target_and_covariates_but_not_weights(calls, y, rng, convert):
     assert_same(
         got, score_features(with_nan(calls[:, 3:], 9), with_nan(target, 9), given=with_nan(given, 9), **keywords)
     )
+
+
+@pytest.mark.parametrize("missing", ["category", "drop"])
+def test_selection(backend, calls, y, missing):
+    got = backend(select_features, calls.astype(np.int8), y, 3, missing=missing, missing_values=-127)
+    expected = select_features(with_nan(calls, -127), y, 3, missing=missing)
+    assert_array_equal(got.indices, expected.indices)
+    assert_allclose(got.scores, expected.scores, atol=1e-9)
 
 
 def test_a_target_left_with_one_value_is_refused(calls, y):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import config_context
 from sklearn.exceptions import NotFittedError
@@ -103,7 +103,7 @@ def test_auto_is_select_fdr(rng):
     assert_array_equal(selector.get_support(), want)
 
 
-@pytest.mark.parametrize("k", ["auto", 0])
+@pytest.mark.parametrize("k", ["auto", "minimal", 0])
 @pytest.mark.parametrize("form", [np.array, pd.DataFrame, sparse.csr_array])
 def test_nothing_selected(k, form):
     X, y = form(np.tile([[0, 1], [1, 0]], (20, 1))), np.arange(40) // 20
@@ -111,7 +111,7 @@ def test_nothing_selected(k, form):
         assert MutualInfoSelector(k).fit_transform(X, y).shape == (40, 0)
 
 
-@pytest.mark.parametrize(("k", "want"), [(2, [5, 1]), ("auto", [5, 1, 2, 4])])
+@pytest.mark.parametrize(("k", "want"), [(2, [5, 1]), ("auto", [5, 1, 2, 4]), ("minimal", [5, 1, 4])])
 def test_keep(data, k, want):
     assert MutualInfoSelector(k, keep=[5]).fit(*data).selected_.tolist() == want
 
@@ -119,7 +119,7 @@ def test_keep(data, k, want):
 @pytest.mark.parametrize(
     "keywords",
     [{"k": k} for k in (-1, 0.0, 1.5, np.nan, True, None, "best")]
-    + [{"k": "auto", name: "other"} for name in ("method", "correction", "keep", "bins")],
+    + [{"k": "auto", name: "other"} for name in ("method", "correction", "keep", "given", "bins")],
 )
 def test_bad_parameters_leave_it_unfitted(data, keywords):
     selector = MutualInfoSelector(**keywords)
@@ -224,6 +224,61 @@ def test_weights_are_routed(rng):
         )
         assert model.fit(X, y)[0].selected_.tolist() == [1]
         assert model.fit(X, y, sample_weight=0.01 + is_first)[0].selected_.tolist() == [0]
+
+
+@pytest.fixture
+def study(rng):
+    """Column 0 is a site, 1 follows the site alone, and 3 matters within it."""
+    site, X = rng.integers(0, 2, 1000), rng.integers(0, 2, (1000, 5))
+    X[:, 0], X[:, 1] = site, site ^ (rng.random(1000) < 0.1)
+    return X, rng.random(1000) < 0.1 + 0.6 * site + 0.2 * X[:, 3]
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array, lambda X: pd.DataFrame(X).add_prefix("x")])
+@pytest.mark.parametrize("k", [1, "auto", "minimal"])
+def test_columns_held_fixed_are_not_selected(study, form, k):
+    X, y = study
+    selector = MutualInfoSelector(k, given=["x0"]).fit(form(X), y)
+    assert selector.get_feature_names_out().tolist() == selector.feature_scores_.top(1) == ["x3"]
+    assert selector.transform(form(X)).shape == (1000, 1)
+    assert_allclose(selector.pvalues_, [1, *gpumi.score_features(X[:, 1:], y, given=X[:, 0]).p_values])
+
+
+@pytest.mark.parametrize(("k", "want"), [(2, [0, 4]), (3, [0, 4, 3]), ("minimal", [0, 4, 3])])
+def test_keep_passes_a_covariate_on(study, k, want):
+    assert MutualInfoSelector(k, given=0, keep=[4, 0]).fit(*study).selected_.tolist() == want
+
+
+@pytest.mark.parametrize("discrete", [[2], [False, False, True]])
+def test_discrete_counts_the_covariates_too(rng, discrete):
+    X = np.column_stack([rng.integers(0, 2, 400), rng.integers(0, 40, (400, 2)) + 0.5])
+    selector = MutualInfoSelector(1, given=0, discrete=discrete).fit(X, rng.integers(0, 2, 400))
+    assert (selector.feature_scores_.levels == 40).tolist() == [False, True]
+
+
+def test_covariates_are_routed(study):
+    X, y = study
+    with config_context(enable_metadata_routing=True):
+        model = make_pipeline(MutualInfoSelector(1).set_fit_request(given=True), LogisticRegression())
+        assert model.fit(X[:, 1:], y)[0].selected_.tolist() == [0]
+        search = GridSearchCV(model, {}, cv=2, error_score="raise").fit(X[:, 1:], y, given=X[:, 0])
+    assert search.best_estimator_[0].selected_.tolist() == [2]
+
+
+def test_covariates_in_the_wrong_place(study):
+    X, y = study
+    for held, passed, message in [(X[:, 0], None, "pass it to fit"), (None, "x0", "name columns in"), (0, y, "both")]:
+        with pytest.raises(ValueError, match=message):
+            MutualInfoSelector(1, given=held).fit(X, y, given=passed)
+
+
+def test_markers_and_repeats(study, rng):
+    (X, y), counts = study, rng.integers(1, 4, 1000)
+    X[rng.random(1000) < 0.8 * y, 2] = -9
+    selector = MutualInfoSelector(1, missing="drop", missing_values=-9).fit(X, y, frequency_weight=counts)
+    want = gpumi.score_features(np.where(X < 0, np.nan, X).repeat(counts, axis=0), y.repeat(counts), missing="drop")
+    assert_allclose(selector.pvalues_, want.p_values)
+    assert selector.selected_.tolist() == [0]
 
 
 def test_grid_search_in_two_processes(data):
