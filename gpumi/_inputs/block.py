@@ -97,7 +97,11 @@ class Block:
             return replace(self, origin=origin, columns=self.columns[index])
         if isinstance(index, slice) and self._has_views:
             return replace(self, origin=origin, values=self.values[:, index])
-        return replace(self, origin=origin, columns=np.arange(self.shape[1])[index])
+        return replace(
+            self,
+            origin=origin,
+            columns=as_positions(range(self.shape[1])[index]) if isinstance(index, slice) else index,
+        )
 
     def where(self, is_wanted: HostArray) -> list[Self]:
         """The marked columns as one block, or as none. A single mark stands for every column."""

@@ -46,13 +46,6 @@ class Margins(NamedTuple):
         starts = space.search_rows(runs, xp.broadcast_to(space.arange(0, width), repeats.shape))
         return Margins(space.pick(sizes, space.clip(starts, high=sizes.shape[1] - 1)), repeats)
 
-    def without_empties(self) -> tuple[HostArray, HostArray]:
-        """Of packed margins on the host: the sizes that occur, ascending, and their repeats; padded with zeros."""
-        is_empty = (self.sizes == 0) | (self.repeats == 0)
-        order = np.argsort(is_empty, axis=1, kind="stable")[:, : max((~is_empty).sum(axis=1).max(), 1)]
-        sizes, repeats = (np.take_along_axis(np.where(is_empty, 0, each), order, axis=1) for each in self.stackable())
-        return sizes, repeats
-
     def take(self, columns: HostArray | slice) -> Margins:
         """Some columns, of margins on the host."""
         return Margins(self.sizes[columns], None if self.repeats is None else self.repeats[columns])
@@ -70,6 +63,19 @@ class Margins(NamedTuple):
 
     def to_host(self) -> Margins:
         return Margins(to_host(self.sizes), None if self.repeats is None else to_host(self.repeats))
+
+
+def distinct_sizes(margins: Margins) -> tuple[HostArray, HostArray]:
+    """Of margins on the host: the sizes that occur in each row, ascending, and their repeats; padded with zeros."""
+    sizes, repeats = margins.stackable()
+    span, is_there = int(sizes.max()) + 1, (sizes > 0) & (repeats > 0)
+    keys, places = np.unique((np.arange(len(sizes))[:, None] * span + sizes)[is_there], return_inverse=True)
+    rows, found = np.divmod(keys, span)
+    ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    shape = len(sizes), ranks.max(initial=0) + 1
+    packed = np.zeros(shape, np.int64), np.zeros(shape)
+    packed[0][rows, ranks], packed[1][rows, ranks] = found, np.bincount(places, repeats[is_there])
+    return packed
 
 
 def effective_rows(weights: Array, squares: Array) -> Array:

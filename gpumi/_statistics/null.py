@@ -14,7 +14,7 @@ import numpy as np
 from gpumi._arrays import HOST, Array, HostArray, Space, slices, to_host
 from gpumi._lazy import lazy
 from gpumi._statistics.hypergeometric import CellMoments, cell_moments
-from gpumi._statistics.margins import Margins
+from gpumi._statistics.margins import Margins, distinct_sizes
 
 _CHUNK = 1 << 19
 _MOST_CONTRASTS = 1 << 22  # with more, the largest class effect stands in as a bound
@@ -47,10 +47,12 @@ class Null:
         if self._squares is not None and self.n_strata > 1:
             np.divide(self._squares.sum(axis=2), totals, out=self._scales, where=totals > 0)
         scaled = (self._counts / self._scales[:, :, None]).reshape(totals.size, -1)
-        kinds, self._kinds = np.unique(np.sort(scaled, axis=1), axis=0, return_inverse=True)
+        kinds, self._kinds = scaled, np.zeros(1, np.int64)
+        if len(scaled) > 1:
+            kinds, self._kinds = np.unique(np.sort(scaled, axis=1), axis=0, return_inverse=True)
         self._n = np.maximum(np.rint(kinds.sum(axis=1)), 1)
         self._n_classes = np.count_nonzero(kinds, axis=1)
-        self._sizes, self._repeats = Margins.of(kinds).packed().without_empties()
+        self._sizes, self._repeats = distinct_sizes(Margins.of(kinds))
         self._kind_starts = np.cumulative_sum(self._n.astype(np.int64) + 1, include_initial=True)
         room = self._n[self._kinds].reshape(totals.shape).max(axis=0).astype(np.int64) + 3
         self._starts = np.cumulative_sum(room, include_initial=True)

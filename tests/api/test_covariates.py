@@ -1,0 +1,166 @@
+"""Holding covariates fixed, against shuffles within strata and against planted truths."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.special import expit
+
+import gpumi
+from gpumi._arrays import to_host
+
+
+def following(rng, z, levels, share, columns):
+    """Columns that copy z in a share of the rows, and are otherwise random."""
+    shape = (len(z), columns)
+    return np.where(rng.random(shape) < share, z[:, None] % levels, rng.integers(0, levels, shape))
+
+
+def stratum_by_stratum(X, y, z, **keywords):
+    parts = [(np.mean(z == each), z == each) for each in np.unique(z)]
+    return sum(share * gpumi.mutual_info(X[rows], y[rows], discrete=True, **keywords) for share, rows in parts)
+
+
+def assert_valid(p_values, least=0.005):
+    n = len(p_values)
+    for level in (0.05, 0.005):
+        assert np.mean(p_values < level) < 1.2 * level + 3 * np.sqrt(level / n)
+    assert np.mean(p_values < 0.05) > least
+
+
+@pytest.mark.parametrize("correction", [None, "chance", "miller_madow"])
+@pytest.mark.parametrize("n_strata", [3, 70])
+def test_conditional_information_is_the_mean_over_strata(backend, rng, correction, n_strata):
+    z = rng.integers(0, n_strata, 300)
+    X = np.c_[following(rng, z, 3, 0.5, 33), rng.integers(0, 40, 300) * 10**9]
+    y = following(rng, z, 4, 0.6, 1)[:, 0]
+    got = backend(gpumi.mutual_info, X, y, given=backend.array(z), correction=correction, discrete=True)
+    backend.check(got, stratum_by_stratum(X, y, z, correction=correction), 1e-9)
+
+
+@pytest.mark.parametrize("keywords", [{}, {"missing": "drop"}, {"sample_weight": np.linspace(1, 3, 400)}])
+def test_a_table_as_the_condition_equals_its_columns_one_by_one(rng, keywords):
+    Z, (x, y) = rng.integers(0, [2, 5, 9], (400, 3)).astype(float), rng.integers(0, 3, (2, 400))
+    Z[::7, 1] = np.nan
+    keywords = {"correction": "chance", "normalize": "max", **keywords}
+    want = [gpumi.mutual_info(x, y, given=z, **keywords) for z in Z.T]
+    assert_allclose(gpumi.mutual_info(x, y, given=Z, **keywords), want, atol=1e-4 if len(keywords) > 2 else 1e-12)
+
+
+def test_scores_within_strata_on_every_back_end(backend, rng):
+    z = rng.integers(0, 4, 600)
+    X, y = np.c_[following(rng, z, 3, 0.5, 32), rng.normal(size=(600, 2))], following(rng, z, 3, 0.6, 1)[:, 0]
+    X[:, 0] = (y + z) % 3
+    got = backend(gpumi.score_features, X, y, given=backend.array(z))
+    assert_allclose(got.scores[:32], np.maximum(stratum_by_stratum(X[:, :32], y, z, correction="chance"), 0), atol=1e-9)
+    assert got.order[0] == 0
+    assert got.target_entropy == pytest.approx(to_host(gpumi.conditional_entropy(y, z)))
+    assert_allclose(got.p_values, gpumi.score_features(X, y, given=z, engine="array_api").p_values, rtol=1e-6)
+
+
+@pytest.mark.parametrize("n_strata", [3, 40, 400])
+@pytest.mark.parametrize("case", ["plain", "weights", "weights by stratum", "balancing", "gaps", "sparse", "counts"])
+def test_p_values_hold_under_shuffles_within_strata(rng, n_strata, case):
+    z = rng.integers(0, n_strata, 1000)
+    X, y = following(rng, z, 3, 0.5, 1500).astype(np.float32), following(rng, z, 3, 0.6, 1)[:, 0]
+    keywords = {
+        "weights": {"sample_weight": rng.uniform(0.3, 2, 1000)},
+        "weights by stratum": {"sample_weight": 1 + 9 * (z % 3 == 0)},
+        "balancing": {"sample_weight": 1 + 4 * (y == 0)},
+        "gaps": {"missing": "drop"},
+        "counts": {"frequency_weight": rng.integers(0, 2, 1000)},
+    }.get(case, {})
+    if case == "gaps":
+        X[rng.random(X.shape) < 0.1 + 0.4 * (y == 0)[:, None]] = np.nan
+    if case == "sparse":
+        X = sparse.csr_array(X * (rng.random(X.shape) < 0.04))
+    assert_valid(gpumi.score_features(X, y, given=z, **keywords).p_values, least=0.0005)
+
+
+@pytest.mark.parametrize("engine", ["array_api", "numba"])
+@pytest.mark.parametrize("keywords", [{}, {"missing": "drop"}, {"sample_weight": np.linspace(1, 3, 500)}])
+def test_sparse_equals_dense(rng, engine, keywords):
+    z, y = rng.integers(0, 5, 500), rng.normal(size=500)
+    X = np.c_[rng.poisson(0.5, (500, 4)), rng.random((500, 4)), rng.integers(0, 400, 500)] * (
+        rng.random((500, 9)) < 0.4
+    )
+    X[::9, [0, 5]] = np.nan
+    got, want = (gpumi.score_features(each, y, given=z, engine=engine, **keywords) for each in (sparse.csc_array(X), X))
+    assert_allclose([got.mutual_info, got.scores], [want.mutual_info, want.scores], atol=1e-10)
+    assert_allclose(got.p_values, want.p_values, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("n", "n_continuous", "n_sites"), [(150, 1, 1), (300, 2, 1), (1500, 1, 30), (6000, 2, 2)])
+@pytest.mark.parametrize("is_quantity", [False, True])
+def test_continuous_covariates_explain_away_their_proxies(rng, n, n_continuous, n_sites, is_quantity):
+    Z, own = rng.normal(size=(n, n_continuous)), rng.normal(size=n)
+    cause = Z.sum(axis=1)
+    X = np.c_[cause + 2 * own, cause[:, None] + rng.normal(size=(n, 300))]
+    y = cause + own if is_quantity else rng.random(n) < expit(2 * cause + 2 * own)
+    assert np.mean(gpumi.score_features(X, y).q_values < 0.05) > 0.9
+    result = gpumi.score_features(X, y, given=np.c_[Z, rng.integers(0, n_sites, n)])
+    assert np.mean(result.p_values[1:] < 0.05) < 0.11
+    assert result.p_values[0] < 0.01
+
+
+def test_whole_numbers_are_labels_where_the_rows_allow_and_else_a_quantity(rng):
+    site, income = rng.integers(0, 300, 3000), np.round(rng.lognormal(10, 1, 3000))
+    for z, cause in ((site, rng.normal(size=300)[site]), (income, np.log(income) - 10)):
+        X, y = cause[:, None] + rng.normal(size=(3000, 300)), rng.random(3000) < expit(2 * cause)
+        X[:, 0] += y
+        p_values = gpumi.score_features(X, y, given=z).p_values
+        assert p_values[0] < 1e-6
+        assert_valid(p_values[1:])
+
+
+@pytest.fixture
+def table(rng):
+    table = pd.DataFrame(rng.integers(0, 2, (800, 4)), columns=["x", "a", "b", "noise"])
+    return table.assign(y=table["x"] ^ table["a"] ^ table["b"], b=table["b"].map({0: "no", 1: "yes"}))
+
+
+def test_named_covariates_are_held_together_and_not_scored(table):
+    named = gpumi.score_features(table, "y", given=["a", "b"])
+    assert list(named.names) == ["x", "noise"]
+    assert named.scores[0] > 0.68
+    apart = gpumi.score_features(table[["x", "noise"]], table["y"], given=table[["b", "a"]])
+    assert_allclose(named.scores, apart.scores, atol=1e-12)
+    assert_allclose(gpumi.mutual_info(table, "y", given=["a", "b"]), named.mutual_info, atol=1e-12)
+    assert_allclose(gpumi.mutual_info(table[["x", "a", "b", "y"]], "y", given=("a", "b")), named.mutual_info[:1])
+    assert gpumi.score_features(table, "y", given=["a"]).scores.max() < 0.01
+    assert_array_equal(gpumi.score_features(table, "y", given=table["b"].tolist()).names, table.columns[:4])
+
+
+def test_rows_without_a_covariate_are_a_stratum_unless_dropped(table):
+    z = table["a"].where(table.index % 5 > 0)
+    assert gpumi.score_features(table, "y", given=z).n_rows == 800
+    assert gpumi.score_features(table, "y", given=z, missing="drop").n_rows == 640
+    with pytest.raises(ValueError, match="given has missing"):
+        gpumi.score_features(table, "y", given=z, missing="raise")
+
+
+def test_dask_arrays(rng):
+    da = pytest.importorskip("dask.array")
+    Z, y = np.c_[rng.normal(size=900), rng.integers(0, 2, 900)], rng.normal(size=900)
+    X = np.c_[rng.normal(size=(900, 2)) + y[:, None], rng.integers(0, 700, 900) * 10**6]
+    got, want = gpumi.score_features(da.from_array(X, 250), y, given=Z), gpumi.score_features(X, y, given=Z)
+    assert_allclose([got.scores, got.p_values], [want.scores, want.p_values], atol=1e-9)
+
+
+def test_bad_covariates(table, rng):
+    quantity = rng.normal(size=800)
+    for y, given, message in [
+        ("y", np.zeros(5), "800 rows but given has 5"),
+        ("y", "y", "named twice"),
+        ("y", ["a", "bb"], "did you mean 'b'"),
+        ("y", table["y"].to_numpy(), "holds the target"),
+        (quantity, np.c_[table["a"], np.exp(quantity)], "holds the target"),
+        ("y", rng.permutation(800), "every row alone"),
+        ("y", [f"id{row}" for row in range(800)], "every row alone"),
+        ("y", rng.integers(0, 2, (800, 40)), "every row alone"),
+        ("y", rng.normal(size=(800, 3)), "3 continuous covariates.*prediction"),
+        ("y", np.c_[rng.normal(size=(800, 2)), rng.integers(0, 9, (800, 2))], "2 continuous covariates"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            gpumi.score_features(table, y, given=given)
