@@ -10,7 +10,8 @@ from gpumi._api.conditional import given_each_column
 from gpumi._arrays import Array, call_scope
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._columns.reading import Use
-from gpumi._counting.targets import constant_target, within
+from gpumi._counting.strata import evened
+from gpumi._counting.targets import constant_target, reweighed, within
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice
 from gpumi._statistics.entropy import CORRECTIONS, NORMALIZERS, Correction, Normalize, snap
@@ -151,6 +152,8 @@ def mutual_info(
             values = given_each_column(arguments, normalize, correction)
         else:
             target, *strata = arguments.targets()
-            target = within(arguments.call, target, *strata) if strata else target
+            if strata:
+                call = evened(arguments.call, target, *strata) if correction == "chance" else arguments.call
+                target = within(call, target, reweighed(call, *strata))
             (values,) = arguments.measure(target, lambda sums: [sums.information(normalize, correction)], correction)
     return arguments.answer(values, is_ratio=normalize is not None)

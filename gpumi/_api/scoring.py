@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from gpumi._api.scores import FeatureScores
-from gpumi._arrays import call_scope
+from gpumi._arrays import call_scope, to_host
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.call import Keywords
 from gpumi._counting.job import Job
-from gpumi._counting.scoring import score_job
+from gpumi._counting.scoring import are_binned, score_job
+from gpumi._counting.sweep import per_column
+from gpumi._engines.array_api import Wanted
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.arrays import is_dask_frame
 from gpumi._inputs.job import JobInput
@@ -60,4 +63,12 @@ def score_features(
     with call_scope():
         job = Job.start(data, keywords)
         groups, place = score_job(job)
-        return FeatureScores.of(groups, job.held_fixed(job.labels[place]), data.X.names, job.call.n_observations, base)
+        scores = FeatureScores.of(
+            groups, job.held_fixed(job.labels[place]), data.X.names, job.call.n_observations, base
+        )
+        if (own := job.plug_in) is None:
+            return scores
+        target, reading = own.held_fixed(own.labels[place]), own.reading.settled(are_binned(groups))
+        (nats,) = per_column(own.call, reading, target, lambda sums: [sums.mutual_info], Wanted(missing == "drop"))
+        entropy = float(target.entropy[0])
+        return replace(scores, mutual_info=to_host(nats) / keywords.unit, target_entropy=entropy / keywords.unit)

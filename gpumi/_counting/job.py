@@ -8,8 +8,8 @@ from gpumi._arrays import to_host
 from gpumi._columns.reading import Reading
 from gpumi._columns.targets import bins_within, merged_levels, needs_merging, with_tails
 from gpumi._counting.call import Call, Keywords
-from gpumi._counting.strata import check_target_varies, read_covariates
-from gpumi._counting.targets import joined, read_job_levels, regrouped, target_of, within
+from gpumi._counting.strata import check_target_varies, evened, read_covariates
+from gpumi._counting.targets import joined, read_job_levels, regrouped, reweighed, target_of, within
 from gpumi._inputs.job import JobInput
 from gpumi._statistics.target import Target
 
@@ -21,6 +21,7 @@ class Job:
     y: Reading
     strata: Target | None
     labels: list[Target]  # y as it is read; or as classes and then binned, where scoring must decide
+    plug_in: Job | None = None  # with the user's own weights, if these are `evened`
 
     @classmethod
     def start(cls, data: JobInput, keywords: Keywords, work: int | None = None) -> Job:
@@ -45,7 +46,10 @@ class Job:
         check_target_varies(call, labels[0], covariates)
         if strata is None and reading.edges is None and not labels[0].is_binned:
             reading = replace(reading, bins=with_tails(reading.bins, to_host(labels[0].counts)))
-        return cls(call, reading, y, strata, labels)
+        job = cls(call, reading, y, strata, labels)
+        if strata is None or (even := evened(call, labels[0], strata)) is call:
+            return job
+        return cls(even, reading, y, reweighed(even, strata), [reweighed(even, each) for each in labels], job)
 
     def held_fixed(self, labels: Target) -> Target:
         """Within the strata, if there are any."""

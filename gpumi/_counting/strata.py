@@ -13,9 +13,13 @@ from gpumi._columns.targets import COVARIATE_SAMPLE, MOST_CONTINUOUS, covariate_
 from gpumi._counting.call import Call
 from gpumi._counting.targets import joined, read_target
 from gpumi._inputs.features import Features
+from gpumi._inputs.weights import round_for_exact_sums
 from gpumi._statistics.margins import is_lone
 from gpumi._statistics.target import Target
 
+_FEW_STRATA = 3
+_THICK = 8  # rows for each class of a stratum, times the root of the strata: the null's small errors add up over them
+_SALT = 0x737472617461  # or the draws could repeat those that made the user's data
 _ID_RANGE = 16  # distinct whole numbers that span no more than this many times the rows only number them
 
 
@@ -61,6 +65,25 @@ def check_target_varies(call: Call, target: Target, covariates: Sequence[Target]
             raise ValueError(
                 "given holds the target, or a column that determines it, which leaves nothing to explain; leave it out"
             )
+
+
+def evened(call: Call, labels: Target, strata: Target) -> Call:
+    """With equal weights within each stratum, where those are too thin for the weighted null; else the same call.
+
+    Each row is kept with a chance that follows its weight, so the kept rows stand for the weighted population.
+    """
+    n_strata = strata.n_classes
+    is_thick = n_strata <= _FEW_STRATA or call.n_effective >= _THICK * labels.n_classes * n_strata**1.5
+    if call.weights is None or call.are_counts or is_thick:
+        return call
+    space = call.engine.space
+    weights, codes = (np.asarray(each) if space.is_host else to_host(each) for each in (call.weights, strata.codes))
+    largest = np.zeros(n_strata)
+    np.maximum.at(largest, codes, weights)
+    is_kept = np.random.default_rng(_SALT).random(len(weights)) * largest[codes] < weights * (1 + 1e-9)
+    even = is_kept * (np.bincount(codes, weights) / np.bincount(codes, is_kept))[codes]
+    # Added to the old ones, so that Dask's stay in their chunks.
+    return replace(call, weights=0 * call.weights + space.put(round_for_exact_sums(even, call.n_effective)))
 
 
 class _Covariate:

@@ -46,6 +46,13 @@ def target_of(call: Call, levels: Levels) -> Target:
     return replace(target, is_binned=levels.is_binned)
 
 
+def reweighed(call: Call, target: Target) -> Target:
+    """With the weights of another call."""
+    if call.weights is target.weights:
+        return target
+    return replace(_weighed(call, target.codes, np.zeros(target.n_classes)), is_binned=target.is_binned)
+
+
 def regrouped(call: Call, target: Target, groups: HostArray) -> Target:
     """With each class in one of fewer `groups`, which ascend."""
     space, numbers = call.engine.space, np.cumsum(np.diff(groups, prepend=groups[0]) > 0)

@@ -28,6 +28,7 @@ class NullShape(NamedTuple):
     freedom: HostArray
     widest: HostArray  # the most levels or classes in a stratum
     smallest_cell: HostArray  # its mean
+    scale: HostArray  # the most that a stratum's G counts for; 1 without weights
     fourfold: HostArray  # (columns, 3): the smaller margins and the total, if G comes from one 2 x 2 table; else zeros
 
 
@@ -203,6 +204,7 @@ class Null:
             freedom,
             widest,
             over_strata(np.minimum, smallest[0] * smallest[1] / n, np.inf),
+            np.maximum(over_strata(np.maximum, scales), 1),
             np.stack([over_strata(np.add, each) * is_fourfold for each in (*smallest, n)], axis=1).astype(np.int64),
         )
 

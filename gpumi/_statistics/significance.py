@@ -80,6 +80,8 @@ def _approximate(statistic: HostArray, null: NullShape) -> HostArray:
     shape = np.maximum(null.variance / scale**2, 0.5)
     smooth = gammaincc(shape, np.maximum(shape + (statistic - null.mean) / scale, 0))
 
+    statistic = statistic / null.scale  # the two bounds below are for G in rows
+
     # Where a cell can be empty, single tables of probability about exp(-G) carry the tail.
     lumpy = null.widest * np.exp(-statistic) * (statistic >= null.smallest_cell)
 

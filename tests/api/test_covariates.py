@@ -60,7 +60,9 @@ def test_scores_within_strata_on_every_back_end(backend, rng):
 
 
 @pytest.mark.parametrize("n_strata", [3, 40, 400])
-@pytest.mark.parametrize("case", ["plain", "weights", "weights by stratum", "balancing", "gaps", "sparse", "counts"])
+@pytest.mark.parametrize(
+    "case", ["plain", "weights", "weights by stratum", "balancing", "uneven", "gaps", "sparse", "counts"]
+)
 def test_p_values_hold_under_shuffles_within_strata(rng, n_strata, case):
     z = rng.integers(0, n_strata, 1000)
     X, y = following(rng, z, 3, 0.5, 1500).astype(np.float32), following(rng, z, 3, 0.6, 1)[:, 0]
@@ -68,6 +70,7 @@ def test_p_values_hold_under_shuffles_within_strata(rng, n_strata, case):
         "weights": {"sample_weight": rng.uniform(0.3, 2, 1000)},
         "weights by stratum": {"sample_weight": 1 + 9 * (z % 3 == 0)},
         "balancing": {"sample_weight": 1 + 4 * (y == 0)},
+        "uneven": {"sample_weight": rng.lognormal(size=1000)},
         "gaps": {"missing": "drop"},
         "counts": {"frequency_weight": rng.integers(0, 2, 1000)},
     }.get(case, {})
@@ -76,6 +79,17 @@ def test_p_values_hold_under_shuffles_within_strata(rng, n_strata, case):
     if case == "sparse":
         X = sparse.csr_array(X * (rng.random(X.shape) < 0.04))
     assert_valid(gpumi.score_features(X, y, given=z, **keywords).p_values, least=0.0005)
+
+
+def test_uneven_weights_in_thin_strata_leave_the_plug_in_value_and_no_bias(rng):
+    z, y, weights = rng.integers(0, 300, 900), rng.integers(0, 2, 900), rng.integers(1, 9, 900)
+    X = np.c_[y ^ (rng.random(900) < 0.1), rng.integers(0, 3, (900, 200))]
+    result = gpumi.score_features(X, y, given=z, sample_weight=weights)
+    repeated = gpumi.mutual_info(X.repeat(weights, axis=0), y.repeat(weights), given=z.repeat(weights))
+    assert_allclose(result.mutual_info, repeated, atol=1e-12)
+    assert result.p_values[0] < 1e-10
+    corrected = gpumi.mutual_info(X, y, given=z, sample_weight=weights, correction="chance")
+    assert abs(corrected[1:].mean()) < 0.004
 
 
 @pytest.mark.parametrize("engine", ["array_api", "numba"])
@@ -140,11 +154,13 @@ def test_rows_without_a_covariate_are_a_stratum_unless_dropped(table):
         gpumi.score_features(table, "y", given=z, missing="raise")
 
 
-def test_dask_arrays(rng):
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_dask_arrays(rng, is_weighted):
     da = pytest.importorskip("dask.array")
     Z, y = np.c_[rng.normal(size=900), rng.integers(0, 2, 900)], rng.normal(size=900)
     X = np.c_[rng.normal(size=(900, 2)) + y[:, None], rng.integers(0, 700, 900) * 10**6]
-    got, want = gpumi.score_features(da.from_array(X, 250), y, given=Z), gpumi.score_features(X, y, given=Z)
+    keywords = {"given": Z, "sample_weight": rng.random(900) if is_weighted else None}
+    got, want = gpumi.score_features(da.from_array(X, 250), y, **keywords), gpumi.score_features(X, y, **keywords)
     assert_allclose([got.scores, got.p_values], [want.scores, want.p_values], atol=1e-9)
 
 
