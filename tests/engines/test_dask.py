@@ -10,7 +10,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpumi
-from gpumi._engines.numba import threads
 from tests.backends import open_backend
 from tests.streaming.feeding import assert_near, assert_same
 
@@ -134,7 +133,7 @@ def test_floats_are_read_twice_however_many_columns():
 
 
 def test_tasks_start_no_threads(rng, monkeypatch):
-    monkeypatch.setattr(threads.threading, "Thread", None)
+    monkeypatch.setattr("gpumi._engines.threads.ThreadPoolExecutor", None)
     X, y = rng.integers(0, 3, (8000, 300), np.uint8), rng.integers(0, 2, 8000)
     gpumi.score_features(chunked(X, 4000, 300), y, engine="numba")
     gpumi.score_features(dd.from_pandas(pd.DataFrame(X).assign(y=y), 2), "y", engine="numba")

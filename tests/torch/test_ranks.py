@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gpumi
-from tests.streams import assert_near, assert_same
+from tests.streaming.feeding import assert_near, assert_same
 
 torch = pytest.importorskip("torch")
 from gpumi.torch import merge_ranks  # noqa: E402
