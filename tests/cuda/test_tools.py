@@ -60,14 +60,31 @@ def test_check_fails_where_an_engine_does(check, monkeypatch, wrong, verdict):
     assert re.search(f"CuPy on cuda:0 +cuda +{verdict}", printed)
 
 
-def test_the_benchmark_runs_on_small_shapes(emulated, capsys):
-    benchmark = runpy.run_path(str(ROOT / "benchmarks/gpu.py"))
-    small = {name: (200, 8, *rest) for name, (_, _, *rest) in benchmark["WORKLOADS"].items()}
-    benchmark["main"](small, copy_bytes=1000, pairs_shape=(200, 8))
+@pytest.fixture
+def benchmark(emulated):
+    """Its globals, with one call for each timing."""
+    names = runpy.run_path(str(ROOT / "benchmarks/gpu.py"))["main"].__globals__
+    names["milliseconds"] = lambda call: (call(), 3.0)[1]
+    return names
+
+
+def test_the_benchmark_runs_on_small_shapes(benchmark, capsys):
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+    benchmark.update(POOL=997, BATCH=80, as_bfloat16=lambda bits: bits.view(bfloat16))
+    for workloads in (benchmark["ON_THE_DEVICE"], benchmark["ON_THE_HOST"]):
+        workloads.update({name: each._replace(shape=(200, 8)) for name, each in workloads.items()})
+    benchmark["main"](copy_bytes=1000)
     printed = capsys.readouterr().out
-    assert all(re.search(f"{name} +200 x 8 ", printed) for name in small)
-    assert "of the pinned transfer rate" in printed
-    assert "pair-rows a second" in printed
+    assert all(re.search(f"{name} +200 x 8 +3.00 ms", printed) for name in benchmark["ON_THE_DEVICE"])
+    assert all(each in printed for each in ("2.8 ms missed", "50 ms met", "of the bus", "pinned transfer"))
+
+
+def test_the_benchmark_skips_what_does_not_fit(benchmark, capsys):
+    benchmark["POOL"] = 997
+    machine.leave_free(10**8)
+    benchmark["ON_THE_DEVICE"]["large"] = benchmark["Workload"](None, benchmark["normal"], (10_000, 10_000), 2)
+    benchmark["main"](["large"], copy_bytes=1000)
+    assert "skipped: it does not fit" in capsys.readouterr().out
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="ci/gpu is for Linux")
