@@ -36,10 +36,10 @@ def choose_engine(features: Features, placement: Placement, work: int | None = N
 
     Call it inside `call_scope`, until whose end the engine's GPU is the current one.
     """
-    n_elements = sum(block.n_elements for block in features.blocks)
+    n_elements = max(sum(block.n_elements for block in features.blocks), 1)
     passes, work = (_PASSES_PER_VISIT * work / n_elements, work) if work else (1, n_elements)
     values, is_sparse = _an_array(features.blocks[0]), any(block.is_sparse for block in features.blocks)
-    is_open = placement.device == "auto" and placement.engine != "cuda" and is_on_host(values)
+    is_open = placement.device == "auto" and placement.engine in ("auto", "array_api") and is_on_host(values)
     if is_open and (is_sparse or work < WORTH_A_GPU or not _gpu_is_faster(features, placement, passes)):
         placement = replace(placement, device=None)
     if isinstance(features.blocks[0], ChunkedBlock):  # Dask already runs a task on each of its threads
@@ -93,8 +93,10 @@ def _gpu_is_faster(features: Features, placement: Placement, passes: float) -> b
         rate = _CORE_NS_FOR_FLOATS if block.dtype.kind == "f" else _CORE_NS
         core_ns += block.n_elements * block.dtype.itemsize * rate
         n_bytes += block.n_elements * getattr(_an_array(block).dtype, "itemsize", block.dtype.itemsize)
-    cpu_ns = passes * core_ns / placement.threads / n_bytes
-    return cpu_ns > _STAGED_NS or (cpu_ns > _PINNED_NS and all(_is_pinned(each.values) for each in features.blocks))
+    cpu_ns = passes * core_ns / placement.threads
+    if cpu_ns > n_bytes * _STAGED_NS:
+        return True
+    return cpu_ns > n_bytes * _PINNED_NS and all(_is_pinned(block.values) for block in features.blocks)
 
 
 def _is_pinned(values: Array) -> bool:

@@ -60,6 +60,20 @@ def test_a_tensor_on_a_gpu_needs_no_cupy(pretend, data):
     assert_allclose(gpumi.mutual_info(pretend(X, "float32"), y, device="cuda"), want, rtol=0, atol=1e-12)
 
 
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize(("layout", "dtype"), [("coo", "bfloat16"), ("csr", "bool"), ("csc", "int64")])
+def test_a_sparse_tensor_is_counted_on_its_own_device(emulated, rng, monkeypatch, layout, dtype):
+    torch = pytest.importorskip("torch")
+    X, y = rng.integers(0, 4, (200, 6)) * (rng.random((200, 6)) < 0.3), rng.integers(0, 3, 200)
+    dense = torch.asarray(X).to(getattr(torch, dtype))
+    tensor, want = dense.to_sparse(layout=getattr(torch, f"sparse_{layout}")), gpumi.score_features(dense, y).scores
+    monkeypatch.setattr(torch.Tensor, "__dlpack_device__", lambda _: (2, 1))
+    monkeypatch.setattr(torch.Tensor, "__dlpack__", lambda self, stream: torch.utils.dlpack.to_dlpack(self))
+    monkeypatch.setattr(torch.Tensor, "numpy", lambda *_, **__: pytest.fail("a copy to the host"))
+    assert_allclose(gpumi.score_features(tensor, y).scores, want, rtol=0, atol=1e-12)
+    assert any(name.startswith("count_entries") for name in machine.launches)
+
+
 @pytest.mark.parametrize("library", ["torch", "jax"])
 def test_host_tensors_in_bfloat16_are_sent_as_they_are(emulated, data, library):
     X, y, want = data
