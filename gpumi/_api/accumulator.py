@@ -11,20 +11,20 @@ from typing import Any, Self
 import numpy as np
 
 from gpumi._api.scores import FeatureScores
-from gpumi._arrays import call_scope, to_host
+from gpumi._arrays import HostArray, call_scope, to_host
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.block import Block
-from gpumi._inputs.features import column_names
+from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, is_integer
 from gpumi._inputs.read import check_same_index, read_features, read_features_and_target, row_labels
-from gpumi._inputs.weights import check_weight_column, read_weights
+from gpumi._inputs.weights import check_counts, check_weight_column, check_weight_range
 from gpumi._streaming import storage
 from gpumi._streaming.buffer import Buffer, Rows
 from gpumi._streaming.schema import Schema
 from gpumi._streaming.scoring import score_counts, score_rows
 from gpumi._streaming.settings import Settings
-from gpumi._streaming.stream import Stream
+from gpumi._streaming.stream import Stream, one_weighing
 
 _WEIGHT_RANGE = 1e100  # squares of weights are added up, and a batch cannot be rescaled without knowing the others
 
@@ -74,44 +74,45 @@ class Accumulator:
         self._buffer = Buffer(buffer_rows)  # changed in place, which is the last thing that a step does
         self._lock = threading.Lock()
 
-    def update(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
+    def update(self, X: Any, y: Any, *, sample_weight: Any = None, frequency_weight: Any = None) -> Self:
         """Add a batch: anything that `score_features` takes in memory, with the same columns each time.
 
         The batch is copied or counted before this returns, so its memory may be reused. A batch that is
-        refused changes nothing, and one without rows or weight is passed over. Weights are on one scale across batches.
+        refused changes nothing, and one without rows or weight is passed over. Weights are on one scale across
+        batches, and a batch without any weighs 1 a row. All batches that have weights need the same kind.
         """
+        weighing = one_weighing(
+            None if sample_weight is None else "sample_weight", None if frequency_weight is None else "frequency_weight"
+        )
         with self._lock:
-            if sample_weight is None and self._buffer_plain(X, y):
+            if not weighing and self._buffer_plain(X, y):
                 return self
         if _has_no_rows(X) and (isinstance(y, str | int) or _has_no_rows(y)):
             return self
         features, target = read_features_and_target(X, y)
-        try:
-            weights = read_weights(sample_weight, features.n_rows)
-        except ValueError:
-            if _is_weightless(sample_weight, features.n_rows):  # in memory, these would be rows among others
+        weights = None
+        if weighing:
+            weights = _batch_weights(
+                sample_weight if frequency_weight is None else frequency_weight, weighing, features, target
+            )
+            if not weights.any():  # in memory, these would be rows among others
                 return self
-            raise
-        if weights is not None:
-            for each in (features, target):
-                check_same_index(each, row_labels(sample_weight), "sample_weight")
-            if not 1 / _WEIGHT_RANGE < weights.max() < _WEIGHT_RANGE:
-                raise ValueError(
-                    f"sample_weight reaches {weights.max():g}; rescale the weights of all batches towards 1"
-                )
         with self._lock, call_scope(), features.home.current():
             for each in (target, features) if self._settings.missing == "raise" else ():
                 for position in np.concatenate([block.columns_with_gaps() for block in each.blocks])[:1]:
                     raise each.missing_error(position)
-            old, rows = self._stream, Rows.of(features, target, weights)
+            old, rows = self._stream, Rows.of(features, target, weights, weighing == "frequency_weight")
             x_schema = old.x.schema if old else Schema.unseen("X", features.n_columns)
             y_schema = old.y.schema if old else Schema.unseen("y", 1)
             schemas = x_schema.with_batch(features), y_schema.with_batch(target)
             stream = old.with_schemas(*schemas) if old else Stream.empty(self._settings, self._placement, *schemas)
+            stream = stream.weighed_by(weighing)
+            if rows.repeats is not None:
+                check_counts(np.append(rows.repeats, stream.n_rows + self._buffer.n_observations))
             if old and not self._buffer.make_room(rows, stream.bytes_after):
                 # The same rows as before, and the buffer is free to overwrite.
                 self._stream, self._buffer = self._counted(old, self._buffer.rows()), self._buffer.emptied()
-                stream = self._stream.with_schemas(*schemas)
+                stream = self._stream.with_schemas(*schemas).weighed_by(weighing)
             self._add(stream, rows)
         return self
 
@@ -134,7 +135,8 @@ class Accumulator:
             stream, rows = self._settled()
             if stream is None:
                 raise ValueError("the accumulator has seen no rows; call update(X, y) first")
-            found = score_counts(stream) if rows is None else score_rows(stream, rows)
+            found = None if rows is None else score_rows(stream, rows)
+            found = found or score_counts(self._counted(stream, rows).on_host())
             x, y = stream.x.schema, stream.y.schema
             scores = FeatureScores.of(found.groups, found.target, x.names, found.n_rows, stream.settings.base)
         capped = column_names(x.names, sorted(x.overflowed.union(found.is_capped.nonzero()[0].tolist())))
@@ -175,7 +177,7 @@ class Accumulator:
         stream = self._stream
         if stream is None:
             return "Accumulator(0 rows)"
-        return f"Accumulator({stream.n_rows + self._buffer.n_rows:,} rows, {len(stream.x.status):,} columns)"
+        return f"Accumulator({stream.n_rows + self._buffer.n_observations:,} rows, {len(stream.x.status):,} columns)"
 
     def _blank(self) -> Self:
         blank = type(self)(buffer_rows=self._buffer.most_rows)
@@ -231,7 +233,15 @@ def _has_no_rows(data: Any) -> bool:
     return data == [] if isinstance(data, list) else bool(shape) and isinstance(shape[0], int) and shape[0] == 0  # type: ignore[index]
 
 
-def _is_weightless(sample_weight: Any, n_rows: int) -> bool:
-    weights = read_features(sample_weight, "sample_weight")
-    check_weight_column(weights, n_rows)
-    return not to_host(weights.blocks[0].read()).any()
+def _batch_weights(passed: Any, argument: str, features: Features, target: Features) -> HostArray:
+    """Unlike those of a whole table, they may all be 0."""
+    column = read_features(passed, argument)
+    check_weight_column(column, features.n_rows)
+    for each in (features, target):
+        check_same_index(each, row_labels(passed), argument)
+    weights = to_host(column.blocks[0].read())[:, 0].astype(np.float64)
+    if weights.any():
+        check_weight_range(weights.min(), weights.max(), argument)
+        if argument == "sample_weight" and not 1 / _WEIGHT_RANGE < weights.max() < _WEIGHT_RANGE:
+            raise ValueError(f"sample_weight reaches {weights.max():g}; rescale the weights of all batches towards 1")
+    return weights

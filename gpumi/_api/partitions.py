@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 from gpumi._api.accumulator import Accumulator
@@ -10,21 +11,33 @@ from gpumi._api.scores import FeatureScores
 from gpumi._inputs.arrays import is_dask_frame
 from gpumi._inputs.chunked import in_tree
 
+_KEYWORDS = ("base", "discrete", "discrete_y", "bins", "missing", "device", "engine")
 
-def score_partitions(X: Any, y: Any, sample_weight: Any, n_jobs: int | None, **keywords: Any) -> FeatureScores:
+
+def score_partitions(passed: Mapping[str, Any]) -> FeatureScores:
+    """From the `locals()` of score_features."""
     from dask import delayed
 
+    if passed["given"] is not None or passed["missing"] == "drop":
+        keyword = "missing='drop'" if passed["given"] is None else "given"
+        raise ValueError(
+            f"{keyword} does not work on a Dask dataframe, which is read as a stream; pass X.compute(), "
+            "or Dask arrays such as X.to_dask_array(lengths=True)"
+        )
+    keywords = {name: passed[name] for name in _KEYWORDS}
     # Dask already runs a task on each of its threads.
-    blank = delayed(Accumulator(n_jobs=n_jobs or 1, **keywords), traverse=False)
-    partitions = X.to_delayed()
+    blank = delayed(Accumulator(n_jobs=passed["n_jobs"] or 1, **keywords), traverse=False)
+    partitions, y = passed["X"].to_delayed(), passed["y"]
     targets = [y] * len(partitions) if isinstance(y, str | int) else _beside(partitions, y, "y")
-    weights = [None] * len(partitions) if sample_weight is None else _beside(partitions, sample_weight, "sample_weight")
-    shards = [delayed(_accumulate)(blank, *each) for each in zip(partitions, targets, weights, strict=True)]
+    weights = [_beside(partitions, passed[name], name) for name in ("sample_weight", "frequency_weight")]
+    shards = [delayed(_accumulate)(blank, *each) for each in zip(partitions, targets, *weights, strict=True)]
     scores: FeatureScores = delayed(Accumulator.scores)(in_tree(_merge, shards)).compute()
     return scores
 
 
 def _beside(partitions: list[Any], series: Any, argument: str) -> list[Any]:
+    if series is None and argument != "y":
+        return [None] * len(partitions)
     if not is_dask_frame(series):
         also = ", or the name of a column" if argument == "y" else ""
         raise TypeError(f"X is a Dask dataframe, so {argument} must be a Dask series with the same partitions{also}")
@@ -36,8 +49,8 @@ def _beside(partitions: list[Any], series: Any, argument: str) -> list[Any]:
     return own
 
 
-def _accumulate(blank: Accumulator, X: Any, y: Any, weights: Any) -> Accumulator:
-    return blank.merge(blank).update(X, y, sample_weight=weights)
+def _accumulate(blank: Accumulator, X: Any, y: Any, weights: Any, repeats: Any) -> Accumulator:
+    return blank.merge(blank).update(X, y, sample_weight=weights, frequency_weight=repeats)
 
 
 def _merge(*shards: Accumulator) -> Accumulator:

@@ -55,10 +55,7 @@ def score_features(
     if is_dask_frame(X):
         from gpumi._api.partitions import score_partitions
 
-        return score_partitions(
-            X, y, sample_weight, n_jobs, base=base, discrete=discrete, discrete_y=discrete_y, bins=bins,
-            missing=missing, device=device, engine=engine,
-        )  # fmt: skip
+        return score_partitions(locals())
     data = JobInput.read(locals(), takes_dask=True)
     with call_scope():
         job = Job.start(data, keywords)

@@ -10,7 +10,7 @@ from typing import Self, cast
 
 import numpy as np
 
-from gpumi._arrays import HostArray, is_on_host, slices, to_host
+from gpumi._arrays import HOST, HostArray, Space, is_on_host, slices, to_host
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.sparse import SparseBlock
@@ -33,15 +33,16 @@ class Rows:
     blocks: Sequence[Block]
     target: Block
     weights: HostArray | None = None
+    are_counts: bool = False  # the weights are whole numbers of rows
     # Integers that no float holds, beside missing values, are given as ranks: these are the integers, by column.
     ranked: Mapping[int, HostArray] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, features: Features, y: Features, weights: HostArray | None) -> Self:
+    def of(cls, features: Features, y: Features, weights: HostArray | None, are_counts: bool) -> Self:
         blocks = [with_label_codes(block, features.labels) for block in features.blocks]
         blocks = [cast(SparseBlock, block).on_host() if block.is_sparse else block for block in blocks]
         target = with_label_codes(y.blocks[0], y.labels)
-        rows = cls(blocks, target, weights, _ranked(features))
+        rows = cls(blocks, target, weights, are_counts, _ranked(features))
         integers = _ranked(y)
         if not integers:
             return rows
@@ -53,6 +54,15 @@ class Rows:
         return self.target.shape[0]
 
     @property
+    def repeats(self) -> HostArray | None:
+        return self.weights if self.are_counts else None
+
+    @property
+    def n_observations(self) -> int:
+        """The rows, counting repeats."""
+        return len(self) if self.repeats is None else int(self.repeats.sum())
+
+    @property
     def is_sparse(self) -> bool:
         return self.blocks[0].is_sparse
 
@@ -60,6 +70,10 @@ class Rows:
     def sparse(self) -> SparseBlock:
         """The one block of rows that are sparse."""
         return cast(SparseBlock, self.blocks[0])
+
+    @property
+    def features(self) -> Features:
+        return Features("X", self.blocks, home=HOST if self.is_sparse else Space.of(self.blocks[0].values))
 
     @lazy
     def bytes_per_row(self) -> float:
@@ -69,6 +83,14 @@ class Rows:
 
     def take(self, index: HostArray) -> Self:
         return self if len(index) == len(self) else self._part(index, lambda block: block.take_rows(index))
+
+    def drawn(self, count: int, random: np.random.Generator) -> Self:
+        """A copy, on the host, of so many of its observations."""
+        index, rows = np.sort(random.choice(self.n_observations, count, replace=False)), self
+        if self.repeats is not None:
+            holders = np.searchsorted(np.cumsum(self.repeats), index, side="right")
+            index, rows = np.unique(holders), replace(self, weights=np.bincount(holders).astype(np.float64))
+        return rows._part(index, lambda block: block.take_rows(index).copied(to_the_host=True))
 
     def column(self, position: int) -> Block:
         block = next(block for block in self.blocks if position in block.positions)
@@ -81,10 +103,6 @@ class Rows:
             return
         for rows in slices(len(self), math.ceil(len(self) / math.ceil(len(self) / most_rows))):
             yield self._part(rows, functools.partial(_stretch, rows))
-
-    def on_host(self) -> Self:
-        """A copy."""
-        return self._part(slice(None), lambda block: block.copied(to_the_host=True))
 
     def _part(self, index: HostArray | slice, of_block: Callable[[Block], Block]) -> Self:
         weights = None if self.weights is None else self.weights[index]
@@ -113,7 +131,7 @@ class Buffer:
         self._batches: list[Rows] = []
         # Host arrays are written side by side into one that is used again and again, which saves a second copy.
         self._store, self._n_stored = store, 0
-        self.n_rows = 0
+        self.n_rows = self.n_observations = 0
 
     def emptied(self) -> Buffer:
         """Appending to it overwrites this one."""
@@ -140,8 +158,9 @@ class Buffer:
             self.rows()
         stored = self._stored(rows)
         blocks = [block.copied() for block in rows.blocks] if stored is None else [stored]
-        self._batches.append(Rows(blocks, rows.target.copied(), rows.weights))
+        self._batches.append(Rows(blocks, rows.target.copied(), rows.weights, rows.are_counts))
         self.n_rows += len(rows)
+        self.n_observations += rows.n_observations
         self._n_stored += 0 if stored is None else len(rows)
 
     def rows(self) -> Rows | None:
@@ -180,9 +199,7 @@ def sample_of_both(first: Rows, n_first: int, second: Rows, n_second: int) -> Ro
     chosen = random.choice(n_first + n_second, min(_SAMPLE_ROWS, n_first + n_second), replace=False)
     n_of_first = np.count_nonzero(chosen < n_first)
     shares = ((first, n_of_first), (second, len(chosen) - n_of_first))
-    return _joined(
-        [rows.take(np.sort(random.choice(len(rows), n, replace=False))).on_host() for rows, n in shares if n]
-    )
+    return _joined([rows.drawn(count, random) for rows, count in shares if count])
 
 
 def _joined(batches: Sequence[Rows], blocks: Sequence[Block] | None = None) -> Rows:
@@ -192,7 +209,8 @@ def _joined(batches: Sequence[Rows], blocks: Sequence[Block] | None = None) -> R
     weights = None
     if any(each.weights is not None for each in batches):
         weights = np.concatenate([np.ones(len(each)) if each.weights is None else each.weights for each in batches])
-    return Rows(blocks or _regrouped(batches), Block.stack([each.target for each in batches]), weights)
+    target = Block.stack([each.target for each in batches])
+    return Rows(blocks or _regrouped(batches), target, weights, any(each.are_counts for each in batches))
 
 
 def _regrouped(batches: Sequence[Rows]) -> list[Block]:

@@ -26,7 +26,7 @@ class Counts:
 
     cells: Cells
     table: HostArray  # (cells, classes): integers, or float64 total weights
-    squares: HostArray  # each cell's total squared weight
+    squares: HostArray  # each cell's total squared weight; a repeat weighs 1
 
     @classmethod
     def of_atoms(cls, atoms: Cells, target: Target, dtype: Any) -> tuple[Self, HostArray]:
@@ -34,13 +34,12 @@ class Counts:
         cells, places = atoms.distinct()
         keys = places if target.codes is None else places * target.n_classes + target.codes
         counts = np.bincount(keys, target.weights, cells.size * target.n_classes).astype(dtype)
-        squares = np.bincount(places, None if target.weights is None else target.weights**2, cells.size)
+        squares = np.bincount(places, (target.squared() or target).weights, cells.size)
         return cls(cells, counts.reshape(cells.size, target.n_classes), squares.astype(np.float64)), places
 
     @classmethod
-    def of_column(cls, values: HostArray, weights: HostArray | None, dtype: Any) -> tuple[Self, HostArray]:
-        """As `of_atoms`, against one class."""
-        return cls.of_atoms(Cells.atoms(np.zeros(len(values), np.int64), values), Target(None, 1, weights), dtype)
+    def of_column(cls, values: HostArray, target: Target, dtype: Any) -> tuple[Self, HostArray]:
+        return cls.of_atoms(Cells.atoms(np.zeros(len(values), np.int64), values), target, dtype)
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
@@ -215,9 +214,10 @@ def count_entries(
     """Of columns given by the place, row and value of some entries, with one value in all other rows."""
     assert target.codes is not None
     (places, rows, values), n_rows = entries, len(target.codes)
-    at_entries = Target(target.codes[rows], target.n_classes, None if target.weights is None else target.weights[rows])
+    weights = None if target.weights is None else target.weights[rows]
+    at_entries = replace(target, codes=target.codes[rows], weights=weights)
     listed, _ = Counts.of_atoms(_atoms(positions[places], values, limits), at_entries, dtype)
-    everything, _ = Counts.of_atoms(Cells.atoms(np.zeros(n_rows, np.int64), np.zeros(n_rows)), target, dtype)
+    everything, _ = Counts.of_column(np.zeros(n_rows), target, dtype)
 
     unlisted = np.flatnonzero(np.bincount(places, minlength=len(positions)) < n_rows)
     column = np.searchsorted(positions, listed.cells.column)

@@ -62,7 +62,7 @@ class Grid:
     def counted(self, engine: Engine, block: Block, target: Target, dtype: str) -> Self:
         """This grid with the counts of `block`, which holds its columns, in place of its own."""
         part = block.take_columns(np.searchsorted(block.positions, self.positions))
-        part = in_pools(part, self.n_pools) if self.n_pools else part
+        part = _in_pools(part, self.n_pools) if self.n_pools else part
         squared = target.squared()
         return replace(
             self,
@@ -115,7 +115,7 @@ class Grid:
         return self.totals() if self.squares is None else self.squares
 
 
-def in_pools(block: Block, most: int) -> Block:
+def _in_pools(block: Block, most: int) -> Block:
     """On the host, with the number of each value's pool in its place."""
     numbers = np.empty(block.shape, np.float32)
     with Space.of(block.values).current():

@@ -10,6 +10,7 @@ import numpy as np
 from gpumi._arrays import HOST, Array, HostArray, to_host
 from gpumi._columns.coders import Coder, Edges, Extent, Window, largest_value
 from gpumi._columns.quantiles import Bins, count_distinct, first_distinct, quantile_edges
+from gpumi._columns.reading import MANY_VALUES
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block, sample_rows
 from gpumi._statistics.target import Target
@@ -23,10 +24,20 @@ _NARROW = 64  # a window this wide is cheap however empty
 _FEW_CLASSES = 64  # against more, neighbouring cells have too few rows to be told apart
 _OVERFULL = 2.0  # times its planned share
 _SPARE_SAMPLED_ROWS = 16  # by which chance may have misplaced an edge
-_TAIL = 1 / 8  # of a cell: what each outermost cell holds
+_SAMPLED_ROWS = 1 << 13
+_DRAWS_PER_ROW = 8  # enough to tell the weights of a few rows apart
 
 
-def plan_grids(engine: Engine, block: Block, weights: Array | None, status: HostArray, limits: Limits) -> list[Grid]:
+def edge_sample(n_rows: int, weights: HostArray | None) -> HostArray | None:
+    """The rows that edges come from, or None for all. With weights, each is listed about as often as it weighs."""
+    if weights is None:
+        return sample_rows(n_rows, _SAMPLED_ROWS) if n_rows > 2 * _SAMPLED_ROWS else None
+    running, steps = np.cumsum(weights), 1 << 40
+    places = np.asarray(sample_rows(steps, min(_DRAWS_PER_ROW * n_rows, _SAMPLED_ROWS)))
+    return np.searchsorted(running, places / steps * running[-1])
+
+
+def plan_grids(engine: Engine, block: Block, sample: HostArray | None, status: HostArray, limits: Limits) -> list[Grid]:
     """Grids that between them hold every column of `block`, and fit its rows. Raises `status` in place."""
     has_edges = limits.has_edges[block.positions]
     grids = [_with_fixed_edges(part, limits) for part in block.where(has_edges)]
@@ -36,7 +47,7 @@ def plan_grids(engine: Engine, block: Block, weights: Array | None, status: Host
     for part in block.where(status[block.positions] == POOLED):
         grids.append(_with_pools(part, 1 << limits.max_levels.bit_length() - 1))
     for part in block.where(np.isin(status[block.positions], (CAPPED, CUT))):
-        grids.append(_with_ranges(engine, part, weights, limits.n_cells))
+        grids.append(_with_ranges(engine, part, sample, limits))
     return grids
 
 
@@ -51,15 +62,17 @@ def count_levels(engine: Engine, block: Block, limits: Limits) -> HostArray:
     return n_levels
 
 
-def sharpened(engine: Engine, block: Block, target: Target, grid: Grid, n_cells: int, dtype: str) -> list[Grid]:
+def sharpened(
+    engine: Engine, block: Block, sample: HostArray | None, target: Target, grid: Grid, limits: Limits, dtype: str
+) -> list[Grid]:
     """A new grid, counted, with a finer one in its place for any columns that turn out to be sharp."""
-    grid = grid.counted(engine, block, target, dtype)
+    grid, limits = grid.counted(engine, block, target, dtype), replace(limits, n_cells=limits.n_sharp_cells)
     is_ranged = (grid.cells.low < grid.cells.high).any()
-    if not is_ranged or not 1 < target.n_classes <= _FEW_CLASSES or 2 * grid.shares.shape[1] > n_cells:
+    if not is_ranged or not 1 < target.n_classes <= _FEW_CLASSES or 2 * grid.shares.shape[1] > limits.n_cells:
         return [grid]
     is_sharp = grid.is_sharp(block.shape[0])
     sharp = block.where(np.isin(block.positions, grid.positions[is_sharp]))
-    finer = [_with_ranges(engine, part, target.weights, n_cells).counted(engine, part, target, dtype) for part in sharp]
+    finer = [_with_ranges(engine, part, sample, limits).counted(engine, part, target, dtype) for part in sharp]
     return grid.where(~is_sharp) + finer
 
 
@@ -148,17 +161,17 @@ def _listed(engine: Engine, block: Block, n_values: int) -> Grid:
     return _grid(block, coder, _atoms(block, np.concatenate([twice, values[:, :1]], axis=1)), shares)
 
 
-def _with_ranges(engine: Engine, block: Block, weights: Array | None, n_cells: int) -> Grid:
-    rows = sample_rows(block.shape[0])
-    rows = None if rows is None else rows[::2]
-    sample = block.take_rows(rows)
-    if weights is not None and rows is not None:
-        weights = engine.space.lookup(weights, engine.space.put(rows))
+def _with_ranges(engine: Engine, block: Block, rows: HostArray | None, limits: Limits) -> Grid:
+    sample, n_cells = block.take_rows(rows), limits.n_cells
+    # The outer cells are halved again and again where a rare class may turn up, and else keep an outlier from
+    # stretching many rows. These are the reciprocals of the shares that lie beyond each such edge.
+    n_halvings = max((_SAMPLED_ROWS // n_cells).bit_length() - 1, 3)
+    tails = n_cells << (np.arange(1, n_halvings + 1) if limits.n_classes <= MANY_VALUES else np.array([3]))
 
     def cut(worker: Engine, columns: slice) -> tuple[Edges, HostArray]:
-        return _cut_sample(worker, sample.take_columns(columns), weights, n_cells)
+        return _cut_sample(worker, sample.take_columns(columns), n_cells, tails)
 
-    per_column = max(sample.shape[0] * (1 if weights is None else 4), 16 * n_cells)
+    per_column = max(sample.shape[0], 16 * n_cells)
     edges, extremes = zip(*engine.map(cut, list(engine.batches(block.shape[1], per_column))), strict=True)
     coder = Edges.stack(list(edges))
     least, greatest = np.split(np.concatenate(extremes).astype(np.float64), 2, axis=1)
@@ -171,29 +184,25 @@ def _with_ranges(engine: Engine, block: Block, weights: Array | None, n_cells: i
     high = np.maximum(np.minimum(np.pad(tops, ((0, 0), (0, 1)), constant_values=np.inf), greatest), low)
     is_atom = np.pad(coder.opens, ((0, 0), (1, 0)))
     shares = np.repeat(_OVERFULL / np.maximum(n_cells - is_atom.sum(axis=1, keepdims=True), 1), low.shape[1], axis=1)
-    shares[(low <= least) | (high >= greatest)] *= _TAIL
+    shares[(low <= least) | (high >= greatest)] /= tails[-1] / n_cells
     shares[is_atom] = np.inf
     cells = Cells.ranges(np.broadcast_to(block.positions[:, None], low.shape), low, high)
     return _grid(block, coder, cells, shares, _SPARE_SAMPLED_ROWS * block.shape[0] / sample.shape[0])
 
 
-def _cut_sample(engine: Engine, sample: Block, weights: Array | None, n_cells: int) -> tuple[Edges, HostArray]:
-    """Equal-frequency edges, and one more near each end, so that an outlier stretches few rows; and the extremes."""
-    space, xp = engine.space, engine.space.xp
-    if weights is None:
-        values = engine.sort(sample)
-    else:
-        values, order = engine.sort_with_order(sample)
-        weights = space.lookup(weights, order)
-    edges = quantile_edges(values, weights, Bins(n_cells)).to(HOST)
+def _cut_sample(engine: Engine, sample: Block, n_cells: int, tails: HostArray) -> tuple[Edges, HostArray]:
+    """Equal-frequency edges, with more near each end; and the extremes."""
+    space, xp, values = engine.space, engine.space.xp, engine.sort(sample)
+    edges = quantile_edges(values, None, Bins(n_cells)).to(HOST)
     top = sample.dtype.type(largest_value(sample.dtype))
     present = space.search_rows(values, space.full((values.shape[0], 1), top.item(), values.dtype), inclusive=True)
     last = space.clip(present - 1, 0)
-    tail = last // round(n_cells / _TAIL)
+    tail = last // space.put(tails)
     ends = to_host(space.pick(values, xp.concat([last * 0, last, tail, last - tail], axis=1)))
     extremes = np.where(ends == ends, ends, sample.dtype.type(0))
 
-    values, opens = np.concatenate([edges.values, extremes[:, 2:]], axis=1), np.pad(edges.opens, ((0, 0), (0, 2)))
+    values = np.concatenate([edges.values, extremes[:, 2:]], axis=1)
+    opens = np.pad(edges.opens, ((0, 0), (0, 2 * len(tails))))
     order = np.lexsort((~opens, values), axis=1)
     values, opens = (np.take_along_axis(each, order, axis=1) for each in (values, opens))
     return Edges(values.astype(sample.dtype), opens), extremes[:, :2]

@@ -116,9 +116,9 @@ def _choose_edges(
 
 
 def _with_finer_tails(depth: HostArray, n_slots: int) -> HostArray:
-    """The outer slots count as three each. Their rows lie least evenly, and another stream may fill their range."""
+    """The outer slots count as six each, halving towards the ends, where a rare class or another stream may lie."""
     from_end = np.minimum(depth, n_slots - depth)
-    extra = np.where(from_end < 1, from_end - 1 - np.log2(np.clip(from_end, 1 / 64, 1)) / 2, 0)
+    extra = np.where(from_end < 1, from_end - 1 - np.log2(np.clip(from_end, 1 / 64, 1)), 0)
     return np.asarray(depth + np.sign(depth - n_slots / 2) * extra)
 
 

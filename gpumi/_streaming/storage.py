@@ -95,7 +95,7 @@ def to_arrays(settings: Settings, stream: Stream | None, rows: Rows | None) -> A
         bins = {"bins": bins.bins, "categories": sorted(map(int, bins.categories)), "names": names}
     header: dict[str, Any] = {"settings": {**vars(settings), "bins": bins}, "columns": None}
     if stream is not None:
-        header["columns"], header["counted_rows"] = {}, stream.n_rows
+        header |= {"columns": {}, "counted_rows": stream.n_rows, "weighing": stream.weighing}
         for name, argument in (("X", stream.x), ("y", stream.y)):
             header["columns"][name] = {"names": argument.schema.names, "overflowed": sorted(argument.schema.overflowed)}
             arrays[f"{name}.kind"] = argument.schema.kinds
@@ -123,16 +123,16 @@ def from_arrays(arrays: Mapping[str, HostArray], placement: Placement) -> Saved:
     if header["columns"] is None:
         return settings, None, None
     stream = Stream.empty(settings, placement, *(_schema(name, header["columns"][name], arrays) for name in "Xy"))
-    n_columns = len(stream.x.status)
+    _expect(header["weighing"] in (None, "sample_weight", "frequency_weight"), "the kind of weights")
+    stream = stream.weighed_by(header["weighing"])
     if n_rows := header["counted_rows"]:
         x, y = _counted(stream.x, arrays), _counted(stream.y, arrays)
         _expect(x.counts.table.shape[1] == y.counts.cells.size == y.counts.table.size, "the shape of the counts")
-        is_weighted = y.counts.table.dtype.kind == "f"
+        total = y.counts.table.sum() if stream.is_weighted else n_rows
         totals = np.bincount(x.counts.cells.column, x.counts.weights)
-        _expect(np.allclose(totals, y.counts.table.sum() if is_weighted else n_rows, rtol=1e-9, atol=0), "the totals")
-        sample = _rows("sample", arrays, n_columns)
-        stream = replace(stream, x=x, n_rows=n_rows, is_weighted=is_weighted, sample=sample).with_y(y)
-    return settings, stream, _rows("rows", arrays, n_columns)
+        _expect(np.allclose(totals, total, rtol=1e-9, atol=0), "the totals")
+        stream = replace(stream, x=x, n_rows=n_rows, sample=_rows("sample", arrays, stream)).with_y(y)
+    return settings, stream, _rows("rows", arrays, stream)
 
 
 def _expect(is_right: Any, subject: str) -> None:
@@ -183,10 +183,10 @@ def _of_rows(prefix: str, rows: Rows | None) -> Arrays:
     return arrays
 
 
-def _rows(prefix: str, arrays: Mapping[str, HostArray], n_columns: int) -> Rows | None:
+def _rows(prefix: str, arrays: Mapping[str, HostArray], stream: Stream) -> Rows | None:
     if f"{prefix}.y" not in arrays:
         return None
-    y, weights = arrays[f"{prefix}.y"], arrays.get(f"{prefix}.weights")
+    y, weights, n_columns = arrays[f"{prefix}.y"], arrays.get(f"{prefix}.weights"), len(stream.x.status)
     blocks: list[Block] = []
     if f"{prefix}.indptr" in arrays:
         from scipy import sparse
@@ -203,4 +203,4 @@ def _rows(prefix: str, arrays: Mapping[str, HostArray], n_columns: int) -> Rows 
         and (weights is None or weights.shape == y.shape),
         "the shape of the rows",
     )
-    return Rows(blocks, Block.of(y[:, None]), weights)
+    return Rows(blocks, Block.of(y[:, None]), weights, stream.weighing == "frequency_weight")

@@ -24,7 +24,7 @@ from gpumi._streaming.cells import Moves
 from gpumi._streaming.counts import Argument, Counts, add_counts, arrange, column_ranges, count_entries
 from gpumi._streaming.grids import Grid, fitting_columns
 from gpumi._streaming.limits import CAPPED, CELL_COST, CUT
-from gpumi._streaming.planning import count_levels, plan_grids, sharpened
+from gpumi._streaming.planning import count_levels, edge_sample, plan_grids, sharpened
 from gpumi._streaming.schema import Schema
 from gpumi._streaming.settings import Settings
 
@@ -41,8 +41,8 @@ class Stream:
     placement: Placement
     x: Argument
     y: Argument
-    n_rows: int = 0
-    is_weighted: bool = False
+    n_rows: int = 0  # counting repeats
+    weighing: str | None = None  # the keyword of the weights that it has been given, counted yet or not
     grids: Sequence[Grid] = ()
     sample: Rows | None = None  # of all its rows, if the target has always looked like a quantity
 
@@ -50,6 +50,10 @@ class Stream:
     def empty(cls, settings: Settings, placement: Placement, x: Schema, y: Schema) -> Self:
         x_limits, y_limits = settings.limits(x, y)
         return cls(settings, placement, Argument.empty(x, x_limits, 0), Argument.empty(y, y_limits, 1))
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.weighing == "sample_weight"
 
     @property
     def dtype(self) -> str:
@@ -60,6 +64,10 @@ class Stream:
             return self
         x_limits, y_limits = self.settings.limits(x, y)
         return replace(self, x=replace(self.x, schema=x, finest=x_limits), y=replace(self.y, schema=y, finest=y_limits))
+
+    def weighed_by(self, weighing: str | None) -> Self:
+        weighing = one_weighing(self.weighing, weighing)
+        return self if weighing == self.weighing else replace(self, weighing=weighing)._grown(0)
 
     def with_y(self, y: Argument) -> Self:
         """How many cells a binned target has depends on the order of rows, and no limit should."""
@@ -82,7 +90,7 @@ class Stream:
                 engine = self._engine(rows.blocks)
                 sizes = np.concatenate([count_levels(engine, block, limits) for block in rows.blocks])
             sizes = np.where(sizes > 0, np.minimum(sizes, limits.affording(sizes).max_levels), limits.n_cells)
-        return float(sizes.sum()) * (n_classes + CELL_COST) * (4 if rows.weights is None else 8)
+        return float(sizes.sum()) * (n_classes + CELL_COST) * np.dtype(self.dtype).itemsize
 
     @shares_gpu
     def with_rows(self, rows: Rows) -> Self:
@@ -90,12 +98,13 @@ class Stream:
         kept = np.flatnonzero((y == y) if rows.weights is None else (y == y) & (rows.weights > 0))
         if not len(kept):
             return self
-        rows, stream = rows.take(kept), self._grown(len(kept), rows.weights is not None)
-        classes, class_of_row = Counts.of_column(y[kept], rows.weights, stream.dtype)
+        rows = rows.take(kept)
+        stream, weighed = self._grown(rows.n_observations), Target(None, 1, rows.weights, are_counts=rows.are_counts)
+        classes, class_of_row = Counts.of_column(y[kept], weighed, stream.dtype)
         stream, moves = stream._with_classes(classes)
-        stream = stream._with_sample(self, rows, len(rows))
+        stream = stream._with_sample(self, rows, rows.n_observations)
         codes = moves.target[class_of_row].astype(code_dtype(moves.n_targets))
-        target = Target(codes, moves.n_targets, rows.weights)
+        target = replace(weighed, codes=codes, n_classes=moves.n_targets)
 
         if rows.is_sparse:
             return stream._with_sparse(rows.sparse, target)
@@ -114,11 +123,13 @@ class Stream:
     def merged(self, other: Self) -> Self:
         """Under the settings of this one."""
         schemas = self.x.schema.merged(other.x.schema), self.y.schema.merged(other.y.schema)
+        stream = self.with_schemas(*schemas).weighed_by(other.weighing)
         if not other.n_rows:
-            return self.with_schemas(*schemas)
+            return stream
         if not self.n_rows and self.settings.max_levels == other.settings.max_levels:
-            return replace(other, settings=self.settings, placement=self.placement).with_schemas(*schemas)
-        other, stream = other.on_host(), self.with_schemas(*schemas)._grown(other.n_rows, other.is_weighted).on_host()
+            stream = replace(other, settings=self.settings, placement=self.placement)
+            return stream.with_schemas(*schemas).weighed_by(self.weighing)
+        other, stream = other.on_host(), stream._grown(other.n_rows).on_host()
         stream = replace(stream, x=stream.x.at_least(other.x.status), y=stream.y.at_least(other.y.status))
         stream, moves = stream._with_classes(other.y.counts.in_dtype(stream.dtype))
         theirs = (
@@ -129,8 +140,8 @@ class Stream:
             larger, smaller = smaller, larger
         return replace(stream, x=larger.plus(smaller.counts))._with_sample(self, other.sample, other.n_rows)
 
-    def _grown(self, n_rows: int, is_weighted: bool) -> Self:
-        stream = replace(self, n_rows=self.n_rows + n_rows, is_weighted=self.is_weighted or is_weighted)
+    def _grown(self, n_rows: int) -> Self:
+        stream = replace(self, n_rows=self.n_rows + n_rows)
         return replace(stream, x=self.x.in_dtype(stream.dtype), y=self.y.in_dtype(stream.dtype))
 
     def _with_sample(self, before: Self, more: Rows | None, n_more: int) -> Self:
@@ -156,8 +167,9 @@ class Stream:
     def _with_dense(self, blocks: Sequence[Block], target: Target, has_drifted: bool) -> Self:
         engine = self._engine(blocks)
         mean_weight = 1.0 if target.weights is None else float(np.sum(target.weights**2) / np.sum(target.weights))
+        sample = edge_sample(blocks[0].shape[0], target.weights)
         weights = None if target.weights is None else engine.space.put(target.weights)
-        target = Target(engine.space.put(target.codes), target.n_classes, weights)
+        target = replace(target, codes=engine.space.put(target.codes), weights=weights)
 
         tried = [(block, grid) for block in blocks for grid in self._grids_for(block)]
         counted = [grid.counted(engine, block, target, self.dtype) for block, grid in tried]
@@ -173,10 +185,10 @@ class Stream:
         status, limits = x.status.copy(), x.bounded_limits()
         limits = limits.after_drift(target.n_classes) if has_drifted else limits
         for block in [part for each in blocks for part in each.where(~is_counted[each.positions])]:
-            planned = plan_grids(engine, block, target.weights, status, limits)
+            planned = plan_grids(engine, block, sample, status, limits)
             self._check_fits(sum(grid.shares.size for grid in planned))
             for grid in planned:
-                grids += sharpened(engine, block, target, grid, limits.n_sharp_cells, self.dtype)
+                grids += sharpened(engine, block, sample, target, grid, limits, self.dtype)
         return replace(self, x=replace(x, status=status), grids=grids)
 
     def _with_sparse(self, block: SparseBlock, target: Target) -> Self:
@@ -220,6 +232,15 @@ class Stream:
             f"the counts of {len(self.x.status)} columns against {n_classes} levels of y",
             "accumulate fewer columns at a time, or lower max_levels",
         )
+
+
+def one_weighing(first: str | None, second: str | None) -> str | None:
+    if first and second and first != second:
+        raise ValueError(
+            "the rows of one accumulator may have sample_weight or frequency_weight, not both; "
+            "repeat the rows to weigh their repeats"
+        )
+    return first or second
 
 
 def _drifts(codes: HostArray, n_columns: int) -> bool:
