@@ -16,6 +16,7 @@ from gpumi._columns.bin_edges import BinsArgument
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features, column_names
+from gpumi._inputs.markers import Markers
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, is_integer
 from gpumi._inputs.read import check_same_index, read_features, read_features_and_target, row_labels
 from gpumi._inputs.weights import check_counts, check_weight_column, check_weight_range
@@ -60,6 +61,7 @@ class Accumulator:
         discrete_y: Auto | bool = "auto",
         bins: BinsArgument = "auto",
         missing: Missing = "category",
+        missing_values: Any = None,
         max_levels: int | None = None,
         buffer_rows: int | None = None,
         device: str | None = None,
@@ -68,7 +70,7 @@ class Accumulator:
     ) -> None:
         if buffer_rows is not None and (not is_integer(buffer_rows) or buffer_rows < 1):
             raise ValueError(f"buffer_rows must be None or a whole number, 1 or more, not {buffer_rows!r}")
-        self._settings = Settings(base, discrete, discrete_y, bins, missing, max_levels)
+        self._settings = Settings(base, discrete, discrete_y, bins, missing, max_levels, Markers.of(missing_values))
         self._placement = Placement(device, engine, n_jobs, progress=False)
         self._stream: Stream | None = None
         self._buffer = Buffer(buffer_rows)  # changed in place, which is the last thing that a step does
@@ -89,7 +91,7 @@ class Accumulator:
                 return self
         if _has_no_rows(X) and (isinstance(y, str | int) or _has_no_rows(y)):
             return self
-        features, target = read_features_and_target(X, y)
+        features, target = read_features_and_target(X, y, self._settings.missing_values)
         weights = None
         if weighing:
             weights = _batch_weights(
@@ -215,8 +217,8 @@ class Accumulator:
 
     def _buffer_plain(self, X: object, y: object) -> bool:
         """Buffer NumPy numbers that need no more checks than these, which is most batches of a long stream."""
-        stream = self._stream
-        if not (type(X) is np.ndarray and type(y) is np.ndarray and stream and self._settings.missing != "raise"):
+        stream, has_checks = self._stream, self._settings.missing == "raise" or self._settings.missing_values
+        if not (type(X) is np.ndarray and type(y) is np.ndarray and stream) or has_checks:
             return False
         is_regular = y.ndim == 1 and len(y) > 0 and X.shape == (len(y), len(stream.x.status))
         is_numeric = X.dtype.kind in "iuf" and y.dtype.kind in "iuf"

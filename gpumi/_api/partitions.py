@@ -11,7 +11,7 @@ from gpumi._api.scores import FeatureScores
 from gpumi._inputs.arrays import is_dask_frame
 from gpumi._inputs.chunked import in_tree
 
-_KEYWORDS = ("base", "discrete", "discrete_y", "bins", "missing", "device", "engine")
+_KEYWORDS = ("base", "discrete", "discrete_y", "bins", "missing", "missing_values", "device", "engine")
 
 
 def score_partitions(passed: Mapping[str, Any]) -> FeatureScores:

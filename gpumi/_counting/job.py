@@ -11,6 +11,7 @@ from gpumi._counting.call import Call, Keywords
 from gpumi._counting.strata import check_target_varies, evened, read_covariates
 from gpumi._counting.targets import joined, read_job_levels, regrouped, reweighed, target_of, within
 from gpumi._inputs.job import JobInput
+from gpumi._inputs.markers import ONE_VALUE_LEFT
 from gpumi._statistics.target import Target
 
 
@@ -30,10 +31,7 @@ class Job:
         reading, y = call.reading(data.X, "feature"), call.reading(data.y, "target", "y", is_main=False)
         job = cls.of(call, reading, y, read_covariates(call, data.covariates) if data.covariates else [])
         if data.has_markers and call.rows is not None and job.labels[0].n_classes == 1:
-            raise ValueError(
-                "y has a single value left once missing_values are taken out of it; "
-                "they apply to y as to X, so give its classes other values"
-            )
+            raise ValueError(ONE_VALUE_LEFT)
         return job
 
     @classmethod

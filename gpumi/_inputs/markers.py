@@ -25,6 +25,10 @@ from gpumi._inputs.objects import (
 )
 
 _TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
+ONE_VALUE_LEFT = (
+    "y has a single value left once missing_values are taken out of it; "
+    "they apply to y as to X, so give its classes other values"
+)
 
 
 @dataclass(frozen=True)

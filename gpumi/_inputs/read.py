@@ -120,6 +120,6 @@ def _named_column(table: Features, name: str, argument: str) -> int:
     return names.index(name)
 
 
-def read_features_and_target(X: Any, y: Any, missing_values: Any = None) -> tuple[Features, Features]:
-    features, target = read_arguments(Markers.of(missing_values), X=X, y=y)
+def read_features_and_target(X: Any, y: Any, markers: Markers = NO_MARKERS) -> tuple[Features, Features]:
+    features, target = read_arguments(markers, X=X, y=y)
     return features, as_vector(target)

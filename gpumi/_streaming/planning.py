@@ -12,7 +12,7 @@ from gpumi._columns.coders import Coder, Edges, Extent, Window, largest_value
 from gpumi._columns.quantiles import Bins, count_distinct, first_distinct, quantile_edges
 from gpumi._columns.reading import MANY_VALUES
 from gpumi._engines.array_api import Engine
-from gpumi._inputs.block import Block, sample_rows
+from gpumi._inputs.block import SAMPLE_ROWS, Block, sample_rows
 from gpumi._statistics.target import Target
 from gpumi._streaming.cells import Cells
 from gpumi._streaming.grids import Grid
@@ -24,14 +24,16 @@ _NARROW = 64  # a window this wide is cheap however empty
 _FEW_CLASSES = 64  # against more, neighbouring cells have too few rows to be told apart
 _OVERFULL = 2.0  # times its planned share
 _SPARE_SAMPLED_ROWS = 16  # by which chance may have misplaced an edge
-_SAMPLED_ROWS = 1 << 13
+_SAMPLED_ROWS = SAMPLE_ROWS // 2
+_WIDEST_TAIL = 64  # half of the finest automatic bin
 _DRAWS_PER_ROW = 8  # enough to tell the weights of a few rows apart
 
 
 def edge_sample(n_rows: int, weights: HostArray | None) -> HostArray | None:
     """The rows that edges come from, or None for all. With weights, each is listed about as often as it weighs."""
     if weights is None:
-        return sample_rows(n_rows, _SAMPLED_ROWS) if n_rows > 2 * _SAMPLED_ROWS else None
+        rows = sample_rows(n_rows)
+        return None if rows is None else rows[::2]
     running, steps = np.cumsum(weights), 1 << 40
     places = np.asarray(sample_rows(steps, min(_DRAWS_PER_ROW * n_rows, _SAMPLED_ROWS)))
     return np.searchsorted(running, places / steps * running[-1])
@@ -163,10 +165,7 @@ def _listed(engine: Engine, block: Block, n_values: int) -> Grid:
 
 def _with_ranges(engine: Engine, block: Block, rows: HostArray | None, limits: Limits) -> Grid:
     sample, n_cells = block.take_rows(rows), limits.n_cells
-    # The outer cells are halved again and again where a rare class may turn up, and else keep an outlier from
-    # stretching many rows. These are the reciprocals of the shares that lie beyond each such edge.
-    n_halvings = max((_SAMPLED_ROWS // n_cells).bit_length() - 1, 3)
-    tails = n_cells << (np.arange(1, n_halvings + 1) if limits.n_classes <= MANY_VALUES else np.array([3]))
+    tails = _tails(n_cells, limits.n_classes)
 
     def cut(worker: Engine, columns: slice) -> tuple[Edges, HostArray]:
         return _cut_sample(worker, sample.take_columns(columns), n_cells, tails)
@@ -188,6 +187,16 @@ def _with_ranges(engine: Engine, block: Block, rows: HostArray | None, limits: L
     shares[is_atom] = np.inf
     cells = Cells.ranges(np.broadcast_to(block.positions[:, None], low.shape), low, high)
     return _grid(block, coder, cells, shares, _SPARE_SAMPLED_ROWS * block.shape[0] / sample.shape[0])
+
+
+def _tails(n_cells: int, n_classes: int) -> HostArray:
+    """The further edges near each end, as the reciprocals of the shares beyond them.
+
+    One keeps an outlier from stretching many rows. Among few classes, one may turn out rare and live there.
+    """
+    if n_classes > MANY_VALUES:
+        return np.array([8 * n_cells])
+    return np.geomspace(_WIDEST_TAIL, _SAMPLED_ROWS, np.clip(n_cells // 8, 1, 32) + 1)[1:].astype(np.int64)
 
 
 def _cut_sample(engine: Engine, sample: Block, n_cells: int, tails: HostArray) -> tuple[Edges, HostArray]:

@@ -18,6 +18,7 @@ from gpumi._counting.scoring import Scored, better_of, better_target, score_job
 from gpumi._engines.array_api import PLAIN, Engine, Wanted
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
+from gpumi._inputs.markers import ONE_VALUE_LEFT
 from gpumi._inputs.options import AUTO
 from gpumi._inputs.sparse import concatenated_ranges
 from gpumi._inputs.weights import effective_size
@@ -58,8 +59,14 @@ def score_rows(stream: Stream, rows: Rows) -> StreamScores | None:
     if _passes_max_levels(call.engine, x, stream.x) or _passes_max_levels(call.engine, y, stream.y):
         return None
     job = Job.of(call, x, y, [])
+    _check_classes_left(stream, job.labels[0], call.rows is not None)
     groups, place = score_job(job)
     return StreamScores(groups, job.labels[place], call.n_observations, is_capped(stream.x.status), False)
+
+
+def _check_classes_left(stream: Stream, target: Target, has_unlabelled: bool) -> None:
+    if stream.settings.missing_values and has_unlabelled and target.n_classes == 1:
+        raise ValueError(ONE_VALUE_LEFT)
 
 
 def _passes_max_levels(engine: Engine, reading: Reading, argument: Argument) -> bool:
@@ -104,6 +111,7 @@ def score_counts(stream: Stream) -> StreamScores:
     reading, target_reading = stream.settings.readings(x.schema, stream.y.schema, n_effective)
     ways, is_target_capped = _read_target(stream.y, replace(target_reading, n_rows=stream.n_rows))
     scorers = [_Scorer.against(stream, reading, n_effective, bins) for bins in ways]
+    _check_classes_left(stream, scorers[0].target, stream.has_unlabelled)
     groups, place = better_target(*(list(each.scored()) for each in scorers))
     return StreamScores(groups, scorers[place].target, stream.n_rows, is_capped(x.status), is_target_capped)
 
@@ -278,4 +286,13 @@ def _bin_numbers(group: _Group, bins: Bins) -> HostArray:
     values[at] = np.stack([upper - (cells.low < cells.high), upper], axis=1)
     weights[at] = group.counts.weights[:, None] / 2
     edges = quantile_edges(values.reshape(shape[0], -1), weights.reshape(shape[0], -1), bins)
-    return np.asarray(Engine(HOST).encode(Block.of(values[:, :, 1].T), edges).T[at], np.int64)
+    numbers = np.asarray(Engine(HOST).encode(Block.of(values[:, :, 1].T), edges).T[at], np.int64)
+    if not bins.extra:
+        return numbers
+    # A rare class may end inside the range that holds an outermost edge, so that range is a bin of its own.
+    running = np.cumsum(np.where(values[:, :, 1] == values[:, :, 1], weights[:, :, 1], 0), axis=1)
+    is_apart = np.zeros(shape[:2], np.int64)
+    for share in (min(bins.extra), max(bins.extra)):
+        is_apart[np.arange(shape[0]), np.argmax(running >= share * running[:, -1:], axis=1)] = 1
+    is_apart *= values[:, :, 0] < values[:, :, 1]
+    return np.asarray(numbers + (2 * np.cumsum(is_apart, axis=1) - is_apart)[at])

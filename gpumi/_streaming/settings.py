@@ -11,6 +11,7 @@ from gpumi._arrays import to_host
 from gpumi._columns.bin_edges import BinEdges, BinsArgument, requested_bins
 from gpumi._columns.reading import Reading
 from gpumi._inputs.arrays import as_array
+from gpumi._inputs.markers import Markers
 from gpumi._inputs.options import AUTO, BINNED, Missing, check_choice, is_integer, nats_per_unit
 from gpumi._streaming.limits import MOST_LEVELS, Limits, limits_for
 from gpumi._streaming.schema import TIMES, Schema
@@ -26,6 +27,7 @@ class Settings:
     bins: BinsArgument
     missing: Missing
     max_levels: int | None
+    missing_values: Markers
 
     def __post_init__(self) -> None:
         nats_per_unit(self.base)

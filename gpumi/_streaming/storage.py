@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import datetime
 import io
 import json
 import math
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,6 +20,7 @@ from gpumi._arrays import HostArray, to_host
 from gpumi._columns.bin_edges import BinEdges
 from gpumi._drafts import draft_of
 from gpumi._inputs.block import Block
+from gpumi._inputs.markers import Markers
 from gpumi._inputs.options import Placement
 from gpumi._inputs.sparse import SparseBlock
 from gpumi._streaming.buffer import Rows
@@ -36,6 +39,14 @@ Saved = tuple[Settings, Stream | None, Rows | None]  # the rows are those that t
 _ENTRY_COUNT_FROM_END = 12  # bytes, in the record that ends a zip file
 _COUNTED = ("column", "low", "high", "residue", "counts", "squares", "status")
 _CSR = ("data", "indices", "indptr")
+_UNTAGGED: dict[str, Callable[[Any], Any]] = {
+    "text": str,
+    "bytes": bytes.fromhex,
+    "float": float,
+    "fraction": Fraction,
+    "time": lambda ticks: np.datetime64(ticks, "us"),
+    "duration": lambda ticks: np.timedelta64(ticks, "us"),
+}
 
 
 class _Unreadable(ValueError):
@@ -94,8 +105,10 @@ def to_arrays(settings: Settings, stream: Stream | None, rows: Rows | None) -> A
         names = None if bins.names is None else list(bins.names)
         bins = {"bins": bins.bins, "categories": sorted(map(int, bins.categories)), "names": names}
     header: dict[str, Any] = {"settings": {**vars(settings), "bins": bins}, "columns": None}
+    header["settings"]["missing_values"] = sorted(map(_tagged, settings.missing_values.values), key=str)
     if stream is not None:
         header |= {"columns": {}, "counted_rows": stream.n_rows, "weighing": stream.weighing}
+        header["has_unlabelled"] = stream.has_unlabelled
         for name, argument in (("X", stream.x), ("y", stream.y)):
             header["columns"][name] = {"names": argument.schema.names, "overflowed": sorted(argument.schema.overflowed)}
             arrays[f"{name}.kind"] = argument.schema.kinds
@@ -124,7 +137,7 @@ def from_arrays(arrays: Mapping[str, HostArray], placement: Placement) -> Saved:
         return settings, None, None
     stream = Stream.empty(settings, placement, *(_schema(name, header["columns"][name], arrays) for name in "Xy"))
     _expect(header["weighing"] in (None, "sample_weight", "frequency_weight"), "the kind of weights")
-    stream = stream.weighed_by(header["weighing"])
+    stream = replace(stream, weighing=header["weighing"], has_unlabelled=header["has_unlabelled"])
     if n_rows := header["counted_rows"]:
         x, y = _counted(stream.x, arrays), _counted(stream.y, arrays)
         _expect(x.counts.table.shape[1] == y.counts.cells.size == y.counts.table.size, "the shape of the counts")
@@ -146,7 +159,19 @@ def _settings(given: Mapping[str, Any], arrays: Mapping[str, HostArray]) -> Sett
         categories = dict.fromkeys(bins["categories"], np.zeros(0))  # only which columns they are matters here
         values, opens, residues = arrays["edges.values"], arrays["edges.opens"], arrays.get("edges.residues")
         bins = BinEdges(values, opens, categories, bins["bins"], bins["names"], residues)
-    return Settings(given["base"], given["discrete"], given["discrete_y"], bins, given["missing"], given["max_levels"])
+    plain = {name: given[name] for name in ("base", "discrete", "discrete_y", "missing", "max_levels")}
+    markers = Markers.of([_UNTAGGED[tag](value) for tag, value in given["missing_values"]])
+    return Settings(**plain, bins=bins, missing_values=markers)
+
+
+def _tagged(marker: Any) -> tuple[str, str | int]:
+    if isinstance(marker, datetime.date | datetime.timedelta):
+        tag, dtype = ("time", "M8[us]") if isinstance(marker, datetime.date) else ("duration", "m8[us]")
+        return tag, int(np.array(marker, dtype).astype(np.int64))
+    if isinstance(marker, str | bytes):
+        return ("text", marker) if isinstance(marker, str) else ("bytes", marker.hex())
+    is_float = isinstance(marker, float) or abs(marker) == math.inf
+    return ("float", str(float(marker))) if is_float else ("fraction", str(Fraction(marker)))
 
 
 def _schema(argument: str, given: Mapping[str, Any], arrays: Mapping[str, HostArray]) -> Schema:

@@ -43,6 +43,7 @@ class Stream:
     y: Argument
     n_rows: int = 0  # counting repeats
     weighing: str | None = None  # the keyword of the weights that it has been given, counted yet or not
+    has_unlabelled: bool = False  # rows were left out for lack of a target
     grids: Sequence[Grid] = ()
     sample: Rows | None = None  # of all its rows, if the target has always looked like a quantity
 
@@ -96,10 +97,11 @@ class Stream:
     def with_rows(self, rows: Rows) -> Self:
         y = to_host(rows.target.read())[:, 0]
         kept = np.flatnonzero((y == y) if rows.weights is None else (y == y) & (rows.weights > 0))
+        stream = replace(self, has_unlabelled=self.has_unlabelled or bool((y != y).any()))
         if not len(kept):
-            return self
+            return stream
         rows = rows.take(kept)
-        stream, weighed = self._grown(rows.n_observations), Target(None, 1, rows.weights, are_counts=rows.are_counts)
+        stream, weighed = stream._grown(rows.n_observations), Target(None, 1, rows.weights, are_counts=rows.are_counts)
         classes, class_of_row = Counts.of_column(y[kept], weighed, stream.dtype)
         stream, moves = stream._with_classes(classes)
         stream = stream._with_sample(self, rows, rows.n_observations)
@@ -124,11 +126,12 @@ class Stream:
         """Under the settings of this one."""
         schemas = self.x.schema.merged(other.x.schema), self.y.schema.merged(other.y.schema)
         stream = self.with_schemas(*schemas).weighed_by(other.weighing)
+        stream = replace(stream, has_unlabelled=self.has_unlabelled or other.has_unlabelled)
         if not other.n_rows:
             return stream
         if not self.n_rows and self.settings.max_levels == other.settings.max_levels:
-            stream = replace(other, settings=self.settings, placement=self.placement)
-            return stream.with_schemas(*schemas).weighed_by(self.weighing)
+            counted = {name: getattr(other, name) for name in ("x", "y", "n_rows", "grids", "sample")}
+            return replace(stream, **counted).with_schemas(*schemas)._grown(0)
         other, stream = other.on_host(), stream._grown(other.n_rows).on_host()
         stream = replace(stream, x=stream.x.at_least(other.x.status), y=stream.y.at_least(other.y.status))
         stream, moves = stream._with_classes(other.y.counts.in_dtype(stream.dtype))
@@ -250,4 +253,5 @@ def _drifts(codes: HostArray, n_columns: int) -> bool:
     half, n_classes = len(codes) // 2, int(codes.max()) + 1
     early, late = (np.bincount(part, minlength=n_classes) for part in (codes[:half], codes[half : 2 * half]))
     # Kolmogorov and Smirnov's distance, which a shuffled stream takes this far less than once in a million times.
-    return bool(np.abs(np.cumsum(early - late)).max() > 4 * np.sqrt(half))
+    is_far = np.abs(np.cumsum(early - late)).max() > 4 * np.sqrt(half)
+    return bool(is_far or (np.abs(early - late) > 6 * np.sqrt(early + late)).any())  # which misses a rare class

@@ -16,19 +16,27 @@ def rows_of(data, rows):
     return data[rows, ...] if getattr(data, "ndim", 1) == 2 else data[rows]
 
 
-def streamed(X, y, size=97, sample_weight=None, **keywords):
+def streamed(X, y, size=97, sample_weight=None, frequency_weight=None, **keywords):
     accumulator = gpumi.Accumulator(**keywords)
     n_rows = X.shape[0]
     for start in range(0, n_rows, size):
         rows = slice(start, min(start + size, n_rows))
-        accumulator.update(rows_of(X, rows), rows_of(y, rows), sample_weight=rows_of(sample_weight, rows))
+        weights = {"sample_weight": rows_of(sample_weight, rows), "frequency_weight": rows_of(frequency_weight, rows)}
+        accumulator.update(rows_of(X, rows), rows_of(y, rows), **weights)
     return accumulator
 
 
-def sharded(X, y, n_shards=3, size=97, sample_weight=None, **keywords):
+def sharded(X, y, n_shards=3, size=97, sample_weight=None, frequency_weight=None, **keywords):
     bounds = np.linspace(0, X.shape[0], n_shards + 1).astype(int)
     shards = [
-        streamed(rows_of(X, rows), rows_of(y, rows), size, rows_of(sample_weight, rows), **keywords)
+        streamed(
+            rows_of(X, rows),
+            rows_of(y, rows),
+            size,
+            rows_of(sample_weight, rows),
+            rows_of(frequency_weight, rows),
+            **keywords,
+        )
         for rows in map(slice, bounds[:-1], bounds[1:])
     ]
     return functools.reduce(gpumi.Accumulator.merge, shards)

@@ -190,7 +190,7 @@ def saved_cells(accumulator, folder):
 def test_only_an_unshuffled_target_gets_finer_cells_at_once(rng, tmp_path):
     X, y = rng.normal(size=(2001, 1024)).astype(np.float32), rng.integers(0, 10, 2001)
     streams = [streamed(X, each, 1000, buffer_rows=2000) for each in (y, 0 * y, np.sort(y))]
-    assert [saved_cells(each, tmp_path).max() for each in streams] == [66, 66, 194]
+    assert [saved_cells(each, tmp_path).max() for each in streams] == [75, 75, 219]
 
 
 @FEEDS
