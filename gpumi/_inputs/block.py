@@ -86,6 +86,11 @@ class Block:
         """A measure of the work that one pass takes."""
         return self.shape[0] * self.shape[1]
 
+    @property
+    def n_bytes(self) -> int:
+        """About what `copied` takes."""
+        return self.n_elements * self.dtype.itemsize
+
     def take_columns(self, index: HostArray | slice) -> Self:
         """The columns at ascending places `index`."""
         if not isinstance(index, slice) and len(index) and index[-1] - index[0] == len(index) - 1:

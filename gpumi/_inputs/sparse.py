@@ -60,6 +60,10 @@ class SparseBlock(Block):
     def _has_views(self) -> bool:
         return False
 
+    @property
+    def n_bytes(self) -> int:
+        return len(self.specimen) * (self.dtype.itemsize + 4)
+
     def probe(self) -> None:
         return None
 

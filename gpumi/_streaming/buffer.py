@@ -6,11 +6,11 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
 
-from gpumi._arrays import HOST, HostArray, Space, is_on_host, slices, to_host
+from gpumi._arrays import HostArray, Space, is_on_host, slices, to_host
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.sparse import SparseBlock
@@ -63,23 +63,20 @@ class Rows:
         return len(self) if self.repeats is None else int(self.repeats.sum())
 
     @property
-    def is_sparse(self) -> bool:
-        return self.blocks[0].is_sparse
-
-    @property
-    def sparse(self) -> SparseBlock:
-        """The one block of rows that are sparse."""
-        return cast(SparseBlock, self.blocks[0])
+    def sparse(self) -> SparseBlock | None:
+        """The one block of rows that are sparse, which are counted and saved by their entries."""
+        return self.blocks[0] if isinstance(self.blocks[0], SparseBlock) else None
 
     @property
     def features(self) -> Features:
-        return Features("X", self.blocks, home=HOST if self.is_sparse else Space.of(self.blocks[0].values))
+        return Features("X", self.blocks, home=Space.of(self.blocks[0].specimen))
 
     @lazy
     def bytes_per_row(self) -> float:
-        if self.is_sparse:
-            return float(self.blocks[0].values.nnz * (self.blocks[0].dtype.itemsize + 4) / len(self)) + _TARGET_BYTES
-        return max(sum(block.shape[1] * block.dtype.itemsize for block in self.blocks), _TARGET_BYTES)
+        return max(sum(block.n_bytes for block in self.blocks) / len(self), _TARGET_BYTES)
+
+    def stacks_with(self, other: Rows) -> bool:
+        return type(self.blocks[0]) is type(other.blocks[0]) and not other.ranked
 
     def take(self, index: HostArray) -> Self:
         return self if len(index) == len(self) else self._part(index, lambda block: block.take_rows(index))
@@ -98,7 +95,7 @@ class Rows:
 
     def stretches(self, most_rows: int) -> Iterator[Self]:
         """About equally long parts, as views."""
-        if len(self) <= most_rows or self.is_sparse:
+        if len(self) <= most_rows or self.sparse:
             yield self
             return
         for rows in slices(len(self), math.ceil(len(self) / math.ceil(len(self) / most_rows))):
@@ -150,8 +147,7 @@ class Buffer:
         return self.takes(rows)
 
     def takes(self, rows: Rows) -> bool:
-        is_alike = not self._batches or self._batches[0].is_sparse == rows.is_sparse
-        return is_alike and not rows.ranked and self.n_rows + len(rows) <= self.capacity(rows)
+        return (self._batches or [rows])[0].stacks_with(rows) and self.n_rows + len(rows) <= self.capacity(rows)
 
     def append(self, rows: Rows) -> None:
         if len(self._batches) >= _MOST_BATCHES:
@@ -172,7 +168,7 @@ class Buffer:
 
     def _stored(self, rows: Rows) -> Block | None:
         block = rows.blocks[0]
-        if len(rows.blocks) > 1 or rows.is_sparse or self._n_stored < self.n_rows or not is_on_host(block.values):
+        if len(rows.blocks) > 1 or rows.sparse or self._n_stored < self.n_rows or not is_on_host(block.values):
             return None
         shape = (self.most_rows or _usual_rows(rows), block.shape[1])
         if self.n_rows + len(rows) > shape[0]:
@@ -193,7 +189,7 @@ def _usual_rows(rows: Rows) -> int:
 
 def sample_of_both(first: Rows, n_first: int, second: Rows, n_second: int) -> Rows | None:
     """A uniform sample, on the host, from two that each stand for so many rows."""
-    if first.is_sparse != second.is_sparse or second.ranked:
+    if not first.stacks_with(second):
         return None
     random = np.random.default_rng([n_first, n_second])
     chosen = random.choice(n_first + n_second, min(_SAMPLE_ROWS, n_first + n_second), replace=False)

@@ -1,4 +1,4 @@
-"""An accumulator as named arrays, and those as a file. docs/streaming.md specifies the format."""
+"""An accumulator as named arrays, and those as a file. docs/accumulator-internals.md specifies the format."""
 
 from __future__ import annotations
 
@@ -201,7 +201,7 @@ def _of_rows(prefix: str, rows: Rows | None) -> Arrays:
     arrays = {f"{prefix}.y": to_host(rows.target.read())[:, 0]}
     if rows.weights is not None:
         arrays[f"{prefix}.weights"] = rows.weights
-    if rows.is_sparse:
+    if rows.sparse:
         return arrays | {f"{prefix}.{name}": getattr(rows.sparse.values, name) for name in _CSR}
     for number, block in enumerate(rows.blocks):
         arrays |= {f"{prefix}.values.{number}": to_host(block.read()), f"{prefix}.columns.{number}": block.positions}

@@ -83,7 +83,7 @@ class Stream:
             return n_cells * (self.y.counts.cells.size + CELL_COST) * np.dtype(self.dtype).itemsize
         n_classes = self.y.limits.expected_classes(to_host(rows.target.read()))
         limits = self.x.finest.with_classes(n_classes)
-        if rows.is_sparse:
+        if rows.sparse:
             n_values = len(np.unique(rows.sparse.values.data[:_SAMPLED_ENTRIES]))
             sizes = np.minimum(rows.sparse.stored.lengths, min(n_values, limits.n_slots)) + 1
         else:
@@ -108,7 +108,7 @@ class Stream:
         codes = moves.target[class_of_row].astype(code_dtype(moves.n_targets))
         target = replace(weighed, codes=codes, n_classes=moves.n_targets)
 
-        if rows.is_sparse:
+        if rows.sparse:
             return stream._with_sparse(rows.sparse, target)
         for position, integers in rows.ranked.items():
             stream = stream._with_ranked(rows.column(position), integers, target)
