@@ -193,7 +193,7 @@ def sample_of_both(first: Rows, n_first: int, second: Rows, n_second: int) -> Ro
         return None
     random = np.random.default_rng([n_first, n_second])
     chosen = random.choice(n_first + n_second, min(_SAMPLE_ROWS, n_first + n_second), replace=False)
-    n_of_first = np.count_nonzero(chosen < n_first)
+    n_of_first = int(np.count_nonzero(chosen < n_first))
     shares = ((first, n_of_first), (second, len(chosen) - n_of_first))
     return _joined([rows.drawn(count, random) for rows, count in shares if count])
 

@@ -36,7 +36,7 @@ def edge_sample(n_rows: int, weights: HostArray | None) -> HostArray | None:
         return None if rows is None else rows[::2]
     running, steps = np.cumsum(weights), 1 << 40
     places = np.asarray(sample_rows(steps, min(_DRAWS_PER_ROW * n_rows, _SAMPLED_ROWS)))
-    return np.searchsorted(running, places / steps * running[-1])
+    return np.asarray(np.searchsorted(running, places / steps * running[-1]))
 
 
 def plan_grids(engine: Engine, block: Block, sample: HostArray | None, status: HostArray, limits: Limits) -> list[Grid]:
