@@ -40,7 +40,7 @@ class Rows:
     @classmethod
     def of(cls, features: Features, y: Features, weights: HostArray | None, are_counts: bool) -> Self:
         blocks = [with_label_codes(block, features.labels) for block in features.blocks]
-        blocks = [cast(SparseBlock, block).on_host() if block.is_sparse else block for block in blocks]
+        blocks = [block.on_host() if isinstance(block, SparseBlock) else block for block in blocks]
         target = with_label_codes(y.blocks[0], y.labels)
         rows = cls(blocks, target, weights, are_counts, _ranked(features))
         integers = _ranked(y)
