@@ -88,7 +88,8 @@ def test_conditional_information_with_any_argument_wide(backend, table, rng, cor
 
     def want(a, b, given):
         kept = ~np.isnan(a + b + given) if missing == "drop" else slice(None)
-        return shared(reference.labels(a[kept], given[kept]), b[kept]) - shared(given[kept], b[kept])
+        a, b, strata = a[kept], b[kept], reference.labels(given[kept])
+        return sum(np.mean(strata == each) * shared(a[strata == each], b[strata == each]) for each in set(strata))
 
     keywords = {"correction": correction, "missing": missing}
     got = backend(gpumi.mutual_info, X, y, given=backend.array(z), **keywords)

@@ -61,7 +61,8 @@ def test_labels_that_identify_rows_score_nothing(rng, weighting):
     ],
 )
 def test_a_target_is_classes_or_a_quantity(y, kind):
-    assert gpumi.score_features(np.ones((len(y), 1)), y).target_kind == kind
+    telling = np.unique(y, return_inverse=True)[1] % 2  # it predicts the classes, and not their bins
+    assert gpumi.score_features(telling, y).target_kind == kind
 
 
 def test_rows_without_a_target_or_a_weight_leave_no_trace(backend, rng):
