@@ -21,6 +21,7 @@ _DLPACK_HOST = (1, 3)  # ordinary and pinned memory
 _DLPACK_CUDA = (2, 13)  # device and managed memory
 _DTYPES = ("bool", "float32", "float64", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
 _HOST_DTYPES = frozenset(map(np.dtype, _DTYPES))
+_PINNED_BYTES = 1 << 16, 1 << 26
 _CALL: ContextVar[contextlib.ExitStack | None] = ContextVar("gpumi_call", default=None)
 
 
@@ -58,12 +59,20 @@ def to_host(array: Array) -> HostArray:
     if isinstance(array, np.ndarray | np.generic):
         return np.asanyarray(array)
     if compat.is_cupy_array(array):
-        return np.asarray(array.get())
+        return np.asarray(array.get(out=_pinned_like(array)))
     if compat.is_torch_array(array):
         return np.asarray(array.numpy(force=True))
     if compat.is_jax_array(array):
         return np.asarray(array)
     return np.from_dlpack(array, device="cpu")
+
+
+def _pinned_like(array: Array) -> HostArray | None:
+    """A GPU fills pinned memory several times as fast. CuPy keeps it in a pool, so huge arrays go without."""
+    if not _PINNED_BYTES[0] <= array.nbytes <= _PINNED_BYTES[1]:
+        return None
+    memory = sys.modules["cupy"].cuda.alloc_pinned_memory(array.nbytes)
+    return np.ndarray(array.shape, array.dtype, memory)
 
 
 def host_dtype(array: Array) -> np.dtype[Any] | None:
@@ -165,6 +174,8 @@ class Space:
     def lookup(self, table: Array, index: Array) -> Array:
         """`table[index]` along the first axis, for an index of any shape."""
         xp = self.xp
+        if not self.is_host and compat.is_torch_namespace(xp):  # which takes no bytes for an index
+            index = self.cast(index, "int64")
         found = xp.take(table, xp.reshape(index, (-1,)), axis=0)
         return xp.reshape(found, (*index.shape, *table.shape[1:]))
 

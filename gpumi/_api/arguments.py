@@ -12,6 +12,7 @@ from gpumi._counting.call import Call, Keywords
 from gpumi._counting.sweep import per_column
 from gpumi._counting.targets import joined, read_target
 from gpumi._engines.array_api import Wanted
+from gpumi._engines.finisher import Finisher
 from gpumi._inputs.chunked import alike_if_chunked
 from gpumi._inputs.read import as_vector, names_columns, read_arguments
 from gpumi._statistics.sums import Sums
@@ -47,6 +48,10 @@ class Arguments:
             for at, (some, use, role) in enumerate(zip(columns, uses.values(), "xyz", strict=False))
         ]
         return cls(call, readings.pop(place)[0], place, readings)
+
+    @property
+    def finisher(self) -> Finisher:
+        return self.call.engine.finisher
 
     def targets(self) -> list[Target]:
         return [joined(self.call, [read_target(self.call, each) for each in readings]) for readings in self.narrow]

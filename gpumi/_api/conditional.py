@@ -14,14 +14,13 @@ from gpumi._counting.sweep import in_column_order
 from gpumi._counting.targets import joined
 from gpumi._statistics.entropy import Correction, Entropies, Normalize, snap
 from gpumi._statistics.null import Null
-from gpumi._statistics.sums import Sums
 from gpumi._statistics.target import Target
 
 
 def given_each_column(arguments: Arguments, normalize: Normalize, correction: Correction) -> Array:
     """I(x; y | z) for each column z."""
     call, (x, y) = arguments.call, arguments.targets()
-    measure = partial(Sums.entropies, correction=correction)
+    measure = partial(arguments.finisher.entropies, correction=correction)
     found = [Entropies(*arguments.measure(each, measure, correction)) for each in (x, y, joined(call, [x, y]))]
     given_z = Entropies(*(snap(each.joint - each.x) for each in found))
     if correction != "chance":

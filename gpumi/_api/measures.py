@@ -15,7 +15,6 @@ from gpumi._counting.targets import constant_target, reweighed, within
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice
 from gpumi._statistics.entropy import CORRECTIONS, NORMALIZERS, Correction, Normalize, snap
-from gpumi._statistics.sums import Sums
 
 
 @shares_gpu
@@ -45,7 +44,9 @@ def entropy(
     """
     with call_scope():
         arguments = Arguments.read(locals(), x="entropy")
-        (values,) = arguments.measure(constant_target(arguments.call), lambda sums: [sums.entropies().x])
+        (values,) = arguments.measure(
+            constant_target(arguments.call), lambda sums: [arguments.finisher.entropies(sums).x]
+        )
     return arguments.answer(values)
 
 
@@ -68,7 +69,7 @@ def joint_entropy(
     """The entropy of the pair, H(x, y). Either argument may be a table; see `entropy`."""
     with call_scope():
         arguments = Arguments.read(locals(), x="entropy", y="entropy")
-        (values,) = arguments.measure(arguments.targets()[0], lambda sums: [sums.entropies().joint])
+        (values,) = arguments.measure(arguments.targets()[0], lambda sums: [arguments.finisher.entropies(sums).joint])
     return arguments.answer(values)
 
 
@@ -94,7 +95,7 @@ def conditional_entropy(
     """
     with call_scope():
         arguments = Arguments.read(locals(), given="shared information", y="entropy")
-        wide, narrow, joint = arguments.measure(arguments.targets()[0], Sums.entropies)
+        wide, narrow, joint = arguments.measure(arguments.targets()[0], arguments.finisher.entropies)
         values = snap(joint - (narrow if arguments.wide_place else wide))
     return arguments.answer(values)
 
@@ -155,5 +156,6 @@ def mutual_info(
             if strata:
                 call = evened(arguments.call, target, *strata) if correction == "chance" else arguments.call
                 target = within(call, target, reweighed(call, *strata))
-            (values,) = arguments.measure(target, lambda sums: [sums.information(normalize, correction)], correction)
+            information = arguments.finisher.information
+            (values,) = arguments.measure(target, lambda sums: [information(sums, normalize, correction)], correction)
     return arguments.answer(values, is_ratio=normalize is not None)

@@ -10,12 +10,11 @@ from typing import Self
 
 import numpy as np
 
-from gpumi._arrays import HostArray, to_host
-from gpumi._counting.scoring import Scored, are_binned, joined_fields
+from gpumi._arrays import Array, HostArray, to_host
+from gpumi._counting.scoring import Scored, are_binned, gathered, joined_fields
 from gpumi._display.ranked import Ranked, checked_count
 from gpumi._display.table import Table, unit_name
 from gpumi._inputs.features import column_names
-from gpumi._statistics import significance
 from gpumi._statistics.target import Target
 
 
@@ -54,7 +53,7 @@ class FeatureScores(Ranked):
     target_entropy: float
     target_kind: str
     base: float
-    _excess: HostArray
+    _excess: Array
     _names: Sequence[str] | None
     _groups: Sequence[Scored]  # what is made on first use comes from these
     capped: tuple[str, ...] = ()
@@ -64,24 +63,18 @@ class FeatureScores(Ranked):
     def of(
         cls, groups: Sequence[Scored], target: Target, names: Sequence[str] | None, n_rows: int, base: float
     ) -> Self:
-        unit, (mutual_info, excess) = (
-            math.log(base),
-            joined_fields(groups, lambda each: (each.mutual_info, each.excess)),
-        )
-        scores = np.maximum(excess, 0)
-        if unit != 1:
-            scores, mutual_info = scores / unit, mutual_info / unit
+        unit, kind = math.log(base), kind_name(target.is_binned)
+        mutual_info, excess = gathered(groups, lambda each: (each.mutual_info, each.excess))
+        scores, mutual_info = groups[0].finisher.reported(mutual_info, excess, unit)
         kept = [group._replace(mutual_info=None, excess=None) for group in groups]
-        entropy, kind = float(target.entropy[0]) / unit, kind_name(target.is_binned)
-        return cls(scores, mutual_info, n_rows, entropy, kind, base, excess, names, kept)
+        return cls(scores, mutual_info, n_rows, target.host_entropy / unit, kind, base, excess, names, kept)
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getstate__(self) -> dict[str, object]:
         """With nothing left on a device."""
-        groups = [each._replace(levels=to_host(each.levels)).tested() for each in self._groups]
-        return vars(self) | {"_groups": groups}
+        return vars(self) | {"_groups": [each.on_host() for each in self._groups], "_excess": to_host(self._excess)}
 
     @cached_property
     def levels(self) -> HostArray:
@@ -101,7 +94,8 @@ class FeatureScores(Ranked):
     @cached_property
     def order(self) -> HostArray:
         """Column indices, best first, by the score before it was clipped at 0."""
-        return significance.rank_order(self._excess)
+        with (finisher := self._groups[0].finisher).space.current():
+            return finisher.order(self._excess)
 
     @cached_property
     def p_values(self) -> HostArray:
@@ -111,7 +105,10 @@ class FeatureScores(Ranked):
     @cached_property
     def q_values(self) -> HostArray:
         """The false discovery rate at which each column is kept (Benjamini and Hochberg)."""
-        return significance.q_values(self.p_values)
+        with (finisher := self._groups[0].finisher).space.current():
+            if finisher.space.is_host:
+                return finisher.q_values(self.p_values)
+            return finisher.q_values(*gathered(self._groups, lambda each: each.test()[:1]))
 
     def top(self, k: int = 10) -> list[str]:
         """The names of the `k` best columns, or of all if there are fewer."""

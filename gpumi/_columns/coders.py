@@ -115,8 +115,8 @@ class Extent(NamedTuple):
         return Extent(np.minimum(self.low, other.low), np.maximum(self.high, other.high), self.whole & other.whole)
 
     def take(self, columns: HostArray) -> Extent:
-        """At ascending places."""
-        if len(columns) == len(self.low):
+        """At ascending places. A single row stands for every column."""
+        if len(self.low) in (1, len(columns)):
             return self
         return Extent(self.low[columns], self.high[columns], self.whole[columns])
 

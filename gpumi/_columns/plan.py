@@ -23,7 +23,7 @@ from gpumi._inputs.block import Block
 Form: TypeAlias = Literal["categories", "fractions", "bins"]
 EdgeGroups: TypeAlias = Iterator[tuple[HostArray | slice, Edges]]  # ascending places of some columns, and their edges
 
-_SHARED_WIDTH = 8  # a window so narrow serves all columns as well as their own would
+SHARED_WIDTH = 8  # a window so narrow serves all columns as well as their own would
 _WIDEST_GUESS = 256  # a probe seldom sees both ends of a wider range
 _LISTED_VALUES = 48
 _LISTING_STEP = 8  # of the sample's rows
@@ -34,7 +34,7 @@ class Surveyor(Protocol):
 
     space: Space
 
-    def extent(self, block: Block) -> Extent: ...
+    def shared_extent(self, block: Block, widest: int) -> Extent: ...
     def sort(self, block: Block) -> Array: ...
     def edges(self, block: Block, bins: Bins, weights: Array | None, sample: HostArray | None) -> EdgeGroups: ...
     def widest_window(self, n_rows: int, n_classes: int) -> int: ...
@@ -122,7 +122,9 @@ class Plan:
     def _surveyed(self, block: Block, form: Form, probe: Block | None) -> Iterator[Entry]:
         """From a probe's rows, or from all."""
         covering, places = (probe or block).covering()
-        extent = self.engine.extent(covering)
+        widest = self.engine.widest_window(block.shape[0], self.n_classes)
+        widest = min(widest, _WIDEST_GUESS) if probe else widest
+        extent = self.engine.shared_extent(covering, widest)
         extent = extent if places is None else extent.take(places)
         if form == "categories" and not extent.whole.all():
             is_quantity = self.reading.is_automatic(block) & ~extent.whole
@@ -130,12 +132,11 @@ class Plan:
                 yield from self._quantities(part)
             if is_quantity.all():
                 return
-            rest = np.flatnonzero(~is_quantity)
-            block, extent = block.take_columns(rest), extent.take(rest)
+            if is_quantity.any():
+                rest = np.flatnonzero(~is_quantity)
+                block, extent = block.take_columns(rest), extent.take(rest)
 
-        widest = self.engine.widest_window(block.shape[0], self.n_classes)
-        widest = min(widest, _WIDEST_GUESS) if probe else widest
-        if (pooled := extent.pooled()).widths[0] <= min(_SHARED_WIDTH, widest):
+        if (pooled := extent.pooled()).widths[0] <= (widest if len(extent.low) == 1 else min(SHARED_WIDTH, widest)):
             yield Entry(block, pooled.window(int(pooled.widths[0])), form, bool(probe))
             return
         for columns, window in _windows(extent, widest):

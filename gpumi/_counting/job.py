@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from gpumi._arrays import to_host
 from gpumi._columns.reading import Reading
 from gpumi._columns.targets import bins_within, merged_levels, needs_merging, with_tails
 from gpumi._counting.call import Call, Keywords
@@ -43,7 +42,7 @@ class Job:
         labels = [target_of(call, levels) for levels in read_job_levels(call, y)]
         check_target_varies(call, labels[0], covariates)
         if strata is None and reading.edges is None and not labels[0].is_binned:
-            reading = replace(reading, bins=with_tails(reading.bins, to_host(labels[0].counts)))
+            reading = replace(reading, bins=with_tails(reading.bins, labels[0].host_counts))
         job = cls(call, reading, y, strata, labels)
         if strata is None or (even := evened(call, labels[0], strata)) is call:
             return job
@@ -60,5 +59,5 @@ class Job:
             return target
         if not labels.is_binned:
             return replace(target, merged=target)
-        quarters = to_host(merged_levels(to_host(labels.counts)[None, :]))[0]
+        quarters = merged_levels(labels.host_counts[None, :])[0]
         return replace(target, merged=self.held_fixed(regrouped(self.call, labels, quarters)))

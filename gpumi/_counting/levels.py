@@ -88,9 +88,19 @@ class Levels:
         is_occupied = self.counts > 0
         if numbers is None:
             numbers = is_occupied.cumsum(axis=1) - 1
+        if self._are_own_codes and numbers.dtype.kind != "f":
+            space, table = self.engine.space, np.maximum(numbers[0], 0).astype(code_dtype(int(numbers.max()) + 1))
+            return Block(space.lookup(space.put(table), self.engine.load(self.block)), self.block.origin)
         is_narrowest = code_dtype(self.coder.n_codes) == code_dtype(int(numbers.max()) + 1)
         is_same = is_narrowest and (numbers == np.arange(self.coder.n_codes))[is_occupied].all()
         return self.engine.recode(self.block, self.coder, numbers, is_same=bool(is_same))
+
+    @property
+    def _are_own_codes(self) -> bool:
+        """Whether it is one column whose values can index a table, which a device then does in one step."""
+        is_plain = self.block.shape[1] == 1 and not (self.engine.space.is_host or self.block.is_sparse)
+        is_index = isinstance(self.coder, Window) and not self.coder.low.any() and np.can_cast(self.block.dtype, "i8")
+        return is_plain and is_index
 
     def tables(self, target: Target) -> Array:
         """(columns, levels, classes)."""
@@ -112,7 +122,7 @@ class Levels:
 
 def count_rows(call: Call, reading: Reading, block: Block) -> Iterator[tuple[Counted, ...]]:
     """`count_block` with no target and no weights, so that a row that weighs nothing still has a level."""
-    everyone = Target(None, counts=call.engine.space.full((1,), call.n_rows, "int64"))
+    everyone = Target(None, counts=call.engine.space.put(np.array([call.n_rows])))
     return count_block(call, engine_for(block, call.engine), reading, block, [everyone])
 
 

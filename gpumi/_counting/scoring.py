@@ -13,16 +13,15 @@ from gpumi._columns.reading import Reading
 from gpumi._counting.job import Job
 from gpumi._counting.sweep import Counted, in_column_order, sweep
 from gpumi._engines.array_api import Engine, Wanted
+from gpumi._engines.finisher import HOST_FINISHER, Finisher
 from gpumi._inputs.block import Origin, as_positions
 from gpumi._statistics.entropy import snap
-from gpumi._statistics.significance import Significance, significance_of
+from gpumi._statistics.significance import Significance
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.target import Target
 
 _CONVINCING = 4  # null standard deviations by which categories must beat bins
-_FINER = 3  # and by which a full table must beat its merged one
 _TELLING = 0.001  # the adjusted p-value of a column that has a say in how the target is read
-_MOST_KEPT_MARGINS = 80  # for each column; with more, p-values take less room than what they come from
 
 
 class Scored(NamedTuple):
@@ -33,42 +32,31 @@ class Scored(NamedTuple):
     mutual_info: Array
     excess: Array  # over chance; can be negative
     levels: Array
-    test: Callable[[], Significance]
+    test: Callable[[], Significance]  # its arrays may be there too
+    finisher: Finisher = HOST_FINISHER
 
     @classmethod
-    def of(cls, origin: Origin, is_binned: bool, sums: Sums) -> Scored:
-        information, margins = sums.pooled()
-        null = sums.null
-        test = partial(significance_of, information, margins.narrowed(null.n_keys), null)
-        scored = cls(
-            origin, is_binned, sums.mutual_info, snap(information - null.expected(margins)), sums.n_levels, test
-        )
-        if sums.merged is not None:
-            return scored._with_merged(cls.of(origin, is_binned, sums.merged), sums)
-        is_bulky = not null.is_shared or (null.n_strata > 1 and margins.sizes.shape[1] > _MOST_KEPT_MARGINS)
-        return scored.tested() if is_bulky else scored
+    def of(cls, origin: Origin, is_binned: bool, sums: Sums, finisher: Finisher = HOST_FINISHER) -> Scored:
+        return cls(origin, is_binned, *finisher.scores(sums), finisher)
 
     def tested(self, tested: Significance | None = None) -> Scored:
         """With the work for its p-values done."""
         return self._replace(test=partial(Significance, *(tested or self.test())))
 
     def where(self, is_wanted: HostArray) -> list[Scored]:
-        if not is_wanted.any():
-            return []
-        space, columns = Space.of(self.excess), np.flatnonzero(is_wanted)
-        mutual_info, excess, levels = (space.lookup(each, space.put(columns)) for each in self[2:5])
-        test = partial(Significance, *(each[columns] for each in self.test()))
-        return [Scored(as_positions(self.origin)[columns], self.is_binned, mutual_info, excess, levels, test)]
+        if is_wanted.all() or not is_wanted.any():
+            return [self] if is_wanted.any() else []
+        columns = np.flatnonzero(is_wanted)
+        mutual_info, excess, levels, *tested = (
+            Space.of(each).lookup(each, Space.of(each).put(columns)) for each in (*self[2:5], *self.test())
+        )
+        origin, test = as_positions(self.origin)[columns], partial(Significance, *tested)
+        return [Scored(origin, self.is_binned, mutual_info, excess, levels, test, self.finisher)]
 
-    def _with_merged(self, merged: Scored, sums: Sums) -> Scored:
-        """A weak, smooth signal shows best in the coarse table, and a fine pattern only in the full one."""
-        assert sums.merged is not None
-        space, full, coarse = sums.space, self.test(), merged.test()
-        is_finer = to_host(self.excess - merged.excess) > _FINER * full.spread
-        differs = to_host(merged.levels < self.levels) | (sums.merged.target.n_classes < sums.target.n_classes)
-        p_values = np.minimum(np.minimum(full.p_values, coarse.p_values) * (1 + differs), 1)
-        tested = Significance(p_values, np.maximum(full.z, coarse.z), np.where(is_finer, full.spread, coarse.spread))
-        return self._replace(excess=space.xp.where(space.put(is_finer), self.excess, merged.excess)).tested(tested)
+    def on_host(self) -> Scored:
+        """As far as a result needs it."""
+        moved = self._replace(levels=to_host(self.levels), finisher=HOST_FINISHER)
+        return moved.tested(Significance(*map(to_host, self.test())))
 
 
 def score_job(job: Job, look: Callable[[Counted], None] | None = None) -> tuple[list[Scored], int]:
@@ -78,10 +66,10 @@ def score_job(job: Job, look: Callable[[Counted], None] | None = None) -> tuple[
     """
     targets = [job.scoring_target(labels) for labels in job.labels]
 
-    def finish(_: Engine, *counted: Counted) -> Iterator[tuple[int, Scored]]:
+    def finish(engine: Engine, *counted: Counted) -> Iterator[tuple[int, Scored]]:
         for each in counted[:: len(targets)] if look else ():
             look(each)  # type: ignore[misc]
-        scored = [Scored.of(entry.block.origin, entry.is_binned, sums) for entry, sums in counted]
+        scored = [Scored.of(entry.block.origin, entry.is_binned, sums, engine.finisher) for entry, sums in counted]
         return ((at, each) for at in range(len(targets)) for each in better_of(*scored[at :: len(targets)]))
 
     wanted = Wanted(drops_missing=job.call.keywords.missing == "drop", pools_lone=True)
@@ -94,8 +82,9 @@ def better_of(first: Scored, binned: Scored | None = None) -> list[Scored]:
     if binned is None:
         return [first]
     first, binned = first.tested(), binned.tested()
-    spread = np.maximum(first.test().spread, binned.test().spread)
-    wins = to_host(snap(first.excess - binned.excess)) > _CONVINCING * spread
+    space = first.finisher.space
+    spread = space.xp.maximum(space.put(first.test().spread), space.put(binned.test().spread))
+    wins = to_host(space.put(snap(first.excess - binned.excess)) > _CONVINCING * spread)
     return first.where(wins) + binned.where(~wins)
 
 
@@ -104,22 +93,35 @@ def better_target(first: list[Scored], binned: list[Scored] | None = None) -> tu
     if binned is None:
         return first, 0
     first, binned = ([each.tested() for each in groups] for groups in (first, binned))
-    as_classes, as_bins = (Significance(*joined_fields(groups, lambda each: each.test())) for groups in (first, binned))
-    is_telling = as_classes.p_values < _TELLING / len(as_classes.p_values)
-    place = int(as_classes.z[is_telling].sum() <= as_bins.z[is_telling].sum())
-    tests = ((each, each.test()) for each in (first, binned)[place])
-    return [each.tested(test._replace(p_values=np.minimum(2 * test.p_values, 1))) for each, test in tests], place
+    as_classes, as_bins = (Significance(*gathered(groups, lambda each: each.test())) for groups in (first, binned))
+    xp, is_telling = first[0].finisher.space.xp, as_classes.p_values < _TELLING / len(as_classes.p_values)
+    place = int(float(xp.sum(xp.where(is_telling, as_bins.z - as_classes.z, 0.0))) >= 0)
+    return [each._replace(test=partial(_doubled, each.test())) for each in (first, binned)[place]], place
 
 
-def joined_fields(groups: Sequence[Scored], fields: Callable[[Scored], Sequence[Array]]) -> list[HostArray]:
-    """Arrays of each group, as arrays of all columns on the host."""
-    return list(
-        map(to_host, in_column_order([each.origin for each in groups], *zip(*map(fields, groups), strict=True)))
+def _doubled(test: Significance) -> Significance:
+    with (space := Space.of(test.p_values)).current():
+        return test._replace(p_values=space.clip(2 * test.p_values, high=1))
+
+
+def gathered(groups: Sequence[Scored], fields: Callable[[Scored], Sequence[Array]]) -> list[Array]:
+    """Arrays of each group, as arrays of all columns in the finisher's space, which must be the current one."""
+    space = groups[0].finisher.space
+    found = [[space.put(array) for array in fields(each)] for each in groups]
+    return (
+        found[0] if len(groups) == 1 else in_column_order([each.origin for each in groups], *zip(*found, strict=True))
     )
 
 
+def joined_fields(groups: Sequence[Scored], fields: Callable[[Scored], Sequence[Array]]) -> list[HostArray]:
+    """The same on the host."""
+    with groups[0].finisher.space.current():
+        return list(map(to_host, gathered(groups, fields)))
+
+
 def are_binned(groups: Sequence[Scored]) -> HostArray:
-    return joined_fields(groups, lambda each: [np.full(len(each.origin), each.is_binned)])[0]
+    marks = [np.full(len(each.origin), each.is_binned) for each in groups]
+    return np.asarray(in_column_order([each.origin for each in groups], marks)[0])
 
 
 def settle(job: Job) -> tuple[list[Scored], Reading, Target]:

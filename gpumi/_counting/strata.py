@@ -100,5 +100,5 @@ class _Covariate:
 
 def _lone_share(target: Target) -> float:
     """Of the weight, in classes of one row."""
-    counts = to_host(target.counts)
-    return float(counts[to_host(is_lone(target.counts, target.squares))].sum() / counts.sum())
+    counts, squares = target.host_counts, None if target.squares is None else to_host(target.squares)
+    return float(counts[is_lone(counts, squares)].sum() / counts.sum())

@@ -85,12 +85,14 @@ def count_block(
     """Groups of columns, in no particular order.
 
     Each comes as the plan reads it, against every target; and then the same binned, if its reading is in doubt.
+    A second target is the first one, binned.
     """
     plan = Plan(engine, reading, targets[0].n_classes)
 
-    def count(entries: Iterable[Entry], target: Target) -> Iterator[Counted]:
+    def count(entries: Iterable[Entry], target: Target, binned: Target | None = None) -> Iterator[Counted]:
         for entry in entries:
-            misfits, asked = [], wanted._replace(pools_lone=False) if entry.is_binned else wanted
+            pools_lone, misfits = wanted.pools_lone and not entry.is_binned, []
+            asked = wanted._replace(pools_lone=pools_lone, merges_bins=entry.is_binned, binned=binned)
             for columns, sums in engine.sums(entry.block, entry.coder, target, asked):
                 counted = Counted(entry.take(columns)._replace(is_guess=False), sums)
                 if (has_strays := _find_strays(entry, sums)) is None:
@@ -99,11 +101,11 @@ def count_block(
                 misfits.append(np.arange(entry.block.shape[1])[columns][has_strays])
                 yield from counted.where(~has_strays)
             if misfits:
-                yield from count(plan.again(entry.take(np.concatenate(misfits))), target)
+                yield from count(plan.again(entry.take(np.concatenate(misfits))), target, binned)
 
     def with_merged(counted: Counted) -> Iterator[Counted]:
         merged = counted.sums.target.merged
-        if merged is None or not (counted.entry.is_binned or merged.is_binned):
+        if merged is None or counted.sums.merged is not None or not (counted.entry.is_binned or merged.is_binned):
             yield counted
             return
         for other in count([plan.merged(counted.entry, counted.sums.level_counts)], merged):
@@ -116,18 +118,21 @@ def count_block(
             done = (*_beside(found[:-1], last), last)
             if not others:
                 yield done
-            for other in count([last.entry], others[0]) if others else ():
-                yield from against(others[1:], *done, other)
+            elif last.sums.binned is not None:
+                yield from against(others[1:], *done, Counted(last.entry, last.sums.binned))
+            else:
+                for other in count([last.entry], others[0]):
+                    yield from against(others[1:], *done, other)
 
-    for counted in count(plan.entries(block), targets[0]):
+    for counted in count(plan.entries(block), *targets):
         _refuse_misleading(call, reading, counted)
         has_second = np.zeros(1, bool)
-        if plan.may_have_second(counted.entry):
+        if plan.may_have_second(counted.entry) and _any_has_more(counted.sums, reading.few_values):
             has_second = plan.has_second(counted.entry, counted.sums.n_values)
         for settled in counted.where(~has_second):
             yield from against(targets[1:], settled)
         for first in (each for doubtful in counted.where(has_second) for each in against(targets[1:], doubtful)):
-            for second in count(plan.binned(first[0].entry.block), targets[0]):
+            for second in count(plan.binned(first[0].entry.block), *targets):
                 yield from against(targets[1:], *first, second)
 
 
@@ -163,6 +168,11 @@ def _find_strays(entry: Entry, sums: Sums) -> HostArray | None:
     return to_host(xp.any(is_stray, axis=1)) if xp.any(is_stray) else None
 
 
+def _any_has_more(sums: Sums, n_levels: int) -> bool:
+    """Asked where the sums are, which usually spares the host a look at each column."""
+    return bool(sums.space.xp.any(sums.n_levels > n_levels))
+
+
 def _refuse_misleading(call: Call, reading: Reading, counted: Counted) -> None:
     entry, sums = counted
 
@@ -170,12 +180,12 @@ def _refuse_misleading(call: Call, reading: Reading, counted: Counted) -> None:
         if is_bad.any():
             raise error(int(entry.block.positions[is_bad.argmax()]))
 
-    if call.keywords.missing == "raise":
+    if call.keywords.missing == "raise" and sums.missing is not None and sums.space.xp.any(sums.missing > 0):
         refuse(sums.has_missing, reading.features.missing_error)
     if entry.form == "fractions":
         refuse(sums.n_values > reading.bins.count, reading.binned_entropy_error)
     is_wide = sums.level_repeats is not None or sums.level_counts.shape[1] > MANY_VALUES
-    if reading.use == "shared information" and is_wide and not entry.is_binned:
+    if reading.use == "shared information" and is_wide and not entry.is_binned and _any_has_more(sums, MANY_VALUES):
         is_suspect = reading.is_automatic(entry.block) & (sums.n_values > MANY_VALUES)
         if is_suspect.any():
             refuse(is_suspect & sums.is_mostly_unique(), reading.mostly_unique_error)

@@ -5,32 +5,61 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from typing import TypeVar
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray
+from gpumi._arrays import HOST, Array, HostArray
 from gpumi._columns.coders import Window, code_dtype
+from gpumi._columns.plan import Entry, Plan
 from gpumi._columns.reading import MANY_VALUES, Reading
 from gpumi._counting.call import Call
 from gpumi._counting.levels import Levels, count_rows
 from gpumi._inputs.block import Block
 from gpumi._statistics.target import Target
 
+Item = TypeVar("Item")
+
+_SMALL_LABELS = 254  # with one more for strays, codes still fit a byte
+
 
 def constant_target(call: Call) -> Target:
-    counts = call.engine.space.full((1,), call.n_effective, "int64")
-    return Target(None, 1, call.weights, counts, are_counts=call.are_counts)
+    counts = np.array([call.n_effective])
+    return Target(None, 1, call.weights, call.engine.space.put(counts), are_counts=call.are_counts, known_counts=counts)
 
 
 def read_job_levels(call: Call, reading: Reading) -> list[Levels]:
     """Of a single column: one reading, or both if it is a job's target and only the scores can tell which is right."""
     (block,) = reading.features.blocks
+    if (labels := _small_labels(call, reading, block)) is not None:
+        n_values, values = labels.n_values[0], np.flatnonzero(labels.counts[0])
+        if not (
+            reading.use in ("feature", "target") and reading.is_automatic(block)[0] and n_values > reading.few_values
+        ):
+            return [labels]
+        binned = next(Levels.of(call.engine, next(Plan(call.engine, reading).binned(block))))
+        return list(_chosen(reading, (labels, binned), n_values, values[-1] - values[0] + 1))
     (readings,) = count_rows(call, reading, block)
     if len(readings) > 1:
-        n_values = readings[0].sums.n_values[0]
-        is_classes = reading.reads_as_classes(n_values, call.engine.extent(block).widths[0])
-        readings = readings[1:] if not is_classes else readings if n_values > MANY_VALUES else readings[:1]
+        readings = _chosen(reading, readings, readings[0].sums.n_values[0], call.engine.extent(block).widths[0])
     return [next(Levels.of(call.engine, entry, sums.level_counts)) for entry, sums in readings]
+
+
+def _small_labels(call: Call, reading: Reading, block: Block) -> Levels | None:
+    """Labels are mostly small integers, so on a device, where each look is a wait, they are counted as such at once."""
+    if call.engine.space.is_host or block.dtype.kind == "f" or reading.must_bin(block)[0]:
+        return None
+    window = Window.of_codes(block.dtype, _SMALL_LABELS)
+    levels = next(Levels.of(call.engine, Entry(block, window, "categories")))
+    may_mislead = reading.use == "shared information" and 2 * np.count_nonzero(levels.counts == 1) > call.n_rows
+    return None if levels.counts[0, window.width] or may_mislead else levels
+
+
+def _chosen(reading: Reading, both: tuple[Item, ...], n_values: int, width: float) -> tuple[Item, ...]:
+    """Of whole numbers as classes and as bins."""
+    if not reading.reads_as_classes(n_values, width):
+        return both[1:]
+    return both if n_values > MANY_VALUES else both[:1]
 
 
 def read_levels(call: Call, reading: Reading) -> Levels:
@@ -56,11 +85,12 @@ def reweighed(call: Call, target: Target) -> Target:
 def regrouped(call: Call, target: Target, groups: HostArray) -> Target:
     """With each class in one of fewer `groups`, which ascend."""
     space, numbers = call.engine.space, np.cumsum(np.diff(groups, prepend=groups[0]) > 0)
-    codes = space.lookup(space.put(numbers.astype(code_dtype(numbers[-1] + 1))), space.cast(target.codes, "int64"))
-    counts, squares = (
-        None if each is None else space.sum_runs(each, numbers) for each in (target.counts, target.squares)
+    codes = space.lookup(space.put(numbers.astype(code_dtype(numbers[-1] + 1))), target.codes)
+    counts = HOST.sum_runs(target.host_counts, numbers)
+    squares = None if target.squares is None else space.sum_runs(target.squares, numbers)
+    return replace(
+        target, codes=codes, n_classes=len(counts), counts=space.put(counts), squares=squares, known_counts=counts
     )
-    return replace(target, codes=codes, n_classes=int(numbers[-1]) + 1, counts=counts, squares=squares)
 
 
 def joined(call: Call, targets: Sequence[Target]) -> Target:
@@ -90,7 +120,8 @@ def _pairs(call: Call, minor: Target, major: Target) -> Levels:
 
 def _weighed(call: Call, codes: Array, sizes: Array) -> Target:
     if call.weights is None:
-        return Target(codes, len(sizes), None, call.engine.space.put(sizes.astype(np.int64)))
+        sizes = sizes.astype(np.int64)
+        return Target(codes, len(sizes), None, call.engine.space.put(sizes), known_counts=sizes)
     block = Block.of(codes[:, None])
     counts, squares = (
         call.engine.count(block, Window.of_codes(block.dtype, len(sizes)), Target(None, 1, each))[0, : len(sizes), 0]

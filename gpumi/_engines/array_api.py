@@ -13,6 +13,7 @@ from gpumi._arrays import Array, HostArray, Space, slices, to_host
 from gpumi._columns.coders import Coder, Edges, Extent, Window, code_dtype
 from gpumi._columns.plan import EdgeGroups
 from gpumi._columns.quantiles import Bins, distinct_edges, quantile_edges
+from gpumi._engines.finisher import HOST_FINISHER, Finisher
 from gpumi._engines.marked import count_as_stored
 from gpumi._engines.pair_kernels import PairKernels
 from gpumi._engines.sorting import sums_by_sorting
@@ -39,6 +40,9 @@ class Wanted(NamedTuple):
     drops_missing: bool = False
     counts_cells: bool = False
     pools_lone: bool = False
+    # An engine may give `Sums.merged` and `Sums.binned` if one count yields them. Otherwise the caller counts again.
+    merges_bins: bool = False  # the codes are bins, which merged tables have fewer of
+    binned: Target | None = None  # each of its classes is a run of the target's
 
 
 PLAIN = Wanted()
@@ -55,6 +59,7 @@ class Engine:
 
     name = "array_api"
     threads = 1
+    finisher: Finisher = HOST_FINISHER
 
     def __init__(self, space: Space, *, on_gpu: bool = False) -> None:
         self.space = space
@@ -96,6 +101,10 @@ class Engine:
     def extent(self, block: Block) -> Extent:
         """Each column's range, and whether its values are whole."""
         return reduce(Extent.union, (self._extent(chunk) for _, chunk in self.chunks(block)))
+
+    def shared_extent(self, block: Block, widest: int) -> Extent:
+        """Like `extent`; or one for all columns, if all have fractions or one window up to `widest` suits them all."""
+        return self.extent(block)
 
     def edges(self, block: Block, bins: Bins, weights: Array | None, sample: HostArray | None = None) -> EdgeGroups:
         """Equal-frequency edges, from a sample of the rows. If that is given, it is already true to the weights."""

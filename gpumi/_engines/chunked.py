@@ -120,7 +120,9 @@ class ChunkedEngine(Engine):
     def _sums_by_sorting(self, block: Block, target: Target, wanted: Wanted) -> SumGroups:
         """Each column whole, on one worker."""
         work = functools.partial(
-            _sorted_sums, replace(target, codes=None, weights=None, strata=None, merged=None), wanted
+            _sorted_sums,
+            replace(target, codes=None, weights=None, strata=None, merged=None),
+            wanted._replace(binned=None),
         )
         for positions, sums in itertools.chain(*self.on_columns(block, target, work)):
             yield np.searchsorted(block.positions, positions), sums.mapped(np.asarray, target)

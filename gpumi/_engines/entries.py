@@ -65,7 +65,7 @@ class SparseEngine(Engine):
 
     def __init__(self, dense: Engine) -> None:
         self.dense, self.space, self.threads = dense, dense.space, dense.threads
-        self.table_cells, self.chunk_size = dense.table_cells, dense.chunk_size
+        self.table_cells, self.chunk_size, self.finisher = dense.table_cells, dense.chunk_size, dense.finisher
         # A GPU pays for each group, and hardly for padding.
         self.group_elements, self.octaves = (_GROUP_ELEMENTS, 1) if self.space.is_host else (dense.table_cells, 2)
 

@@ -37,8 +37,8 @@ class Null:
         self, class_counts: Array, class_squares: Array | None = None, stratum_of: HostArray | None = None
     ) -> None:
         """`class_counts` has one row for all columns, or one for each. With weights, so has `class_squares`."""
-        self._counts = _by_stratum(class_counts, stratum_of)  # (rows, strata, classes)
-        self._squares = None if class_squares is None else _by_stratum(class_squares, stratum_of)
+        self._counts = padded_strata(class_counts, stratum_of)  # (rows, strata, classes)
+        self._squares = None if class_squares is None else padded_strata(class_squares, stratum_of)
         totals = self._counts.sum(axis=2)
         self.is_weighted, self.is_shared, self.n_strata = self._squares is not None, len(totals) == 1, totals.shape[1]
         self.totals = np.maximum(totals.sum(axis=1), 1e-300)
@@ -223,7 +223,7 @@ def _coupling(sizes: HostArray, n: HostArray, degree: int) -> HostArray:
     return np.asarray(np.sqrt(inside / np.where(outside > 0, outside, np.inf)))
 
 
-def _by_stratum(counts: Array, stratum_of: HostArray | None) -> HostArray:
+def padded_strata(counts: Array, stratum_of: HostArray | None) -> HostArray:
     """(rows, classes), or (classes), as (rows, strata, classes) on the host, padded with zeros."""
     counts = np.atleast_2d(to_host(counts)).astype(np.float64)
     if stratum_of is None:

@@ -43,6 +43,7 @@ class Sums:
     lone_squares: Array | None = None  # (columns, strata): their squared weights
     level_strata: Array | None = None  # in `by_stratum`: the stratum of each level, unless they take them in turn
     merged: Sums | None = None  # of the merged table, if the target asks for it and that is another table
+    binned: Sums | None = None  # against the binned target, if that was asked for and the same count gave it
     by_stratum: Sums | None = None  # if the target has strata: with a level for each pair of a level and a stratum
 
     def __len__(self) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, Space
+from gpumi._arrays import Array, HostArray, Space, to_host
 from gpumi._lazy import lazy
 from gpumi._statistics.entropy import entropy_of_counts, snap
 from gpumi._statistics.null import Null
@@ -26,6 +26,7 @@ class Target:
     stratum_of: HostArray | None = None  # each class; ascending
     are_counts: bool = False  # the weights are whole numbers of rows, and not importances
     merged: Target | None = None  # what merged columns are counted against, if that is wanted too
+    known_counts: HostArray | None = None  # `counts`, if the host has them without waiting for a device
 
     def take(self, rows: slice) -> Target:
         """For counting some of the rows."""
@@ -54,5 +55,13 @@ class Target:
         return self.entropy_of(self.counts[None, :])
 
     @lazy
+    def host_counts(self) -> HostArray:
+        return to_host(self.counts) if self.known_counts is None else self.known_counts
+
+    @lazy
+    def host_entropy(self) -> float:
+        return float(self.entropy_of(self.host_counts[None, :])[0])
+
+    @lazy
     def null(self) -> Null:
-        return Null(self.counts, self.squares, self.stratum_of)
+        return Null(self.host_counts, self.squares, self.stratum_of)

@@ -143,7 +143,11 @@ def test_a_large_call_gives_the_pools_memory_back(data, monkeypatch, name):
     CALLS[name](*data, device="cuda")
     gc.collect()
     assert machine.launches
-    assert (machine.pooled_bytes, machine.used_bytes) == (0, before)
+    assert machine.used_bytes == before
+    n_rows, n_columns = data[0].shape
+    scores = 9 * 8 * n_columns  # which a result keeps for its p-values, and has only now let go of
+    kept = {"score_features": scores, "Accumulator": scores, "select_features": scores + 4 * n_rows}
+    assert machine.pooled_bytes <= kept.get(name, 0)
 
 
 def test_a_small_call_leaves_the_pool_warm(data):

@@ -151,7 +151,7 @@ def test_no_entry_crosses_the_bus_and_memory_follows_the_entries(emulated, rng, 
     X = sparse.random_array((5000, 300), density=0.02, format="csr", rng=rng, dtype=np.float32)
     X.data = X.data if is_fraction else np.ceil(3 * X.data)
     there, y, sizes, get = on_gpu(X), emulated.asarray(rng.integers(0, 2, 5000)), [], emulated.ndarray.get
-    monkeypatch.setattr(emulated.ndarray, "get", lambda array: sizes.append(array.size) or get(array))
+    monkeypatch.setattr(emulated.ndarray, "get", lambda array, out=None: sizes.append(array.size) or get(array, out))
     machine.leave_free(150 * X.nnz)
     got = gpumi.score_features(there, y)
     assert sum(sizes) < X.shape[0] + 50 * X.shape[1] < X.nnz

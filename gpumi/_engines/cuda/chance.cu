@@ -79,8 +79,9 @@ chance_table(const i64* sizes, const i64* repeats, i64 n_sizes, i64 team, double
   if (is_read && !member) out[MEANS * curve] = mean;
   if (!has_amplitudes) return;
   alone = team_sum(alone, team), across[0] = team_sum(across[0], team), across[1] = team_sum(across[1], team);
-  if (is_read && !member)
-    out[OWN_VARIANCES * curve] = alone - across[0] * across[0] * (1 + level[0]) + across[1] * across[1] * (1 - level[1]);
+  if (!is_read || member) return;
+  out[OWN_VARIANCES * curve] = alone - across[0] * across[0] * (1 + level[0]) + across[1] * across[1] * (1 - level[1]);
+  out[ACROSS * curve] = across[0] * sqrt(level[0]), out[(ACROSS + 1) * curve] = across[1] * sqrt(level[1]);
 }
 
 // `margins` is (columns, entries), and the entries take the strata in turn. A `team` of lanes shares a column.

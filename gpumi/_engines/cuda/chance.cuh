@@ -6,8 +6,9 @@
 #include "base.cuh"
 
 enum : u32 { EXACT = 256, STEPS = EXACT / 2, OCTAVE = STEPS + 5 };
-// After these, a linear and a curved amplitude for each class size. A table may stop at the means.
-enum : u32 { MEANS, OWN_VARIANCES, AMPLITUDES };
+// The curves, of which a table may have only the first. The others give variances as Null does: a level's own part, and
+// its linear and curved amplitudes times its coupling, summed across the classes and then for each class size.
+enum : u32 { MEANS, OWN_VARIANCES, ACROSS, AMPLITUDES = ACROSS + 2 };
 
 DEVICE double n_log_n(double count) { return count > 1 ? count * log(count) : 0; }
 DEVICE double snap(double nats) { return fabs(nats) < 1e-13 ? 0 : nats; }

@@ -42,7 +42,7 @@ class ChanceTable(NamedTuple):
     @staticmethod
     def pitch(n_sizes: int, most_rows: int, tests: bool) -> int:
         """How many numbers a stratum takes."""
-        return 1 + 2 * _side(most_rows) * (2 + 2 * n_sizes if tests else 1)
+        return 1 + 2 * _side(most_rows) * (4 + 2 * n_sizes if tests else 1)
 
     @property
     def arguments(self) -> tuple[Any, ...]:

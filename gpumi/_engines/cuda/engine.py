@@ -9,11 +9,13 @@ from typing import TypeVar
 import cupy as cp
 import numpy as np
 
-from gpumi._arrays import Array, Space, slices, to_host
+from gpumi._arrays import Array, Space, slices
 from gpumi._columns.coders import Coder, Extent, code_dtype
 from gpumi._engines.array_api import Engine, Wanted
-from gpumi._engines.cuda import counting, launch
+from gpumi._engines.cuda import counting, extents, launch
+from gpumi._engines.cuda.coarsen import can_coarsen, with_coarser
 from gpumi._engines.cuda.feed import Feed
+from gpumi._engines.cuda.finisher import CudaFinisher
 from gpumi._engines.cuda.groups import most_slots
 from gpumi._engines.cuda.matrix import Format
 from gpumi._engines.cuda.pairs import CudaPairKernels
@@ -39,10 +41,12 @@ class CudaEngine(Engine):
     """`load`, `transposed` and the sorts give float64 for every float, so that CuPy flushes no subnormal to zero."""
 
     name = "cuda"
+    finisher: CudaFinisher
 
     def __init__(self, space: Space, threads: int, host_column_bytes: int = 0, *, may_use_cpu: bool = False) -> None:
         """`host_column_bytes` is the size of one column of the input, if that is on the host."""
         super().__init__(space, on_gpu=True)
+        self.finisher = CudaFinisher(space)
         self._smallest_budget = _BUDGET_THAT_BEATS_A_CPU if may_use_cpu else _SMALLEST_BUDGET
         free = free_bytes()
         self.table_cells = min(self.table_cells, max(free // _BYTES_PER_CELL, 1))
@@ -55,19 +59,16 @@ class CudaEngine(Engine):
     def close(self) -> None:
         """Forget the copy of the host's data, which its owner is free to change from now on."""
         self._feed.release()
+        self.finisher.release()
 
     def load(self, block: Block, rows: slice | None = None) -> Array:
         return self._shrinking(lambda: launch.widen(self._feed.whole(block, rows)))
 
     def extent(self, block: Block) -> Extent:
-        def survey() -> Array:
-            found = cp.zeros((3, block.shape[1]), Format.of(block.dtype).word)
-            for _, matrix in self._feed.pieces(block):
-                launch.survey(matrix, found)
-            return launch.report_survey(found, block.dtype)
+        return self._shrinking(lambda: extents.survey(self._feed, block))
 
-        low, high, has_fraction = to_host(self._shrinking(survey))
-        return Extent(low.view(block.dtype), high.view(block.dtype), has_fraction == 0)
+    def shared_extent(self, block: Block, widest: int) -> Extent:
+        return self._shrinking(lambda: extents.survey(self._feed, block, widest))
 
     def encode(self, block: Block, coder: Coder) -> Array:
         if coder.n_codes >= 2**31:
@@ -138,8 +139,10 @@ class CudaEngine(Engine):
         if is_scattered or n_codes * target.n_classes >= 2**31:
             return None
         fitting = self._feed.budget // (4 * n_rows * itemsize)  # columns, if all their rows must be here at once
+        coarsens = can_coarsen(coder, target, wanted, room // min(n_columns, _MANY_TABLES))
         reduces = (
             fitting > 0
+            and not coarsens
             and counting.can_group(n_codes, target, n_rows, room)
             and counting.is_worth_reducing(n_codes, target, n_rows, itemsize)
             and not (is_weighted and wanted.pools_lone)  # a level that weighs like one row may have several
@@ -154,7 +157,8 @@ class CudaEngine(Engine):
         else:
             limits = launch.Limits.of(coder, block.dtype, width, self.space, totals.zeros)
             counting.count_grouped(self._feed.whole(block), limits, groups, stratum_of, totals, room)
-        return totals.finish(coder, target, stratum_of, groups)
+        sums = totals.finish(coder, target, stratum_of, groups)
+        return with_coarser(sums, totals.tables.transpose(2, 0, 1), coder, wanted) if coarsens else sums
 
     def _add_pieces(self, block: Block, coder: Coder, target: Target, totals: Totals) -> None:
         limits = launch.Limits.of(coder, block.dtype, block.shape[1], self.space, totals.zeros)

@@ -1,0 +1,162 @@
+"""Scores, p-values and measures, on the device. Only the arrays that are handed to the user make the host wait."""
+
+from __future__ import annotations
+
+import weakref
+from functools import partial
+from typing import Any
+
+import cupy as cp
+import numpy as np
+
+from gpumi._arrays import Array, HostArray, Space, to_host
+from gpumi._engines.cuda.chance import THREADS, ChanceTable, teams
+from gpumi._engines.cuda.kernel import Kernel
+from gpumi._engines.cuda.matrix import element_strides
+from gpumi._engines.cuda.tiling import WARP, ceil_div, power_of_two
+from gpumi._engines.finisher import FINER, Finisher, Scores
+from gpumi._statistics.entropy import TIE, Correction, Entropies, Normalize, entropy_of_counts
+from gpumi._statistics.null import padded_strata
+from gpumi._statistics.significance import Significance
+from gpumi._statistics.sums import Sums
+from gpumi._statistics.target import Target
+
+_MUTUAL_INFO, _EXCESS, _Z, _SPREAD, _LEVELS, _TAIL = range(6)  # the rows that finish.cu fills
+_FIRST, _MERGED, _MERGED_CLASSES = range(3)
+_MOST_CODES = 4096  # one thread walks a column's levels
+_MOST_STRATA = 4096
+_MOST_TABLE_CELLS = 1 << 23
+
+SCORE_COLUMNS = Kernel("finish.cu", "score_columns")
+TEST_COLUMNS = Kernel("finish.cu", "test_columns")
+MEASURE_COLUMNS = Kernel("finish.cu", "measure_columns")
+ADJUST_P_VALUES = Kernel("finish.cu", "adjust_p_values")
+
+
+class CudaFinisher(Finisher):
+    """It leaves to the host what has weights, class counts for each column, or very many levels or strata."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self._tables: weakref.WeakKeyDictionary[Target, ChanceTable | None] = weakref.WeakKeyDictionary()
+
+    def release(self) -> None:
+        """A result that keeps this finisher needs no table."""
+        self._tables.clear()
+
+    def entropies(self, sums: Sums, correction: Correction = None) -> Entropies:
+        if sums.class_counts is not None or correction == "miller_madow":
+            return super().entropies(sums, correction)
+        return Entropies(*_measured(sums)[:3])
+
+    def information(self, sums: Sums, normalize: Normalize, correction: Correction) -> Array:
+        if sums.class_counts is None and normalize is None and correction is None:
+            return _measured(sums)[3]
+        expected = 0.0
+        if correction == "chance":
+            table = self._table(sums)
+            expected = sums.expected if table is None else table.expected((sums.by_stratum or sums).level_counts)
+        return self.entropies(sums, correction).normalized(normalize, expected)
+
+    def scores(self, sums: Sums) -> Scores:
+        table, merged = self._table(sums), sums.merged
+        if table is None or (merged is not None and self._table(merged) is None):
+            return super().scores(sums)
+        found = cp.empty((_TAIL + 4, len(sums)))
+        self._score(sums, _FIRST, found)
+        test = partial(_test, found)
+        if merged is not None:
+            self._score(merged, _MERGED_CLASSES if merged.target.n_classes < sums.target.n_classes else _MERGED, found)
+            test = partial(Significance, found[_TAIL], found[_Z], found[_SPREAD])
+        return Scores(found[_MUTUAL_INFO], found[_EXCESS], found[_LEVELS].view(np.int64), test)
+
+    def reported(self, mutual_info: Array, excess: Array, unit: float) -> tuple[HostArray, HostArray]:
+        both = cp.stack([cp.maximum(excess, 0.0), mutual_info])
+        scores, mutual_info = to_host(both if unit == 1 else both / unit)
+        return scores, mutual_info
+
+    def order(self, excess: Array) -> HostArray:
+        order = cp.argsort(-excess)
+        ranked = cp.take(excess, order)
+        ties = cp.cumsum(cp.diff(cp.concatenate([ranked[:1], ranked])) < -TIE)
+        return to_host(cp.sort(ties * len(order) + order) % len(order))
+
+    def q_values(self, p_values: Array) -> HostArray:
+        n = len(p_values)
+        threads = min(max(power_of_two(n), WARP), 1024)
+        order, minima, adjusted = cp.argsort(p_values), cp.empty(ceil_div(n, threads)), cp.empty(n)
+        for out in (None, adjusted):
+            ADJUST_P_VALUES.launch((len(minima),), threads, p_values, order, n, minima, out, shared_bytes=8 * threads)
+        return to_host(adjusted)
+
+    def _table(self, sums: Sums) -> ChanceTable | None:
+        """One for each target, for as long as that lives. None where the host must take over."""
+        target, inner = sums.target, sums.by_stratum or sums
+        is_plain = all(each is None for each in (target.weights, sums.class_counts, sums.level_repeats))
+        if not is_plain or inner.level_strata is not None or sums.level_counts.shape[1] > _MOST_CODES:
+            return None
+        if target not in self._tables:
+            self._tables[target] = _table_of(target)
+            if target.merged is not None and not target.is_binned:  # it has the same classes
+                self._tables[target.merged] = self._tables[target]
+        return self._tables[target]
+
+    def _score(self, sums: Sums, relation: int, found: Array) -> None:
+        target, inner, table, firsts = sums.target, sums.by_stratum or sums, self._tables[sums.target], None
+        assert table is not None
+        if sums.lone_counts is not None:
+            strata = np.zeros(target.n_classes) if target.stratum_of is None else target.stratum_of
+            firsts = cp.asarray(np.searchsorted(strata, np.arange(len(table.sizes) + 1)))
+        grid, team = teams(len(sums), table.sizes.size)
+        SCORE_COLUMNS.launch(
+            grid,
+            THREADS,
+            *(*_log_sums(sums), *sums.level_counts.shape, target.host_entropy, float(target.host_counts.sum())),
+            *(*_strided(sums.level_counts), *_strided(inner.level_counts), *_strided(sums.lone_counts), firsts),
+            *(*table.arguments, table.sizes, table.repeats, table.sizes.shape[1]),
+            *(team, relation, float(FINER), found),
+        )
+
+
+def _table_of(target: Target) -> ChanceTable | None:
+    if target.stratum_of is None:
+        sizes, repeats = (each[None, :] for each in np.unique(target.host_counts, return_counts=True))
+    else:
+        sizes = padded_strata(target.host_counts, target.stratum_of)[0]
+        repeats = np.ones(sizes.shape)
+    most_rows = int((sizes * repeats).sum(axis=1).max())
+    if len(sizes) > min(_MOST_STRATA, _MOST_TABLE_CELLS // ChanceTable.pitch(sizes.shape[1], most_rows, True)):
+        return None
+    both = cp.asarray(np.array([sizes, repeats], np.int64))
+    return ChanceTable.of(both[0], most_rows, both[1], tests=True)
+
+
+def _test(found: Array) -> Significance:
+    n_columns = found.shape[1]
+    with Space.of(found).current():
+        p_values = cp.empty(n_columns)
+        TEST_COLUMNS.launch((ceil_div(n_columns, THREADS),), THREADS, found, n_columns, p_values)
+    return Significance(p_values, found[_Z], found[_SPREAD])
+
+
+def _measured(sums: Sums) -> list[Array]:
+    target, found = sums.target, cp.empty((4, len(sums)))
+    counts = target.host_counts
+    given = 0.0 if target.stratum_of is None else float(entropy_of_counts(target.by_stratum(counts)))
+    MEASURE_COLUMNS.launch(
+        (ceil_div(len(sums), THREADS),),
+        THREADS,
+        *(*_log_sums(sums), len(sums), target.host_entropy, given, float(counts.sum()), found),
+    )
+    return [found[row] for row in range(4)]
+
+
+def _log_sums(sums: Sums) -> tuple[Array, Array]:
+    return cp.ascontiguousarray(sums.cell_sum), cp.ascontiguousarray((sums.by_stratum or sums).level_sum)
+
+
+def _strided(counts: Array | None) -> tuple[Any, int, int]:
+    if counts is None:
+        return None, 0, 0
+    counts = counts.astype(np.int64, copy=False)
+    return counts, *element_strides(counts)
