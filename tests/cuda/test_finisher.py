@@ -5,7 +5,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpumi
+from gpumi._arrays import HOST, Space
+from gpumi._engines.array_api import Engine, Wanted
+from gpumi._engines.finisher import Finisher
+from gpumi._inputs.block import Block
 from gpumi._statistics.null import Null
+from gpumi._statistics.target import Target
+from tests.cuda.emulator import machine
 
 
 def split(rng, total, n_parts, n_ways):
@@ -68,3 +74,66 @@ def test_scores_and_p_values(cp, rng, target, n_strata):
     X, given = features(rng, y), np.minimum(rng.geometric(0.7, len(y)), n_strata) if n_strata else None
     want = gpumi.score_features(X, y, given=given, base=2, engine="array_api")
     check_scores(gpumi.score_features(cp.asarray(X), cp.asarray(y), given=given, base=2), want)
+
+
+@pytest.mark.parametrize("keywords", [{"sample_weight": np.linspace(1, 3, 300)}, {"missing": "drop"}, {}])
+def test_what_the_host_finishes_joins_the_rest(cp, rng, monkeypatch, keywords):
+    monkeypatch.setattr("gpumi._engines.cuda.finisher._MOST_CODES", 20)
+    y = rng.normal(size=300)
+    X = features(rng, y)
+    want = gpumi.score_features(X, y, engine="array_api", **keywords)
+    check_scores(gpumi.score_features(X, y, device="cuda", **keywords), want)
+
+
+def test_coarser_tables_come_from_the_one_count(emulated, rng):
+    y = rng.integers(0, 40, 500)
+    gpumi.score_features(rng.normal(size=(500, 40)).astype(np.float32), y, device="cuda")
+    assert sum(name.startswith("count_") and "Float32" in name for name in machine.launches) == 1
+
+
+@pytest.mark.parametrize("n_rows", [40, 3000, 10**8])
+@pytest.mark.parametrize(("n_levels", "n_classes"), [(2, 2), (3, 2), (30, 40)])
+def test_p_values_far_into_the_tail(cp, rng, n_rows, n_levels, n_classes):
+    from gpumi._engines.cuda.finisher import CudaFinisher
+
+    classes = split(rng, n_rows, n_classes, 1)[0] + 1
+    shares = rng.random((150, n_levels, 1)) ** rng.choice([1, 12], (150, 1, 1))
+    effects = np.geomspace(0.01, 60, 150)[:, None, None] / np.sqrt(n_rows)
+    shares = (shares * np.exp(effects * rng.normal(size=(150, n_levels, n_classes)))).transpose(0, 2, 1)
+    tables = rng.multinomial(classes, shares / shares.sum(axis=2, keepdims=True)).transpose(0, 2, 1)
+    target = Target(None, n_classes, None, classes)
+    sums = Engine(HOST).sums_of_tables(tables, None, target, n_rows, False, Wanted(pools_lone=True))
+    want, got = Finisher().scores(sums), CudaFinisher(Space.of(cp.zeros(1))).scores(sums.mapped(cp.asarray))
+    assert_allclose(got.excess.get(), want.excess, rtol=0, atol=1e-12)
+    for own, wanted, floor in zip(got.test(), want.test(), (1e-290, 1e-4, 1e-7 / n_rows), strict=True):
+        assert_allclose(own.get(), wanted, rtol=1e-4 if n_rows > 10**6 else 1e-6, atol=floor)
+
+
+@pytest.mark.parametrize("n", [1, 33, 3100])
+def test_q_values_and_order(cp, rng, n):
+    from gpumi._engines.cuda.finisher import CudaFinisher
+
+    finisher, p_values = CudaFinisher(Space.of(cp.zeros(1))), np.round(rng.random(n) ** 2, 3)
+    assert_array_equal(finisher.q_values(cp.asarray(p_values)), Finisher().q_values(p_values))
+    excess = p_values - 0.1 + 1e-13 * rng.random(n)
+    assert_array_equal(finisher.order(cp.asarray(excess)), Finisher().order(excess))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int64", "float16", "float64"])
+@pytest.mark.parametrize("order", "CF")
+def test_columns_share_an_extent_only_if_they_are_alike(cp, rng, dtype, order):
+    from gpumi._engines.cuda.engine import CudaEngine
+
+    def extents(X, widest=100):
+        X = np.asarray(X.astype(dtype), order=order)
+        got = CudaEngine(Space.of(cp.zeros(1)), 1).shared_extent(Block.of(cp.asarray(X)), widest)
+        return got, Engine(HOST).extent(Block.of(X))
+
+    X = rng.integers(0, 20, (30, 70)) + (-5 if dtype != "uint16" else 5)
+    for alike in (X, X % 3 * (np.arange(70) > 1), X / 8):
+        got, want = extents(alike)
+        assert_array_equal(got, want.pooled())
+    assert_array_equal(*extents(X, widest=19))
+    assert_array_equal(*extents(X + 50 * (np.arange(70) == 69)))
+    if dtype.startswith("float"):
+        assert_array_equal(*extents(X + 0.5 * (np.arange(70) > 0)))
