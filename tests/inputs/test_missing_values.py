@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from gpumi import score_features, select_features
+from gpumi._inputs import block
 
 N = 600
 
@@ -162,6 +163,14 @@ def test_refusals(calls, y):
     for bad in ({"x0": -127}, [[1, 2]], True):
         with pytest.raises(TypeError, match="missing_values must be"):
             score_features(calls, y, missing_values=bad)
+
+
+def test_bytes_are_counted_as_they_are_stored(backend, rng, monkeypatch):
+    """Only the probe's rows become floats."""
+    X, sizes, masked = rng.integers(-1, 3, (5000, 64), np.int8), [], block._masked
+    monkeypatch.setattr(block, "_masked", lambda numbers, *rest: sizes.append(numbers.shape) or masked(numbers, *rest))
+    backend(score_features, X, rng.random(5000) < 0.5, missing="drop", missing_values=-1)
+    assert 0 < np.prod(sizes, axis=1).sum() < X.size / 2
 
 
 def test_the_array_is_not_copied(rng):

@@ -21,6 +21,7 @@ from gpumi._engines.cuda.matrix import Format
 from gpumi._engines.cuda.pairs import CudaPairKernels
 from gpumi._engines.cuda.pool import free_bytes
 from gpumi._engines.cuda.totals import Layout, Totals
+from gpumi._engines.marked import window_as_stored
 from gpumi._engines.pair_kernels import PairKernels
 from gpumi._inputs.block import Block
 from gpumi._statistics.entropy import n_log_n
@@ -132,11 +133,14 @@ class CudaEngine(Engine):
             done += len(sums)
 
     def _first_sums(self, block: Block, coder: Coder, target: Target, wanted: Wanted) -> Sums | None:
-        """Of as many columns as there is room for, with no wait. None for weights on very many codes or classes."""
+        """Of as many columns as there is room for, with no wait.
+
+        None for weights on very many codes or classes, and for markers that can be counted as they are stored.
+        """
         (n_rows, n_columns), n_codes, room = block.shape, coder.n_codes, self.table_cells
         is_weighted, itemsize = target.weights is not None, block.dtype.itemsize
         is_scattered = is_weighted and not counting.can_group(n_codes, target, 0, room // 2)
-        if is_scattered or n_codes * target.n_classes >= 2**31:
+        if is_scattered or n_codes * target.n_classes >= 2**31 or window_as_stored(block, coder, target):
             return None
         fitting = self._feed.budget // (4 * n_rows * itemsize)  # columns, if all their rows must be here at once
         coarsens = can_coarsen(coder, target, wanted, room // min(n_columns, _MANY_TABLES))
