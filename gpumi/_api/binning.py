@@ -11,7 +11,7 @@ import numpy as np
 from gpumi._api.rowwise import check_result_fits, like_input
 from gpumi._arrays import HOST, Array, HostArray, call_scope
 from gpumi._columns.bin_edges import BinEdges, BinsArgument, requested_bins
-from gpumi._columns.coders import Edges, largest_value
+from gpumi._columns.coders import Edges
 from gpumi._columns.plan import Plan
 from gpumi._counting.call import Call, Keywords
 from gpumi._counting.levels import Levels, find_levels
@@ -76,13 +76,14 @@ def _find_edges(features: Features, keywords: Keywords) -> BinEdges:
     for position, numbers in exact.items():
         edges.values[position, : len(numbers)] = list(map(float, numbers))
         residues[position, : len(numbers)] = [_residue(each, features.describe(position)) for each in numbers]
+    width = max(np.count_nonzero(edges.are_used.any(axis=0)), 1)  # engines pad differently
     return BinEdges(
-        edges.values,
-        edges.opens,
+        edges.values[:, :width],
+        edges.opens[:, :width],
         categories,
         requested_bins(keywords.bins),
         features.names,
-        residues if residues.any() else None,
+        residues[:, :width] if residues.any() else None,
     )
 
 
@@ -123,9 +124,7 @@ def discretize(
 
 
 def _in_float64(edges: Edges) -> Edges:
-    is_padding = (edges.values == largest_value(edges.dtype)) & ~edges.opens
-    is_padding[:, 1:] &= ~edges.opens[:, :-1]
-    return Edges(np.where(is_padding, np.inf, edges.values.astype(np.float64)), edges.opens)
+    return Edges(np.where(edges.are_used, edges.values.astype(np.float64), np.inf), edges.opens)
 
 
 def _beyond_floats(features: Features, positions: HostArray, found: Edges, rounded: Edges) -> dict[int, list[Any]]:

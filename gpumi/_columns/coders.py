@@ -86,6 +86,15 @@ class Edges:
     def n_codes(self) -> int:
         return int(self.values.shape[1]) + 1 + self.has_missing
 
+    @property
+    def are_used(self) -> Array:
+        """Which edges are not padding."""
+        space = Space.of(self.values)
+        follows_opening = space.xp.concat([self.opens[:, :1], self.opens[:, :-1]], axis=1)
+        return (
+            (self.values < space.full((), largest_value(self.dtype), self.values.dtype)) | self.opens | follows_opening
+        )
+
     def take(self, columns: HostArray | slice) -> Self:
         if isinstance(columns, slice):
             return replace(self, values=self.values[columns, :], opens=self.opens[columns, :])

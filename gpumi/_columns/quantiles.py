@@ -65,9 +65,7 @@ def with_edges_at(edges: Edges, values: Array, weights: Array | None, shares: tu
     columns, _ = _sorted(values, weights)
     space, xp = columns.space, columns.space.xp
     added = columns.value_at(columns.rank(columns.present) * space.put(np.array(shares)))
-    follows_opening = xp.concat([edges.opens[:, :1], edges.opens[:, :-1]], axis=1)
-    padding = space.full((), largest_value(edges.dtype), edges.values.dtype)
-    is_used = xp.concat([(edges.values < padding) | edges.opens | follows_opening, added == added], axis=1)
+    is_used = xp.concat([edges.are_used, added == added], axis=1)
     return _edges_from_list(xp.concat([edges.values, added], axis=1), is_used)
 
 

@@ -1,4 +1,4 @@
-// The two ways of turning a value into a code; gpumi/_encoding/coders.py defines them.
+// The two ways of turning a value into a code; gpumi/_columns/coders.py defines them.
 //
 // Both read `limits`, an array (n_limits, columns) of Words, whose first row holds each column's anchor.
 // `encode` takes N values at once so that their searches overlap. The limits of value k start at `places[k]`
@@ -16,6 +16,9 @@ struct Coding {
 
 // The anchor is the window's lowest value.
 struct Window {
+  template <class F, class Word, class Index>
+  static DEVICE u32 limits_used(const Coding<F>&, const Word*, Index) { return 1; }
+
   template <class F, int N, class Word, class Index>
   static DEVICE void encode(const Coding<F>& coding, const Word (&values)[N], const Word (&anchors)[N], const Word*,
                             const Index (&)[N], Index, u32 (&codes)[N]) {
@@ -28,6 +31,20 @@ struct Window {
 // A value passes edge i if its key exceeds limits[i + 1]. The rows are padded to a power of two with the highest
 // Word. No limit lies below the lowest integer, so the anchor counts the edges that even it passes.
 struct Edges {
+  template <class Word>
+  static DEVICE Word limit(Word key, bool opens, Word& anchor) {
+    if (opens && !key) anchor++;
+    return key - (opens && key);
+  }
+
+  // The power of two that a search of one column can start from. Edges are often padded to twice their number.
+  template <class F, class Word, class Index>
+  static DEVICE u32 limits_used(const Coding<F>& coding, const Word* limits, Index pitch) {
+    u32 used = coding.n_limits;
+    while (used > 1 && limits[used / 2 * pitch] >= F::HIGHEST_KEY) used /= 2;
+    return used;
+  }
+
   template <class F, int N, class Word, class Index>
   static DEVICE void encode(const Coding<F>& coding, const Word (&values)[N], const Word (&anchors)[N],
                             const Word* limits, const Index (&places)[N], Index pitch, u32 (&codes)[N]) {

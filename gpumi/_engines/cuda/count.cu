@@ -33,6 +33,15 @@ struct Tile {
     __syncthreads();  // cleared
   }
 
+  // Once prepared: searches only as deep as this thread's slots need.
+  DEVICE void keep_to(u32 first_slot, u32 n_slots) {
+    u32 used = 1;
+#pragma unroll 1
+    for (u32 slot = first_slot; slot < first_slot + n_slots; slot++)
+      used = max(used, Coder::limits_used(coding, limits + slot, histogram.slots));
+    coding.n_limits = used;
+  }
+
   // Counts values in the slots `slot ^ twist(k)`, with the classes `label(k)`.
   template <int M, class Twist, class Label>
   DEVICE void add(const Word (&values)[M], const Word (&anchors)[M], u32 slot, Twist twist, Label label) const {
@@ -79,10 +88,11 @@ count_across(const typename F::Stored* values, i64 n_rows, i64 n_columns, i64 pi
   typedef typename F::Word Word;
   constexpr int N = Tile<F, Coder>::N;
   constexpr i64 SIZE = sizeof(Stored);
-  const Tile<F, Coder> shared({u32(n_limits), u32(depth), Word(sign)}, n_classes, slots);
+  Tile<F, Coder> shared({u32(n_limits), u32(depth), Word(sign)}, n_classes, slots);
   shared.prepare(limits, n_columns, tile, [=](u32 slot) { return slot & u32(tile - 1); });
 
   const u32 first_slot = threadIdx.x * N & u32(slots - 1), swizzle = threadIdx.x * N / WARP % N;
+  shared.keep_to(first_slot, N);
   Word anchors[N];
 #pragma unroll
   for (int k = 0; k < N; k++) anchors[k] = shared.limits[first_slot + (k ^ swizzle)];
@@ -135,10 +145,11 @@ count_along(const typename F::Stored* values, i64 n_rows, i64 n_columns, i64 pit
   constexpr int N = Tile<F, Coder>::N;
   constexpr i64 SIZE = sizeof(typename F::Stored);
   const u32 copies = u32(slots) / u32(tile), team = blockDim.x / u32(tile);
-  const Tile<F, Coder> shared({u32(n_limits), u32(depth), Word(sign)}, n_classes, slots);
+  Tile<F, Coder> shared({u32(n_limits), u32(depth), Word(sign)}, n_classes, slots);
   shared.prepare(limits, n_columns, tile, [=](u32 slot) { return slot >> log2_of(copies); });
 
   const u32 place = threadIdx.x / team, slot = place * copies + (threadIdx.x & (copies - 1));
+  shared.keep_to(slot, 1);
   const Word anchor = shared.limits[slot];
   const auto untwisted = [](int) { return 0; };
 

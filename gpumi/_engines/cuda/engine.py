@@ -9,11 +9,14 @@ from typing import TypeVar
 import cupy as cp
 import numpy as np
 
-from gpumi._arrays import Array, Space, slices
-from gpumi._columns.coders import Coder, Extent, code_dtype
+from gpumi._arrays import Array, HostArray, Space, slices
+from gpumi._columns.coders import Coder, Edges, Extent, code_dtype
+from gpumi._columns.plan import EdgeGroups
+from gpumi._columns.quantiles import Bins
 from gpumi._engines.array_api import Engine, Wanted
 from gpumi._engines.cuda import counting, extents, launch
 from gpumi._engines.cuda.coarsen import can_coarsen, with_coarser
+from gpumi._engines.cuda.edges import can_select, most_edges, select_edges
 from gpumi._engines.cuda.feed import Feed
 from gpumi._engines.cuda.finisher import CudaFinisher
 from gpumi._engines.cuda.groups import most_slots
@@ -23,7 +26,7 @@ from gpumi._engines.cuda.pool import free_bytes
 from gpumi._engines.cuda.totals import Layout, Totals
 from gpumi._engines.marked import window_as_stored
 from gpumi._engines.pair_kernels import PairKernels
-from gpumi._inputs.block import Block
+from gpumi._inputs.block import Block, sample_rows
 from gpumi._statistics.entropy import n_log_n
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.target import Target
@@ -70,6 +73,18 @@ class CudaEngine(Engine):
 
     def shared_extent(self, block: Block, widest: int) -> Extent:
         return self._shrinking(lambda: extents.survey(self._feed, block, widest))
+
+    def edges(self, block: Block, bins: Bins, weights: Array | None, sample: HostArray | None = None) -> EdgeGroups:
+        rows, own_weights = (sample_rows(block.shape[0]), weights) if sample is None else (sample, None)
+        if not can_select(block.shape[0] if rows is None else len(rows), bins, own_weights is not None):
+            yield from super().edges(block, bins, weights, sample)
+            return
+
+        def select(part: Block) -> Edges:
+            return select_edges(self._feed, part, rows, bins, own_weights, 2 * self.table_cells)
+
+        for columns in self.batches(block.shape[1], most_edges(bins)):
+            yield columns, self._shrinking(partial(select, block.take_columns(columns)))
 
     def encode(self, block: Block, coder: Coder) -> Array:
         if coder.n_codes >= 2**31:

@@ -21,6 +21,7 @@ struct Integer {
 
   static DEVICE Word unpack(Word stored) { return stored; }
   static DEVICE bool is_nan(Word) { return false; }
+  static DEVICE bool is_nan_key(Word) { return false; }
   static DEVICE bool is_whole(Word) { return true; }
   static DEVICE Word key(Word value, Word sign) { return value ^ sign; }
   static DEVICE Word from_key(Word key, Word sign) { return key ^ sign; }

@@ -52,12 +52,13 @@ struct Finder<F, Window> {
 };
 
 // Edges are padded for the worst case, so `depth` is that of the block's own columns. The whole block constructs this.
+// A search has `span` codes left after its first step, which is a power of two: the first so many, or the last.
 template <class F>
 struct Finder<F, Edges> {
   typedef typename F::Word Word;
   Word* cuts;
   Word sign, middle, left, right;
-  u32 depth, n_cuts, lowest;
+  u32 depth, n_cuts, span, lowest;
 
   DEVICE Finder(Coding<F> coding, const Word* limits, i64 pitch)
       : cuts(reinterpret_cast<Word*>(shared_memory) + threadIdx.x % WARP), sign(coding.sign), lowest(limits[0] * WARP) {
@@ -66,11 +67,12 @@ struct Finder<F, Edges> {
     u32 passed[1];
     Edges::encode(coding, highest, anchor, limits, origin, pitch, passed);
     depth = warp_max(passed[0]);
-    n_cuts = 1u << (32 - __clz(depth | 3));
+    n_cuts = max(depth, 3u) + 1;
+    span = 1u << (31 - __clz(n_cuts - 1));
     for (u32 i = threadIdx.x / WARP; i < n_cuts; i += blockDim.x / WARP)
       cuts[i * WARP] = i < coding.n_limits ? __ldg(limits + i * pitch) : ~Word(0);
     __syncthreads();  // cut
-    left = cuts[n_cuts / 4 * WARP], middle = cuts[n_cuts / 2 * WARP], right = cuts[3 * n_cuts / 4 * WARP];
+    left = cuts[span / 2 * WARP], middle = cuts[span * WARP], right = cuts[(n_cuts - span / 2) * WARP];
   }
 
   template <int N>
@@ -79,12 +81,12 @@ struct Finder<F, Edges> {
 #pragma unroll
     for (int k = 0; k < N; k++) {
       keys[k] = F::key(values[k], sign);
-      found[k] = keys[k] > middle ? n_cuts / 2 * WARP : 0;
-      if (keys[k] > (keys[k] > middle ? right : left)) found[k] += n_cuts / 4 * WARP;
+      found[k] = keys[k] > middle ? (n_cuts - span) * WARP : 0;
+      if (keys[k] > (keys[k] > middle ? right : left)) found[k] += span / 2 * WARP;
     }
 #pragma unroll
     for (u32 step = MOST_CUTS / 8; step; step /= 2) {
-      if (step > n_cuts / 8) continue;
+      if (step > span / 4) continue;
 #pragma unroll
       for (int k = 0; k < N; k++)
         if (keys[k] > cuts[found[k] + step * WARP]) found[k] += step * WARP;

@@ -51,8 +51,8 @@ fill_groups(const u8* bytes, const int* integers, const double* weights, i64 n_r
       size += __ldg(sizes + block * n_classes + label);
     }
     const u32 pieces = ceil_div(size, SEGMENT_ROWS);
-    const Scan place = block_scan(ceil_div(size, STRIDE) * STRIDE, scratch);
-    const Scan segment = block_scan(pieces, scratch), slot = block_scan(pieces > 1, scratch);
+    const Scan<u32> place = block_scan(ceil_div(size, STRIDE) * STRIDE, scratch);
+    const Scan<u32> segment = block_scan(pieces, scratch), slot = block_scan(u32(pieces > 1), scratch);
     if (size) {
       const u32 start = n_places + place.before, each = ceil_div(ceil_div(size, pieces), STRIDE) * STRIDE;
       const u32 own_slot = pieces > 1 ? n_slots + slot.before : NO_SLOT;

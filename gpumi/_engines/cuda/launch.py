@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import cupy as cp
 import numpy as np
 
-from gpumi._arrays import Array, Space
-from gpumi._columns.coders import Coder, Window
+from gpumi._arrays import Array, HostArray, Space
+from gpumi._columns.coders import Coder, Edges, Window
 from gpumi._engines.cuda import tiling
 from gpumi._engines.cuda.kernel import Kernel, hardware
 from gpumi._engines.cuda.matrix import FORMATS, INTEGERS, Format, Matrix, element_strides, unsigned
@@ -25,8 +26,21 @@ SURVEY = Kernel("walk.cu", "survey", (FORMATS,))
 REPORT_SURVEY = Kernel("walk.cu", "report_survey", (_PLAIN_FORMATS,))
 WIDEN = Kernel("walk.cu", "widen", (("Float16", "BFloat16", "Float32"),))
 TRANSPOSE = Kernel("transpose.cu", "transpose", (INTEGERS,))
-SORT_COLUMNS = Kernel("edges.cu", "sort_columns", (FORMATS,))
+SORT_COLUMNS = Kernel("sort.cu", "sort_columns", (FORMATS,))
 EDGE_LIMITS = Kernel("edges.cu", "edge_limits", (_PLAIN_FORMATS,))
+
+
+@dataclass(frozen=True)
+class EdgesWithLimits(Edges):
+    """As the device found them, which spares each count two operations."""
+
+    words: Array | None = None
+
+    def take(self, columns: HostArray | slice) -> Self:
+        part = super().take(columns)
+        return (
+            self if len(part.values) == len(self.values) and isinstance(columns, slice) else replace(part, words=None)
+        )
 
 
 class Limits(NamedTuple):
@@ -48,6 +62,8 @@ class Limits(NamedTuple):
             words = cp.full((1, n_columns), lows[0], format.word) if len(lows) == 1 else space.put(lows[None, :])
             return cls("Window", words, coder.width, format.sign)
         depth = coder.values.shape[1]
+        if isinstance(coder, EdgesWithLimits) and coder.words is not None:
+            return cls("Edges", coder.words, depth, format.sign)
         edges = space.put(coder.values)
         edges = cp.ascontiguousarray(widen(Matrix.of(edges)) if dtype.kind == "f" else edges)
         opens = cp.ascontiguousarray(space.put(coder.opens))
@@ -62,7 +78,7 @@ class Limits(NamedTuple):
     @property
     def cut_bytes(self) -> int:
         """What a column's edges may take of shared memory in `count_grouped`."""
-        return 0 if self.coder == "Window" else max(len(self.words), 4) * int(self.words.itemsize)
+        return 0 if self.coder == "Window" else max(self.depth + 1, 4) * int(self.words.itemsize)
 
 
 def encode(matrix: Matrix, limits: Limits, codes: Array) -> None:
@@ -93,10 +109,10 @@ def widen(matrix: Matrix) -> Array:
     return wide
 
 
-def transpose(matrix: Matrix, rows: Array | None = None, copy: Array | None = None) -> Array:
+def transpose(matrix: Matrix, rows: Array | None = None) -> Array:
     """The bits of all rows, or of those listed as int64, in a C-ordered (columns, rows) array."""
     n_rows, n_columns, stored = matrix.shape[0] if rows is None else len(rows), matrix.shape[1], matrix.format.stored
-    copy = cp.empty((n_columns, n_rows), stored) if copy is None else copy
+    copy = cp.empty((n_columns, n_rows), stored)
     TRANSPOSE.launch(
         (ceil_div(n_columns, WARP) * ceil_div(n_rows, _TRANSPOSED_ROWS),),
         _THREADS,

@@ -94,8 +94,7 @@ def grouping(n_rows: int, n_classes: int) -> tuple[int, int, int]:
 
 def can_group(n_codes: int, cell_bytes: int, hardware: Hardware) -> bool:
     """Whether one warp's counts fit beside edges of any type."""
-    needed = WARP * (n_codes * cell_bytes + 8 * max(power_of_two(n_codes - 1), 4))
-    return n_codes <= _MOST_GROUPED_CODES and needed <= hardware.shared_bytes
+    return n_codes <= _MOST_GROUPED_CODES and WARP * n_codes * (cell_bytes + 8) <= hardware.shared_bytes
 
 
 def grouped(

@@ -24,6 +24,7 @@ DEVICE void for_each_code(const Walk& walk, const typename F::Stored* values, i6
   if (walk.first >= walk.stop) return;
   const typename F::Word anchor[1] = {limits[walk.column]};
   const i64 place[1] = {walk.column};
+  coding.n_limits = Coder::limits_used(coding, limits + walk.column, n_columns);
 #pragma unroll 1
   for (i64 row = walk.first; row < walk.stop; row += walk.step) {
     const typename F::Word value[1] = {F::unpack(__ldg(values + row * row_stride + walk.column * column_stride))};

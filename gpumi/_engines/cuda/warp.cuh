@@ -19,25 +19,29 @@ template <> DEVICE u32 warp_max(u32 value) { return __reduce_max_sync(ALL_LANES,
 #endif
 
 // The sum over the lanes up to this one, itself included.
-DEVICE u32 warp_running_sum(u32 value) {
+template <class T>
+DEVICE T warp_running_sum(T value) {
 #pragma unroll
   for (u32 by = 1; by < WARP; by *= 2) {
-    const u32 before = __shfl_up_sync(ALL_LANES, value, by);
+    const T before = __shfl_up_sync(ALL_LANES, value, by);
     if (threadIdx.x % WARP >= by) value += before;
   }
   return value;
 }
 
+template <class T>
 struct Scan {
-  u32 before, total;
+  T before, total;
 };
 
-// The sum over the threads of the block before this one, and over all. `scratch` is WARP words of shared memory.
-DEVICE Scan block_scan(u32 value, u32* scratch) {
-  const u32 lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, running = warp_running_sum(value);
+// The sum over the threads of the block before this one, and over all. `scratch` is WARP items of shared memory.
+template <class T>
+DEVICE Scan<T> block_scan(T value, T* scratch) {
+  const u32 lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+  const T running = warp_running_sum(value);
   if (lane == WARP - 1) scratch[warp] = running;
   __syncthreads();
-  const u32 theirs = lane < blockDim.x / WARP ? scratch[lane] : 0;
+  const T theirs = lane < blockDim.x / WARP ? scratch[lane] : 0;
   __syncthreads();
   return {warp_sum(lane < warp ? theirs : 0) + running - value, warp_sum(theirs)};
 }
