@@ -18,6 +18,7 @@ struct Column {
   template <class Visit>
   DEVICE void for_each(Visit visit) const {
     constexpr int AHEAD = 8;
+#pragma unroll 1
     for (u32 first = threadIdx.x; first < n_rows; first += AHEAD * blockDim.x) {
       Word keys[AHEAD];
 #pragma unroll
@@ -168,12 +169,14 @@ struct Buckets {
     const u32 lane = threadIdx.x % WARP, n_buckets = BUCKETS_PER_THREAD * blockDim.x;
     rank -= skipped;
     u32 bucket = 0;
+#pragma unroll 1
     for (u32 stride = n_buckets > WARP * WARP ? WARP * WARP : WARP; stride; stride /= WARP)
       bucket += stride * __popc(__ballot_sync(ALL_LANES, stops[min(bucket + (lane + 1) * stride, n_buckets) - 1] <= rank));
     const u32 first = (bucket ? ends[bucket - 1] : 0) + lane, last = ends[bucket];
     const Rank before = bucket ? stops[bucket - 1] : 0;
 
     Word low = ~Word(0), high = 0;
+#pragma unroll 2
     for (u32 i = first; i < last; i += WARP) {
       const Word key = column.key(rows[i]);
       low = min(low, key), high = max(high, key);
@@ -184,6 +187,7 @@ struct Buckets {
       const Word middle = low + (high - low) / 2;
       Word under = 0, over = ~Word(0);
       Rank reached = 0;
+#pragma unroll 1
       for (u32 i = first; i < last; i += WARP) {
         const Word key = column.key(rows[i]);
         if (key <= middle) reached += ranks.amount(rows[i]), under = max(under, key);

@@ -38,16 +38,20 @@ struct List {
   DEVICE void put_in_order(Write write) {
     // A single edge at the highest value is like padding, which further edges do not pair up with.
     const auto ignored = [=](Word key) -> u32 { return key == F::HIGHEST_KEY && n_highest == 1; };
+#pragma unroll 1
     for (u32 i = threadIdx.x; i < length; i += blockDim.x) {
       u32 earlier = 0;
+#pragma unroll 1
       for (u32 j = 0; j < i; j++) earlier += keys[j] == keys[i];
       copies[i] = u8(min(earlier - ignored(keys[i]), 2u));
       if (copies[i] < 2) atomicAdd(&n_edges, 1);
     }
     __syncthreads();  // copies numbered
+#pragma unroll 1
     for (u32 i = threadIdx.x; i < length; i += blockDim.x) {
       if (copies[i] == 2) continue;
       u32 below = 0, equal = 0;
+#pragma unroll 1
       for (u32 j = 0; j < length; j++)
         below += copies[j] < 2 && keys[j] < keys[i], equal += copies[j] < 2 && keys[j] == keys[i];
       write(below + copies[i], keys[i], equal == 2 && !copies[i]);
@@ -101,10 +105,12 @@ select_edges(const typename F::Stored* values, i64 n_rows, i64 column_stride, i6
   };
   const auto rows_in = [&](Rank weight) { return u64(double(weight) / max(everything, Rank(1)) * all_rows + 1e-6); };
   const auto thinned = [&](u32 n_bins, Rank weight) {
+#pragma unroll 1
     for (const u64 rows = rows_in(weight); n_bins > 1 && n_bins * n_bins * n_bins > rows;) n_bins--;
     return n_bins;
   };
 
+#pragma unroll 1
   for (u32 k = warp; total && k < count; k += warps) {
     const auto run = buckets.at(ranks, Rank(share(total, k + 1, count) - slack - 1));
     if (lane == 0) shared.candidates[k] = run;
@@ -113,11 +119,13 @@ select_edges(const typename F::Stored* values, i64 n_rows, i64 column_stride, i6
 
   const u32 n_bins = (everything - total + slack) * count >= everything ? thinned(count, total) : count;
   const auto for_each_heavy = [&](auto visit) {  // by a whole warp, and in ascending order
+#pragma unroll 1
     for (u32 first = 0; total && first < count; first += WARP) {
       const u32 k = min(first + lane, count - 1);
       const auto run = shared.candidates[k];
       const bool is_new = k == first + lane && (k == 0 || shared.candidates[k - 1].key != run.key);
       u32 heavy = __ballot_sync(ALL_LANES, is_new && (run.stop - run.start + slack) * n_bins >= total);
+#pragma unroll 1
       for (; heavy; heavy &= heavy - 1) visit(shared.candidates[first + __ffs(heavy) - 1]);
     }
   };
@@ -133,6 +141,7 @@ select_edges(const typename F::Stored* values, i64 n_rows, i64 column_stride, i6
     if (warp == 0) {
       Word* distinct = list.keys + 2 * n_heavy;
       u32 n_distinct = 0, place = 0;
+#pragma unroll 1
       for (; place < places.total && n_distinct < count; n_distinct++) {
         const auto run = buckets.at(places, place);
         if (lane == 0) distinct[n_distinct] = run.key;
@@ -142,6 +151,7 @@ select_edges(const typename F::Stored* values, i64 n_rows, i64 column_stride, i6
       const u32 n_light = n_distinct - n_heavy;
       if (lane == 0 && place == places.total && (n_light <= rest_bins || 2 * n_light <= rows_in(rest))) {
         shared.keeps_own = true;
+#pragma unroll 1
         for (u32 i = 0; i < n_distinct; i++) list.add(distinct[i]);
       }
     }
@@ -150,8 +160,9 @@ select_edges(const typename F::Stored* values, i64 n_rows, i64 column_stride, i6
 
   const u32 n_light = shared.keeps_own || rest <= slack ? 0 : rest_bins - 1;
   const bool are_known = !n_heavy && rest_bins == count;
-  if (are_known && threadIdx.x < WARP)
-    for (u32 k = lane; k < n_light; k += WARP) list.add(shared.candidates[k].key);
+#pragma unroll 1
+  for (u32 k = threadIdx.x; are_known && k < n_light; k += blockDim.x) list.add(shared.candidates[k].key);
+#pragma unroll 1
   for (u32 k = warp + are_known * n_light; places.total && k < n_light + u32(n_extra); k += warps) {
     Rank rank;
     if (k < n_light) {  // cut the rest evenly, and shift each rank past the heavy values before it
@@ -171,6 +182,7 @@ select_edges(const typename F::Stored* values, i64 n_rows, i64 column_stride, i6
     opens[place] = is_opening;
     limits[(place + 1) * pitch] = Edges::limit(key, is_opening, *limits);
   });
+#pragma unroll 1
   for (u32 place = list.n_edges + threadIdx.x; place + 1 < n_limits; place += blockDim.x) {
     if (place < depth) edges[place] = F::widen(F::from_key(F::HIGHEST_KEY, sign));
     limits[(place + 1) * pitch] = ~Word(0);

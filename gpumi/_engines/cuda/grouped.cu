@@ -31,14 +31,18 @@ struct Weights {
 
 constexpr u32 MOST_CUTS = 512;
 
-// A coder for one column. `places` gives WARP times each value's code; NaN has the code after `depth`.
+template <class Word>
+DEVICE u32 place_of(u32 code) { return (code * WARP + threadIdx.x % WARP) * sizeof(Word); }
+
+// A coder for one column, with registers for AT_ONCE values. NaN has the code after `depth`. `places` gives each
+// value's code as an offset in bytes, into an array (codes, WARP) of Words and at this lane, so a search scales nothing.
 template <class F, class Coder>
 struct Finder;
 
 template <class F>
 struct Finder<F, Window> {
   typedef typename F::Word Word;
-  static constexpr u32 n_cuts = 0;
+  static constexpr u32 AT_ONCE = sizeof(Word) == 4 ? STRIDE : STRIDE / 2, n_cuts = 0;
   Word low;
   u32 depth;
 
@@ -47,7 +51,8 @@ struct Finder<F, Window> {
   template <int N>
   DEVICE void places(const Word (&values)[N], u32 (&found)[N]) const {
 #pragma unroll
-    for (int k = 0; k < N; k++) found[k] = WARP * (F::is_nan(values[k]) ? depth + 1 : F::offset(values[k], low, depth));
+    for (int k = 0; k < N; k++)
+      found[k] = place_of<Word>(F::is_nan(values[k]) ? depth + 1 : F::offset(values[k], low, depth));
   }
 };
 
@@ -56,12 +61,14 @@ struct Finder<F, Window> {
 template <class F>
 struct Finder<F, Edges> {
   typedef typename F::Word Word;
-  Word* cuts;
+  static constexpr u32 AT_ONCE = sizeof(Word) == 4 && F::IS_FLOAT ? STRIDE : STRIDE / 2;
+  static constexpr u32 ROW = WARP * sizeof(Word);
   Word sign, middle, left, right;
   u32 depth, n_cuts, span, lowest;
 
-  DEVICE Finder(Coding<F> coding, const Word* limits, i64 pitch)
-      : cuts(reinterpret_cast<Word*>(shared_memory) + threadIdx.x % WARP), sign(coding.sign), lowest(limits[0] * WARP) {
+  static DEVICE Word& cut(u32 place) { return *reinterpret_cast<Word*>(shared_memory + place); }
+
+  DEVICE Finder(Coding<F> coding, const Word* limits, i64 pitch) : sign(coding.sign), lowest(place_of<Word>(limits[0])) {
     const Word highest[1] = {F::from_key(F::HIGHEST_KEY, sign)}, anchor[1] = {limits[0]};
     const i64 origin[1] = {0};
     u32 passed[1];
@@ -70,9 +77,10 @@ struct Finder<F, Edges> {
     n_cuts = max(depth, 3u) + 1;
     span = 1u << (31 - __clz(n_cuts - 1));
     for (u32 i = threadIdx.x / WARP; i < n_cuts; i += blockDim.x / WARP)
-      cuts[i * WARP] = i < coding.n_limits ? __ldg(limits + i * pitch) : ~Word(0);
+      cut(place_of<Word>(i)) = i < coding.n_limits ? __ldg(limits + i * pitch) : ~Word(0);
     __syncthreads();  // cut
-    left = cuts[span / 2 * WARP], middle = cuts[span * WARP], right = cuts[(n_cuts - span / 2) * WARP];
+    middle = cut(place_of<Word>(span));
+    left = cut(place_of<Word>(span / 2)), right = cut(place_of<Word>(n_cuts - span / 2));
   }
 
   template <int N>
@@ -81,19 +89,19 @@ struct Finder<F, Edges> {
 #pragma unroll
     for (int k = 0; k < N; k++) {
       keys[k] = F::key(values[k], sign);
-      found[k] = keys[k] > middle ? (n_cuts - span) * WARP : 0;
-      if (keys[k] > (keys[k] > middle ? right : left)) found[k] += span / 2 * WARP;
+      found[k] = keys[k] > middle ? place_of<Word>(n_cuts - span) : place_of<Word>(0);
+      if (keys[k] > (keys[k] > middle ? right : left)) found[k] += span / 2 * ROW;
     }
 #pragma unroll
     for (u32 step = MOST_CUTS / 8; step; step /= 2) {
       if (step > span / 4) continue;
 #pragma unroll
       for (int k = 0; k < N; k++)
-        if (keys[k] > cuts[found[k] + step * WARP]) found[k] += step * WARP;
+        if (keys[k] > *(&cut(found[k]) + step * WARP)) found[k] += step * ROW;
     }
 #pragma unroll
     for (int k = 0; k < N; k++) {
-      if constexpr (F::IS_FLOAT) found[k] = F::is_nan_key(keys[k]) ? (depth + 1) * WARP : found[k];
+      if constexpr (F::IS_FLOAT) found[k] = F::is_nan_key(keys[k]) ? place_of<Word>(depth + 1) : found[k];
       else found[k] = max(found[k], lowest);
     }
   }
@@ -129,7 +137,7 @@ count_grouped(const typename F::Stored* values, i64 n_columns, i64 row_bytes, i6
   typedef typename F::Word Word;
   typedef typename Tally::Cell Cell;
   typedef typename Tally::Total Total;
-  constexpr int N = sizeof(Word) == 4 && !Tally::IS_WEIGHTED ? STRIDE : STRIDE / 2;
+  constexpr int N = Tally::IS_WEIGHTED ? STRIDE / 2 : Finder<F, Coder>::AT_ONCE;
   const i64 column = i64(blockIdx.x) * tile + (threadIdx.x & u32(tile - 1));
   const Finder<F, Coder> finder({u32(n_limits), u32(depth), Word(sign)}, limits + min(column, n_columns - 1), pitch);
 
@@ -137,8 +145,11 @@ count_grouped(const typename F::Stored* values, i64 n_columns, i64 row_bytes, i6
   const u32 warp = threadIdx.x / WARP, warp_bytes = n_codes * WARP * sizeof(Cell);
   const u32 warps = min(blockDim.x / WARP, (u32(room) - cut_bytes) / warp_bytes);
   if (warp >= warps || column >= n_columns) return;
-  Cell* counts = reinterpret_cast<Cell*>(shared_memory + cut_bytes + warp * warp_bytes) + threadIdx.x % WARP;
-  for (u32 code = 0; code < n_codes; code++) counts[code * WARP] = {};
+  const auto cell_at = [counts = cut_bytes + warp * warp_bytes](u32 place) -> Cell& {
+    place = sizeof(Cell) < sizeof(Word) ? place / 2 : place * u32(sizeof(Cell) / sizeof(Word));
+    return *reinterpret_cast<Cell*>(shared_memory + (counts + place));
+  };
+  for (u32 code = 0; code < n_codes; code++) cell_at(place_of<Word>(code)) = {};
 
   const bool is_squared = Tally::IS_WEIGHTED && blockIdx.z;
   const u32 shift = log2_of(tile), teams = warps * WARP >> shift;
@@ -155,11 +166,11 @@ count_grouped(const typename F::Stored* values, i64 n_columns, i64 row_bytes, i6
       const Amount* own = Tally::IS_WEIGHTED ? (is_squared ? squared_amounts : amounts) + at : nullptr;
       if (Tally::IS_WEIGHTED || at + N <= stop) {  // places between classes weigh nothing
 #pragma unroll
-        for (int k = 0; k < N; k++) Tally::add(counts[places[k]], Tally::IS_WEIGHTED ? own + k : nullptr);
+        for (int k = 0; k < N; k++) Tally::add(cell_at(places[k]), Tally::IS_WEIGHTED ? own + k : nullptr);
       } else {
 #pragma unroll
         for (int k = 0; k < N; k++)
-          if (at + k < stop) Tally::add(counts[places[k]], nullptr);
+          if (at + k < stop) Tally::add(cell_at(places[k]), nullptr);
       }
     }
 
@@ -171,9 +182,9 @@ count_grouped(const typename F::Stored* values, i64 n_columns, i64 row_bytes, i6
     Total present = 0;
 #pragma unroll 1
     for (u32 code = 0; code < n_codes; code++) {
-      const Cell cell = counts[code * WARP];
+      const Cell cell = cell_at(place_of<Word>(code));
       if (Tally::is_empty(cell)) continue;
-      counts[code * WARP] = {};
+      cell_at(place_of<Word>(code)) = {};
       const u32 level = code > finder.depth ? u32(depth) + 1 : code;
       if (level >= u32(n_levels)) continue;
       const Total total = Tally::total(cell, summary->units[is_squared]);
