@@ -126,6 +126,7 @@ def test_a_sort_without_scratch_memory_takes_fewer_columns(data, rng, monkeypatc
     X, y = data
     keywords = {"sample_weight": rng.random(len(y)) if is_weighted else None}
     want = gpumi.mutual_info(X, y, **keywords)
+    monkeypatch.setattr("gpumi._engines.cuda.engine.can_select", lambda *_: False)  # as for very many bins
     monkeypatch.setattr("gpumi._engines.cuda.launch.can_sort", lambda *_: False)  # as for long columns
     machine.sort_bytes = X.nbytes // 2
     assert_allclose(gpumi.mutual_info(X, y, device="cuda", **keywords), want, rtol=0, atol=1e-12)

@@ -38,6 +38,7 @@ class Counter:
 
     def release(self) -> None:
         self._groups.clear()
+        self._strata.clear()
 
     def groups(self, target: Target, n_rows: int) -> Groups:
         if target.codes is None and target.weights is None:  # it may serve blocks of any height

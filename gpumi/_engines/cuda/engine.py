@@ -64,6 +64,7 @@ class CudaEngine(Engine):
         """Forget the copy of the host's data, which its owner is free to change from now on."""
         self._feed.release()
         self.finisher.release()
+        self._counter.release()
 
     def load(self, block: Block, rows: slice | None = None) -> Array:
         return self._shrinking(lambda: launch.widen(self._feed.whole(block, rows)))
