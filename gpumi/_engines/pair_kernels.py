@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from gpumi._arrays import Array, HostArray
-from gpumi._statistics.target import Target
-
-Result = TypeVar("Result")
 
 WORD = 32  # rows in a word of a bit plane, and columns in a strip of them
 MOST_PLANE_LEVELS = 17  # the work grows with the square of the levels; beyond this, scattering wins
@@ -31,6 +27,16 @@ class PairSums(NamedTuple):
     extra: Array  # of `Lookups.extra`, over X x W
 
 
+class PickSums(NamedTuple):
+    """For columns X, one pick W, and the target Y within strata Z."""
+
+    triple: Array  # of n log n, over X x W x Z x Y
+    pair: Array  # over X x W x Z
+    own: Array  # over X x Z
+    expected: Array  # n I(X; Y | W, Z) under shuffles; 0 unless it is asked for
+    expected_shared: Array  # n I(X; W | Z) likewise
+
+
 class PairKernels:
     """Serves one array of unweighted (rows, columns) codes, and one target."""
 
@@ -49,8 +55,8 @@ class PairKernels:
         """The sums of `columns[i]` with the partner at `places[i]`."""
         return None
 
-    def measure_tables(self, partner: Target, measure: Callable[[Array], Result]) -> list[Result] | None:
-        """`measure` of the tables of each run of columns: (columns, levels, partner's classes x target's classes)."""
+    def with_pick(self, codes: Array, sizes: HostArray, *, is_corrected: bool) -> PickSums | None:
+        """Of every column, with a pick that has these codes, and `sizes[level, stratum, label]` rows."""
         return None
 
 

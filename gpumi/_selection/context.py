@@ -14,7 +14,7 @@ from gpumi._statistics.sums import Sums
 from gpumi._statistics.tabulated import level_mean_table
 from gpumi._statistics.target import Target
 
-_MOST_TABULATED_ROWS = 1 << 24
+MOST_TABULATED_ROWS = 1 << 24
 
 
 class Joint(NamedTuple):
@@ -40,7 +40,7 @@ class PairContext:
     @cached_property
     def lookups(self) -> Lookups | None:
         """None where counts cannot index a table: they are weights, or there are too many."""
-        if self.call.weights is not None or self.call.n_rows > _MOST_TABULATED_ROWS:
+        if self.call.weights is not None or self.call.n_rows > MOST_TABULATED_ROWS:
             return None
         space, counts = self.space, self.space.arange(0, self.call.n_rows + 1)
         if self.extra == "chance":

@@ -70,7 +70,7 @@ class Greedy:
         fields = zip(*parts, strict=True)
         terms = parts[0] if len(parts) == 1 else Terms(*(_joined(self._space.xp, each) for each in fields))
         self._values = [fold.into(value, terms) for fold, value in zip(criterion.folds, self._values, strict=True)]
-        if "partnership" in criterion.needs and terms.is_determined is not None:
+        if terms.is_determined is not None:
             self._demote(terms.is_determined, DETERMINED)
         self._n_folded += 1
 

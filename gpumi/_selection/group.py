@@ -81,18 +81,6 @@ class Group:
         )
         return Singles(context.joint(PairSums(*sums)), to_host(n_levels), Margins(sizes, repeats).to_host())
 
-    def under(self, context: PairContext) -> Group:
-        """The same columns against another target. Their `singles` stay those of this one."""
-        group = Group(context, self.encoded)
-        group.singles = self.singles
-        return group
-
-    def joined(self, place: int, other: Group, other_place: int) -> Group:
-        """A group of one column: the pair of one here and one there."""
-        pair, none = within(self.context.call, self.as_target(place), other.as_target(other_place)), np.array([-1])
-        assert pair.codes is not None
-        return Group(self.context, Encoded(Block.of(pair.codes[:, None]), pair.n_classes, none > 0, none))
-
     def null(self, columns: slice) -> ColumnsNull:
         return ColumnsNull(self.singles.margins.take(columns), self.context.call.n_effective, self.context.space)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,17 +14,17 @@ from gpumi._columns.coders import Window
 from gpumi._counting.call import Call
 from gpumi._counting.levels import Levels
 from gpumi._counting.targets import constant_target, joined, target_of, within
-from gpumi._engines.array_api import PLAIN, SumGroups, Wanted
+from gpumi._engines.array_api import SumGroups, Wanted
 from gpumi._engines.choose import engine_for
-from gpumi._engines.pair_kernels import PairKernels
+from gpumi._selection.context import MOST_TABULATED_ROWS
 from gpumi._selection.criteria import Terms
 from gpumi._selection.encode import Encoded
 from gpumi._selection.group import measure_codes
-from gpumi._statistics.entropy import TIE, ratio, snap
+from gpumi._statistics.entropy import TIE, n_log_n, ratio, snap
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.target import Target
 
-LUCK = 4  # null standard deviations, which are about sqrt(E / n)
+LUCK = 4  # null standard deviations
 
 Measure = Callable[[Sums], Sequence[Array]]
 
@@ -35,7 +36,8 @@ class Setting:
     call: Call
     labels: Target
     strata: Target | None  # of the covariates
-    pick: Target | None = None
+    codes: Array = None  # of the pick, if there is one
+    n_levels: int = 1
     rows: HostArray | None = None  # of the job's; None for all
 
     def given(self, group: Encoded, place: int) -> Setting:
@@ -44,11 +46,16 @@ class Setting:
         codes = engine_for(group.codes, call.engine).transposed(group.codes.take_columns(np.array([place])))[0, :]
         if self.rows is not None:
             codes = space.lookup(codes, space.put(self.rows))
-        if group.has_gaps and not (is_present := to_host(codes == codes)).all():
-            rows = np.flatnonzero(is_present) if is_present.any() else np.arange(1)  # one row says nothing, too
-            codes = space.xp.where(codes == codes, codes, space.xp.zeros_like(codes))
-            return self._on(rows)._with(space.lookup(codes, space.put(rows)), group.n_levels)
-        return self._with(codes, group.n_levels)
+        if not group.has_gaps:
+            return self._with(codes, group.n_levels)
+        is_present = to_host(codes == codes)
+        rows = np.flatnonzero(is_present) if is_present.any() else np.arange(1)  # one row says nothing, too
+        codes = space.cast(space.xp.where(codes == codes, codes, space.xp.zeros_like(codes)), "int64")
+        return self._on(rows)._with(space.lookup(codes, space.put(rows)), group.n_levels)
+
+    @cached_property
+    def pick(self) -> Target | None:
+        return None if self.codes is None else _as_target(self.call, self.codes, self.n_levels)
 
     @cached_property
     def target(self) -> Target:
@@ -72,8 +79,10 @@ class Setting:
         return self.call.engine.sums(codes, window, self.target, Wanted(drops_missing=group.has_gaps))
 
     def _with(self, codes: Array, n_levels: int) -> Setting:
-        pick = _as_target(self.call, codes, n_levels)
-        return replace(self, pick=pick if self.pick is None else joined(self.call, [self.pick, pick]))
+        if self.pick is not None:
+            both = joined(self.call, [self.pick, _as_target(self.call, codes, n_levels)])
+            codes, n_levels = both.codes, both.n_classes
+        return replace(self, codes=codes, n_levels=n_levels)
 
     def _on(self, rows: HostArray) -> Setting:
         space = self.call.engine.space
@@ -85,12 +94,12 @@ class Setting:
         def on_rows(target: Target) -> Target:
             return _as_target(call, space.lookup(target.codes, index), target.n_classes)
 
-        strata, pick = (each and on_rows(each) for each in (self.strata, self.pick))
-        return Setting(call, on_rows(self.labels), strata, pick, rows if self.rows is None else self.rows[rows])
+        labels, strata = on_rows(self.labels), self.strata and on_rows(self.strata)
+        codes = None if self.codes is None else space.lookup(self.codes, index)
+        return Setting(call, labels, strata, codes, self.n_levels, rows if self.rows is None else self.rows[rows])
 
 
 def _as_target(call: Call, codes: Array, n_levels: int) -> Target:
-    codes = codes if call.engine.space.xp.isdtype(codes.dtype, "integral") else call.engine.space.cast(codes, "int64")
     return target_of(call, Levels.of_keys(call.engine, codes, n_levels))
 
 
@@ -98,76 +107,89 @@ def corrected(sums: Sums) -> Array:
     return snap(sums.mutual_info - sums.expected)
 
 
+class _Found(NamedTuple):
+    conditional: Array = None  # I(X; Y | W)
+    variance: Array = None  # of that under shuffles, roughly: its mean over n
+    is_determined: Array = None
+    entropy: Array = None  # H(X, W, Y)
+    shared: Array = None  # I(X; W)
+
+
 class GroupTerms:
     """The terms of one group of candidates with any pick."""
 
     def __init__(self, setting: Setting, group: Encoded, needs: Sequence[str], *, is_corrected: bool) -> None:
         self._setting, self._group, self._needs, self._is_corrected = setting, group, needs, is_corrected
-        self._engine = engine_for(group.codes, setting.call.engine)
-        self._classes = setting.target if "conditional" in needs else constant_target(setting.call)
-        self._kernels = PairKernels()
-        if setting.call.weights is None and not group.has_gaps:
-            self._kernels = self._engine.pair_kernels(group.codes, group.n_levels, self._classes)
+        call, target = setting.call, setting.target if "conditional" in needs else setting.strata
+        self._classes = target or constant_target(call)
+        self._n_strata = 1 if setting.strata is None else setting.strata.n_classes
+        is_grid = "conditional" not in needs or self._classes.n_classes == self._n_strata * setting.labels.n_classes
+        self._kernels = None
+        if is_grid and call.weights is None and not group.has_gaps and call.n_rows <= MOST_TABULATED_ROWS:
+            self._kernels = engine_for(group.codes, call.engine).pair_kernels(
+                group.codes, group.n_levels, self._classes
+            )
 
     def of(self, given: Setting, relevance: Array, picked: Array) -> Terms:
         """`picked` is the relevance of the pick."""
-        space, needs = given.call.engine.space, self._needs
-        if "conditional" not in needs:
-            return Terms(relevance, redundancy=self._with_pick(given)[0])
-        wants_pick = len(needs) > 1
-        is_derived = wants_pick and given.strata is None
+        space, found = given.call.engine.space, self._by_kernel(given) or self._by_sums(given)
+        terms = Terms(relevance, entropy=found.entropy)
+        if "conditional" in self._needs:
+            terms = terms._replace(conditional=snap(found.conditional), together=found.conditional + picked)
+        if "redundancy" in self._needs:
+            terms = terms._replace(redundancy=space.clip(snap(found.shared), 0))
+        if "partnership" in self._needs:
+            assured = terms.conditional - LUCK * space.xp.sqrt(space.xp.abs(found.variance))
+            terms = terms._replace(partnership=assured + terms.redundancy, is_determined=found.is_determined)
+        return terms
 
-        def measure(sums: Sums) -> list[Array]:
-            expected = sums.expected if self._is_corrected else space.xp.zeros_like(sums.cell_sum)
-            found = [snap(sums.mutual_info - expected)]
-            if wants_pick:
-                own, _, joint = sums.entropies()
-                found += [ratio(expected, sums.total), own, joint]
-            return found + (self._measure_pick(_against_strata(sums)) if is_derived else [])
+    def _by_kernel(self, given: Setting) -> _Found | None:
+        n, n_cells = given.call.n_rows, given.n_levels * self._classes.n_classes
+        if self._kernels is None or given.rows is not None or not given.call.engine.space.is_host or n_cells > n:
+            return None
+        keys = given.codes.astype(np.int64) * self._classes.n_classes
+        keys += 0 if self._classes.codes is None else self._classes.codes
+        sizes = np.bincount(keys, minlength=n_cells).reshape(given.n_levels, self._n_strata, -1)
+        if (sums := self._kernels.with_pick(given.codes, sizes, is_corrected=self._is_corrected)) is None:
+            return None
+        classes, pick, strata = (n_log_n(sizes.sum(axis=axes)).sum() for axes in ((), 2, (0, 2)))
+        return _Found(
+            (sums.triple - sums.pair - sums.expected + (pick - classes)) / n,
+            sums.expected / n**2,
+            pick - sums.pair < TIE * n,
+            (strata - sums.triple) / n,
+            (sums.pair - sums.own - sums.expected_shared + (strata - pick)) / n,
+        )
 
-        conditional, *others = self._measure(given, given.target, measure)
-        terms = Terms(relevance, conditional, conditional + picked)
-        if not wants_pick:
-            return terms
-        others += [] if is_derived else self._with_pick(given)
-        variance, left, joint, redundancy, pick_entropy, total = others
+    def _by_sums(self, given: Setting) -> _Found:
+        def of_pick(sums: Sums) -> list[Array]:
+            """I(X; W) and H(W)."""
+            shared = corrected(sums) if self._is_corrected else sums.mutual_info
+            return [shared, _each(sums, sums.target.entropy_of(sums.classes))]
+
+        def of_labels(sums: Sums) -> list[Array]:
+            expected = sums.expected if self._is_corrected else 0 * sums.cell_sum
+            if len(self._needs) == 1:
+                return [sums.mutual_info - expected]
+            left, _, joint = sums.entropies()
+            found = [sums.mutual_info - expected, ratio(expected, sums.total), left, joint, _each(sums, sums.total)]
+            return found + (of_pick(_against_strata(sums)) if given.strata is None else [])
+
+        if "conditional" not in self._needs:
+            return _Found(shared=given.measure(self._group, given.pick_target, of_pick)[0])
+        conditional, *others = given.measure(self._group, given.target, of_labels)
+        if not others:
+            return _Found(conditional)
+        others += [] if given.strata is None else given.measure(self._group, given.pick_target, of_pick)
+        variance, left, joint, total, shared, pick_entropy = others
         is_determined = left < TIE
         if given.rows is not None:  # or the few rows that a column shares with the pick would speak for all
             is_determined = is_determined & (total > self._totals * (1 - 1e-9))
-        return terms._replace(
-            entropy=joint + pick_entropy,
-            redundancy=redundancy,
-            partnership=conditional - LUCK * space.xp.sqrt(space.xp.abs(variance)) + redundancy,
-            is_determined=is_determined,
-        )
+        return _Found(conditional, variance, is_determined, joint + pick_entropy, shared)
 
     @cached_property
     def _totals(self) -> Array:
         return self._setting.measure(self._group, self._setting.labels, lambda sums: [_each(sums, sums.total)])[0]
-
-    def _with_pick(self, given: Setting) -> list[Array]:
-        if given.strata is None:
-            return self._measure(given, given.pick_target, self._measure_pick)
-        return given.measure(self._group, given.pick_target, self._measure_pick)
-
-    def _measure_pick(self, sums: Sums) -> list[Array]:
-        """I(X; W), H(W), and the weight of the rows."""
-        redundancy = sums.space.clip(corrected(sums) if self._is_corrected else sums.mutual_info, 0)
-        if "redundancy" in self._needs and len(self._needs) == 1:
-            return [redundancy]
-        return [redundancy, _each(sums, sums.target.entropy_of(sums.classes)), _each(sums, sums.total)]
-
-    def _measure(self, given: Setting, target: Target, measure: Measure) -> list[Array]:
-        """A tuned kernel serves a target that has each of the kernel's classes within each level of the pick."""
-        assert given.pick is not None
-        if given.rows is None and target.n_classes == given.pick.n_classes * self._classes.n_classes:
-
-            def of_tables(tables: Array) -> Sequence[Array]:
-                return measure(self._engine.sums_of_tables(tables, None, target, given.call.n_rows, False, PLAIN))
-
-            if parts := self._kernels.measure_tables(given.pick, of_tables):
-                return [given.call.engine.space.stack_padded(each) for each in zip(*parts, strict=True)]
-        return given.measure(self._group, target, measure)
 
 
 def _each(sums: Sums, values: Array) -> Array:

@@ -57,7 +57,7 @@ def _read_block(data: Any, strides: Any, n_columns: int, rows: Any, word: int, s
 
 
 @inline
-def _count_cells(planes: Any, strip: int, partner: Any, first: int, last: int, cells: Any) -> None:
+def count_cells(planes: Any, strip: int, partner: Any, first: int, last: int, cells: Any) -> None:
     """Fill `cells[level, partner's level]` from some words, two levels of each at a time."""
     n_words, n_planes = planes.shape[1:3]
     n_others, row = partner.shape[1], cells.shape[1] * LANES
@@ -85,7 +85,7 @@ def _count_cells(planes: Any, strip: int, partner: Any, first: int, last: int, c
 
 
 @inline
-def _complete_cells(cells: Any, counts: Any, at: int, partner_counts: Any, partner_at: int) -> None:
+def complete_cells(cells: Any, counts: Any, at: int, partner_counts: Any, partner_at: int) -> None:
     """The last row and column, from the margins."""
     n_levels, n_others = cells.shape[:2]
     for a in range(n_levels - 1):
@@ -116,9 +116,9 @@ def sum_tile(
         for strip in range(strips[0], strips[1]):
             start = (strip - first_strip) * LANES
             for label in range(n_classes):
-                _count_cells(planes, strip, partner, ends[label - 1] if label else 0, ends[label], cells)
+                count_cells(planes, strip, partner, ends[label - 1] if label else 0, ends[label], cells)
                 at, partner_at = (strip * n_classes + label) * n_levels, (home * n_classes + label) * n_others
-                _complete_cells(cells, counts, at * LANES, partner_counts, partner_at * LANES + lane)
+                complete_cells(cells, counts, at * LANES, partner_counts, partner_at * LANES + lane)
                 if n_classes > 1:
                     add_terms(flat_cells, terms, triple[row], start)
                 for cell in range(0, totals.size, LANES):
@@ -126,28 +126,6 @@ def sum_tile(
             add_terms(totals, terms, pair[row], start)
             if len(extra_terms):
                 add_terms(totals, extra_terms, extra[row], start)
-
-
-@kernel
-def count_tables(
-    planes: Any, counts: Any, first_strip: int, partner: Any, partner_counts: Any, ends: Any, cells: Any, tables: Any
-) -> None:
-    """Fill `tables[partner's level, class, level, column]` for the columns from a strip on."""
-    n_others, n_classes, n_levels, n_columns = tables.shape
-    for start in range(0, n_columns, LANES):
-        strip = first_strip + start // LANES
-        for label in range(n_classes):
-            _count_cells(planes, strip, partner, ends[label - 1] if label else 0, ends[label], cells)
-            at = (strip * n_classes + label) * n_levels
-            _complete_cells(cells, counts, at * LANES, partner_counts, label * n_others * LANES)
-            for a in range(n_levels):
-                for b in range(n_others):
-                    if start + LANES <= n_columns:
-                        to = ((b * n_classes + label) * n_levels + a) * n_columns + start
-                        store(tables, to, load(cells, (a * n_others + b) * LANES))
-                    else:
-                        for lane in range(n_columns - start):
-                            tables[b, label, a, start + lane] = cells[a, b, lane]
 
 
 @kernel

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,15 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import HostArray, slices
-from gpumi._engines.numba import pair_counting, reducing
-from gpumi._engines.numba.layout import Matrix, aligned_zeros, unsigned
+from gpumi._columns.coders import Window, code_dtype
+from gpumi._engines.numba import launch, pair_counting, pick_counting, reducing
+from gpumi._engines.numba.layout import Matrix, aligned_zeros, tabulated, unsigned
 from gpumi._engines.numba.vectors import LANES
-from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums, Result, rows_by_word, suits_bit_planes
+from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums, PickSums, rows_by_word, suits_bit_planes
 from gpumi._engines.threads import is_worker, run_all
 from gpumi._statistics.target import Target
 
 _MOST_CELLS = 1 << 22  # in a table that is scattered into
 _MOST_POPCOUNTS = 64  # for each word; with more, counting the codes themselves is as fast
+_CELLS_PER_ROW = 8  # tables with more cost more than sorting their rows
 _TASK_ROWS = 1 << 21  # pairs x rows at the speed of scattering: less is not worth a thread
 _STRIP_BYTES = 1 << 19  # of planes that each partner in turn is run against
 
@@ -35,7 +36,7 @@ class NumbaPairKernels(PairKernels):
 
     def __init__(self, codes: HostArray, n_levels: int, target: Target, threads: int) -> None:
         self._codes, self._n_levels, self._threads = Matrix.of(unsigned(codes)), max(n_levels, 2), threads
-        n_rows, n_columns = codes.shape
+        self._values, (n_rows, n_columns) = codes, codes.shape
         self._classes = np.zeros(n_rows, np.int32) if target.codes is None else target.codes.astype(np.int32)
         self._n_classes = target.n_classes
         self._has_planes = codes.itemsize == 1 and suits_bit_planes(n_rows, n_levels, target.n_classes)
@@ -93,29 +94,52 @@ class NumbaPairKernels(PairKernels):
         run_all(run, list(slices(len(columns), step)), threads)
         return PairSums(*sums)
 
-    def measure_tables(self, partner: Target, measure: Callable[[HostArray], Result]) -> list[Result] | None:
-        n_others, n_columns = partner.n_classes, self._codes.shape[1]
-        if not (self._has_planes and 0 < (self._n_levels - 1) * (n_others - 1) <= _MOST_POPCOUNTS):
+    def with_pick(self, codes: HostArray, sizes: HostArray, *, is_corrected: bool) -> PickSums | None:
+        (n_rows, n_columns), n_cells = self._codes.shape, self._n_levels * sizes.size
+        if n_cells > min(max(_CELLS_PER_ROW * n_rows, 256), _MOST_CELLS // LANES):
             return None
-        assert partner.codes is not None
-        own, shape = self._planes(), (n_others, self._n_classes, self._n_levels)
-        is_level = np.where(own.rows < 0, -1, partner.codes[own.rows].astype(np.int8)) == np.arange(n_others)[:, None]
-        words = np.packbits(is_level, axis=1, bitorder="little").view("<u4")
-        counts = np.diff(
-            np.cumulative_sum(np.bitwise_count(words), axis=1, include_initial=True)[:, np.append(0, own.ends)]
-        )
-        planes, counts = np.ascontiguousarray(words[:-1].T), np.repeat(counts.T.astype(np.uint32), LANES)
+        has_planes = self._has_planes and 0 < (self._n_levels - 1) * (len(sizes) - 1) <= _MOST_POPCOUNTS
+        threads = self._threads_for(n_columns * (4 * self.tile_cost if has_planes else 1))
+        step = min(-(-n_columns // (threads * LANES)), _MOST_CELLS // (n_cells * LANES)) * LANES
+        share = max(threads * step // n_columns, 1)  # few columns leave threads to spare for their rows
+        count = self._by_planes(codes, sizes) if has_planes else self._by_codes(codes, sizes, share)
+        means = np.full((2 * is_corrected, n_rows + sizes.size), -1.0)  # threads that race write the same
+        sums, terms = np.zeros((5, n_columns)), tabulated(n_rows.bit_length())
+        pick_sizes = np.ascontiguousarray(sizes.sum(axis=2).T)
 
-        def run(columns: slice) -> Result:
-            tables = np.empty((*shape, columns.stop - columns.start), np.uint32)
+        def run(columns: slice) -> None:
+            scratch, own = pick_counting.new_scratch(), tuple(sums[:, columns])
+            pick_counting.sum_tables(count(columns), sizes, pick_sizes, terms, means, scratch, own)
+
+        run_all(run, list(slices(n_columns, step)), threads)
+        return PickSums(*sums)
+
+    def _by_planes(self, codes: HostArray, sizes: HostArray) -> Callable[[slice], HostArray]:
+        """What counts the tables of some columns."""
+        own, n_others = self._planes(), len(sizes)
+        levels = np.where(own.rows < 0, -1, codes[own.rows].astype(np.int8))
+        words = np.packbits(levels == np.arange(n_others - 1, dtype=np.int8)[:, None], axis=1, bitorder="little")
+        planes = np.ascontiguousarray(words.view("<u4").T)
+        counts = np.repeat(sizes.reshape(n_others, -1).T.astype(np.uint32), LANES)
+
+        def count(columns: slice) -> HostArray:
+            tables = np.empty((n_others, self._n_classes, self._n_levels, columns.stop - columns.start), np.uint32)
             cells = aligned_zeros(self._n_levels * n_others * LANES, np.uint32).reshape(-1, n_others, LANES)
             first = columns.start // LANES
-            pair_counting.count_tables(own.planes, own.counts, first, planes, counts, own.ends, cells, tables)
-            return measure(tables.view(np.int32).reshape(-1, *tables.shape[2:]).T)
+            pick_counting.count_tables(own.planes, own.counts, first, planes, counts, own.ends, cells, tables)
+            return tables
 
-        threads = self._threads_for(n_columns * self.tile_cost / 4)
-        strips = min(-(-n_columns // (threads * LANES)), max(_MOST_CELLS // (math.prod(shape) * LANES), 1))
-        return run_all(run, list(slices(n_columns, strips * LANES)), threads)
+        return count
+
+    def _by_codes(self, codes: HostArray, sizes: HostArray, threads: int) -> Callable[[slice], HostArray]:
+        classes = (codes.astype(np.int32) * self._n_classes + self._classes).astype(code_dtype(sizes.size))
+        target, window = Target(classes, sizes.size), Window.of_codes(self._values.dtype, self._n_levels)
+
+        def count(columns: slice) -> HostArray:
+            tables = unsigned(launch.count(self._values[:, columns], window, target, threads).T)
+            return tables.reshape(len(sizes), self._n_classes, *tables.shape[1:])[:, :, : self._n_levels]
+
+        return count
 
     def _threads_for(self, pairs: float) -> int:
         if is_worker():

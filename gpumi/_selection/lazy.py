@@ -1,55 +1,42 @@
-"""Shortcuts for the criteria as published: with no correction, covariates or gaps, a term is a few sums of n log n."""
+"""For a published criterion that is a minimum: that only falls, so most candidates need never be refreshed."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from gpumi._arrays import Array, HostArray
-from gpumi._counting.targets import constant_target
-from gpumi._selection.context import Joint, PairContext
+from gpumi._selection.context import PairContext
 from gpumi._selection.criteria import Terms
 from gpumi._selection.greedy import Greedy, Problem
 from gpumi._selection.group import Group
-from gpumi._statistics.entropy import snap
 
 _GROWTH = 8  # a lazy step refreshes one stale candidate at first, and then this many times more each round
 _GATHER_WORK = 16  # pairs that could be counted in the time it takes to gather a column
 _ROUND_WORK = 1 << 21  # pair-rows; a full step that costs less is no dearer than one lazy round
 
 
-class PublishedGreedy(Greedy):
+class LazyGreedy(Greedy):
+    """A stale value is an upper bound."""
+
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        call, self._is_redundancy = problem.setting.call, "conditional" not in problem.criterion.needs
-        context = PairContext(call, constant_target(call) if self._is_redundancy else problem.setting.labels)
+        context = PairContext(problem.setting.call, problem.setting.labels)
         self._groups = [Group(context, each) for each in problem.groups]
-        # A minimum only falls, so a stale one is an upper bound, and most need never be refreshed.
-        self._is_lazy = problem.criterion.is_one("minimum") and self._space.is_host
-        if self._is_lazy:
-            self._values = [np.full(len(self.positions), np.inf)]
+        self._values = [np.full(len(self.positions), np.inf)]
         self._seen = np.zeros(len(self.positions), np.int64)  # how many picks each value has taken in
-        self._lazy_work = 0.0
+        self._is_lazy, self._lazy_work = True, 0.0
 
     @staticmethod
     def suits(problem: Problem) -> bool:
-        is_plain = problem.setting.strata is None and not any(group.has_gaps for group in problem.groups)
-        return is_plain and not (problem.is_corrected or problem.criterion.is_one("set"))
+        """Single pairs are cheap only where a term is a few sums of n log n, and the host need not wait for them."""
+        setting = problem.setting
+        is_plain = setting.strata is None and not any(group.has_gaps for group in problem.groups)
+        is_cheap = is_plain and not problem.is_corrected and setting.call.engine.space.is_host
+        return is_cheap and problem.criterion.is_one("minimum")
 
     def _prepare(self) -> None:
         if not self._is_lazy:
             super()._prepare()
-
-    def _terms(self, pick: int) -> list[Terms]:
-        home, place = self.home(pick)
-        partners, parts = self._groups[home], []
-        for number, group in enumerate(self._groups):
-            joint = Joint(*(each[0, :] for each in group.tile(slice(0, len(group)), partners, np.array([place]))))
-            terms = _terms_of(joint, self._relevance_in(number), self.problem.relevance[pick])
-            if self._is_redundancy:
-                redundancy = group.singles.joint.entropy + partners.singles.joint.entropy[place] - joint.entropy
-                terms = terms._replace(redundancy=self._space.clip(snap(redundancy), 0))
-            parts.append(terms)
-        return parts
 
     def _best(self, eligible: Array) -> tuple[int, float]:
         batch = 1
@@ -90,9 +77,6 @@ class PublishedGreedy(Greedy):
         for kind in np.unique(kinds):
             (number, home), (own, picks) = divmod(int(kind), len(groups)), pairs[:, kinds == kind]
             joint = groups[number].listed(own - self._starts[number], groups[home], picks - self._starts[home])
-            np.minimum.at(values, own, fold.term(_terms_of(joint, relevance[own], relevance[picks])))
+            terms = Terms(relevance[own], joint.information - relevance[picks], joint.information, joint.with_target)
+            np.minimum.at(values, own, fold.term(terms))
         self._seen[stale] = n_picks
-
-
-def _terms_of(joint: Joint, relevance: Array, picked: Array) -> Terms:
-    return Terms(relevance, joint.information - picked, joint.information, joint.with_target)
