@@ -15,7 +15,7 @@ from gpumi._columns.plan import EdgeGroups
 from gpumi._columns.quantiles import Bins, distinct_edges, quantile_edges
 from gpumi._engines.finisher import HOST_FINISHER, Finisher
 from gpumi._engines.marked import count_as_stored
-from gpumi._engines.pair_kernels import PairKernels
+from gpumi._engines.pair_kernels import Candidates, PairKernels, Picker
 from gpumi._engines.sorting import sums_by_sorting
 from gpumi._inputs.block import Block, sample_rows
 from gpumi._statistics.entropy import n_log_n
@@ -180,6 +180,10 @@ class Engine:
     def pair_kernels(self, codes: Block, n_levels: int, target: Target) -> PairKernels:
         """Tuned ways to count pairs of columns of `codes`. The reference has none."""
         return PairKernels()
+
+    def picker(self, candidates: Candidates) -> Picker | None:
+        """A way to select without a wait for each pick, if the engine has one for these."""
+        return None
 
     # The primitives, which tuned engines override.
 

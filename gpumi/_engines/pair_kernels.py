@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from gpumi._arrays import Array, HostArray
+from gpumi._statistics.target import Target
 
 WORD = 32  # rows in a word of a bit plane, and columns in a strip of them
 MOST_PLANE_LEVELS = 17  # the work grows with the square of the levels; beyond this, scattering wins
@@ -58,6 +60,32 @@ class PairKernels:
     def with_pick(self, codes: Array, sizes: HostArray, *, is_corrected: bool) -> PickSums | None:
         """Of every column, with a pick that has these codes, and `sizes[level, stratum, label]` rows."""
         return None
+
+
+class Candidates(NamedTuple):
+    """Groups of unweighted columns to select from, which are numbered group after group."""
+
+    codes: Sequence[Array]  # (rows, columns)
+    n_levels: Sequence[int]
+    positions: Array  # of which the lowest wins a tie
+    classes: Target  # each label in each stratum
+    n_strata: int
+
+
+class Picker(Protocol):
+    """Takes the steps of a selection on a device, without waiting for it."""
+
+    found: Array  # (steps, 2): each pick's number and score
+
+    def pick(self, step: int, scores: Array, standing: Array, kept: int) -> None:
+        """The best candidate of the lowest standing; or `kept`, unless that is negative."""
+
+    def terms(self, step: int, relevance: Array, standing: Array, luck: float | None, *, is_corrected: bool) -> Array:
+        """With the latest pick: a row for each of `Terms`, from `conditional` to `partnership`.
+
+        Those of the first step stay, and later ones are overwritten. The pick's standing falls; and with `luck`, so
+        does that of the candidates that it determines.
+        """
 
 
 def suits_bit_planes(n_rows: int, n_levels: int, n_classes: int) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, to_host
-from gpumi._columns.coders import Window
+from gpumi._columns.coders import Coder, Window
 from gpumi._columns.plan import Entry
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
@@ -25,6 +25,7 @@ from gpumi._statistics.target import Target
 
 # Work on a pair grows with both columns' levels, so a few wide columns must not share a group with the rest.
 _GROUP_LEVELS = np.array([2, 3, 5, 9, MOST_PLANE_LEVELS, 36, 80, 255, *(4**power for power in range(5, 20))])
+_FEW_CODES = 36
 
 
 class Encoded(NamedTuple):
@@ -63,7 +64,10 @@ def score_and_encode(job: Job, *, pools_lone: bool) -> tuple[list[Scored], Targe
 
     def encode(worker: Engine, item: tuple[Entry, Array | None]) -> list[Encoded]:
         (entry, counts), pieces = item, list[Encoded]()
-        if len(chosen := np.flatnonzero(is_binned[entry.block.positions] == entry.is_binned)):
+        chosen = np.flatnonzero(is_binned[entry.block.positions] == entry.is_binned)
+        if counts is not None and not worker.space.is_host and len(chosen) == entry.block.shape[1]:
+            pieces = _as_they_are(worker, entry, counts, pools_lone=pools_lone and not entry.is_binned)
+        if len(chosen) and not pieces:
             counts = None if counts is None else to_host(counts)[chosen]
             for levels in Levels.of(engine_for(entry.block, worker), entry.take(chosen), counts):
                 is_lone = _lone_levels(call, levels) if pools_lone and not levels.is_binned else None
@@ -72,6 +76,29 @@ def score_and_encode(job: Job, *, pools_lone: bool) -> tuple[list[Scored], Targe
 
     seen.sort(key=lambda item: item[0].block.origin[0])
     return scored, job.labels[place], _grouped(piece for each in call.engine.map(encode, seen) for piece in each)
+
+
+def _as_they_are(engine: Engine, entry: Entry, counts: Array, *, pools_lone: bool) -> list[Encoded]:
+    """The coder's own codes, if they are few and none is pooled. That spares the host a look at each column."""
+    xp, block, coder = engine.space.xp, entry.block, entry.coder
+    assert coder is not None
+    used = np.flatnonzero(to_host(xp.max(counts, axis=0)))
+    has_missing = bool(coder.has_missing and used[-1] == coder.n_codes - 1)
+    n_levels = int(used[: len(used) - has_missing].max(initial=-1)) + 1 + has_missing
+    if coder.n_codes > 255 or (not entry.is_binned and n_levels > _FEW_CODES):
+        return []
+    if pools_lone and bool(xp.any(counts == 1)):
+        return []
+    codes = engine.load(block) if _are_codes(block, coder) else engine.encode(block, coder)
+    codes = engine.space.clip(codes, high=n_levels - 1) if has_missing else codes
+    details = np.full(block.shape[1], entry.is_binned), np.full(block.shape[1], n_levels - 1 if has_missing else -1)
+    return [Encoded(Block(codes, block.origin), n_levels, *details)]
+
+
+def _are_codes(block: Block, coder: Coder) -> bool:
+    """Small bytes are codes as they stand."""
+    is_narrow = isinstance(coder, Window) and coder.width <= MOST_PLANE_LEVELS and not coder.low.any()
+    return is_narrow and block.dtype == np.uint8
 
 
 def _lone_levels(call: Call, levels: Levels) -> HostArray:
@@ -87,8 +114,7 @@ def _encode(levels: Levels, is_lone: HostArray | None = None, *, drops: bool = F
     is_used[has_gaps, -1] = False
     is_lone = np.zeros_like(is_used) if is_lone is None else is_lone & is_used
     pools = np.count_nonzero(is_lone, axis=1) > 1 if is_lone.any() else np.zeros(len(is_used), bool)
-    is_narrow = isinstance(coder, Window) and coder.width <= MOST_PLANE_LEVELS and not coder.low.any()
-    are_codes = is_narrow and levels.block.dtype == np.uint8 and not pools.any()  # small bytes, as they stand
+    are_codes = _are_codes(levels.block, coder) and not pools.any()
     if are_codes:
         is_used = np.logical_or.accumulate(is_used[:, ::-1], axis=1)[:, ::-1]
     # Numbers that count from 1 leave 0 to the values that are not stored, if there are such.

@@ -66,8 +66,7 @@ class Evidence:
             return replace(each, **arrays)  # type: ignore[arg-type]
 
         call, strata = self.setting.call, self.setting.strata
-        placement = Placement(n_jobs=call.keywords.placement.n_jobs)
-        engine = call.engine if call.engine.space.is_host else host_engine(placement, call.n_rows * n_picks**2)
+        engine = host_engine(Placement(n_jobs=call.keywords.placement.n_jobs), call.n_rows * n_picks**2)
         call = replace(call, engine=engine, weights=moved(call.weights))
         groups = [each._replace(codes=Block(to_host(each.codes.values), each.codes.origin)) for each in self.groups]
         return replace(

@@ -25,19 +25,22 @@ class Problem(NamedTuple):
     groups: Sequence[Encoded]
     criterion: Criterion
     is_corrected: bool
+    positions: Array
     relevance: Array
     standing: Array
     keep: HostArray  # the positions of the first picks
 
 
 class Greedy:
+    stride = 1  # picks that are best made at once
+
     def __init__(self, problem: Problem) -> None:
         self.problem, self._space = problem, problem.setting.call.engine.space
         self.picks: list[int] = []  # candidates
         self.scores: list[float] = []
         self.positions = np.concatenate([group.codes.positions for group in problem.groups])
         self._starts = np.cumsum([0, *(group.codes.shape[1] for group in problem.groups)])
-        self._positions, self._candidate_at = self._space.put(self.positions), np.argsort(self.positions)
+        self._positions, self._candidate_at = problem.positions, np.argsort(self.positions)
         self._standing = problem.standing
         self._values: list[Array | None] = [None] * len(problem.criterion.folds)
         self._n_folded = 0  # of the picks, into every candidate's values
@@ -77,12 +80,12 @@ class Greedy:
     def _demote(self, marks: Array, standing: int) -> None:
         self._standing = self._space.xp.maximum(self._standing, self._space.cast(marks, "uint8") * standing)
 
-    def _current(self) -> Array:
+    def _current(self, n_picks: int) -> Array:
         relevance = self.problem.relevance
-        return self.problem.criterion.score(relevance, len(self.picks), *self._values) if self.picks else relevance
+        return self.problem.criterion.score(relevance, n_picks, *self._values) if n_picks else relevance
 
     def _best(self, eligible: Array) -> tuple[int, float]:
-        return self._first_best(self._space.xp.where(eligible, self._current(), -np.inf))
+        return self._first_best(self._space.xp.where(eligible, self._current(len(self.picks)), -np.inf))
 
     def _first_best(self, scores: Array) -> tuple[int, float]:
         xp = self._space.xp
@@ -110,4 +113,4 @@ class Greedy:
 
 
 def _joined(xp: Array, parts: Sequence[Array]) -> Array:
-    return None if parts[0] is None else xp.concat(parts)
+    return None if any(part is None for part in parts) else xp.concat(parts)

@@ -41,7 +41,7 @@ class LazyGreedy(Greedy):
     def _best(self, eligible: Array) -> tuple[int, float]:
         batch = 1
         while self._is_lazy:
-            bounds = np.where(eligible, self._current(), -np.inf)
+            bounds = np.where(eligible, self._current(len(self.picks)), -np.inf)
             candidate, score = self._first_best(bounds)
             if self._seen[candidate] == len(self.picks):
                 return candidate, score

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,10 +13,12 @@ from gpumi._arrays import Array, HostArray
 from gpumi._counting.job import Job
 from gpumi._counting.scoring import Scored, joined_fields, score_job
 from gpumi._counting.sweep import in_column_order
+from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import engine_for
 from gpumi._inputs.block import Block, as_positions
 from gpumi._progress import Progress
 from gpumi._selection.criteria import CRITERIA, Criterion
+from gpumi._selection.device import DeviceGreedy
 from gpumi._selection.encode import score_and_encode
 from gpumi._selection.evidence import Evidence
 from gpumi._selection.greedy import USELESS, Greedy, Problem
@@ -38,14 +41,14 @@ def pick_columns(job: Job, k: int | None, keep: HostArray, method: str, *, is_co
         return _by_relevance(job, k, keep, is_corrected=is_corrected)
     criterion = CRITERIA["cmim" if method == "auto" and not is_corrected else method]
     scored, problem = _pose(job, criterion, keep, is_corrected=is_corrected)
-    greedy = (LazyGreedy if LazyGreedy.suits(problem) else Greedy)(problem)
+    greedy = LazyGreedy(problem) if LazyGreedy.suits(problem) else DeviceGreedy.of(problem) or Greedy(problem)
     most = k or len(greedy.positions)
     with Progress("selecting", most, job.call.keywords.placement.progress) as bar:
 
         def pick_until(stop: int) -> Evidence:
-            while len(greedy.picks) < stop:
-                greedy.pick(1)
-                bar.advance(1)
+            while count := min(stop - len(greedy.picks), greedy.stride):
+                greedy.pick(count)
+                bar.advance(count)
             return _evidence(greedy, scored)
 
         if k is not None:
@@ -84,7 +87,7 @@ def _by_relevance(job: Job, k: int | None, keep: HostArray, *, is_corrected: boo
     order = np.concatenate([keep, order[~np.isin(order, keep)]]).astype(np.int64)[:k]
 
     def test(count: int) -> HostArray:
-        return np.asarray(q_values(joined_fields(scored, lambda each: each.test()[:1])[0])[order[:count]])
+        return np.asarray(q_values(_p_values(scored))[order[:count]])
 
     count = k or _n_significant(test(len(order)), len(keep))
     return Picked(order[:count], relevance[order[:count]], test)
@@ -96,15 +99,15 @@ def _pose(job: Job, criterion: Criterion, keep: HostArray, *, is_corrected: bool
     setting = Setting(job.call, labels, job.strata)
     fields = ((each.excess if is_corrected else each.mutual_info, _is_useless(job, each)) for each in scored)
     relevance, is_useless = in_column_order([each.origin for each in scored], *zip(*fields, strict=True))
+    positions = space.put(np.concatenate([group.codes.positions for group in groups]).astype(np.int64))
     if len(groups) > 1:
-        positions = space.put(np.concatenate([group.codes.positions for group in groups]))
         relevance, is_useless = (space.lookup(each, positions) for each in (relevance, is_useless))
     if is_corrected and criterion is not CRITERIA["auto"] and job.scoring_target(labels).merged is not None:
         # These criteria compare relevance with terms of full tables, and a score may be that of a merged one.
         found = (setting.measure(group, setting.target, lambda sums: [corrected(sums)]) for group in groups)
         relevance = space.xp.concat([each for (each,) in found])
     standing = space.cast(is_useless, "uint8") * USELESS
-    return scored, Problem(setting, groups, criterion, is_corrected, relevance, standing, keep)
+    return scored, Problem(setting, groups, criterion, is_corrected, positions, relevance, standing, keep)
 
 
 def _evidence(greedy: Greedy, scored: Sequence[Scored]) -> Evidence:
@@ -118,6 +121,11 @@ def _evidence(greedy: Greedy, scored: Sequence[Scored]) -> Evidence:
         groups.append(group._replace(codes=Block(codes, steps)))
 
     position = greedy.positions[greedy.picks[0]]
-    own = next(each for each in scored if position in each.origin)
-    test, place = own.test, np.searchsorted(as_positions(own.origin), position)
-    return Evidence(setting, groups, lambda: float(test().p_values[place]), len(greedy.positions))
+    own = next(each for each in scored if int(position) in each.origin)
+    place = np.searchsorted(as_positions(own.origin), position)
+    setting = replace(setting, call=replace(setting.call, engine=Engine(space)))  # without what the engine has cached
+    return Evidence(setting, groups, lambda: float(_p_values([own])[place]), len(greedy.positions))
+
+
+def _p_values(scored: Sequence[Scored]) -> HostArray:
+    return joined_fields(scored, lambda each: each.test()[:1])[0]

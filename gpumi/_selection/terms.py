@@ -53,6 +53,10 @@ class Setting:
         codes = space.cast(space.xp.where(codes == codes, codes, space.xp.zeros_like(codes)), "int64")
         return self._on(rows)._with(space.lookup(codes, space.put(rows)), group.n_levels)
 
+    @property
+    def n_strata(self) -> int:
+        return 1 if self.strata is None else self.strata.n_classes
+
     @cached_property
     def pick(self) -> Target | None:
         return None if self.codes is None else _as_target(self.call, self.codes, self.n_levels)
@@ -107,6 +111,16 @@ def corrected(sums: Sums) -> Array:
     return snap(sums.mutual_info - sums.expected)
 
 
+def kernel_classes(setting: Setting, needs: Sequence[str]) -> Target | None:
+    """What tuned kernels count against. They take no weights, and need every label to have a class in every stratum."""
+    call = setting.call
+    if call.weights is not None or call.n_rows > MOST_TABULATED_ROWS:
+        return None
+    if "conditional" not in needs:
+        return setting.strata or constant_target(call)
+    return setting.target if setting.target.n_classes == setting.n_strata * setting.labels.n_classes else None
+
+
 class _Found(NamedTuple):
     conditional: Array = None  # I(X; Y | W)
     variance: Array = None  # of that under shuffles, roughly: its mean over n
@@ -120,15 +134,9 @@ class GroupTerms:
 
     def __init__(self, setting: Setting, group: Encoded, needs: Sequence[str], *, is_corrected: bool) -> None:
         self._setting, self._group, self._needs, self._is_corrected = setting, group, needs, is_corrected
-        call, target = setting.call, setting.target if "conditional" in needs else setting.strata
-        self._classes = target or constant_target(call)
-        self._n_strata = 1 if setting.strata is None else setting.strata.n_classes
-        is_grid = "conditional" not in needs or self._classes.n_classes == self._n_strata * setting.labels.n_classes
-        self._kernels = None
-        if is_grid and call.weights is None and not group.has_gaps and call.n_rows <= MOST_TABULATED_ROWS:
-            self._kernels = engine_for(group.codes, call.engine).pair_kernels(
-                group.codes, group.n_levels, self._classes
-            )
+        self._classes = None if group.has_gaps else kernel_classes(setting, needs)
+        engine = engine_for(group.codes, setting.call.engine)
+        self._kernels = self._classes and engine.pair_kernels(group.codes, group.n_levels, self._classes)
 
     def of(self, given: Setting, relevance: Array, picked: Array) -> Terms:
         """`picked` is the relevance of the pick."""
@@ -144,12 +152,14 @@ class GroupTerms:
         return terms
 
     def _by_kernel(self, given: Setting) -> _Found | None:
+        if self._classes is None or self._kernels is None or not given.call.engine.space.is_host:
+            return None
         n, n_cells = given.call.n_rows, given.n_levels * self._classes.n_classes
-        if self._kernels is None or given.rows is not None or not given.call.engine.space.is_host or n_cells > n:
+        if given.rows is not None or n_cells > n:
             return None
         keys = given.codes.astype(np.int64) * self._classes.n_classes
         keys += 0 if self._classes.codes is None else self._classes.codes
-        sizes = np.bincount(keys, minlength=n_cells).reshape(given.n_levels, self._n_strata, -1)
+        sizes = np.bincount(keys, minlength=n_cells).reshape(given.n_levels, given.n_strata, -1)
         if (sums := self._kernels.with_pick(given.codes, sizes, is_corrected=self._is_corrected)) is None:
             return None
         classes, pick, strata = (n_log_n(sizes.sum(axis=axes)).sum() for axes in ((), 2, (0, 2)))

@@ -33,6 +33,18 @@ def test_selection(table, engine, method):
     assert_allclose(got.scores, want.scores, atol=1e-10)
 
 
+@pytest.mark.parametrize("keywords", [{"missing": "drop", "keep": [7]}, {"given": np.arange(240) % 3}])
+def test_selection_with_gaps_covariates_and_repeats(table, engine, keywords):
+    (X, y), keywords = (
+        table,
+        keywords | {"frequency_weight": np.arange(240) % 4 // 2 + 1, "discrete": np.arange(40) >= 5},
+    )
+    want = gpumi.select_features(X, y, 5, **keywords)
+    got = gpumi.select_features(sparse.csr_array(X), y, 5, engine=engine, **keywords)
+    assert got.indices.tolist() == want.indices.tolist()
+    assert_allclose([got.scores, got.p_values], [want.scores, want.p_values], atol=1e-9)
+
+
 @pytest.mark.parametrize("keywords", [{"correction": "chance"}, {"correction": "miller_madow", "missing": "drop"}])
 def test_matrix(table, engine, keywords):
     X, matrix = table[0], sparse.csc_array(table[0])

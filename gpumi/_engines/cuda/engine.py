@@ -22,10 +22,11 @@ from gpumi._engines.cuda.finisher import CudaFinisher
 from gpumi._engines.cuda.groups import most_slots
 from gpumi._engines.cuda.matrix import Format
 from gpumi._engines.cuda.pairs import CudaPairKernels
+from gpumi._engines.cuda.picker import CudaPicker
 from gpumi._engines.cuda.pool import free_bytes
 from gpumi._engines.cuda.totals import Layout, Totals
 from gpumi._engines.marked import window_as_stored
-from gpumi._engines.pair_kernels import PairKernels
+from gpumi._engines.pair_kernels import Candidates, PairKernels, Picker
 from gpumi._inputs.block import Block, sample_rows
 from gpumi._statistics.entropy import n_log_n
 from gpumi._statistics.sums import Sums
@@ -135,6 +136,9 @@ class CudaEngine(Engine):
 
     def pair_kernels(self, codes: Block, n_levels: int, target: Target) -> PairKernels:
         return CudaPairKernels(codes.values, n_levels, target)
+
+    def picker(self, candidates: Candidates) -> Picker | None:
+        return CudaPicker(candidates) if CudaPicker.suits(candidates) else None
 
     def _coded_sums(self, block: Block, coder: Coder, target: Target, wanted: Wanted) -> Iterator[tuple[slice, Sums]]:
         done, n_columns = 0, block.shape[1]

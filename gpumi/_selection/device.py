@@ -1,0 +1,43 @@
+"""The greedy loop where the engine picks by itself, so that the host waits only for the result."""
+
+from __future__ import annotations
+
+from gpumi._arrays import to_host
+from gpumi._engines.pair_kernels import Candidates, Picker
+from gpumi._selection.criteria import Terms
+from gpumi._selection.greedy import Greedy, Problem
+from gpumi._selection.terms import LUCK, kernel_classes
+
+
+class DeviceGreedy(Greedy):
+    stride = 32
+
+    def __init__(self, problem: Problem, picker: Picker) -> None:
+        super().__init__(problem)
+        self._picker = picker
+
+    @classmethod
+    def of(cls, problem: Problem) -> DeviceGreedy | None:
+        """None if the engine has no picker for it."""
+        setting, groups, criterion = problem[:3]
+        classes = kernel_classes(setting, criterion.needs)
+        if classes is None or criterion.is_one("set") or any(group.codes.is_sparse for group in groups):
+            return None
+        codes, n_levels = [group.codes.values for group in groups], [group.n_levels for group in groups]
+        picker = setting.call.engine.picker(Candidates(codes, n_levels, problem.positions, classes, setting.n_strata))
+        return picker and cls(problem, picker)
+
+    def pick(self, count: int) -> None:
+        problem, start = self.problem, len(self.picks)
+        luck = LUCK if "partnership" in problem.criterion.needs else None
+        for step in range(start, start + count):
+            if step:
+                terms = self._picker.terms(
+                    step - 1, problem.relevance, self._standing, luck, is_corrected=problem.is_corrected
+                )
+                self._fold([Terms(problem.relevance, *(terms[row] for row in range(len(terms))))])
+            kept = int(self._candidate_at[problem.keep[step]]) if step < len(problem.keep) else -1
+            self._picker.pick(step, self._current(step), self._standing, kept)
+        picks, scores = to_host(self._picker.found[start : start + count]).T
+        self.picks += picks.astype(int).tolist()
+        self.scores += scores.tolist()

@@ -1,0 +1,167 @@
+"""The p-values of picks, and the rule that stops on them: held to shuffles, to noise and to planted columns."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+import gpumi
+from tests.selection.test_selection import MIXED, WITH_GAPS
+
+FORMS = ["plain", "weights", "repeats", "gaps", "sparse", "given"]
+
+
+def in_form(form, X, rng):
+    """The table and keywords of one way to pass whole numbers."""
+    n = len(X)
+    return {
+        "plain": (X, {}),
+        "weights": (X, {"sample_weight": rng.uniform(0.2, 2, n)}),
+        "repeats": (X, {"frequency_weight": rng.integers(0, 2, n)}),
+        "gaps": (np.where(rng.random(X.shape) < 0.15, np.nan, X), {"missing": "drop"}),
+        "sparse": (sparse.csr_array(X), {}),
+        "given": (X, {"given": rng.integers(0, 3, n)}),
+    }[form]
+
+
+def blurred(rng, source, share, columns):
+    """Three-level columns that copy the source in a share of the rows."""
+    shape = (len(source), columns)
+    return np.where(rng.random(shape) < share, source[:, None], rng.integers(0, 3, shape))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_second_p_value_is_the_share_of_shuffles_within_the_first_pick_that_score_higher(rng, form):
+    n = 400
+    w = rng.integers(0, 3, n)
+    x, y = blurred(rng, w, 0.4, 2).T
+    table, keywords = in_form(form, np.c_[w, np.where(rng.random(n) < 0.06, y, x)], rng)
+    got = gpumi.select_features(table, y, 2, keep=[0], **keywords).p_values[1]
+
+    w, x = (table.toarray() if form == "sparse" else table).T
+    weights = keywords.get("sample_weight", keywords.get("frequency_weight", np.ones(n))) * ~np.isnan(w + x)
+    rows = np.flatnonzero(weights)
+    strata, x = ((3 * w + keywords.get("given", 0))[rows].astype(int), x[rows].astype(int))
+    by_stratum, shuffled = np.argsort(strata), np.empty((2001, len(rows)), int)
+    shuffled[:, by_stratum] = y[rows][np.argsort(strata + rng.random(shuffled.shape), axis=1)]
+    shuffled[0] = y[rows]
+    tables = np.array([np.bincount(9 * strata + 3 * x + each, weights[rows], 81) for each in shuffled])
+    tables = tables.reshape(-1, 9, 3, 3)
+    cells, classes = (
+        (each * np.log(each + (each == 0))).sum(axis=(1, 2, 3)) for each in (tables, tables.sum(2)[..., None])
+    )
+    share = np.mean((cells - classes)[1:] >= (cells - classes)[0] - 1e-9)
+    assert 0.002 < share < 0.99
+    assert got == pytest.approx(share, rel=0.1, abs=0.02)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_it_stops_after_the_true_columns_though_others_follow_them(rng, form):
+    n_extra = 0
+    for _ in range(15):
+        a, b = rng.integers(0, 3, (2, 1500))
+        X = np.c_[a, b, blurred(rng, a, 0.6, 8), blurred(rng, b, 0.6, 8), rng.integers(0, 3, (1500, 12))]
+        table, keywords = in_form(form, X, rng)
+        picks = gpumi.select_features(table, a + b + rng.normal(size=1500) > 2, **keywords)
+        assert set(picks.indices[:2]) == {0, 1}
+        assert (picks.p_values < 0.05).all()
+        n_extra += len(picks) > 2
+    assert n_extra <= 3
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_noise_gives_no_pick(rng, form):
+    runs = (in_form(form, rng.integers(0, 3, (300, 20)), rng) for _ in range(60))
+    assert sum(len(gpumi.select_features(X, rng.integers(0, 2, 300), **keywords)) > 0 for X, keywords in runs) <= 8
+
+
+@pytest.mark.parametrize("keywords", [{}, {"missing": "drop"}])
+def test_p_values_follow_from_those_of_scoring(backend, keywords):
+    X, y = WITH_GAPS if keywords else MIXED[0][:, :6], MIXED[1]
+    got = backend(gpumi.select_features, X, y, 4, discrete=True, **keywords)
+
+    def scored(step, earlier=None):
+        given = None if earlier is None else X[:, got.indices[earlier]]
+        return gpumi.score_features(X, y, given=given, discrete=True, **keywords).p_values[got.indices[step]]
+
+    want = [6 * scored(0), 5 * scored(1, 0), 4 * 2 * max(scored(2, 0), scored(2, 1))]
+    assert_allclose(got.p_values[:3], np.minimum(want, 1), rtol=1e-6)
+    assert max(want) < 1
+
+
+def test_a_partner_of_one_pick_is_found_after_others_and_is_significant(backend, rng):
+    X = rng.integers(0, 2, (1000, 12))
+    y = (X[:, 7] ^ X[:, 9]) + 2 * X[:, 3] + 4 * X[:, 5]
+    picks = backend(gpumi.select_features, X, y, keep=[7, 3, 5])
+    assert picks.indices.tolist() == [7, 3, 5, 9]
+    assert picks.p_values[0] > 0.05 > 1e-50 > picks.p_values[3]
+
+
+def test_a_fixed_count_gives_the_same_picks_and_p_values(rng):
+    X = rng.integers(0, 2, (4000, 30))
+    y = X[:, :7].sum(axis=1) + rng.normal(size=4000) > 3.5
+    stopped, fixed = gpumi.select_features(X, y), gpumi.select_features(X, y, 25)
+    assert sorted(stopped.indices) == list(range(7))
+    assert stopped.indices.tolist() == fixed.indices[:7].tolist()
+    assert_allclose(stopped.p_values, fixed.p_values[:7])
+    assert fixed.p_values[7] >= 0.05
+    assert f"{fixed.p_values[0]:.1e}" in repr(fixed)
+    assert_allclose(fixed.to_pandas()["p_value"], fixed.p_values)
+
+
+def test_mim_stops_at_the_false_discovery_rate(rng):
+    y = rng.integers(0, 3, 500)
+    X = np.c_[rng.integers(0, 3, (500, 30)), blurred(rng, y, 0.3, 5)]
+    got, scores = gpumi.select_features(X, y, method="mim"), gpumi.score_features(X, y)
+    assert got.indices.tolist() == scores.order[: np.count_nonzero(scores.q_values < 0.05)].tolist()
+    assert len(got) >= 5
+    assert_allclose(got.p_values, scores.q_values[got.indices])
+
+
+@pytest.mark.parametrize("method", ["auto", "mim"])
+def test_p_values_outlive_the_data_and_a_pickle(method):
+    X, y, counts = MIXED[0][:, :4].astype(np.uint8), MIXED[1].astype(np.uint8), 1.0 + np.arange(240) % 2
+    want = gpumi.select_features(X, y, 3, method=method, frequency_weight=counts).p_values
+    got = gpumi.select_features(X, y, 3, method=method, frequency_weight=counts)
+    X[:], y[:], counts[:] = 0, 0, 1
+    assert_allclose(pickle.loads(pickle.dumps(got)).p_values, want)
+
+
+@pytest.mark.parametrize("method", ["auto", "mim"])
+def test_an_empty_selection_prints_converts_and_plots(method):
+    from matplotlib.figure import Figure
+
+    empty = gpumi.select_features([[0, 1], [0, 0], [1, 1], [1, 0]] * 6, [0] * 12 + [1] * 12, method=method)
+    assert (len(empty), empty.names, empty.indices.dtype.kind, len(empty.p_values)) == (0, [], "i", 0)
+    assert "than chance" in repr(empty)
+    assert "0 picked" in empty._repr_html_()
+    assert empty.to_pandas().shape == empty.to_polars().shape == (0, 4)
+    assert not empty.plot(ax=Figure().subplots()).patches
+
+
+def test_what_a_pick_determines_comes_after_noise_and_before_constants(backend, rng):
+    a = rng.integers(0, 4, 300)
+    X = np.c_[np.zeros(300, int), a // 2, a, rng.integers(0, 3, (300, 5))]
+    order = backend(gpumi.select_features, X, a + (rng.random(300) < 0.1), 8).indices
+    assert order[[0, -2, -1]].tolist() == [2, 1, 0]
+
+
+def test_an_id_that_only_one_class_has_is_found(rng):
+    y, other = rng.integers(0, 2, (2, 600))
+    X = np.c_[np.where(y * other, np.arange(1, 601), 0), np.where(rng.random(600) < 0.2, 1 - y, y), other]
+    for table in (X, sparse.csc_array(X)):
+        picks = gpumi.select_features(table, y, 2, keep=[1], discrete=True)
+        assert picks.indices.tolist() == [1, 0]
+        assert picks.p_values[1] < 1e-10
+
+
+def test_picks_that_share_no_rows_say_nothing_of_each_other(rng):
+    y = rng.integers(0, 2, 200)
+    X = np.c_[
+        np.where(np.arange(200) < 100, y, np.nan), np.where(np.arange(200) < 100, np.nan, y), np.full(200, np.nan)
+    ]
+    for method in ("auto", "cmi"):
+        picks = gpumi.select_features(X, y, 3, method=method, missing="drop", keep=[0, 2])
+        assert (picks.scores[1:].tolist(), picks.p_values[1:].tolist()) == ([0, 0], [1, 1])
