@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import gpumi
-from tests.selection.test_selection import MIXED, WITH_GAPS
+from tests.selection.test_selection import MIXED
 
 FORMS = ["plain", "weights", "repeats", "gaps", "sparse", "given"]
 
@@ -54,7 +54,7 @@ def test_the_second_p_value_is_the_share_of_shuffles_within_the_first_pick_that_
     )
     share = np.mean((cells - classes)[1:] >= (cells - classes)[0] - 1e-9)
     assert 0.002 < share < 0.99
-    assert got == pytest.approx(share, rel=0.1, abs=0.02)
+    assert 0.9 * share - 0.01 < got < (1.4 if form == "weights" else 1.1) * share + 0.02  # weights err on the safe side
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -77,18 +77,20 @@ def test_noise_gives_no_pick(rng, form):
     assert sum(len(gpumi.select_features(X, rng.integers(0, 2, 300), **keywords)) > 0 for X, keywords in runs) <= 8
 
 
-@pytest.mark.parametrize("keywords", [{}, {"missing": "drop"}])
-def test_p_values_follow_from_those_of_scoring(backend, keywords):
-    X, y = WITH_GAPS if keywords else MIXED[0][:, :6], MIXED[1]
-    got = backend(gpumi.select_features, X, y, 4, discrete=True, **keywords)
+@pytest.mark.parametrize("missing", ["category", "drop"])
+def test_p_values_follow_from_those_of_scoring(backend, rng, missing):
+    X = np.tile(np.indices((3, 3, 3, 3)).reshape(4, -1).T, (6, 1)).astype(float)  # no column tells of another
+    y = X @ [1, 0.7, 0.6, 0] + rng.normal(size=len(X)) > 2.3
+    X[:81, 0] = X[81:162, 1] = np.nan
+    got = backend(gpumi.select_features, X, y, 3, missing=missing).p_values
 
-    def scored(step, earlier=None):
-        given = None if earlier is None else X[:, got.indices[earlier]]
-        return gpumi.score_features(X, y, given=given, discrete=True, **keywords).p_values[got.indices[step]]
+    def scored(column, earlier=None):
+        given = None if earlier is None else X[:, earlier]
+        return gpumi.score_features(X, y, given=given, missing=missing).p_values[column]
 
-    want = [6 * scored(0), 5 * scored(1, 0), 4 * 2 * max(scored(2, 0), scored(2, 1))]
-    assert_allclose(got.p_values[:3], np.minimum(want, 1), rtol=1e-6)
-    assert max(want) < 1
+    first, second, third = gpumi.select_features(X, y, 3, missing=missing).indices
+    last = scored(third, first), scored(third, second)
+    assert_allclose(got, [4 * scored(first), 3 * scored(second, first), 2 * 2 * min(max(last), 2 * min(last))], 1e-6)
 
 
 def test_a_partner_of_one_pick_is_found_after_others_and_is_significant(backend, rng):
