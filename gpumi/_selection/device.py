@@ -25,7 +25,7 @@ class DeviceGreedy(Greedy):
             return None
         codes, n_levels = [group.codes.values for group in groups], [group.n_levels for group in groups]
         picker = setting.call.engine.picker(Candidates(codes, n_levels, problem.positions, classes, setting.n_strata))
-        return picker and cls(problem, picker)
+        return None if picker is None else cls(problem, picker)
 
     def pick(self, count: int) -> None:
         problem, start = self.problem, len(self.picks)

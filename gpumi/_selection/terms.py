@@ -16,6 +16,7 @@ from gpumi._counting.levels import Levels
 from gpumi._counting.targets import constant_target, joined, target_of, within
 from gpumi._engines.array_api import SumGroups, Wanted
 from gpumi._engines.choose import engine_for
+from gpumi._engines.pair_kernels import PairKernels
 from gpumi._selection.context import MOST_TABULATED_ROWS
 from gpumi._selection.criteria import Terms
 from gpumi._selection.encode import Encoded
@@ -136,7 +137,9 @@ class GroupTerms:
         self._setting, self._group, self._needs, self._is_corrected = setting, group, needs, is_corrected
         self._classes = None if group.has_gaps else kernel_classes(setting, needs)
         engine = engine_for(group.codes, setting.call.engine)
-        self._kernels = self._classes and engine.pair_kernels(group.codes, group.n_levels, self._classes)
+        self._kernels = PairKernels()
+        if self._classes is not None and engine.space.is_host:
+            self._kernels = engine.pair_kernels(group.codes, group.n_levels, self._classes)
 
     def of(self, given: Setting, relevance: Array, picked: Array) -> Terms:
         """`picked` is the relevance of the pick."""
@@ -152,7 +155,7 @@ class GroupTerms:
         return terms
 
     def _by_kernel(self, given: Setting) -> _Found | None:
-        if self._classes is None or self._kernels is None or not given.call.engine.space.is_host:
+        if self._classes is None or not given.call.engine.space.is_host:
             return None
         n, n_cells = given.call.n_rows, given.n_levels * self._classes.n_classes
         if given.rows is not None or n_cells > n:
