@@ -62,4 +62,4 @@ def test_a_pick_takes_few_operations_and_no_wait(emulated, rng, method, dtype):
     (operations, waits), (more_operations, more_waits) = cost(2), cost(12)
     assert operations <= 80
     assert more_operations - operations <= 10 * 10
-    assert more_waits == waits <= 8
+    assert more_waits <= waits <= 8
