@@ -26,7 +26,7 @@ from gpumi._selection.synergy import search_pairs
 class Pairs(Ranked):
     """Pairs of columns, best first. Arrays are NumPy.
 
-    `indices` is (k, 2), with the lower index first. `scores` is each pair's synergy. `p_values` are already
+    `indices` is (k, 2), with the lower index first. `scores` is each pair's interaction. `p_values` are already
     adjusted for all `n_pairs` pairs that were searched.
     """
 
@@ -44,7 +44,7 @@ class Pairs(Ranked):
         first, second = np.array(self.names[:k], object).reshape(-1, 2).T
         columns = {"first": first, "second": second, "score": self.scores[:k], "p_value": self.p_values[:k]}
         unit = unit_name(self.base)
-        title = f"best {len(self):,} of {self.n_pairs:,} pairs; synergy in {unit}, p-values adjusted for the search"
+        title = f"best {len(self):,} of {self.n_pairs:,} pairs; interaction in {unit}, p-values adjusted for the search"
         return Table(title, columns, len(self), unit)
 
 
@@ -54,28 +54,34 @@ def top_pairs(
     y: Any,
     k: int,
     *,
+    given: Any = None,
     base: float = math.e,
     discrete: Discrete = "auto",
     discrete_y: Auto | bool = "auto",
     bins: BinsArgument = "auto",
     missing: Missing = "category",
+    missing_values: Any = None,
     sample_weight: Any = None,
+    frequency_weight: Any = None,
     device: str | None = None,
     engine: EngineName = "auto",
     n_jobs: int | None = None,
     progress: bool | Auto = "auto",
 ) -> Pairs:
-    """The `k` pairs of columns of `X` with the most synergy about `y`, out of all pairs.
+    """The `k` pairs of columns of `X` that interact most in what they say about `y`, out of all pairs.
 
-    Synergy is I(X, W; Y) - I(X; Y) - I(W; Y), with each term chance-corrected. Pairs whose adjusted p-value is
-    below 0.05 come first, so that noise with many levels cannot displace them. Columns are read as
-    `score_features` reads them, but automatic bins number about n ** (1/5). docs/api.md describes the keywords.
+    A pair's score is the information about `y` that is left once the effects of its two columns are added up, less
+    what chance would leave. Pairs whose adjusted p-value is below 0.05 come first, so that noise with many levels
+    cannot displace them. Columns are read as `score_features` reads them, but automatic bins number about
+    n ** (1/5). With `given`, a pair must interact within the strata of those covariates. With `missing="drop"`, each
+    pair is scored on the rows where both columns have a value; `missing_values` lists values that mean missing.
+    docs/pairs.md has the method, and docs/api.md the other keywords.
 
     >>> X = [[0, 0, 0], [0, 0, 1], [1, 0, 0], [1, 0, 1]] * 5
     >>> top_pairs(X, [0, 1, 1, 0] * 5, 1).names
     [('x0', 'x2')]
     """
-    keywords = Keywords.of(locals(), may_drop=False)
+    keywords = Keywords.of(locals())
     data = JobInput.read(locals())
     features = data.X
     n_pairs = math.comb(features.n_columns, 2)

@@ -1,127 +1,146 @@
-"""Exhaustive search for pairs of columns that say more together than apart."""
+"""Exhaustive search for pairs of columns that interact. A bound screens all, and the contenders are fitted."""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+import threading
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gpumi._arrays import HostArray, slices, to_host
+from gpumi._arrays import Array, HostArray, slices, to_host
 from gpumi._columns.quantiles import Bins
-from gpumi._counting.call import Call
 from gpumi._counting.job import Job
 from gpumi._counting.scoring import settle
 from gpumi._counting.targets import read_target
 from gpumi._selection.context import PairContext
 from gpumi._selection.encode import encode_columns
+from gpumi._selection.fitting import Fitter
 from gpumi._selection.group import Group
+from gpumi._selection.screen import Screen
 from gpumi._selection.tiles import Tile, visit_tiles
-from gpumi._statistics import significance
-from gpumi._statistics.entropy import TIE, snap
-from gpumi._statistics.margins import Margins
+from gpumi._statistics.entropy import TIE
+from gpumi._statistics.significance import rank_order
 
 SIGNIFICANT = 0.05
+_SLACK = 1e-9  # nats by which a bound may be too low, since its null is interpolated
+_FEWEST_FITS = 256  # at a time
+_MOST_WAITING = 1 << 16
 
 
-def search_pairs(job: Job, k: int) -> tuple[HostArray, ...]:
-    """The best pairs' positions, scores in nats, and adjusted p-values."""
-    call, (_, reading, target) = job.call, settle(job)
+class Found(NamedTuple):
+    indices: HostArray  # (pairs, 2), the lower first
+    scores: HostArray  # in nats
+    p_values: HostArray  # adjusted
+
+
+class _Contenders(NamedTuple):
+    places: HostArray  # (pairs, 2): among a tile's partners, and in its group
+    bounds: HostArray
+    may_be_significant: HostArray
+
+
+def search_pairs(job: Job, k: int) -> Found:
+    call, (_, reading, labels) = job.call, settle(job)
     if reading.bins.n_rows is not None:
-        reading = replace(reading, bins=Bins.for_pairs(call.n_effective))
-        if target.is_binned:
-            target = read_target(call, replace(job.y.settled(np.array(True)), bins=reading.bins))
-    context = PairContext(call, target, "chance")
-    pools = _search(call, [Group(context, each) for each in encode_columns(call, reading)], k)
-    indices = np.concatenate([pool.indices for pool in pools])
-    scores = np.concatenate([pool.best.scores for pool in pools])
-    n_pairs = math.comb(reading.features.n_columns, 2)
-    p_values = np.minimum(np.concatenate([pool.p_values() for pool in pools]) * n_pairs, 1)
-    order = _ranked(indices, scores)
-    order = order[np.argsort(p_values[order] >= SIGNIFICANT, kind="stable")[:k]]
-    return indices[order], snap(scores[order]), p_values[order]
+        bins = Bins.for_pairs(call.n_effective // (1 if job.strata is None else job.strata.n_classes))
+        reading = replace(reading, bins=bins)
+        if labels.is_binned:
+            labels = read_target(call, replace(job.y.settled(np.array(True)), bins=bins))
+    context, n_pairs = PairContext(call, labels, "chance"), math.comb(reading.features.n_columns, 2)
+    groups = [Group(context, each) for each in encode_columns(call, reading)]
+    search = _Search(Screen(context, job.strata, SIGNIFICANT / n_pairs), Fitter(job, labels), k, n_pairs)
+    tiles = visit_tiles(call, groups, None, search.contenders)
+    for (partners, group), visited in itertools.groupby(tiles, lambda each: (each[0].partners, each[0].group)):
+        waiting: list[_Contenders] = []
+        for _, contenders in visited:
+            waiting.append(contenders)
+            if len(waiting) > 256 or sum(len(each.bounds) for each in waiting) > _MOST_WAITING:
+                search.settle(partners, group, waiting)
+                waiting = []
+        search.settle(partners, group, waiting)
+    return search.best
 
 
-class _Found(NamedTuple):
-    places: HostArray  # among a pool's partners
-    columns: HostArray
-    scores: HostArray
+class _Search:
+    """The best pairs so far: those that are significant by score, and then the rest."""
 
+    def __init__(self, screen: Screen, fitter: Fitter, k: int, n_pairs: int) -> None:
+        self._screen, self._fitter, self._k, self._n_pairs = screen, fitter, k, n_pairs
+        self._round = max(2 * k, _FEWEST_FITS)  # pairs that are fitted before the others are looked at again
+        self._lock = threading.Lock()
+        self.best = Found(np.empty((0, 2), np.int64), np.empty(0), np.empty(0))
 
-class _Pool:
-    """The best pairs between two groups. Their tables are of like size, so chance treats them alike."""
-
-    def __init__(self, partners: Group, group: Group, k: int) -> None:
-        self._partners, self._group, self._k = partners, group, k
-        self.best = _Found(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
-        self._waiting: list[_Found] = []
-        self._floor = -np.inf  # the k-th best score so far
-
-    @property
-    def indices(self) -> HostArray:
-        return np.sort(np.c_[self._partners.positions[self.best.places], self._group.positions[self.best.columns]])
-
-    def contenders(self, tile: Tile) -> _Found:
+    def contenders(self, tile: Tile) -> _Contenders:
         """A tile's pairs that may be among the best; only these leave the device."""
-        space, xp = self._group.context.space, self._group.context.space.xp
-        synergy = self._group.tile(tile.columns, self._partners, tile.places).information
-        synergy = synergy - self._partners.singles.joint.information[tile.rows][:, None]
-        synergy = synergy - self._group.singles.joint.information[tile.columns]
+        space, xp = tile.group.context.space, tile.group.context.space.xp
+        bounds, may_be_significant = self._screen.bounds(tile)
+        is_wanted = self._may_enter(bounds, may_be_significant)
         if tile.meets_diagonal:
             is_above = space.put(tile.places)[:, None] < space.arange(tile.columns.start, tile.columns.stop)
-            synergy = xp.where(is_above, synergy, -xp.inf)
-        synergy = xp.reshape(synergy, (-1,))
-        floor = self._floor
-        if floor == -np.inf and tile.size > self._k:
-            floor = float(xp.sort(synergy, stable=False)[-self._k])
-        (found,) = xp.nonzero(synergy > floor - TIE)
-        places, columns = np.divmod(to_host(found), tile.columns.stop - tile.columns.start)
-        return _Found(places + tile.rows.start, columns + tile.columns.start, to_host(xp.take(synergy, found)))
+            is_wanted = is_wanted & is_above
+        (found,) = xp.nonzero(xp.reshape(is_wanted, (-1,)))
+        bounds, may_be_significant = (xp.reshape(each, (-1,)) for each in (bounds, may_be_significant))
 
-    def add(self, found: _Found) -> None:
-        self._waiting.append(found)
-        if sum(len(each.scores) for each in self._waiting) >= self._k or len(self._waiting) > 256:
-            self.settle()
+        def fetched(found: Array) -> _Contenders:
+            rows, columns = np.divmod(to_host(found), tile.columns.stop - tile.columns.start)
+            places = np.c_[rows + tile.rows.start, columns + tile.columns.start]
+            return _Contenders(places, *(to_host(xp.take(each, found)) for each in (bounds, may_be_significant)))
 
-    def settle(self) -> None:
-        self.best, self._waiting = _Found(*map(np.concatenate, zip(self.best, *self._waiting, strict=True))), []
-        order = _ranked(self.indices, self.best.scores)[: self._k]
-        self.best = _Found(*(each[order] for each in self.best))
-        if len(order) == self._k:
-            self._floor = self.best.scores[-1]
+        if len(self.best.scores) < self._k and self._round < found.shape[0]:
+            # Nothing can be ruled out until some are fitted.
+            found = xp.take(found, xp.argsort(-xp.take(bounds, found), stable=False))
+            self._fit(tile.partners, tile.group, fetched(found[: self._round]).places)
+            found = found[self._round :]
+            found = found[self._may_enter(xp.take(bounds, found), xp.take(may_be_significant, found))]
+        return fetched(found)
 
-    def p_values(self) -> HostArray:
-        """Unadjusted: the chance that the pair's own information exceeds its mean by as much as its synergy."""
-        context, null = self._group.context, self._group.context.target.null
-        p_values = np.empty(len(self.best.scores))
-        for part in slices(len(p_values), 4096):
-            information, sizes, repeats = map(
-                to_host,
-                self._group.per_pair(
-                    self.best.columns[part],
-                    self._partners,
-                    self.best.places[part],
-                    lambda sums: [context.joint(context.pair_sums(sums)).information, *sums.margins.stackable()],
-                ),
-            )
-            shape = null.shape(Margins(sizes, repeats))
-            # Single scores below chance add to synergy, but are no evidence.
-            excess = null.n_rows * np.minimum(self.best.scores[part], information)
-            p_values[part] = significance.p_values(np.maximum(shape.mean + excess, 0), shape, null)
-        return p_values
+    def settle(self, partners: Group, group: Group, waiting: list[_Contenders]) -> None:
+        """Fit the most promising first, since they rule out others."""
+        if not waiting:
+            return
+        places, bounds, may_be_significant = map(np.concatenate, zip(*waiting, strict=True))
+        keys = _keys(_indices(partners, group, places))
+        left, size = np.lexsort((keys, -bounds)), self._round
+        while True:
+            left = left[self._may_enter(bounds[left], may_be_significant[left], keys[left])]
+            if not len(left):
+                return
+            self._fit(partners, group, places[left[:size]])
+            left, size = left[size:], 2 * size
+
+    def _may_enter(self, bounds: Array, may_be_significant: Array, keys: HostArray | None = None) -> Array:
+        """With their `keys`, pairs that can only tie with the last and would lose that tie are ruled out too."""
+        best = self.best
+        if len(best.scores) < self._k:
+            return bounds > -math.inf
+        floor = float(best.scores[-1])
+        may_pass = bounds > floor - _SLACK
+        if keys is not None:
+            may_pass &= (bounds > floor + TIE) | (keys < _keys(best.indices[-1:]))
+        return may_pass & may_be_significant if best.p_values[-1] < SIGNIFICANT else may_pass | may_be_significant
+
+    def _fit(self, partners: Group, group: Group, places: HostArray) -> None:
+        parts = [places[part] for part in slices(len(places), self._fitter.batch(partners, group))]
+        fits = group.context.call.engine.map(
+            lambda engine, part: self._fitter.fit(engine, partners, group, part), parts
+        )
+        scores, p_values = map(np.concatenate, zip(*fits, strict=True))
+        new = Found(_indices(partners, group, places), scores, np.minimum(p_values * self._n_pairs, 1))
+        with self._lock:
+            found = Found(*map(np.concatenate, zip(self.best, new, strict=True)))
+            order = np.argsort(_keys(found.indices))
+            order = order[rank_order(found.scores[order])]
+            order = order[np.argsort(found.p_values[order] >= SIGNIFICANT, kind="stable")[: self._k]]
+            self.best = Found(*(each[order] for each in found))
 
 
-def _search(call: Call, groups: Sequence[Group], k: int) -> list[_Pool]:
-    pools = {(partners, group): _Pool(partners, group, k) for partners in groups for group in groups}
-    for tile, found in visit_tiles(call, groups, None, lambda tile: pools[tile.partners, tile.group].contenders(tile)):
-        pools[tile.partners, tile.group].add(found)
-    for pool in pools.values():
-        pool.settle()
-    return list(pools.values())
+def _indices(partners: Group, group: Group, places: HostArray) -> HostArray:
+    return np.sort(np.c_[partners.positions[places[:, 0]], group.positions[places[:, 1]]]).astype(np.int64)
 
 
-def _ranked(indices: HostArray, scores: HostArray) -> HostArray:
-    by_index = np.lexsort(indices.T[::-1])
-    return np.asarray(by_index[significance.rank_order(scores[by_index])])
+def _keys(indices: HostArray) -> HostArray:
+    """In the order that decides ties."""
+    return np.asarray(indices[:, 0] << 32 | indices[:, 1])

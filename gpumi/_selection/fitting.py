@@ -1,0 +1,92 @@
+"""Counts the tables of listed pairs where their codes are, and fits them on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpumi._arrays import Array, HostArray, to_host
+from gpumi._columns.coders import Window, code_dtype
+from gpumi._columns.plan import Entry
+from gpumi._counting.job import Job
+from gpumi._counting.levels import Levels
+from gpumi._engines.array_api import Engine
+from gpumi._engines.choose import engine_for
+from gpumi._inputs.block import Block
+from gpumi._memory import check_fits
+from gpumi._selection.group import Group
+from gpumi._statistics.interaction import Cells, Outcome, measure_interactions
+from gpumi._statistics.target import Target
+
+_ARRAYS_PER_CELL = 12  # what a fit holds at once
+
+
+class Fitter:
+    def __init__(self, job: Job, labels: Target) -> None:
+        self._call, self._strata, self._labels = job.call, job.strata, labels
+        self._n_strata, scales = 1, np.ones(1)
+        if job.strata is not None:
+            self._n_strata, counts, squares = job.strata.n_classes, job.strata.counts, job.strata.squares
+            scales = np.ones(self._n_strata) if squares is None else to_host(squares / counts)
+        self._outcome = Outcome(job.held_fixed(labels).null, scales, self._bin_means(job) if labels.is_binned else None)
+
+    def batch(self, partners: Group, group: Group) -> int:
+        """How many pairs to fit at once."""
+        n_rows = self._call.n_rows
+        cells = min(self._n_strata * partners.n_levels * group.n_levels, n_rows) * self._labels.n_classes
+        what = f"the table of two columns with {partners.n_levels} and {group.n_levels} levels, and y"
+        check_fits(8 * _ARRAYS_PER_CELL * cells, what, "bin them, or leave them out")
+        return next(self._call.engine.batches(1 << 16, max(n_rows // 4, _ARRAYS_PER_CELL * cells))).stop  # type: ignore[no-any-return]
+
+    def fit(self, engine: Engine, partners: Group, group: Group, pairs: HostArray) -> tuple[HostArray, HostArray]:
+        """The scores and p-values of (pairs, 2) places among the partners and in the group."""
+        parts = zip(*self._cells(engine, partners, group, pairs), strict=True)
+        cells = Cells(*(None if each[0] is None else np.concatenate(each) for each in parts))  # type: ignore[arg-type]
+        return measure_interactions(cells, len(pairs), self._outcome)
+
+    def _cells(self, engine: Engine, partners: Group, group: Group, pairs: HostArray) -> Iterator[Cells]:
+        space, shape = engine.space, (self._n_strata, partners.n_levels, group.n_levels)
+        n_keys = shape[0] * shape[1] * shape[2]
+        if n_keys >= 2**63:
+            raise ValueError("X has columns with too many levels to pair within so many strata; leave out IDs")
+        dtype = code_dtype(n_keys + 1)
+        keys = space.cast(_codes(partners, pairs[:, 0]), dtype) * shape[2] + space.cast(
+            _codes(group, pairs[:, 1]), dtype
+        )
+        if self._strata is not None:
+            keys = keys + space.cast(self._strata.codes, dtype) * (shape[1] * shape[2])
+        block, squared = Block.of(space.xp.matrix_transpose(keys)), self._labels.squared()
+        window = Window.of_codes(block.dtype, n_keys) if n_keys <= max(4 * block.shape[0], 256) else None
+        for levels in Levels.of(engine, Entry(block, window, "categories")):
+            at = np.nonzero(np.arange(levels.codes.shape[1]) < levels.n_levels[:, None])
+            pair = levels.block.positions[at[0]]
+            stratum, x, w = np.unravel_index(levels.coder.values_at(levels.codes)[at].astype(np.int64), shape)
+            kept: HostArray | slice = slice(None)
+            if self._call.keywords.missing == "drop":
+                gaps = partners.encoded.missing_codes[pairs[pair, 0]], group.encoded.missing_codes[pairs[pair, 1]]
+                kept = (x != gaps[0]) & (w != gaps[1])
+            counts = to_host(levels.tables(self._labels))[at][kept].astype(np.float64)
+            squares = None if squared is None else to_host(levels.tables(squared))[at][kept, 0]
+            yield Cells(pair[kept], stratum[kept], x[kept], w[kept], counts, squares)
+
+    def _bin_means(self, job: Job) -> HostArray:
+        """(strata, bins), in any unit."""
+        call, (block,), n_bins = self._call, job.y.features.blocks, self._labels.n_classes
+        values = to_host(engine_for(block, call.engine).transposed(block))[0].astype(np.float64)
+        finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.array([-1.0, 1.0])
+        values = np.clip(values, finite.min(), finite.max()) / (np.abs(finite).max() or 1)
+        keys = to_host(self._labels.codes).astype(np.int64)
+        if self._strata is not None:
+            keys += to_host(self._strata.codes).astype(np.int64) * n_bins
+        weights = np.ones(len(keys)) if call.weights is None else to_host(call.weights)
+        sums, sizes = (
+            np.bincount(keys, each, self._n_strata * n_bins) for each in (weights * (values - values[0]), weights)
+        )
+        return np.asarray(sums / np.where(sizes > 0, sizes, 1)).reshape(-1, n_bins)
+
+
+def _codes(group: Group, places: HostArray) -> Array:
+    """(places, rows), for places in any order."""
+    space, (distinct, order) = group.context.space, np.unique(places, return_inverse=True)
+    return space.lookup(group.columns(distinct), space.put(order))

@@ -1,0 +1,95 @@
+"""Bounds the interaction of every pair in a tile, from the sums that the pair kernels give."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import replace
+
+import numpy as np
+
+from gpumi._arrays import Array, HostArray, to_host
+from gpumi._counting.call import Call
+from gpumi._counting.levels import Levels
+from gpumi._counting.targets import target_of
+from gpumi._selection.context import Joint, PairContext
+from gpumi._selection.group import Group
+from gpumi._selection.tiles import Tile
+from gpumi._statistics.interaction import least_significant, leftover_bound
+from gpumi._statistics.margins import equal_rows
+from gpumi._statistics.target import Target
+
+_FEWEST_PAIRS = 512  # a smaller tile is fitted as quickly as it is screened
+
+
+class Screen:
+    def __init__(self, context: PairContext, strata: Target | None, level: float) -> None:
+        """`level` is the p-value below which a pair is significant."""
+        self._context, self._strata, self._level = context, strata, level
+        self._lock = threading.Lock()
+        self._contexts: list[tuple[HostArray, PairContext]] | None = None
+        self._parts: dict[Group, list[Group]] = {}
+        self._gaps: dict[Group, Array] = {}
+
+    def bounds(self, tile: Tile) -> tuple[Array, Array]:
+        """(partners, columns): a score that no pair exceeds, and whether it may be significant."""
+        call, space = self._context.call, self._context.space
+        shape = (len(tile.places), tile.columns.stop - tile.columns.start)
+        # With importances, each stratum has its own effective size, which the kernels' null knows nothing of.
+        if tile.size < _FEWEST_PAIRS or (self._strata is not None and self._strata.squares is not None):
+            return space.full(shape, np.inf, "float64"), space.full(shape, True, "bool")
+        leftover = mean = space.full(shape, 0, "float64")
+        for partners, group in zip(self._by_stratum(tile.partners), self._by_stratum(tile.group), strict=True):
+            x = Joint(*(each[tile.rows][:, None] for each in partners.singles.joint))
+            w = Joint(*(each[tile.columns] for each in group.singles.joint))
+            pair = group.tile(tile.columns, partners, tile.places)
+            leftover = leftover + group.context.total * leftover_bound(x, w, pair, group.context.target.entropy)
+            mean = mean + space.clip(pair.extra - x.extra - w.extra, 0)
+        n_rows = self._context.total
+        if call.keywords.missing == "drop":
+            # Part of a table leaves no more than all of it, but of its null mean nothing is known.
+            gaps = self._gaps_of(tile.partners)[tile.rows][:, None] + self._gaps_of(tile.group)[tile.columns]
+            mean, n_rows = space.xp.where(gaps > 0, 0.0, mean), space.clip(n_rows - gaps, 1e-9)
+        excess = space.clip(leftover, 0) - mean
+        return excess / n_rows, excess > least_significant(mean, self._level)
+
+    def _by_stratum(self, group: Group) -> list[Group]:
+        """The same columns, on the rows of each stratum in which y varies."""
+        if self._strata is None:
+            return [group]
+        with self._lock:
+            if self._contexts is None:
+                strata = (rows for _, rows in equal_rows(to_host(self._strata.codes)[:, None]))
+                contexts = ((rows, self._context_of(rows)) for rows in strata)
+                self._contexts = [(rows, each) for rows, each in contexts if each.target.n_classes > 1]
+            if group not in self._parts:
+                self._parts[group] = [
+                    Group(context, group.encoded._replace(codes=group.codes.join([group.codes.take_rows(rows)])))
+                    for rows, context in self._contexts
+                ]
+            return self._parts[group]
+
+    def _context_of(self, rows: HostArray) -> PairContext:
+        call, labels, space = self._context.call, self._context.target, self._context.space
+        index = space.put(rows)
+        weights = None if call.weights is None else space.lookup(call.weights, index)
+        total = len(rows) if weights is None else int(space.xp.sum(weights))
+        call = replace(call, n_rows=len(rows), n_effective=total, weights=weights)
+        levels = Levels.of_keys(call.engine, space.lookup(labels.codes, index), labels.n_classes)
+        return PairContext(call, target_of(call, levels), "chance")
+
+    def _gaps_of(self, group: Group) -> Array:
+        with self._lock:
+            if group not in self._gaps:
+                self._gaps[group] = _missing_weights(self._context.call, group)
+            return self._gaps[group]
+
+
+def _missing_weights(call: Call, group: Group) -> Array:
+    space, parts = call.engine.space, []
+    for columns in call.engine.batches(len(group), call.n_rows):
+        is_missing = space.cast(group.columns(columns), "int64") == space.put(
+            group.encoded.missing_codes[columns, None]
+        )
+        weights = space.cast(is_missing, "float64")
+        parts.append(space.xp.sum(weights if call.weights is None else weights * call.weights, axis=1))
+    return space.xp.concat(parts)
