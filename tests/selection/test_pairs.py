@@ -1,4 +1,4 @@
-"""mutual_info_matrix and top_pairs."""
+"""top_pairs: its scores, its search and its p-values."""
 
 import itertools
 import signal
@@ -8,90 +8,211 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse, special
 
 import gpumi
-from gpumi._statistics.null import Null
-from gpumi._statistics.tabulated import level_mean_table
+from gpumi._selection import fitting, screen, synergy
+from gpumi._statistics import interaction
 from tests import reference
-from tests.selection.test_selection import MIXED, planted
+from tests.selection.test_selection import MIXED
 
 
-def by_column(X, Y, **keywords):
-    return np.column_stack([gpumi.mutual_info(X, column, **keywords) for column in Y.T])
+def slow_score(x, w, y):
+    """G left by the model without a three-way term, less its null mean; for columns that share no block structure."""
+    table = np.zeros([len(np.unique(each)) for each in (x, w, y)])
+    np.add.at(table, tuple(reference.labels(each) for each in (x, w, y)), 1)
+    fitted = np.ones_like(table)
+    for axis in [0, 1, 2] * 100:
+        fitted *= table.sum(axis, keepdims=True) / (fitted.sum(axis, keepdims=True) + 1e-300)
+    pair, *alone = (reference.expected_mutual_info(each, y) for each in (reference.labels(x, w), x, w))
+    return special.rel_entr(table, fitted).sum() - len(y) * max(pair - sum(alone), 0)
 
 
-def test_matrix(any_backend):
-    X = MIXED[0][:, 1:3]
-    want = [[reference.mutual_info(a, b) for b in X.T] for a in X.T]
-    any_backend.check(any_backend(gpumi.mutual_info_matrix, X), want)
+def coin(rng, logits):
+    return rng.random(len(logits)) < special.expit(logits)
 
 
-@pytest.mark.parametrize(
-    "keywords",
-    [
-        {"base": 2},
-        {"normalize": "x"},
-        {"correction": "miller_madow", "normalize": "joint"},
-        {"correction": "chance", "normalize": "arithmetic"},
-        {"missing": "drop", "correction": "chance"},
-        {"missing": "drop", "correction": "miller_madow", "normalize": "y"},
-        {"sample_weight": np.arange(240) % 3},
-    ],
-    ids=lambda keywords: "-".join(keywords),
-)
-def test_matrix_takes_the_keywords_of_mutual_info(backend, rng, keywords):
-    X = MIXED[0][:, [9, 0, 5, 1, 2]].astype(float)
-    X[rng.random(240) < 0.2, 1:3] = np.nan
-    want = by_column(X, X, **keywords)
-    backend.check(backend(gpumi.mutual_info_matrix, X, **keywords), want, 1e-9)
-    backend.check(backend(gpumi.mutual_info_matrix, X[:, :2], X, **keywords), want[:2], 1e-9)
+def all_pairs(X, y, **keywords):
+    return gpumi.top_pairs(X, y, X.shape[1] * (X.shape[1] - 1) // 2, **keywords)
 
 
-@pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize("levels", [[2], [3], [4, 5], [17], [2, 9, 30]], ids=str)
-def test_matrix_over_several_strips(backend, order, levels):
-    X = np.asarray(planted(levels * (70 // len(levels)), n=150)[0], np.uint8, order)
-    backend.check(backend(gpumi.mutual_info_matrix, X), by_column(X, X))
+def assert_same(got, want):
+    assert got.indices.tolist() == want.indices[: len(got)].tolist()
+    assert_allclose(got.scores, want.scores[: len(got)], rtol=0, atol=1e-9)
+    assert_allclose(got.p_values, want.p_values[: len(got)], rtol=1e-6)
 
 
-def test_matrix_over_several_tiles_into_a_memory_map(rng, tmp_path):
-    X = rng.integers(0, rng.choice([2, 3, 3, 3], 700), (600, 700))
-    out = np.lib.format.open_memmap(tmp_path / "matrix.npy", "w+", np.float64, (700, 700))
-    assert gpumi.mutual_info_matrix(X, out=out, correction="chance", engine="numba", n_jobs=3) is out
-    assert_allclose(out, out.T, rtol=0, atol=1e-12)
-    assert_allclose(out[:, ::41], by_column(X, X[:, ::41], correction="chance"), rtol=0, atol=1e-9)
+@pytest.mark.parametrize("case", ["plain", "given", "drop"])
+def test_scores_are_what_the_additive_model_leaves(backend, rng, case):
+    X, strata = rng.integers(0, [2, 3, 3, 4, 7], (900, 5)).astype(float), rng.integers(0, 1 + (case == "given"), 900)
+    y = coin(rng, X[:, 0] * X[:, 1] - 1) + 1 * coin(rng, X[:, 2] - 1)
+    X[:, 1:3][rng.random((900, 2)) < 0.2 * (case == "drop")] = np.nan
+    keywords = {"plain": {}, "given": {"given": backend.array(strata)}, "drop": {"missing": "drop"}}[case]
+    got = backend(all_pairs, X, y, **keywords)
+    for pair, score in zip(got.indices, got.scores, strict=True):
+        has_both = ~np.isnan(X[:, pair]).any(axis=1)
+        parts = (has_both & (strata == each) for each in np.unique(strata))
+        want = sum(slow_score(*X[rows][:, pair].T, y[rows]) for rows in parts)
+        assert score * has_both.sum() == pytest.approx(want, abs=0.1)
+    assert got.indices[0].tolist() == [0, 1]
 
 
-def test_matrix_refuses_what_would_mislead_or_not_fit(rng):
-    with pytest.raises(ValueError, match="column 1 of X holds whole numbers"):
-        gpumi.mutual_info_matrix(np.column_stack([np.arange(99) % 2, np.arange(99)]))
-    with pytest.raises(MemoryError, match="top_pairs"):
-        gpumi.mutual_info_matrix(np.zeros((2, 3_000_000), np.int8))
-    X = rng.random((3, 3))
-    for out in (np.empty((3, 2)), np.empty((3, 3), int), X):
-        with pytest.raises(ValueError, match="out must"):
-            gpumi.mutual_info_matrix(X, out=out)
+def searched(rng, kind, n=400, width=48):
+    X = rng.integers(0, 3, (n, width)).astype(float)
+    match kind:
+        case "noise":
+            return X, rng.integers(0, 2, n)
+        case "planted":
+            return X, coin(rng, 4 * (X[:, 0] == X[:, 1]) + 3 * (X[:, 2] == X[:, 40]) + X[:, 4] - 3)
+        case "ties":
+            X[:, 20:40], X[:, 40:] = X[:, :20] * (np.arange(20) < 6), 0
+            X[:, 6:20] = X[:, [0]]
+            return X, coin(rng, 3 * (X[:, 0] == X[:, 1]) - 1)
+    X = rng.normal(size=(n, 1)) + 0.6 * rng.normal(size=(n, width))
+    X[:, 44:] = rng.integers(0, [2, 2, 9, 60], (n, 4))
+    return X, X[:, 0] + X[:, 1] * X[:, 2] + rng.normal(size=n)
 
 
-def test_interpolated_null_equals_the_exact_one():
-    null, sizes = Null(np.array([30_000, 19_000, 990, 10])), np.arange(0, 50_001, 37)
-    assert_allclose(level_mean_table(null)[sizes], null.level_means(sizes), rtol=0, atol=1e-8)
+@pytest.fixture
+def fitted(monkeypatch):
+    """The unadjusted p-values of each batch of pairs that is fitted."""
+    batches = []
+
+    def record(*arguments):
+        scores, p_values = interaction.measure_interactions(*arguments)
+        batches.append(p_values)
+        return scores, p_values
+
+    monkeypatch.setattr(fitting, "measure_interactions", record)
+    return batches
 
 
-def slow_synergies(X, y):
-    shared = reference.corrected_mutual_info
-    alone = reference.per_column(shared, X, y)
-    pairs = itertools.combinations(range(X.shape[1]), 2)
-    return {(i, j): shared(reference.labels(X[:, i], X[:, j]), y) - alone[i] - alone[j] for i, j in pairs}
+@pytest.fixture
+def eager_screen(monkeypatch):
+    """So that a small table is searched as a large one is."""
+    monkeypatch.setattr(screen, "_FEWEST_PAIRS", 1)
+    monkeypatch.setattr(synergy, "_FEWEST_FITS", 8)
 
 
-@pytest.mark.parametrize("k", [7, 45])
-def test_pairs_are_ranked_by_synergy(backend, rng, k):
-    X, y = MIXED[0], rng.permutation(MIXED[1])
-    want = slow_synergies(X, y)
-    got = backend(gpumi.top_pairs, X, y, k, discrete=True)
-    assert list(map(tuple, got.indices)) == sorted(want, key=want.get, reverse=True)[:k]
-    assert_allclose(got.scores, sorted(want.values(), reverse=True)[:k], atol=1e-9)
+@pytest.mark.usefixtures("eager_screen")
+@pytest.mark.parametrize("kind", ["noise", "planted", "ties", "correlated"])
+@pytest.mark.parametrize("case", ["plain", "given", "drop", "sample_weight", "frequency_weight", "sparse", "all"])
+def test_screening_gives_the_result_of_fitting_all(rng, fitted, kind, case):
+    X, y = searched(rng, kind)
+    keywords = {
+        "given": {"given": np.arange(400) % 3},
+        "drop": {"missing": "drop"},
+        "sample_weight": {"sample_weight": rng.random(400)},
+        "frequency_weight": {"frequency_weight": rng.integers(1, 3, 400)},
+        "all": {"given": np.arange(400) % 2, "missing": "drop", "frequency_weight": 1 + (np.arange(400) < 9)},
+    }.get(case, {})
+    if "missing" in keywords:
+        X[:, ::5][rng.random(X[:, ::5].shape) < 0.1] = np.nan
+    want = all_pairs(X, y, **keywords)
+    for k in (30, 2):
+        fitted.clear()
+        assert_same(gpumi.top_pairs(sparse.csr_array(X) if case == "sparse" else X, y, k, **keywords), want)
+    assert kind == "correlated" or sum(map(len, fitted)) < len(want) / 2
+
+
+@pytest.mark.usefixtures("eager_screen")
+@pytest.mark.parametrize("given", [None, np.arange(400) % 2], ids=["plain", "given"])
+def test_every_engine_screens_alike(backend, rng, given):
+    X, y = searched(rng, "correlated")
+    X = X[:, 36:].copy()
+    X[:40, 1] = np.nan
+    want = all_pairs(X, y, given=given, missing="drop")
+    assert_same(backend(gpumi.top_pairs, X, y, 3, given=given, missing="drop"), want)
+
+
+def test_ties_are_not_all_fitted(fitted):
+    got = gpumi.top_pairs(np.zeros((50, 300), np.uint8), np.arange(50) % 2, 3)
+    assert got.indices.tolist() == [[0, 1], [0, 2], [0, 3]]
+    assert sum(map(len, fitted)) < 1000
+
+
+def test_no_smaller_excess_is_significant():
+    means = np.r_[0, np.geomspace(1e-3, 1e7, 200)]
+    for level, scale in itertools.product([0.05, 0.01, 1e-4, 1e-8, 1e-16], [1, 1.1, 3, 100]):
+        shapes = np.maximum(means / scale, 0.5)
+        excess = interaction.least_significant(means, level)
+        assert (special.gammaincc(shapes, shapes + excess / scale) >= level).all()
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_frequency_weights_are_repeated_rows(backend, rng, given):
+    X, y = searched(rng, "correlated")
+    X, strata, counts = X[:, [0, 1, 2, 44, 46]], np.arange(400) % 2 * given, rng.integers(0, 4, 400)
+    X[:50, 0] = np.nan
+    rows = np.repeat(np.arange(400), counts)
+    want = all_pairs(X[rows], y[rows], given=strata[rows] if given else None, missing="drop")
+    got = backend(all_pairs, X, y, given=strata if given else None, missing="drop", frequency_weight=counts)
+    assert want.p_values[0] < 0.05
+    assert_same(got, want)
+
+
+@pytest.mark.parametrize("case", ["classes", "quantity", "levels", "given", "weights", "gaps", "sparse", "blocks"])
+def test_p_values_hold_to_shuffles(rng, fitted, case):
+    X, y, keywords = rng.integers(0, 3, (2000, 16)).astype(float), rng.integers(0, 2, 2000), {}
+    match case:
+        case "quantity":
+            X, y = rng.normal(size=X.shape), rng.exponential(size=2000)
+        case "levels":
+            X, keywords = rng.integers(0, 25, X.shape), {"discrete": True}
+        case "blocks":
+            X, keywords = X + 3 * rng.integers(0, 30, (2000, 1)), {"discrete": True}
+        case "given":
+            keywords = {"given": rng.integers(0, 10, 2000)}
+        case "weights":
+            keywords = {"sample_weight": rng.lognormal(0, 0.5, 2000)}
+        case "gaps":
+            X[rng.random(X.shape) < np.linspace(0, 0.7, 16)], keywords = np.nan, {"missing": "drop"}
+        case "sparse":
+            X = sparse.csc_array(X * (rng.random(X.shape) < 0.2))
+    for _ in range(8):
+        all_pairs(X, rng.permutation(y), **keywords)
+    p_values = np.concatenate(fitted)
+    assert 0.004 < np.mean(p_values < 0.05) < 0.075
+    assert np.mean(p_values < 0.002) < 0.008
+
+
+@pytest.mark.parametrize("case", ["classes", "quantity", "given", "weights", "gaps", "sparse"])
+def test_effects_that_add_up_do_not_interact(rng, case):
+    X, strata = rng.binomial(2, 0.3, (20_000, 5)).astype(float), rng.integers(0, 3, 20_000)
+    X[:, 1] = np.where(rng.random(20_000) < 0.7, X[:, 0], X[:, 1])
+    total = X[:, 0] + X[:, 1] + 1.5 * X[:, 2] - 2
+    y = total + rng.laplace(size=20_000) if case == "quantity" else coin(rng, total + (case == "given") * strata)
+    if case == "gaps":  # they come together, and more often in one class
+        X[(rng.random((20_000, 1)) < 0.4 * y[:, None]) & (rng.random(X.shape) < 0.5)] = np.nan
+    keywords = {"given": {"given": strata}, "weights": {"sample_weight": 1 + 3 * y}, "gaps": {"missing": "drop"}}
+    got = gpumi.top_pairs(sparse.csr_array(X) if case == "sparse" else X, y, 1, **keywords.get(case, {}))
+    assert got.p_values[0] > 0.01
+
+
+@pytest.mark.parametrize("is_binned", [False, True])
+@pytest.mark.parametrize("is_continuous", [False, True])
+def test_a_pair_must_interact_within_the_strata(rng, is_binned, is_continuous):
+    z = rng.normal(size=8000) if is_continuous else rng.choice([-1, 1], 8000)
+    X = rng.normal(size=(8000, 6))
+    X[:, :2] += 2 * z[:, None]  # these stand in for the covariate, with which column 2 interacts
+    signal = 1.5 * z * X[:, 2] + z + X[:, 3] * X[:, 4]
+    y = signal + rng.normal(size=8000) if is_binned else coin(rng, signal)
+
+    def hits(**keywords):
+        got = all_pairs(X, y, **keywords)
+        return {tuple(pair) for pair in got.indices[got.p_values < 0.01].tolist()}
+
+    assert hits() >= {(0, 2), (1, 2), (3, 4)}
+    assert hits(given=z) == {(3, 4)}
+
+
+def test_ids_constants_and_columns_that_never_meet_score_nothing(rng):
+    X, y = rng.integers(0, 2, (3000, 5)).astype(float), rng.normal(size=3000)
+    X[:, 0], X[:, 1], X[:, 2], X[:1500, 3], X[1500:, 4] = rng.permutation(3000), np.arange(3000), 7, np.nan, np.nan
+    y[:2] = np.inf, -np.inf
+    got = all_pairs(X, y, discrete=True, missing="drop")
+    assert_allclose(got.scores, 0, atol=1e-9)
+    assert (got.p_values == 1).all()
 
 
 def test_a_pair_among_many_tiles_and_ties(rng):
