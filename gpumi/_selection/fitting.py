@@ -16,7 +16,8 @@ from gpumi._engines.choose import engine_for
 from gpumi._inputs.block import Block
 from gpumi._memory import check_fits
 from gpumi._selection.group import Group
-from gpumi._statistics.interaction import Cells, Outcome, measure_interactions
+from gpumi._statistics.interaction import Needs, Outcome, measure_interactions
+from gpumi._statistics.pair_tables import Cells
 from gpumi._statistics.target import Target
 
 _ARRAYS_PER_CELL = 12  # what a fit holds at once
@@ -39,11 +40,13 @@ class Fitter:
         check_fits(8 * _ARRAYS_PER_CELL * cells, what, "bin them, or leave them out")
         return next(self._call.engine.batches(1 << 16, max(n_rows // 4, _ARRAYS_PER_CELL * cells))).stop  # type: ignore[no-any-return]
 
-    def fit(self, engine: Engine, partners: Group, group: Group, pairs: HostArray) -> tuple[HostArray, HostArray]:
+    def fit(
+        self, engine: Engine, partners: Group, group: Group, pairs: HostArray, needs: Needs
+    ) -> tuple[HostArray, HostArray]:
         """The scores and p-values of (pairs, 2) places among the partners and in the group."""
         parts = zip(*self._cells(engine, partners, group, pairs), strict=True)
-        cells = Cells(*(None if each[0] is None else np.concatenate(each) for each in parts))  # type: ignore[arg-type]
-        return measure_interactions(cells, len(pairs), self._outcome)
+        cells = Cells(*(None if each[0] is None else np.concatenate(each, axis=-1) for each in parts))  # type: ignore[arg-type]
+        return measure_interactions(cells, len(pairs), self._outcome, needs)
 
     def _cells(self, engine: Engine, partners: Group, group: Group, pairs: HostArray) -> Iterator[Cells]:
         space, shape = engine.space, (self._n_strata, partners.n_levels, group.n_levels)
@@ -66,12 +69,12 @@ class Fitter:
             if self._call.keywords.missing == "drop":
                 gaps = partners.encoded.missing_codes[pairs[pair, 0]], group.encoded.missing_codes[pairs[pair, 1]]
                 kept = (x != gaps[0]) & (w != gaps[1])
-            counts = to_host(levels.tables(self._labels))[at][kept].astype(np.float64)
+            counts = to_host(levels.tables(self._labels))[at][kept].T.astype(np.float64, order="C")
             squares = None if squared is None else to_host(levels.tables(squared))[at][kept, 0]
             yield Cells(pair[kept], stratum[kept], x[kept], w[kept], counts, squares)
 
     def _bin_means(self, job: Job) -> HostArray:
-        """(strata, bins), in any unit."""
+        """(bins, strata), in any unit."""
         call, (block,), n_bins = self._call, job.y.features.blocks, self._labels.n_classes
         values = to_host(engine_for(block, call.engine).transposed(block))[0].astype(np.float64)
         finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.array([-1.0, 1.0])
@@ -83,7 +86,7 @@ class Fitter:
         sums, sizes = (
             np.bincount(keys, each, self._n_strata * n_bins) for each in (weights * (values - values[0]), weights)
         )
-        return np.asarray(sums / np.where(sizes > 0, sizes, 1)).reshape(-1, n_bins)
+        return np.asarray(sums / np.where(sizes > 0, sizes, 1)).reshape(-1, n_bins).T
 
 
 def _codes(group: Group, places: HostArray) -> Array:

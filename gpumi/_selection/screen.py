@@ -14,7 +14,7 @@ from gpumi._counting.targets import target_of
 from gpumi._selection.context import Joint, PairContext
 from gpumi._selection.group import Group
 from gpumi._selection.tiles import Tile
-from gpumi._statistics.interaction import least_significant, leftover_bound
+from gpumi._statistics.interaction import leftover_bound, prospects
 from gpumi._statistics.margins import equal_rows
 from gpumi._statistics.target import Target
 
@@ -49,8 +49,7 @@ class Screen:
             # Part of a table leaves no more than all of it, but of its null mean nothing is known.
             gaps = self._gaps_of(tile.partners)[tile.rows][:, None] + self._gaps_of(tile.group)[tile.columns]
             mean, n_rows = space.xp.where(gaps > 0, 0.0, mean), space.clip(n_rows - gaps, 1e-9)
-        excess = space.clip(leftover, 0) - mean
-        return excess / n_rows, excess > least_significant(mean, self._level)
+        return prospects(space.clip(leftover, 0), mean, n_rows, self._level)
 
     def _by_stratum(self, group: Group) -> list[Group]:
         """The same columns, on the rows of each stratum in which y varies."""

@@ -22,6 +22,7 @@ from gpumi._selection.group import Group
 from gpumi._selection.screen import Screen
 from gpumi._selection.tiles import Tile, visit_tiles
 from gpumi._statistics.entropy import TIE
+from gpumi._statistics.interaction import Needs
 from gpumi._statistics.significance import rank_order
 
 SIGNIFICANT = 0.05
@@ -49,9 +50,9 @@ def search_pairs(job: Job, k: int) -> Found:
         reading = replace(reading, bins=bins)
         if labels.is_binned:
             labels = read_target(call, replace(job.y.settled(np.array(True)), bins=bins))
-    context, n_pairs = PairContext(call, labels, "chance"), math.comb(reading.features.n_columns, 2)
+    context = PairContext(call, labels, "chance")
     groups = [Group(context, each) for each in encode_columns(call, reading)]
-    search = _Search(Screen(context, job.strata, SIGNIFICANT / n_pairs), Fitter(job, labels), k, n_pairs)
+    search = _Search(job, context, k)
     tiles = visit_tiles(call, groups, None, search.contenders)
     for (partners, group), visited in itertools.groupby(tiles, lambda each: (each[0].partners, each[0].group)):
         waiting: list[_Contenders] = []
@@ -67,8 +68,10 @@ def search_pairs(job: Job, k: int) -> Found:
 class _Search:
     """The best pairs so far: those that are significant by score, and then the rest."""
 
-    def __init__(self, screen: Screen, fitter: Fitter, k: int, n_pairs: int) -> None:
-        self._screen, self._fitter, self._k, self._n_pairs = screen, fitter, k, n_pairs
+    def __init__(self, job: Job, context: PairContext, k: int) -> None:
+        self._k, self._n_pairs = k, math.comb(job.reading.features.n_columns, 2)
+        self._needs = Needs(SIGNIFICANT / self._n_pairs, 1 / self._n_pairs, self._may_enter)
+        self._screen, self._fitter = Screen(context, job.strata, self._needs.level), Fitter(job, context.target)
         self._round = max(2 * k, _FEWEST_FITS)  # pairs that are fitted before the others are looked at again
         self._lock = threading.Lock()
         self.best = Found(np.empty((0, 2), np.int64), np.empty(0), np.empty(0))
@@ -125,7 +128,7 @@ class _Search:
     def _fit(self, partners: Group, group: Group, places: HostArray) -> None:
         parts = [places[part] for part in slices(len(places), self._fitter.batch(partners, group))]
         fits = group.context.call.engine.map(
-            lambda engine, part: self._fitter.fit(engine, partners, group, part), parts
+            lambda engine, part: self._fitter.fit(engine, partners, group, part, self._needs), parts
         )
         scores, p_values = map(np.concatenate, zip(*fits, strict=True))
         new = Found(_indices(partners, group, places), scores, np.minimum(p_values * self._n_pairs, 1))

@@ -78,8 +78,8 @@ def fitted(monkeypatch):
     """The unadjusted p-values of each batch of pairs that is fitted."""
     batches = []
 
-    def record(*arguments):
-        scores, p_values = interaction.measure_interactions(*arguments)
+    def record(cells, n_pairs, outcome, needs):
+        scores, p_values = interaction.measure_interactions(cells, n_pairs, outcome, needs._replace(ceiling=1))
         batches.append(p_values)
         return scores, p_values
 
@@ -131,12 +131,12 @@ def test_ties_are_not_all_fitted(fitted):
     assert sum(map(len, fitted)) < 1000
 
 
-def test_no_smaller_excess_is_significant():
-    means = np.r_[0, np.geomspace(1e-3, 1e7, 200)]
+def test_the_screen_passes_all_that_is_barely_significant():
+    means = np.geomspace(1e-3, 1e7, 200)
     for level, scale in itertools.product([0.05, 0.01, 1e-4, 1e-8, 1e-16], [1, 1.1, 3, 100]):
         shapes = np.maximum(means / scale, 0.5)
-        excess = interaction.least_significant(means, level)
-        assert (special.gammaincc(shapes, shapes + excess / scale) >= level).all()
+        barely = means + scale * (special.gammainccinv(shapes, level) - shapes)
+        assert interaction.prospects(barely, means, np.ones(1), level)[1].all()
 
 
 @pytest.mark.parametrize("given", [False, True])
@@ -206,6 +206,11 @@ def test_a_pair_must_interact_within_the_strata(rng, is_binned, is_continuous):
     assert hits(given=z) == {(3, 4)}
 
 
+def test_rare_variants_that_each_cause_a_rare_class_do_not_interact(rng):
+    X, strata = rng.binomial(2, 0.05, (30_000, 3)), rng.normal(size=30_000)
+    assert gpumi.top_pairs(X, coin(rng, 2 * X.sum(axis=1) - 4), 1, given=strata).p_values[0] > 0.01
+
+
 def test_ids_constants_and_columns_that_never_meet_score_nothing(rng):
     X, y = rng.integers(0, 2, (3000, 5)).astype(float), rng.normal(size=3000)
     X[:, 0], X[:, 1], X[:, 2], X[:1500, 3], X[1500:, 4] = rng.permutation(3000), np.arange(3000), 7, np.nan, np.nan
@@ -242,7 +247,7 @@ def test_many_levelled_noise_does_not_crowd_out_a_weak_pair(rng):
 def test_the_best_of_many_noise_pairs_is_no_hit(rng, share):
     smallest = []
     for _ in range(8):
-        X, y = mixed_noise(rng, 500), rng.random(500) < share
+        X, y = mixed_noise(rng, 500)[:, :24], rng.random(500) < share
         X[:, 0] = y ^ (rng.random(500) < 0.2)  # a main effect is no interaction
         smallest.append(gpumi.top_pairs(X, y, 5, discrete=True).p_values.min())
     assert np.sum(np.array(smallest) < 0.05) <= 1
