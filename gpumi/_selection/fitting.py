@@ -65,13 +65,13 @@ class Fitter:
             at = np.nonzero(np.arange(levels.codes.shape[1]) < levels.n_levels[:, None])
             pair = levels.block.positions[at[0]]
             stratum, x, w = np.unravel_index(levels.coder.values_at(levels.codes)[at].astype(np.int64), shape)
-            kept: HostArray | slice = slice(None)
+            counts = to_host(levels.tables(self._labels))[at].T.astype(np.float64)
+            squares = None if squared is None else to_host(levels.tables(squared))[at][:, 0]
+            is_kept = counts.any(axis=0)
             if self._call.keywords.missing == "drop":
-                gaps = partners.encoded.missing_codes[pairs[pair, 0]], group.encoded.missing_codes[pairs[pair, 1]]
-                kept = (x != gaps[0]) & (w != gaps[1])
-            counts = to_host(levels.tables(self._labels))[at][kept].T.astype(np.float64, order="C")
-            squares = None if squared is None else to_host(levels.tables(squared))[at][kept, 0]
-            yield Cells(pair[kept], stratum[kept], x[kept], w[kept], counts, squares)
+                is_kept &= x != partners.encoded.missing_codes[pairs[pair, 0]]
+                is_kept &= w != group.encoded.missing_codes[pairs[pair, 1]]
+            yield Cells(pair, stratum, x, w, counts, squares).take(is_kept)
 
     def _bin_means(self, job: Job) -> HostArray:
         """(bins, strata), in any unit."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space
 from gpumi._statistics import significance
-from gpumi._statistics.entropy import ratio, snap
+from gpumi._statistics.entropy import ROUNDING, ratio, snap
 from gpumi._statistics.null import Null, NullShape
 from gpumi._statistics.pair_tables import Cells, Groups, Tables
 
@@ -71,8 +71,11 @@ def measure_interactions(cells: Cells, n_pairs: int, outcome: Outcome, needs: Ne
     statistic = leftover - _BINNING * np.maximum(tables.by_pair(tables.information - terms[0][0]), 0)
 
     def tail(mean: HostArray) -> HostArray:
+        mean = np.maximum(mean, ROUNDING)
         zeros, cap = np.zeros(n_pairs), np.maximum(tables.pair.sum(freedom), 2 * mean)
-        shape = NullShape(mean, np.maximum(variance, mean), cap, zeros + 1, zeros, np.zeros((n_pairs, 3), np.int64))
+        shape = NullShape(
+            mean, np.maximum(variance, mean), cap, zeros + 1, zeros, zeros + 1, np.zeros((n_pairs, 3), np.int64)
+        )
         return significance.p_values(np.maximum(statistic, 0), shape, outcome.null)
 
     p_values = tail(mean)

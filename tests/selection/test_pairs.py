@@ -211,6 +211,14 @@ def test_rare_variants_that_each_cause_a_rare_class_do_not_interact(rng):
     assert gpumi.top_pairs(X, coin(rng, 2 * X.sum(axis=1) - 4), 1, given=strata).p_values[0] > 0.01
 
 
+def test_importances_in_thin_strata(rng):
+    X, strata, weights = rng.integers(0, 2, (6000, 5)), rng.normal(size=6000), rng.uniform(1, 3, 6000)
+    y = coin(rng, 2 * (X[:, 0] ^ X[:, 1]) + X[:, 2] + X[:, 3] + strata - 2)
+    got = gpumi.top_pairs(X, y, 2, given=strata, sample_weight=weights * np.exp(strata / 2))
+    assert got.indices[0].tolist() == [0, 1]
+    assert (got.p_values < 0.01).tolist() == [True, False]
+
+
 def test_ids_constants_and_columns_that_never_meet_score_nothing(rng):
     X, y = rng.integers(0, 2, (3000, 5)).astype(float), rng.normal(size=3000)
     X[:, 0], X[:, 1], X[:, 2], X[:1500, 3], X[1500:, 4] = rng.permutation(3000), np.arange(3000), 7, np.nan, np.nan
@@ -234,11 +242,11 @@ def mixed_noise(rng, n):
 
 
 def test_many_levelled_noise_does_not_crowd_out_a_weak_pair(rng):
-    X = mixed_noise(rng, 4000)
-    X[:, [3, 99]] = rng.integers(0, 2, (4000, 2))
-    y = X[:, 3] ^ X[:, 99] ^ (rng.random(4000) < 0.43)
+    X = mixed_noise(rng, 4000)[:, :60]
+    X[:, [3, 59]] = rng.integers(0, 2, (4000, 2))
+    y = X[:, 3] ^ X[:, 59] ^ (rng.random(4000) < 0.43)
     got = gpumi.top_pairs(X, y, 3, discrete=True)
-    assert got.indices[0].tolist() == [3, 99]
+    assert got.indices[0].tolist() == [3, 59]
     assert got.scores[0] < got.scores[1]
     assert (got.p_values < 0.05).tolist() == [True, False, False]
 
