@@ -67,7 +67,7 @@ class Fitter:
             stratum, x, w = np.unravel_index(levels.coder.values_at(levels.codes)[at].astype(np.int64), shape)
             counts = to_host(levels.tables(self._labels))[at].T.astype(np.float64)
             squares = None if squared is None else to_host(levels.tables(squared))[at][:, 0]
-            is_kept = counts.any(axis=0)
+            is_kept = counts.sum(axis=0) > 0
             if self._call.keywords.missing == "drop":
                 is_kept &= x != partners.encoded.missing_codes[pairs[pair, 0]]
                 is_kept &= w != group.encoded.missing_codes[pairs[pair, 1]]
