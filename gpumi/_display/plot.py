@@ -35,6 +35,8 @@ def draw_bars(table: Table, ax: Any) -> None:
     ax.set_xlim(1.05 * scores.min(initial=0), end)
     quantity = f"{'mutual information' if table.raw else 'score'} ({table.unit})"
     ax.set_xlabel("\n".join([quantity, *textwrap.wrap(printable(table.note), 70)]), parse_math=False)
+    if not table.n_rows:
+        ax.set_xticks([])
     if table.n_rows > len(table):
         ax.set_ylabel(f"best {len(table):,} of {table.n_rows:,}")
     ax.tick_params(axis="y", length=0)

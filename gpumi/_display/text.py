@@ -18,7 +18,7 @@ def as_text(table: Table) -> str:
         columns.append(_aligned(cells, on_left=values.dtype == object))
         if name == "score":
             columns.append(_aligned(["", *_bars(table)], on_left=True))
-    lines = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
+    lines = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)] if table.n_rows else []
     return "\n".join(filter(None, [table.heading, *lines, table.footer]))
 
 

@@ -4,23 +4,44 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpumi._files.options import ReadOptions
+from gpumi._inputs.features import Features
+from gpumi._inputs.markers import Markers
+from gpumi._inputs.read import read_features
 
 
 class Dataset(NamedTuple):
-    X: Any  # a pandas frame, or a sparse matrix
-    y: Any  # a name in the frame, or the matrix's target
+    X: Features  # with the target and the covariates
+    y: str
+    given: list[str]
+    frequency_weight: Features | None
     names: list[str]  # of the features
-    keywords: dict[str, Any]  # which columns are categories
+    keywords: dict[str, Any]  # which columns are categories, and which values are missing
     notes: list[str]  # on what was left out
 
 
-def as_dataset(X: Any, y: Any, columns: list[str], options: ReadOptions, notes: list[str]) -> Dataset:
-    names, labels = [name for name in columns if name != options.target], set(options.categories)
+def read_columns(frame: Any, options: ReadOptions) -> Features:
+    """No keyword makes categories of a covariate, so its type has to."""
+    labels = [name for name in options.given if name in options.categories and name in frame]
+    return read_features(frame.astype(dict.fromkeys(labels, "category")) if labels else frame, "X")
+
+
+def as_dataset(X: Features, options: ReadOptions, notes: list[str]) -> Dataset:
+    columns, roles, labels = list(X.names or ()), options.roles, set(options.categories)
+    names, weights = [name for name in columns if name not in roles], None
     if not names:
-        raise ValueError(f"{options.file} has no column to score beside {options.target!r}")
-    places = [place for place, name in enumerate(names) if name in labels]
-    return Dataset(X, y, names, {"discrete": places or "auto", "discrete_y": options.target in labels or "auto"}, notes)
+        raise ValueError(f"{options.file} has no column to score beside {', '.join(map(repr, columns))}")
+    if options.frequency_weight:
+        X, weights = X.split_off(columns.index(options.frequency_weight), "--frequency-weight")
+    keywords = {
+        "discrete": [place for place, name in enumerate(names) if name in labels] or "auto",
+        "discrete_y": options.target in labels or "auto",
+        "missing_values": options.missing_values,
+    }
+    held = [f"held fixed: {', '.join(map(repr, options.given))}"] * bool(options.given)
+    return Dataset(X, options.target, list(options.given), weights, names, keywords, [*notes, *held])
 
 
 def used_part(frame: Any, options: ReadOptions) -> Any:
@@ -28,6 +49,8 @@ def used_part(frame: Any, options: ReadOptions) -> Any:
     frame = frame.drop(columns=options.ignore, errors="ignore") if options.ignore else frame
     target = frame[options.target]
     unlabelled = target.isna() | (target.dtype.kind == "f" and target.ne(target))  # to Arrow, NaN is no null
+    if markers := Markers.of(options.missing_values):
+        unlabelled = unlabelled | np.isnan(read_features(target, options.target, markers).blocks[0].read()[:, 0])
     return frame[~unlabelled] if unlabelled.any() else frame
 
 

@@ -77,7 +77,7 @@ def read_delimited(options: ReadOptions) -> tuple[Any, ReadOptions, list[str]]:
         raise ValueError(f"--encoding {options.encoding!r} is not a text encoding") from None
     except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
         raise ValueError(f"{path} is cut short or is not what its name says ({error})") from None
-    return frame, options, sorted({*head.unused, *labels} - {*options.ignore, options.target})
+    return frame, options, sorted({*head.unused, *labels} - {*options.ignore, *options.roles})
 
 
 def _parse(file: Any, head: _Head, options: ReadOptions, **keywords: Any) -> Any:

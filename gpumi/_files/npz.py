@@ -12,8 +12,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gpumi._files.dataset import Dataset, as_dataset
+from gpumi._files.dataset import Dataset, as_dataset, read_columns
 from gpumi._files.options import ReadOptions, distinct_names
+from gpumi._inputs.features import Features
+from gpumi._inputs.read import read_features
 
 _NAME_KEYS = ("feature_names", "names", "columns")
 _SPARSE_KEYS = ("format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets", "_is_array")
@@ -35,14 +37,10 @@ def read_npz(options: ReadOptions) -> Dataset:
     if not sparse.issparse(table):
         dense = pd.DataFrame(table if len(kept) == len(header) else table[:, kept], copy=False)
         frame = pd.concat([dense, pd.DataFrame(rest)], axis=1).set_axis(names, axis=1)
-        return as_dataset(frame, options.target, names, options, [])
-    table = table.tocsc()
-    y = rest.pop(options.target) if options.target in rest else table[:, [kept.pop(names.index(options.target))]]
-    # A sparse matrix holds one type of number, so other columns join it as ranks, which lose no digit.
-    labels = [name for name, values in rest.items() if values.dtype.kind in "US"]
-    numbers = (each if each.dtype.kind == "f" else pd.factorize(each, sort=True)[0] for each in rest.values())
-    X = sparse.hstack([table[:, kept], *(sparse.csc_array(each[:, None]) for each in numbers)])
-    return as_dataset(X, y, names, replace(options, categories=[*options.categories, *labels]), [])
+        return as_dataset(read_columns(frame, options), options, [])
+    parts = [read_features(table.tocsc()[:, kept], "X")] if kept else []
+    parts += [read_columns(pd.DataFrame(rest), options)] if rest else []
+    return as_dataset(replace(Features.side_by_side(parts), names=names), options, [])
 
 
 def _load(path: Path) -> tuple[Any, list[str], dict[str, Any]]:

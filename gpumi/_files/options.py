@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import datetime
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from gpumi._inputs.features import nearest_name_hint
 
@@ -17,6 +19,8 @@ class ReadOptions:
 
     file: Path
     target: str
+    given: Sequence[str] = ()
+    frequency_weight: str | None = None
     ignore: Sequence[str] = ()
     categories: Sequence[str] = ()
     na: Sequence[str] = ()
@@ -36,19 +40,47 @@ class ReadOptions:
         """With each column spelt as `distinct_names` spells it."""
         names = distinct_names(header)
         target, ignore = _find_name(self.target, names, "--target"), find_names(self.ignore, names, "--ignore")
-        if target in ignore:
-            raise ValueError(f"--ignore lists the target, {target!r}")
+        covariates = list(dict.fromkeys(find_names(self.given, names, "--given")))
+        weight = self.frequency_weight and _find_name(self.frequency_weight, names, "--frequency-weight")
+        _refuse_two_roles(
+            target, {"--given": covariates, "--frequency-weight": [weight] if weight else [], "--ignore": ignore}
+        )
         for name, given in zip(names, header, strict=True):
             if given.strip() == target != name and name not in ignore:
                 raise ValueError(f"several columns are named {target!r}; pass --ignore {name!r} to use the first")
-        return replace(
-            self, target=target, ignore=ignore, categories=find_names(self.categories, names, "--categories")
-        )
+        labels = find_names(self.categories, names, "--categories")
+        return replace(self, target=target, given=covariates, frequency_weight=weight, ignore=ignore, categories=labels)
+
+    @property
+    def roles(self) -> set[str | None]:
+        """The columns that are read but not scored."""
+        return {self.target, *self.given, self.frequency_weight}
+
+    @property
+    def missing_values(self) -> list[Any]:
+        """Each --na as text, and as the number or the ISO date that it spells."""
+        texts = [text for text in self.na if text not in self.not_na]
+        return [*texts, *map(_as_value, texts)]
 
     def refuse_text_flags(self) -> None:
         for flag in ("decimal", "date_order", "date_format", "spelling"):
             if getattr(self, flag):
                 raise ValueError(f"--{flag.replace('_', '-')} is for text files; {self.file} keeps the types it stores")
+
+
+def _refuse_two_roles(target: str, flags: dict[str, list[str]]) -> None:
+    roles = {target: "the target"}
+    for flag, names in flags.items():
+        for name in filter(roles.get, names):
+            raise ValueError(f"{flag} lists {roles[name]}, {name!r}")
+        roles |= dict.fromkeys(names, f"a column of {flag}")
+
+
+def _as_value(text: str) -> Any:
+    for parse in (int, float, datetime.datetime.fromisoformat):
+        with contextlib.suppress(ValueError):
+            return parse(text)
+    return text
 
 
 def as_typed(text: str) -> str:

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import dataset, parquet
 
-from gpumi._files.dataset import as_dataset, unlabelled_notes, used_part
+from gpumi._files.dataset import as_dataset, read_columns, unlabelled_notes, used_part
 from gpumi._files.options import ReadOptions, distinct_names
 from gpumi._files.text_columns import MISSING_OR_CLASS, read_text
 from gpumi._progress import Progress
@@ -72,8 +72,9 @@ def accumulate(files: dict[Path, Path], options: ReadOptions, start: Callable[..
                     for name in spelt[place].keys() - set(batch.column_names):
                         batch = batch.append_column(name, pa.repeat(typed[name][place], len(batch)))
                     if len(frame := used_part(_as_frame(batch.select(header), options), options)):
-                        data = as_dataset(frame, options.target, frame.columns.tolist(), options, [])
-                        accumulator = (accumulator or start(**data.keywords)).update(data.X, data.y)
+                        data = as_dataset(read_columns(frame, options), options, [])
+                        accumulator = accumulator or start(**data.keywords)
+                        accumulator.update(data.X, data.y, frequency_weight=data.frequency_weight)
                     n_labelled += len(frame)
                     progress.advance(len(batch))
     return accumulator, unlabelled_notes(n_rows, n_labelled, options)
@@ -97,9 +98,6 @@ def _as_frame(table: Any, options: ReadOptions) -> Any:
     for field in table.schema:
         if pa.types.is_nested(field.type) and field.name not in options.ignore:
             raise ValueError(f"column {field.name!r} holds {field.type}; leave it out with --ignore")
-        if options.na and "string" in str(field.type) and field.name not in options.ignore:
-            text = frame[field.name].astype(pd.ArrowDtype(pa.large_string()))
-            frame[field.name] = text.mask(text.isin(options.na))
     return frame
 
 

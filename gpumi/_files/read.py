@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpumi._files.dataset import Dataset, as_dataset, unlabelled_notes, used_part
+from gpumi._files.dataset import Dataset, as_dataset, read_columns, unlabelled_notes, used_part
 from gpumi._files.delimited import read_delimited
 from gpumi._files.npz import read_npz
 from gpumi._files.options import ReadOptions
@@ -17,6 +17,8 @@ _NOT_TABLES = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip", ".npy", ".pkl
 def read_file(options: ReadOptions) -> Dataset:
     path, suffix = options.file, options.file.suffix.lower()
     path.stat()  # the clearest message for a file that is not there
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder, which only gpumi score reads; save it as one Parquet file")
     if not path.is_file() or suffix in _NOT_TABLES:
         raise ValueError(f"{path} is not a CSV, TSV, Parquet or .npz file; save it as one of those")
     if suffix in (".npz", *PARQUET_SUFFIXES):
@@ -35,4 +37,4 @@ def read_file(options: ReadOptions) -> Dataset:
     if suffix not in PARQUET_SUFFIXES:  # only now, or the text of a row without a target could be taken for values
         frame = read_text(frame, replace(options, categories=[*options.categories, options.target]))
     notes += [f"not features: {', '.join(map(repr, unused))}"] * bool(unused)
-    return as_dataset(frame, options.target, frame.columns.tolist(), options, notes)
+    return as_dataset(read_columns(frame, options), options, notes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
@@ -55,12 +56,12 @@ class Features:
             yield replace(self, argument=self.describe(position), blocks=[column], is_vector=True, labels=labels)
 
     @classmethod
-    def side_by_side(cls, columns: Sequence[Self]) -> Self:
-        """Of named vectors."""
-        blocks = [replace(each.blocks[0], origin=range(at, at + 1)) for at, each in enumerate(columns)]
-        labels = {at: each.labels[0] for at, each in enumerate(columns) if each.labels}
-        names = [name for each in columns for name in each.names or ()]
-        return replace(columns[0], blocks=blocks, is_vector=False, names=names, labels=labels)
+    def side_by_side(cls, parts: Sequence[Self]) -> Self:
+        starts = list(zip(accumulate((each.n_columns for each in parts), initial=0), parts, strict=False))
+        blocks = [replace(block, origin=block.positions + start) for start, each in starts for block in each.blocks]
+        labels = {start + at: values for start, each in starts for at, values in each.labels.items()}
+        names = [name for each in parts for name in each.names or ()]
+        return replace(parts[0], blocks=blocks, is_vector=False, names=names, labels=labels)
 
     def split_off(self, position: int, argument: str) -> tuple[Self, Self]:
         """The table without one of its columns, and that column as `argument`. Nothing is copied."""

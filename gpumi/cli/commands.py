@@ -24,14 +24,21 @@ def run(options: Namespace) -> None:
     reading = ReadOptions(**{field.name: getattr(options, field.name) for field in fields(ReadOptions)})
     keywords: dict[str, Any] = {"base": options.base, "bins": options.bins or "auto", "device": options.device}
     files = files_to_stream([options.file, *options.more_files]) if options.command == "score" else {}
+    if files and (options.given or options.missing == "drop"):
+        if list(files) != [options.file]:
+            raise ValueError(
+                f"{'--given' if options.given else '--missing drop'} needs all rows at once, but a folder or a list "
+                "of files is read in batches; save the rows as one Parquet file"
+            )
+        files = {}
     check_outputs(options, files or [options.file])
     if not files:
         data = _load(reading)
         result = _in_memory(data, options, keywords | data.keywords)
-        return write_result(result, options, data.notes, () if isinstance(data.y, str) else data.names)
+        return write_result(result, options, data.notes)
     start = partial(gpumi.Accumulator, max_levels=options.max_levels, **keywords)
     accumulator, notes = accumulate(files, reading, start)
-    return write_result(accumulator.scores(), options, notes, ())
+    return write_result(accumulator.scores(), options, notes)
 
 
 def _load(options: ReadOptions) -> Dataset:
@@ -46,16 +53,19 @@ def _load(options: ReadOptions) -> Dataset:
 def _in_memory(data: Dataset, options: Namespace, keywords: dict[str, Any]) -> Ranked:
     def engine(passes: int) -> Any:
         # This little work is done before Numba is loaded, let alone has compiled anything.
-        is_small = passes * data.X.shape[0] * n_columns < WORTH_A_GPU and options.device in ("auto", "cpu")
+        is_small = passes * data.X.n_rows * n_columns < WORTH_A_GPU and options.device in ("auto", "cpu")
         return "array_api" if is_small else "auto"
 
     n_columns = len(data.names)
+    keywords |= {"given": data.given or None, "missing": options.missing, "frequency_weight": data.frequency_weight}
     if options.command == "score":
         return gpumi.score_features(data.X, data.y, engine=engine(1), **keywords)
     if options.command == "pairs":
         k = options.k or min(DEFAULT_COUNT, math.comb(n_columns, 2))
         return gpumi.top_pairs(data.X, data.y, k, engine=engine(n_columns // 2), **keywords)
-    keep = [data.names.index(name) for name in find_names(options.keep, data.names, "--keep")]
-    k = options.k or min(max(DEFAULT_COUNT, len(keep)), n_columns)
+    keep = find_names(options.keep, [*data.names, *data.given], "--keep")
+    for name in filter(data.given.__contains__, keep):
+        raise ValueError(f"--keep lists a column of --given, {name!r}, which is held fixed and not picked")
     keywords |= {"method": options.method, "correction": None if options.no_correction else "chance", "keep": keep}
-    return gpumi.select_features(data.X, data.y, k, engine=engine(k), **keywords)
+    passes = min(DEFAULT_COUNT, n_columns) if options.k == "auto" else options.k
+    return gpumi.select_features(data.X, data.y, options.k, engine=engine(passes), **keywords)

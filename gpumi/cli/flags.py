@@ -30,8 +30,9 @@ def make_parser() -> ArgumentParser:
     flag("--max-levels", type=_positive, metavar="N", help=about)
 
     flag = _add_job(commands, "select", "pick columns that together say the most about one of them").add_argument
-    flag("-k", "--k", "--top", dest="k", type=_positive, help=f"how many columns (default: {DEFAULT_COUNT})")
-    flag("--method", choices=list(CRITERIA), default="cmim", help="the criterion (default: cmim)")
+    about = "how many columns (default: auto, for as long as each adds more than chance would)"
+    flag("-k", "--k", "--top", dest="k", type=_positive_or_auto, default="auto", help=about)
+    flag("--method", choices=list(CRITERIA), default="auto", help="the criterion (default: auto)")
     flag("--keep", nargs="+", action="extend", default=[], metavar="NAME", help="columns to pick first")
     flag("--no-correction", action="store_true", help="the criterion as published, chance and all")
 
@@ -51,8 +52,13 @@ def _add_job(commands: Any, name: str, about: str) -> ArgumentParser:
     flag = parser.add_argument
     flag("file", type=Path, metavar="FILE", help="CSV or TSV (also .gz, .bz2, .xz), Parquet or .npz")
     flag("--target", required=True, metavar="NAME", help="the column to predict")
+    flag("--given", **names, help="covariates to hold fixed, all together")
+    flag("--frequency-weight", metavar="NAME", help="a column that says how many times each row occurs")
     flag("--ignore", **names, help="columns to leave out")
     flag("--categories", **names, help="columns to read as categories, whatever they hold")
+    flag("--na", **texts, help="more values that mean missing, such as -999 or unknown")
+    about = "a gap is a level of its own (the default), or its row is left out for that column"
+    flag("--missing", choices=["category", "drop"], default="category", help=about)
     flag("--bins", type=_positive, metavar="N", help="bins for each quantity (default: by the number of rows)")
     flag("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU where one works and is worth starting)")
 
@@ -69,7 +75,6 @@ def _add_job(commands: Any, name: str, about: str) -> ArgumentParser:
     flag("--skip-rows", type=_positive, default=0, metavar="N", help="lines above the header")
     flag("--skip-footer", type=_positive, default=0, metavar="N", help="rows below the data, such as totals")
     flag("--no-header", action="store_true", help="the first line is data, and columns are named x0, x1, ...")
-    flag("--na", **texts, help="more spellings of a missing value")
     flag("--not-na", **texts, help="spellings that are values here, such as NA for Namibia")
     flag("--date-order", choices=["dmy", "mdy", "ymd"], help="how to read a date such as 01/02/03")
     flag("--date-format", **texts, help="other spellings of dates, as for strptime: %%d/%%b/%%Y:%%H:%%M")
@@ -82,6 +87,10 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"must be a whole number, 1 or more, not {text!r}")
     return int(text)
+
+
+def _positive_or_auto(text: str) -> int | str:
+    return text if text == "auto" else _positive(text)
 
 
 def _separator(text: str) -> str:

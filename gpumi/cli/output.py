@@ -6,7 +6,7 @@ import contextlib
 import io
 import sys
 from argparse import Namespace
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,21 +44,20 @@ def check_outputs(options: Namespace, inputs: Collection[Path]) -> None:
         optional("matplotlib", "--plot")
 
 
-def write_result(result: Ranked, options: Namespace, notes: list[str], names: Sequence[str]) -> None:
-    """`names` replace x0, x1, ... if given. CSV and JSON have no place for `notes`, which go to standard error."""
+def write_result(result: Ranked, options: Namespace, notes: list[str]) -> None:
+    """CSV and JSON have no place for `notes`, which go to standard error."""
     top = options.top if options.command == "score" else sys.maxsize
     suffix = options.output.suffix.lower() if options.output else ""
     form = options.format or {".csv": "csv", ".json": "json"}.get(suffix, "table")
 
     def best(k: int | None) -> Table:
         table = result._table(k)
-        columns = dict(table.columns)
-        for key in columns.keys() & {"feature", "first", "second"} if names else ():
-            columns[key] = np.array([names[int(each[1:])] for each in columns[key]], object)
-        if table.note and form == "json" and isinstance(result, FeatureScores):
-            columns["pooled"] = np.isin(columns["feature"], result.capped) | result.target_capped
-        pooling = [f"{table.note} (pooled; see --max-levels)"] if table.note else []
-        return replace(table, columns=columns, note="; ".join([*notes, *pooling]))
+        columns, note = dict(table.columns), table.note
+        if isinstance(result, FeatureScores) and (len(result.capped) or result.target_capped):
+            note += " (pooled; see --max-levels)"
+            if form == "json":
+                columns["pooled"] = np.isin(columns["feature"], result.capped) | result.target_capped
+        return replace(table, columns=columns, note="; ".join(filter(None, [*notes, note])))
 
     table = best(top or (SHOWN_ROWS if form == "table" and not options.output else None))
     with contextlib.ExitStack() as drafts:

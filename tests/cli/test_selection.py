@@ -1,6 +1,7 @@
 """The select and pairs commands, and how their results are shown."""
 
 import io
+import json
 
 import pandas as pd
 import pytest
@@ -30,7 +31,37 @@ def test_select(frame, capsys):
     got = pd.read_json(io.StringIO(run(capsys, "select", *flags)[1]))
     assert got["feature"].tolist() == want.names
     assert_allclose(got["score"], want.scores)
-    assert run(capsys, "select")[1].startswith("4 picked by cmim")
+    assert_allclose(got["p_value"], want.p_values)
+
+
+def test_select_stops_by_itself(frame, capsys):
+    frame.assign(y=2 * frame["d"] + frame["c"]).to_csv("data.csv", index=False)
+    assert run(capsys, "select")[1].startswith("2 picked by auto")
+    assert run(capsys, "select", "-k", "auto", "--method", "cmim")[1].startswith("2 picked by cmim")
+
+
+def test_a_selection_of_nothing(frame, capsys, tmp_path):
+    pd.DataFrame({"a": [0, 1] * 50, "b": [0, 1, 1, 0, 0] * 20, "y": [0] * 50 + [1] * 50}).to_csv(
+        "data.csv", index=False
+    )
+    status, printed, _ = run(capsys, "select", "--plot", "none.svg")
+    assert (status, printed.count("\n"), printed.startswith("0 picked")) == (0, 1, True)
+    assert "no column says more" in (tmp_path / "none.svg").read_text()
+    status, printed, note = run(capsys, "select", "--format", "csv")
+    assert (status, printed) == (0, "feature,score,index,p_value\n")
+    assert "no column says more" in note
+    assert "pooled" not in note
+    assert json.loads(run(capsys, "select", "--format", "json")[1]) == []
+
+
+@pytest.mark.parametrize(("command", "job"), [("select", gpumi.select_features), ("pairs", gpumi.top_pairs)])
+def test_covariates_gaps_and_counts(frame, capsys, rng, command, job):
+    frame = frame.assign(c=frame["c"].mask(rng.random(400) < 0.2, -9), n=rng.integers(1, 4, 400))
+    frame.to_csv("data.csv", index=False)
+    flags = ["-k", "3", "--given", "D", "--na", "-9", "--missing", "drop", "--frequency-weight", "n", "--format", "csv"]
+    got = pd.read_csv(io.StringIO(run(capsys, command, *flags)[1]))
+    want = job(frame, "y", 3, given="d", missing="drop", missing_values=-9, frequency_weight=frame.pop("n"))
+    assert_allclose(got["score"], want.scores, atol=1e-12)
 
 
 def test_pairs(frame, capsys, tmp_path):
@@ -47,6 +78,8 @@ def test_pairs(frame, capsys, tmp_path):
         ("select", ["-k", "5"], "from 1 to 4"),
         ("select", ["--method", "best"], "mrmr"),
         ("select", ["--keep", "e"], "--keep 'e' names no column"),
+        ("select", ["--keep", "c", "--given", "c"], "--keep lists a column of --given"),
+        ("pairs", ["-k", "auto"], "whole number"),
         ("pairs", ["-k", "7"], "from 1 to 6"),
     ],
 )
