@@ -111,6 +111,8 @@ class Space:
     def of(array: Array) -> Space:
         if isinstance(array, np.ndarray | np.generic):
             return HOST
+        if compat.is_cupy_array(array) and (xp := sys.modules.get("array_api_compat.cupy")):
+            return Space(xp, array.device)  # a call on a GPU asks this often, and the general way is slow
         return Space(compat.array_namespace(array), compat.device(array))
 
     @property

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import TypeVar
 
 import numpy as np
 
@@ -17,8 +16,6 @@ from gpumi._counting.call import Call
 from gpumi._counting.levels import Levels, count_rows
 from gpumi._inputs.block import Block
 from gpumi._statistics.target import Target
-
-Item = TypeVar("Item")
 
 _SMALL_LABELS = 254  # with one more for strays, codes still fit a byte
 
@@ -32,16 +29,15 @@ def read_job_levels(call: Call, reading: Reading) -> list[Levels]:
     """Of a single column: one reading, or both if it is a job's target and only the scores can tell which is right."""
     (block,) = reading.features.blocks
     if (labels := _small_labels(call, reading, block)) is not None:
-        n_values, values = labels.n_values[0], np.flatnonzero(labels.counts[0])
-        if not (
-            reading.use in ("feature", "target") and reading.is_automatic(block)[0] and n_values > reading.few_values
-        ):
+        if reading.use not in ("feature", "target") or not reading.is_automatic(block)[0]:
             return [labels]
-        binned = next(Levels.of(call.engine, next(Plan(call.engine, reading).binned(block))))
-        return list(_chosen(reading, (labels, binned), n_values, values[-1] - values[0] + 1))
+        binned = (next(Levels.of(call.engine, entry)) for entry in Plan(call.engine, reading).binned(block))
+        ways = _ways(reading, labels.n_values[0], np.ptp(labels.codes) + 1)
+        return [next(binned) if is_binned else labels for is_binned in ways]
     (readings,) = count_rows(call, reading, block)
     if len(readings) > 1:
-        readings = _chosen(reading, readings, readings[0].sums.n_values[0], call.engine.extent(block).widths[0])
+        ways = _ways(reading, readings[0].sums.n_values[0], call.engine.extent(block).widths[0])
+        readings = tuple(readings[is_binned] for is_binned in ways)
     return [next(Levels.of(call.engine, entry, sums.level_counts)) for entry, sums in readings]
 
 
@@ -55,11 +51,11 @@ def _small_labels(call: Call, reading: Reading, block: Block) -> Levels | None:
     return None if levels.counts[0, window.width] or may_mislead else levels
 
 
-def _chosen(reading: Reading, both: tuple[Item, ...], n_values: int, width: float) -> tuple[Item, ...]:
-    """Of whole numbers as classes and as bins."""
+def _ways(reading: Reading, n_values: int, width: float) -> list[bool]:
+    """Whether whole numbers are binned, for each way in which they are to be read."""
     if not reading.reads_as_classes(n_values, width):
-        return both[1:]
-    return both if n_values > MANY_VALUES else both[:1]
+        return [True]
+    return [False, True] if n_values > max(MANY_VALUES, reading.few_values) else [False]
 
 
 def read_levels(call: Call, reading: Reading) -> Levels:

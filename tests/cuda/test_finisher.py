@@ -76,7 +76,10 @@ def test_scores_and_p_values(cp, rng, target, n_strata):
     check_scores(gpumi.score_features(cp.asarray(X), cp.asarray(y), given=given, base=2), want)
 
 
-@pytest.mark.parametrize("keywords", [{"sample_weight": np.linspace(1, 3, 300)}, {"missing": "drop"}, {}])
+@pytest.mark.parametrize(
+    "keywords",
+    [{"sample_weight": np.linspace(1, 3, 300)}, {"frequency_weight": np.arange(300) % 4}, {"missing": "drop"}, {}],
+)
 def test_what_the_host_finishes_joins_the_rest(cp, rng, monkeypatch, keywords):
     monkeypatch.setattr("gpumi._engines.cuda.finisher._MOST_CODES", 20)
     y = rng.normal(size=300)

@@ -22,7 +22,8 @@ coarsen_tables(const i64* tables, i64 n_columns, i64 n_codes, i64 column_stride,
   }
   const auto first_code = [=](i64 level) -> i64 {
     if (!n_bins) return level;
-    return level == 0 ? 0 : level == 1 ? second : level == 2 ? third : level == 3 ? fourth : level == 4 ? n_bins : n_codes;
+    if (level > 3) return level == 4 ? n_bins : n_codes;
+    return level == 0 ? 0 : level == 1 ? second : level == 2 ? third : fourth;
   };
 
   double sum = 0;

@@ -33,8 +33,8 @@ DEVICE Tail load_tail(const double* found, i64 pitch) {
 // A `team` of lanes shares a column's pairs of a stratum and a class size. `margins` is (columns, codes x strata), and
 // `totals` (columns, codes). `lone` may be null; `firsts` then too, which lists each stratum's first class.
 __global__ void __launch_bounds__(128, 2)
-score_columns(const double* cell_sum, const double* level_sum, i64 n_columns, i64 n_codes, double entropy, double n_rows,
-              const i64* totals, i64 total_column_stride, i64 total_stride,
+score_columns(const double* cell_sum, const double* level_sum, i64 n_columns, i64 n_codes, double entropy,
+              double n_rows, const i64* totals, i64 total_column_stride, i64 total_stride,
               const i64* margins, i64 margin_column_stride, i64 margin_stride,
               const i64* lone, i64 lone_column_stride, i64 lone_stride, const i64* firsts,
               const double* table, i64 pitch, i64 side, i64 n_strata, const i64* sizes, const i64* repeats, i64 n_sizes,
@@ -42,6 +42,12 @@ score_columns(const double* cell_sum, const double* level_sum, i64 n_columns, i6
   const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x, column = thread / team;
   Shape null = {0, 0, 0, 0, 1e300, 0, 0, 0};
   double gain = 0, magnitude = 0;
+  i64 n_used = 0, n_single = 0;
+  for (i64 code = 0; code < n_codes && column < n_columns; code++) {
+    const i64 total = totals[column * total_column_stride + code * total_stride];
+    n_used += total > 0, n_single += total == 1;
+  }
+  if (n_single < 2) lone = nullptr;  // pooling would change nothing
   for (u32 task = thread % team; task < n_strata * n_sizes && column < n_columns; task += team) {
     const u32 stratum = task % u32(n_strata), j = task / u32(n_strata);
     const Chance chance(table, pitch, side, stratum);
@@ -88,8 +94,6 @@ score_columns(const double* cell_sum, const double* level_sum, i64 n_columns, i6
   if (column >= n_columns || thread % team) return;
 
   if (null.variance < 1e-9 * magnitude) null.variance = 0;  // the rest is the table's error
-  i64 n_levels = 0;
-  for (i64 code = 0; code < n_codes; code++) n_levels += totals[column * total_column_stride + code * total_stride] > 0;
   const double plain = snap((cell_sum[column] - level_sum[column]) / n_rows + entropy);
   const double information = snap(plain + gain / n_rows), statistic = max(information * n_rows, 0.0);
   const double excess = snap(information - null.mean / n_rows), deviation = sqrt(null.variance);
@@ -99,11 +103,11 @@ score_columns(const double* cell_sum, const double* level_sum, i64 n_columns, i6
   const auto row = [=](u32 number) -> double& { return found[number * n_columns]; };
   if (relation == FIRST) {
     row(MUTUAL_INFO) = plain, row(EXCESS) = excess, row(Z) = z, row(SPREAD) = deviation / n_rows;
-    row(LEVELS) = __longlong_as_double(n_levels);
+    row(LEVELS) = __longlong_as_double(n_used);
     row(TAIL) = tail.shape, row(TAIL + 1) = tail.point, row(TAIL + 2) = tail.least, row(TAIL + 3) = tail.most;
     return;
   }
-  const bool differs = relation == MERGED_CLASSES || n_levels < __double_as_longlong(row(LEVELS));
+  const bool differs = relation == MERGED_CLASSES || n_used < __double_as_longlong(row(LEVELS));
   row(TAIL) = min(min(p_value(load_tail(found, n_columns)), p_value(tail)) * (1 + differs), 1.0);
   row(Z) = max(row(Z), z);
   if (row(EXCESS) - excess <= finer * row(SPREAD)) row(EXCESS) = excess, row(SPREAD) = deviation / n_rows;
@@ -143,7 +147,8 @@ adjust_p_values(const double* p_values, const i64* order, i64 n, double* minima,
     return least;
   };
   double before = 1;
-  for (u32 block = threadIdx.x; q_values && block < blockIdx.x; block += blockDim.x) before = min(before, minima[block]);
+  for (u32 block = threadIdx.x; q_values && block < blockIdx.x; block += blockDim.x)
+    before = min(before, minima[block]);
   const i64 rank = n - (i64(blockIdx.x) * blockDim.x + threadIdx.x);
   const double own = scan(rank > 0 ? p_values[order[rank - 1]] * n / rank : 1);
   const bool is_last = threadIdx.x + 1 == blockDim.x;

@@ -34,7 +34,7 @@ ADJUST_P_VALUES = Kernel("finish.cu", "adjust_p_values")
 
 
 class CudaFinisher(Finisher):
-    """It leaves to the host what has weights, class counts for each column, or very many levels or strata."""
+    """It leaves to the host what has importances, class counts for each column, or very many levels or strata."""
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -92,7 +92,7 @@ class CudaFinisher(Finisher):
     def _table(self, sums: Sums) -> ChanceTable | None:
         """One for each target, for as long as that lives. None where the host must take over."""
         target, inner = sums.target, sums.by_stratum or sums
-        is_plain = all(each is None for each in (target.weights, sums.class_counts, sums.level_repeats))
+        is_plain = (target.weights is None or target.are_counts) and sums.class_counts is sums.level_repeats is None
         if not is_plain or inner.level_strata is not None or sums.level_counts.shape[1] > _MOST_CODES:
             return None
         if target not in self._tables:

@@ -27,7 +27,7 @@ def hardware() -> Hardware:
     return _hardware(cp.cuda.runtime.getDevice())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """A `__global__` function in a .cu file of this package, with the choices for each template parameter.
 
@@ -40,19 +40,17 @@ class Kernel:
 
     @property
     def variants(self) -> list[str]:
-        return [self._expression(variant) for variant in itertools.product(*self.choices)]
+        return [self.expression(variant) for variant in itertools.product(*self.choices)]
 
     def launch(
         self, grid: tuple[int, ...], threads: int, *arguments: Any, variant: Sequence[str] = (), shared_bytes: int = 0
     ) -> None:
         """On the current device and stream. An int is passed as i64, a float as double, and None as a null pointer."""
-        expression = self._expression(variant)
-        assert all(each in known for each, known in zip(variant, self.choices, strict=True)), expression
-        function = _compiled(self.file, expression, cp.cuda.runtime.getDevice())
-        passed = tuple(_NULL if argument is None else argument for argument in arguments)
+        function = _compiled(self, tuple(variant), cp.cuda.runtime.getDevice())
+        passed = tuple([_NULL if argument is None else argument for argument in arguments])
         function(grid, (threads,), passed, shared_mem=shared_bytes)
 
-    def _expression(self, variant: Sequence[str]) -> str:
+    def expression(self, variant: Sequence[str]) -> str:
         return f"{self.name}<{', '.join(variant)}>" if variant else self.name
 
 
@@ -81,8 +79,10 @@ def _hardware(device: int) -> Hardware:
 
 
 @functools.cache
-def _compiled(file: str, expression: str, device: int) -> Any:
-    module = cp.RawModule(code=source(file), options=OPTIONS, name_expressions=[expression])
+def _compiled(kernel: Kernel, variant: tuple[str, ...], device: int) -> Any:
+    expression = kernel.expression(variant)
+    assert expression in kernel.variants, expression
+    module = cp.RawModule(code=source(kernel.file), options=OPTIONS, name_expressions=[expression])
     function = module.get_function(expression)
     # Once and for all, since threads that each set their own size could undo one another.
     function.max_dynamic_shared_size_bytes = _hardware(device).shared_bytes - function.shared_size_bytes

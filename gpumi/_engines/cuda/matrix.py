@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from typing import Any, NamedTuple, TypeAlias
@@ -105,16 +106,10 @@ def stored_bits(block: Block) -> tuple[Array, Format] | None:
 
     None if it must be converted first, or is on another device than the current one.
     """
-    values, dtype = block.values, block.dtype
-    stored = str(values.dtype).rpartition(".")[2]
-    if (
-        block.markers
-        or isinstance(values, np.ma.MaskedArray)
-        or stored not in (dtype.name, "bool", "float16", "bfloat16")
-    ):
+    values, format = block.values, _stored_format(block.values.dtype, block.dtype)
+    if format is None or block.markers or isinstance(values, np.ma.MaskedArray):
         return None
-    format = {"float16": Format("Float16", dtype), "bfloat16": Format("BFloat16", dtype)}.get(stored, Format.of(dtype))
-    if stored == "bfloat16" and compat.is_torch_array(values):
+    if format.name == "BFloat16" and compat.is_torch_array(values):
         values = values.view(compat.array_namespace(values).int16)  # neither NumPy nor CuPy has the type
     if is_on_host(values):
         values = np.asarray(to_host(values))
@@ -123,3 +118,11 @@ def stored_bits(block: Block) -> tuple[Array, Format] | None:
     elif not isinstance(values, cp.ndarray):
         values = cp.from_dlpack(values)  # which also makes the current stream wait for the owner's
     return values.view(format.stored), format
+
+
+@functools.cache  # NumPy is slow to name a dtype
+def _stored_format(stored: Any, plain: np.dtype[Any]) -> Format | None:
+    name = str(stored).rpartition(".")[2]
+    if name in ("float16", "bfloat16"):
+        return Format("Float16" if name == "float16" else "BFloat16", plain)
+    return Format.of(plain) if name in (plain.name, "bool") else None

@@ -18,8 +18,9 @@ DEVICE Tail tail_of(double statistic, const Shape& null) {
   const double scale = max(null.variance / max(null.mean, 1e-300), 1.0);
   const double shape = max(null.variance / (scale * scale), 0.5);
   const double freedom = max(null.freedom, 1.0), excess = max(statistic / freedom, 1.0);
-  return {shape, max(shape + (statistic - null.mean) / scale, 0.0),
-          statistic >= null.smallest_cell ? null.widest * exp(-statistic) : 0, exp(freedom * (1 - excess + log(excess)))};
+  const double lumpy = statistic >= null.smallest_cell ? null.widest * exp(-statistic) : 0;
+  const double bound = exp(freedom * (1 - excess + log(excess)));
+  return {shape, max(shape + (statistic - null.mean) / scale, 0.0), lumpy, bound};
 }
 
 // By its power series below the mean, and by its continued fraction above.
