@@ -116,7 +116,10 @@ def _cases() -> Iterator[Case]:
     yield Case("F order", scores, np.asfortranarray(many))
     yield Case("floats", scores, floats)
     yield Case("subnormals", scores, floats * np.float32(1e-41), needs_tuned_engine=True)
-    yield Case("weights", partial(scores, sample_weight=rng.random(len(y))), many)
+    yield Case("heavy values", scores, np.clip(floats, 0, 1.5))
+    yield Case("300 classes", partial(gpumi.mutual_info, y=rng.integers(0, 300, len(y)), discrete_y=True), floats)
+    yield Case("strata", partial(scores, given=rng.integers(0, 40, len(y))), np.asfortranarray(many))
+    yield Case("weights", partial(scores, sample_weight=rng.random(len(y))), floats)
     yield Case("pairs", gpumi.mutual_info_matrix, few[:, :64].copy())
 
 

@@ -46,6 +46,11 @@ def test_every_variant_compiles_without_faults(file, architecture):
         if name.startswith(("count_across", "count_along", "count_packed")):
             assert re.search(r"ld\.global\.nc\.v4\.[ub]32", kernel.ptx), f"{name} has no 16-byte load"
             assert not re.search(r"shared\.add\.u64|setp\.\w+\.ftz", kernel.ptx), name
+        if name.startswith("count_grouped") and "Float64, Window" not in name:
+            adds = r"ld\.global\.nc\.v2\.[ub]64" if "Weights" in name else r"shared\.add\.u32"
+            row_loops = [each for each in re.split(r"\$L__BB\w+:|\bbra\b", kernel.ptx) if re.search(adds, each)]
+            assert row_loops, name
+            assert not [each for each in row_loops if ".f64" in each], f"{name} has float64 in a loop over rows"
 
 
 @pytest.mark.parametrize("file", FILES)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import gpumi
 from gpumi._arrays import Space, to_host
 from gpumi._columns.coders import Edges, Window
 from gpumi._engines.array_api import PLAIN, Wanted
@@ -24,7 +25,7 @@ def uneven_target(rng, n_rows, n_classes, weights=None, n_strata=0):
     codes = np.where(rng.random(n_rows) < 0.5, 1, rng.integers(0, n_classes - 1, n_rows))
     target = Target(codes.astype(np.uint8 if n_classes < 256 else np.int32), n_classes)
     if weights == "counts":
-        target = replace(target, weights=rng.integers(1, 4, n_rows).astype(float), are_counts=True)
+        target = replace(target, weights=rng.geometric(0.8, n_rows).astype(float), are_counts=True)
     elif weights:
         target = replace(target, weights=normalize_weights(rng.lognormal(0, 5, n_rows), n_rows).values)
     if not n_strata:
@@ -68,9 +69,9 @@ def check_sums(engine, X, block, coder, target, wanted):
 @pytest.mark.parametrize("weights", [None, "importances", "counts"])
 @pytest.mark.parametrize(("n_classes", "n_strata"), [(3, 0), (40, 0), (6, 2), (300, 70)])
 def test_everything_that_can_be_wanted(cp, engine, rng, n_classes, n_strata, weights):
-    X, window = columns_with_lone_levels(rng, 2300, 35)
+    X, window = columns_with_lone_levels(rng, 2300, 35 if n_classes == 40 else 5)
     target = uneven_target(rng, len(X), n_classes, weights, n_strata)
-    for wanted in (PLAIN, EVERYTHING._replace(pools_lone=False), EVERYTHING._replace(drops_missing=False), EVERYTHING):
+    for wanted in (Wanted(drops_missing=True, counts_cells=True), Wanted(pools_lone=True), EVERYTHING):
         check_sums(engine, X, Block.of(cp.asarray(X)), window, target, wanted)
 
 
@@ -101,6 +102,13 @@ def test_weights_on_more_codes_than_a_thread_can_count(cp, engine, rng):
     X = rng.integers(0, 400, (500, 3)).astype(np.float32)
     target = uneven_target(rng, len(X), 4, "importances", 2)
     check_sums(engine, X, Block.of(cp.asarray(X)), Window(np.zeros(1, np.float32), 400), target, EVERYTHING)
+
+
+def test_coarser_tables_of_classes_that_were_reduced(cp, rng):
+    y = np.where(rng.random(2600) < 0.5, 7, rng.integers(0, 60, 2600))
+    X = np.maximum(rng.normal(size=(len(y), 5)) + y[:, None] / 40, 0).astype(np.float32)
+    got, want = gpumi.score_features(cp.asarray(X), y), gpumi.score_features(X, y, engine="array_api")
+    assert_allclose(got.scores, want.scores, rtol=0, atol=1e-12)
 
 
 def test_sums_are_the_same_on_every_run(cp, engine, rng):

@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 H100 = (132, 227 * 1024)
@@ -38,3 +38,23 @@ def test_every_plan_covers_the_matrix_within_the_limits(tiling, hardware, n_rows
         assert plan.threads in (32, 64, 128, 256, 512)
         assert plan.slots % plan.tile == 0
         assert plan.shared_bytes <= hardware.shared_bytes
+
+
+@pytest.mark.parametrize("hardware", [(40, 64 * 1024), H100])
+@given(sizes, st.integers(1, 2**20), st.integers(2, 300), st.sampled_from([4, 16]), st.sampled_from([0, 4, 8]))
+def test_grouped_plans_keep_to_the_limits(tiling, hardware, n_segments, n_columns, n_codes, cell_bytes, word):
+    hardware, cut_bytes = tiling.Hardware(*hardware), word * max(n_codes, 4)
+    assume(tiling.can_group(n_codes, cell_bytes, hardware))
+    plan = tiling.grouped(n_columns, n_segments, n_codes, cell_bytes, cut_bytes, hardware)
+    assert plan.grid[0] * plan.tile >= n_columns
+    assert 1 <= plan.grid[1] <= 65_535
+    assert plan.grid[1] * plan.threads // plan.tile <= 2**18  # terms of an exact sum
+    assert plan.threads in range(32, 513, 32)
+    assert 32 * (cut_bytes + n_codes * cell_bytes) <= plan.shared_bytes <= hardware.shared_bytes
+    teams = tiling.teams(n_columns, n_segments, hardware)
+    assert teams.grid[0] * teams.tile >= n_columns
+    assert teams.threads in (32, 64, 128, 256, 512, 1024)
+
+
+def test_automatic_bins_of_doubles_can_be_weighed_on_the_oldest_card(tiling):
+    assert tiling.can_group(2 * 32 + 16 + 2, 16, tiling.Hardware(40, 64 * 1024))  # with 16 edges in the tails

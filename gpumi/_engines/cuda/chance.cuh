@@ -3,14 +3,13 @@
 // A stratum's part holds its number of rows n, and then curves over the level's size. A curve has two sides, for levels
 // of d rows and of n - d rows. Each has every d below EXACT, and then evenly spaced points for each doubling, with the
 // five more that six-point interpolation needs. So its length grows only with log n.
-#include "base.cuh"
+#include "sums.cuh"
 
 enum : u32 { EXACT = 256, STEPS = EXACT / 2, OCTAVE = STEPS + 5 };
 // The curves, of which a table may have only the first. The others give variances as Null does: a level's own part, and
 // its linear and curved amplitudes times its coupling, summed across the classes and then for each class size.
 enum : u32 { MEANS, OWN_VARIANCES, ACROSS, AMPLITUDES = ACROSS + 2 };
 
-DEVICE double n_log_n(double count) { return count > 1 ? count * log(count) : 0; }
 DEVICE double snap(double nats) { return fabs(nats) < 1e-13 ? 0 : nats; }
 
 // Over each `team` neighbouring lanes, a power of two.

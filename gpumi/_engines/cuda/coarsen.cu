@@ -1,15 +1,17 @@
 // Coarser tables from one that was counted: classes joined in runs, and bins merged as _columns/targets.py says.
-#include "chance.cuh"
+#include "sums.cuh"
 
 // `tables` is (columns, codes, classes). Run r takes the classes from bounds[r] up to bounds[r + 1]. The first `n_bins`
 // codes, if any, are merged into four levels by their `totals`, and the code for missing becomes a fifth.
 // Gives each coarse table's sum of n log n and, if wanted, the `coarse` tables as (levels, runs, columns).
-// A lane takes a column, and the warps share its cells. Needs a double of shared memory for each thread.
-__global__ void __launch_bounds__(512)
-coarsen_tables(const i64* tables, i64 n_columns, i64 n_codes, i64 column_stride, i64 code_stride, i64 class_stride,
+// A block takes `tile` columns, and a team shares the cells of each.
+template <class Count>
+__global__ void __launch_bounds__(1024)
+coarsen_tables(const Count* tables, i64 n_columns, i64 n_codes, i64 column_stride, i64 code_stride, i64 class_stride,
                const i64* bounds, i64 n_runs, i64 n_bins, const i64* totals, i64 total_column_stride, i64 total_stride,
-               double* cell_sum, i64* coarse) {
-  const i64 column = i64(blockIdx.x) * WARP + threadIdx.x % WARP;
+               i64 tile, double* cell_sum, i64* coarse) {
+  const Team team(tile);
+  const i64 column = team.column;
   const bool is_there = column < n_columns;
   i64 total = 0, before = 0;
   u32 second = 0, third = 0, fourth = 0;  // the first code of each quarter
@@ -28,20 +30,19 @@ coarsen_tables(const i64* tables, i64 n_columns, i64 n_codes, i64 column_stride,
 
   double sum = 0;
   const u32 n_cells = (n_bins ? 5 : n_codes) * n_runs;
-  for (u32 cell = threadIdx.x / WARP; is_there && cell < n_cells; cell += blockDim.x / WARP) {
+  for (u32 cell = team.member; is_there && cell < n_cells; cell += team.size) {
     const u32 level = cell / u32(n_runs), run = cell % u32(n_runs);
     const i64 first = bounds[run], stop = bounds[run + 1];
     i64 count = 0;
-    for (i64 code = first_code(level); code < first_code(level + 1); code++)
+    for (i64 code = first_code(level); code < first_code(level + 1); code++) {
+      if (code < n_bins && !totals[column * total_column_stride + code * total_stride]) continue;  // padding, mostly
+#pragma unroll 8
       for (i64 label = first; label < stop; label++)
-        count += tables[column * column_stride + code * code_stride + label * class_stride];
+        count += __ldg(tables + column * column_stride + code * code_stride + label * class_stride);
+    }
     sum += n_log_n(count);
     if (coarse) coarse[cell * n_columns + column] = count;
   }
-  double* sums = reinterpret_cast<double*>(shared_memory);
-  sums[threadIdx.x] = sum;
-  __syncthreads();
-  if (threadIdx.x >= WARP || !is_there) return;
-  for (u32 other = threadIdx.x + WARP; other < blockDim.x; other += WARP) sum += sums[other];
-  cell_sum[column] = sum;
+  sum = team.sum(sum);
+  if (is_there && !team.member) cell_sum[column] = sum;
 }

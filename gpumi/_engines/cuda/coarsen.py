@@ -11,16 +11,15 @@ from gpumi._arrays import Array, HostArray
 from gpumi._columns.coders import Coder
 from gpumi._columns.targets import MERGED_LEVELS
 from gpumi._engines.array_api import Wanted
-from gpumi._engines.cuda.kernel import Kernel
+from gpumi._engines.cuda import tiling
+from gpumi._engines.cuda.kernel import Kernel, hardware
 from gpumi._engines.cuda.matrix import element_strides
-from gpumi._engines.cuda.tiling import WARP, ceil_div
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.target import Target
 
-_MOST_WARPS = 16
 _MOST_LAUNCHES = 8
 
-COARSEN_TABLES = Kernel("coarsen.cu", "coarsen_tables")
+COARSEN_TABLES = Kernel("coarsen.cu", "coarsen_tables", (("u32", "u64"),))
 
 
 def can_coarsen(coder: Coder, target: Target, wanted: Wanted, most_cells: int) -> bool:
@@ -40,14 +39,15 @@ def with_coarser(sums: Sums, tables: Array, coder: Coder, wanted: Wanted) -> Sum
         """Each coarse table's sum of n log n, and its cells if it `keeps` them."""
         n_cells = (MERGED_LEVELS + 1 if n_bins else counts.shape[1]) * (len(bounds) - 1)
         cell_sum, cells = next(spare), cp.empty((n_cells, n_columns), np.int64) if keeps else None
-        threads = WARP * min(n_cells, _MOST_WARPS)
+        plan = tiling.teams(n_columns, n_cells, hardware())
         COARSEN_TABLES.launch(
-            (ceil_div(n_columns, WARP),),
-            threads,
+            plan.grid,
+            plan.threads,
             *(counts, *counts.shape[:2], *(stride // counts.itemsize for stride in counts.strides)),
             *(cp.asarray(bounds), len(bounds) - 1, n_bins, sums.level_counts, *element_strides(sums.level_counts)),
-            *(cell_sum, cells),
-            shared_bytes=8 * threads,
+            *(plan.tile, cell_sum, cells),
+            variant=[f"u{8 * counts.itemsize}"],
+            shared_bytes=plan.shared_bytes,
         )
         return cell_sum, None if cells is None else cells.T
 

@@ -107,8 +107,8 @@ def count_grouped(
             bits, bits.shape[1], bits.strides[0], bits.strides[1] // bits.itemsize, plan.tile, plan.shared_bytes,
             limits.words[:, columns], *limits.arguments[1:], n_columns,
             groups.summary, groups.segments, groups.order, groups.amounts, groups.squares,
-            stratum_of, n_strata, totals.n_levels, totals.tables.shape[1],
-            *(None if each is None else each[..., columns] for each in outputs),
+            stratum_of, n_strata, totals.n_levels, totals.tables.shape[1], groups.n_classes,
+            *(None if each is None else each[..., columns] for each in (*outputs, totals.all_tables)),
             variant=[format.name, limits.coder, "Rows" if groups.amounts is None else "Weights"],
             shared_bytes=plan.shared_bytes,
         )  # fmt: skip

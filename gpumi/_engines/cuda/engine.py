@@ -166,12 +166,12 @@ class CudaEngine(Engine):
         coarsens = can_coarsen(coder, target, wanted, room // min(n_columns, _MANY_TABLES))
         reduces = (
             fitting > 0
-            and not coarsens
             and counting.can_group(n_codes, target, n_rows, room)
             and counting.is_worth_reducing(n_codes, target, n_rows, itemsize)
             and not (is_weighted and wanted.pools_lone)  # a level that weighs like one row may have several
         )
-        layout = Layout.of(coder, target, wanted, most_slots(n_rows, target.n_classes) if reduces else None)
+        n_slots = most_slots(n_rows, target.n_classes) if reduces else None
+        layout = Layout.of(coder, target, wanted, n_slots, coarsens=coarsens)
         width = min(n_columns, max(room // layout.cells, 1), fitting if reduces else n_columns)
         block, coder = block.take_columns(slice(0, width)), coder.take(slice(0, width))
         totals = layout.allocate(width, at_once=_SLIGHT_SHARE * width * layout.cells <= room)
@@ -182,7 +182,8 @@ class CudaEngine(Engine):
             limits = launch.Limits.of(coder, block.dtype, width, self.space, totals.zeros)
             counting.count_grouped(self._feed.whole(block), limits, groups, stratum_of, totals, room)
         sums = totals.finish(coder, target, stratum_of, groups)
-        return with_coarser(sums, totals.tables.transpose(2, 0, 1), coder, wanted) if coarsens else sums
+        tables = totals.tables if totals.all_tables is None else totals.all_tables
+        return with_coarser(sums, tables.transpose(2, 0, 1), coder, wanted) if coarsens else sums
 
     def _add_pieces(self, block: Block, coder: Coder, target: Target, totals: Totals) -> None:
         limits = launch.Limits.of(coder, block.dtype, block.shape[1], self.space, totals.zeros)

@@ -132,8 +132,9 @@ count_grouped(const typename F::Stored* values, i64 n_columns, i64 row_bytes, i6
               const typename F::Word* limits, i64 n_limits, i64 depth, i64 sign, i64 pitch,
               const Summary* summary, const Segment* segments, const u32* order, const Amount* amounts,
               const Amount* squared_amounts, const int* stratum_of, i64 n_strata, i64 n_levels, i64 n_tables,
-              typename Tally::Total* tables, typename Tally::Total* margins, typename Tally::Total* squares,
-              typename Tally::Total* class_counts, u64* owners, u64* reduced) {
+              i64 n_classes, typename Tally::Total* tables, typename Tally::Total* margins,
+              typename Tally::Total* squares, typename Tally::Total* class_counts, u64* owners, u64* reduced,
+              u32* all_tables) {
   typedef typename F::Word Word;
   typedef typename Tally::Cell Cell;
   typedef typename Tally::Total Total;
@@ -189,6 +190,8 @@ count_grouped(const typename F::Stored* values, i64 n_columns, i64 row_bytes, i6
       if (level >= u32(n_levels)) continue;
       const Total total = Tally::total(cell, summary->units[is_squared]);
       atomicAdd(totals + level * level_pitch, total);
+      if constexpr (!Tally::IS_WEIGHTED)
+        if (all_tables) atomicAdd(all_tables + (level * n_classes + label) * pitch + column, cell);
       if (!is_whole) continue;
       sum += Tally::term(total, summary), present += total, n_cells++;
       if (owners && total == 1) atomicMax(owners + level * pitch + column, u64(label) + 1);

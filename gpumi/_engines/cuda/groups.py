@@ -23,6 +23,7 @@ _SUMMARY_WORDS = 4 + SEGMENT_ROWS + 1  # of 64 bits
 class Groups(NamedTuple):
     """How many segments and slots there are stays on the device, so each array has room for the most."""
 
+    n_classes: int
     summary: Array
     segments: Array
     order: Array
@@ -46,7 +47,7 @@ class Groups(NamedTuple):
             ((n_places, 2), np.uint64) if has_squares(target) else None,
             ((most_slots(n_rows, n_classes),), np.uint32),
         )
-        groups = cls(*arrays)
+        groups = cls(n_classes, *arrays)
         weights = cp.ascontiguousarray(target.weights) if is_weighted else None
         common = (*_labels(target.codes), weights, n_rows, block_rows, n_classes, sizes, groups.summary)
         outputs = (groups.segments, groups.slot_labels, groups.order, groups.amounts, groups.squares)

@@ -4,27 +4,11 @@
 //   tables        (codes, n_tables): one for each class, or for each slot if there are `slot_labels`
 //   reduced       (3): the exact sum of n log n over the cells of classes without a table, and how many they are
 //   owners        (codes): 1 + such a class that has a single row at this code
+//   all_tables    (codes, classes) in 32 bits, beside `reduced`, if coarser tables are to be made of them
 //   margins       (levels, strata), and `levels` (levels) if there are strata; likewise `squares` and `level_squares`
 //   class_counts  (classes), as is `lone_counts`; `lone_squares` is (strata)
 //   sums          (3): of n log n over the cells, the levels and the margins
 #include "groups.cuh"
-
-// The threads of a block that share a column, which are `tile` apart.
-struct Team {
-  u32 tile, member, size;
-
-  // For its first member, and in a fixed order. Needs a double of shared memory for each thread.
-  DEVICE double sum(double value) const {
-    double* own = reinterpret_cast<double*>(shared_memory) + threadIdx.x;
-    *own = value;
-    for (u32 half = size / 2; half; half /= 2) {
-      __syncthreads();
-      if (member < half) *own += own[half * tile];
-    }
-    __syncthreads();
-    return *own;
-  }
-};
 
 // As `is_lone` in gpumi/_statistics/margins.py.
 template <class Total>
@@ -40,8 +24,8 @@ sum_tables(i64 n_columns, i64 tile, const Summary* summary, const u32* slot_labe
            const Total* tables, Total* margins, const Total* squares, Total* class_counts, const u64* owners,
            const u64* reduced, Total* levels, Total* level_squares, Total* lone_counts, Total* lone_squares,
            u64* n_cells, double* sums) {
-  const Team team{u32(tile), threadIdx.x / u32(tile), blockDim.x / u32(tile)};
-  const i64 column = blockIdx.x * tile + threadIdx.x % u32(tile);
+  const Team team(tile);
+  const i64 column = team.column;
   const u32 own_levels = column < n_columns ? n_levels : 0, n_used = slot_labels ? summary->n_slots : n_tables;
   const auto at = [=](i64 row) { return row * n_columns + column; };
   const auto label_of = [=](u32 table) { return slot_labels ? slot_labels[table] : table; };

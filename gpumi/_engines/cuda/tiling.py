@@ -45,7 +45,7 @@ def ceil_div(top: int, bottom: int) -> int:
 
 
 def power_of_two(least: int) -> int:
-    return 1 << max(least - 1, 0).bit_length()
+    return 1 << max(int(least) - 1, 0).bit_length()
 
 
 def across(work: Work, hardware: Hardware) -> Tiling | None:
@@ -110,10 +110,10 @@ def grouped(
 
 
 def teams(n_columns: int, cells: int, hardware: Hardware) -> Tiling:
-    """For `sum_tables`: a few threads for each column, or as many as it takes to fill the device."""
-    team = min(power_of_two(cells // 4), max(power_of_two(2048 * hardware.multiprocessors // n_columns), 8), 1024)
-    threads = max(min(team * power_of_two(n_columns), 256), team, WARP)
-    return Tiling((ceil_div(n_columns, threads // team), 1), threads, threads // team)
+    """For the teams of sums.cuh: a few threads for each column, or as many as it takes to fill the device."""
+    team = min(power_of_two(cells), max(power_of_two(2048 * hardware.multiprocessors // n_columns), 8), 1024)
+    threads = max(min(team * power_of_two(n_columns), 1024 if team > WARP else 256), WARP)
+    return Tiling((ceil_div(n_columns, threads // team), 1), threads, threads // team, shared_bytes=8 * threads)
 
 
 def walk(n_rows: int, n_columns: int, row_stride: int, hardware: Hardware) -> Tiling:

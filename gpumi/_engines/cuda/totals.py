@@ -28,6 +28,7 @@ class Totals(NamedTuple):
     zeros: Array | None = None  # that stay so, for `Limits`
     owners: Array | None = None
     reduced: Array | None = None
+    all_tables: Array | None = None
     margins: Array | None = None
     squares: Array | None = None
     class_counts: Array | None = None
@@ -52,7 +53,7 @@ class Totals(NamedTuple):
             stratum_of, n_strata, n_levels, n_tables,
             self.tables, self.margins, self.squares, self.class_counts, self.owners,
             self.reduced, levels, squares, self.lone_counts, self.lone_squares, self.n_cells, self.sums,
-            variant=["u64" if target.weights is None else "double"], shared_bytes=8 * plan.threads,
+            variant=["u64" if target.weights is None else "double"], shared_bytes=plan.shared_bytes,
         )  # fmt: skip
 
         def by_column(array: Array | None) -> Array:
@@ -86,8 +87,8 @@ class Layout(NamedTuple):
     kept: list[Shape]
 
     @classmethod
-    def of(cls, coder: Coder, target: Target, wanted: Wanted, n_slots: int | None) -> Layout:
-        """With `n_slots`, only so many classes get a table."""
+    def of(cls, coder: Coder, target: Target, wanted: Wanted, n_slots: int | None, *, coarsens: bool) -> Layout:
+        """With `n_slots`, only so many classes get a table, but for the compact ones that `coarsens` needs."""
         drops, has_strata = wanted.drops_missing and coder.has_missing, target.stratum_of is not None
         n_levels, n_strata = coder.n_codes - drops, 1 if target.stratum_of is None else int(target.stratum_of[-1]) + 1
         total, is_squared = np.int64 if target.weights is None else np.float64, has_squares(target)
@@ -100,6 +101,7 @@ class Layout(NamedTuple):
             shape(True),
             shape(bool(n_slots) and wanted.pools_lone, n_levels),
             shape(bool(n_slots), 3, dtype=np.int64),
+            shape(bool(n_slots) and coarsens, coder.n_codes, target.n_classes, dtype=np.uint32),
         ]
         kept = [
             shape(True, n_levels, n_strata),

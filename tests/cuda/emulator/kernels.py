@@ -98,7 +98,7 @@ def _describe(dtype):
 
 
 def _launch_bound(code, name):
-    found = re.search(rf"__launch_bounds__\((\d+)[^)]*\)\s+{name.partition('<')[0]}\(", code)
+    found = re.search(rf"__launch_bounds__\((\d+).*\)\s+{name.partition('<')[0]}\(", code)
     return int(found[1]) if found else 1024
 
 
