@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -237,13 +238,13 @@ class Space:
     def distinct(self, counts: Array) -> tuple[HostArray, Array]:
         """An ascending list, on the host, of the values among non-negative integers, and each item's place in it."""
         xp = self.xp
+        largest = int(xp.max(counts))
+        if largest < 256 < math.prod(counts.shape):  # listing a few values that do not occur beats finding them
+            return np.arange(largest + 1), counts if self.is_host else self.cast(counts, "int64")
         flat = xp.reshape(counts, (-1,))
-        largest = int(xp.max(flat))
         if largest > max(4 * flat.shape[0], 1 << 17):
             values = xp.sort(xp.unique_values(flat))
             return to_host(values), xp.reshape(xp.searchsorted(values, flat), counts.shape)
-        if largest < 256 < flat.shape[0]:  # listing a few values that do not occur is cheaper than finding them
-            return np.arange(largest + 1), self.cast(counts, "int64")
         flat = self.cast(flat, "int64")
         present = to_host(self.bincount(flat, largest + 1)) > 0
         values = np.flatnonzero(present)

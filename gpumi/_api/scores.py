@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, to_host
+from gpumi._arrays import HostArray
 from gpumi._counting.scoring import Scored, are_binned, gathered, joined_fields
 from gpumi._display.ranked import Ranked, checked_count
 from gpumi._display.table import Table, unit_name
@@ -53,7 +53,6 @@ class FeatureScores(Ranked):
     target_entropy: float
     target_kind: str
     base: float
-    _excess: Array
     _names: Sequence[str] | None
     _groups: Sequence[Scored]  # what is made on first use comes from these
     capped: tuple[str, ...] = ()
@@ -66,20 +65,20 @@ class FeatureScores(Ranked):
         unit, kind = math.log(base), kind_name(target.is_binned)
         mutual_info, excess = gathered(groups, lambda each: (each.mutual_info, each.excess))
         scores, mutual_info = groups[0].finisher.reported(mutual_info, excess, unit)
-        kept = [group._replace(mutual_info=None, excess=None) for group in groups]
-        return cls(scores, mutual_info, n_rows, target.host_entropy / unit, kind, base, excess, names, kept)
+        kept = [group._replace(mutual_info=None) for group in groups]
+        return cls(scores, mutual_info, n_rows, target.host_entropy / unit, kind, base, names, kept)
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getstate__(self) -> dict[str, object]:
         """With nothing left on a device."""
-        return vars(self) | {"_groups": [each.on_host() for each in self._groups], "_excess": to_host(self._excess)}
+        return vars(self) | {"_groups": [each.on_host() for each in self._groups]}
 
     @cached_property
     def levels(self) -> HostArray:
         """How many categories or bins each column was read as, counting missing as one."""
-        return joined_fields(self._groups, lambda each: [each.levels])[0]
+        return joined_fields(self._groups, lambda each: [each.levels])[0].astype(np.int64)
 
     @cached_property
     def names(self) -> HostArray:
@@ -95,7 +94,7 @@ class FeatureScores(Ranked):
     def order(self) -> HostArray:
         """Column indices, best first, by the score before it was clipped at 0."""
         with (finisher := self._groups[0].finisher).space.current():
-            return finisher.order(self._excess)
+            return finisher.order(*gathered(self._groups, lambda each: [each.excess]))
 
     @cached_property
     def p_values(self) -> HostArray:

@@ -55,7 +55,7 @@ class Scored(NamedTuple):
 
     def on_host(self) -> Scored:
         """As far as a result needs it."""
-        moved = self._replace(levels=to_host(self.levels), finisher=HOST_FINISHER)
+        moved = self._replace(excess=to_host(self.excess), levels=to_host(self.levels), finisher=HOST_FINISHER)
         return moved.tested(Significance(*map(to_host, self.test())))
 
 
@@ -108,9 +108,9 @@ def gathered(groups: Sequence[Scored], fields: Callable[[Scored], Sequence[Array
     """Arrays of each group, as arrays of all columns in the finisher's space, which must be the current one."""
     space = groups[0].finisher.space
     found = [[space.put(array) for array in fields(each)] for each in groups]
-    return (
-        found[0] if len(groups) == 1 else in_column_order([each.origin for each in groups], *zip(*found, strict=True))
-    )
+    if len(groups) == 1 and not space.is_host:  # on the host they are always copies
+        return found[0]
+    return in_column_order([each.origin for each in groups], *zip(*found, strict=True))
 
 
 def joined_fields(groups: Sequence[Scored], fields: Callable[[Scored], Sequence[Array]]) -> list[HostArray]:

@@ -80,6 +80,8 @@ class Sums:
         if self.summary is not None:
             return space.cast(self.summary[:, 0], "int64")
         if self.level_repeats is None:
+            if space.is_host and self.level_counts.shape[1] < 128:  # bytes add up four times as fast
+                return (self.level_counts != 0).sum(axis=1, dtype=np.int8).astype(np.int32)
             return space.xp.count_nonzero(self.level_counts, axis=1)
         return space.cast(self.over_levels(space.cast(self.level_counts > 0, "float64")), "int64")
 
@@ -90,7 +92,7 @@ class Sums:
     @lazy
     def n_values(self) -> HostArray:
         """The number of levels but the missing one."""
-        return np.asarray(to_host(self.n_levels) - self.has_missing)
+        return np.asarray(to_host(self.n_levels).astype(np.int64) - self.has_missing)
 
     @property
     def classes(self) -> Array:
