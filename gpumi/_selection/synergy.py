@@ -70,8 +70,8 @@ class _Search:
 
     def __init__(self, job: Job, context: PairContext, k: int) -> None:
         self._k, self._n_pairs = k, math.comb(job.reading.features.n_columns, 2)
-        self._needs = Needs(SIGNIFICANT / self._n_pairs, 1 / self._n_pairs, self._may_enter)
-        self._screen, self._fitter = Screen(context, job.strata, self._needs.level), Fitter(job, context.target)
+        self._level = SIGNIFICANT / self._n_pairs
+        self._screen, self._fitter = Screen(context, job.strata, self._level), Fitter(job, context.target)
         self._round = max(2 * k, _FEWEST_FITS)  # pairs that are fitted before the others are looked at again
         self._lock = threading.Lock()
         self.best = Found(np.empty((0, 2), np.int64), np.empty(0), np.empty(0))
@@ -127,8 +127,9 @@ class _Search:
 
     def _fit(self, partners: Group, group: Group, places: HostArray) -> None:
         parts = [places[part] for part in slices(len(places), self._fitter.batch(partners, group))]
+        needs = Needs(self._level, 1 / self._n_pairs, self._may_enter)  # not kept: a cycle would hold device memory
         fits = group.context.call.engine.map(
-            lambda engine, part: self._fitter.fit(engine, partners, group, part, self._needs), parts
+            lambda engine, part: self._fitter.fit(engine, partners, group, part, needs), parts
         )
         scores, p_values = map(np.concatenate, zip(*fits, strict=True))
         new = Found(_indices(partners, group, places), scores, np.minimum(p_values * self._n_pairs, 1))
