@@ -14,6 +14,7 @@ from gpumi._columns.bin_edges import BinEdges
 if TYPE_CHECKING:
     from gpumi._api.accumulator import Accumulator
     from gpumi._api.matrix import mutual_info_matrix
+    from gpumi._api.network import Network, mutual_info_network
     from gpumi._api.pairs import Pairs, top_pairs
     from gpumi._api.results import Selection
     from gpumi._api.selection import select_features
@@ -25,6 +26,7 @@ __all__ = [
     "BinEdges",
     "Contingency",
     "FeatureScores",
+    "Network",
     "Pairs",
     "Selection",
     "bin_edges",
@@ -38,6 +40,7 @@ __all__ = [
     "mutual_info",
     "mutual_info_from_counts",
     "mutual_info_matrix",
+    "mutual_info_network",
     "score_features",
     "select_features",
     "top_pairs",
@@ -46,9 +49,11 @@ __all__ = [
 # These would add a third to the time that `import gpumi` takes.
 _ON_FIRST_USE = {
     "Accumulator": "_api.accumulator",
+    "Network": "_api.network",
     "Pairs": "_api.pairs",
     "Selection": "_api.results",
     "mutual_info_matrix": "_api.matrix",
+    "mutual_info_network": "_api.network",
     "select_features": "_api.selection",
     "top_pairs": "_api.pairs",
 }

@@ -29,6 +29,24 @@ class PairSums(NamedTuple):
     extra: Array  # of `Lookups.extra`, over X x W
 
 
+class Screening(NamedTuple):
+    """Picks the pairs whose `PairSums.triple`, less a number for each of its two columns, is above a floor."""
+
+    partners: Array  # (places,)
+    columns: Array
+    floors: Array  # 0-D, or (places, columns)
+    is_triangle: bool  # the partners are the columns themselves, and a pair is wanted once, lower place first
+    may_be_rough: bool  # a pair's value may come out too high, though never too low
+
+
+class Passed(NamedTuple):
+    """The pairs that a `Screening` picks, in no particular order."""
+
+    places: HostArray
+    columns: HostArray
+    values: HostArray
+
+
 class PickSums(NamedTuple):
     """For columns X, one pick W, and the target Y within strata Z."""
 
@@ -44,6 +62,7 @@ class PairKernels:
 
     listed_cost = tile_cost = 16.0  # the time that a pair takes, where scattering its rows in a tuned kernel takes 1
     widest_tile = 1 << 62  # columns
+    screens = False  # whether `passing` is worth asking
 
     def dense(self, places: HostArray) -> tuple[PairKernels, HostArray]:
         """Kernels that can be the partners of others and have the columns at `places`, and their places there."""
@@ -51,6 +70,12 @@ class PairKernels:
 
     def tile(self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups) -> PairSums | None:
         """(places, columns) sums for every pair. `columns` starts at a multiple of WORD."""
+        return None
+
+    def passing(
+        self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups, screening: Screening
+    ) -> Passed | None:
+        """Of a tile that is never stored. It also declines if very many pass."""
         return None
 
     def listed(self, columns: HostArray, partners: PairKernels, places: HostArray, lookups: Lookups) -> PairSums | None:

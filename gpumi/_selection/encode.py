@@ -41,10 +41,10 @@ class Encoded(NamedTuple):
 
 
 def encode_columns(call: Call, reading: Reading) -> list[Encoded]:
-    """For a reading that leaves no column in doubt."""
+    """A column that the reading leaves in doubt is binned."""
 
-    def finish(engine: Engine, counted: Counted) -> Iterator[Encoded]:
-        for levels in Levels.of(engine, counted.entry, counted.sums.level_counts):
+    def finish(engine: Engine, *readings: Counted) -> Iterator[Encoded]:
+        for levels in Levels.of(engine, readings[-1].entry, readings[-1].sums.level_counts):
             yield from _encode(levels)
 
     return _grouped(sweep(call, reading, [constant_target(call)], finish))

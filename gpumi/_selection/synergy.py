@@ -78,12 +78,9 @@ class _Search:
 
     def contenders(self, tile: Tile) -> _Contenders:
         """A tile's pairs that may be among the best; only these leave the device."""
-        space, xp = tile.group.context.space, tile.group.context.space.xp
+        xp = tile.group.context.space.xp
         bounds, may_be_significant = self._screen.bounds(tile)
-        is_wanted = self._may_enter(bounds, may_be_significant)
-        if tile.meets_diagonal:
-            is_above = space.put(tile.places)[:, None] < space.arange(tile.columns.start, tile.columns.stop)
-            is_wanted = is_wanted & is_above
+        is_wanted = tile.once(self._may_enter(bounds, may_be_significant))
         (found,) = xp.nonzero(xp.reshape(is_wanted, (-1,)))
         bounds, may_be_significant = (xp.reshape(each, (-1,)) for each in (bounds, may_be_significant))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from gpumi._arrays import HostArray, slices
+from gpumi._arrays import Array, HostArray, slices
 from gpumi._counting.call import Call
 from gpumi._engines.pair_kernels import WORD
 from gpumi._progress import Progress
@@ -36,6 +36,13 @@ class Tile(NamedTuple):
     @property
     def meets_diagonal(self) -> bool:
         return self.partners is self.group and self.columns.start < self.rows.stop
+
+    def once(self, is_wanted: Array) -> Array:
+        """Marks for the tile's pairs, without a column's pair with itself or with one before it."""
+        if not self.meets_diagonal:
+            return is_wanted
+        space = self.group.context.space
+        return is_wanted & (space.put(self.places)[:, None] < space.arange(self.columns.start, self.columns.stop))
 
 
 def visit_tiles(

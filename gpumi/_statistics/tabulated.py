@@ -6,11 +6,12 @@ A level's share is a smooth function of its size, so it is evaluated on a grid a
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, Space, slices
-from gpumi._statistics.hypergeometric import cell_moments
+from gpumi._statistics.hypergeometric import CellMoments, cell_moments
 from gpumi._statistics.margins import Margins
 from gpumi._statistics.null import Null
 
@@ -62,12 +63,12 @@ class ColumnsNull:
         self._places = space.put(places)
         self._repeats = None if margins.repeats is None else space.put(margins.repeats.T)
 
-    def expected(self, partners: Margins) -> Array:
-        """(partners, columns), for partners' margins on the host."""
+    def expected(self, partners: Margins, term: Callable[[CellMoments], HostArray] = lambda cells: cells.mean) -> Array:
+        """(partners, columns), for partners' margins on the host: the sum of `term` over each table, divided by n."""
         space, xp = self._space, self._space.xp
         sizes, places = np.unique(np.minimum(partners.sizes.astype(np.int64), self._n), return_inverse=True)
         grid = _Grid(sizes, self._n, 48)
-        means = grid.spread(cell_moments(self._grid.nodes, grid.nodes, self._n).mean).T
+        means = grid.spread(term(cell_moments(self._grid.nodes, grid.nodes, self._n))).T
         repeats = np.ones(places.shape) if partners.repeats is None else partners.repeats
         by_node = sum(means[level] * share[:, None] for level, share in zip(places.T, repeats.T, strict=True))
         by_size = space.put(self._grid.spread(np.asarray(by_node) / self._n))
