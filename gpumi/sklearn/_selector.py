@@ -22,6 +22,7 @@ from gpumi._arrays import HostArray
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.frames import is_frame
+from gpumi._inputs.markers import Markers
 from gpumi._inputs.options import (
     AUTO,
     CATEGORIES,
@@ -138,7 +139,7 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         X = checked_table(X, y, type(self).__name__)
         check_choice("method", self.method, tuple(CRITERIA))
         check_choice("correction", self.correction, ("chance", None))
-        features, target = read_features_and_target(X, by_position(y, X), self.missing_values)
+        features, target = read_features_and_target(X, by_position(y, X), Markers.of(self.missing_values))
         held, n_columns = self._held_columns(features, given), features.n_columns
         others = np.delete(np.arange(n_columns), held)
         kept = read_keep(self.keep, features, n_columns)
