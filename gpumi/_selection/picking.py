@@ -22,7 +22,7 @@ from gpumi._selection.device import DeviceGreedy
 from gpumi._selection.encode import score_and_encode
 from gpumi._selection.evidence import Evidence
 from gpumi._selection.greedy import USELESS, Greedy, Problem
-from gpumi._selection.lazy import LazyGreedy
+from gpumi._selection.published import PublishedGreedy
 from gpumi._selection.terms import Setting, corrected
 from gpumi._statistics.significance import q_values, rank_order
 
@@ -41,7 +41,7 @@ def pick_columns(job: Job, k: int | None, keep: HostArray, method: str, *, is_co
         return _by_relevance(job, k, keep, is_corrected=is_corrected)
     criterion = CRITERIA["cmim" if method == "auto" and not is_corrected else method]
     scored, problem = _pose(job, criterion, keep, is_corrected=is_corrected)
-    greedy = LazyGreedy(problem) if LazyGreedy.suits(problem) else DeviceGreedy.of(problem) or Greedy(problem)
+    greedy = DeviceGreedy.of(problem) or (PublishedGreedy if PublishedGreedy.suits(problem) else Greedy)(problem)
     most = k or len(greedy.positions)
     with Progress("selecting", most, job.call.keywords.placement.progress) as bar:
 

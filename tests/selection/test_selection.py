@@ -140,10 +140,23 @@ def test_lazy_evaluation_changes_nothing(engine, method, monkeypatch):
     X, y = planted([2, 3, 7, 30] * 60)
     keywords = {"method": method, "engine": engine, "correction": None, "discrete": True}
     lazy = gpumi.select_features(X, y, 15, **keywords)
-    monkeypatch.setattr("gpumi._selection.lazy.LazyGreedy._refresh_best", lambda self, *_: self._catch_up())
+    monkeypatch.setattr("gpumi._selection.published.PublishedGreedy._refresh_best", lambda self, *_: self._catch_up())
     eager = gpumi.select_features(X, y, 15, **keywords)
     assert lazy.indices.tolist() == eager.indices.tolist()
     assert_allclose(lazy.scores, eager.scores, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("correction", [None, "chance"])
+@pytest.mark.parametrize("method", ["auto", "mrmr", "disr"])
+def test_tall_tables_equal_the_references(method, correction):
+    """Their cells are large enough for the series in the chance, and they fill strips and tiles."""
+    X, y = planted([2, 3] * 140 + [12] * 3, n=3000)
+    given = np.arange(3000) % 2 if correction else None
+    got, want = (
+        gpumi.select_features(X, y, 4, method=method, correction=correction, given=given, engine=each, discrete=True)
+        for each in ("numba", "array_api")
+    )
+    assert_picks(got, want.indices, want.scores)
 
 
 def test_defaults_in_every_library(any_backend):
