@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from gpumi._api.pairs import Pairs, top_pairs
     from gpumi._api.results import Selection
     from gpumi._api.selection import select_features
+    from gpumi._api.target_scores import TargetScores
+    from gpumi._api.targets import score_targets
 
 __version__ = "0.1.0"
 
@@ -29,6 +31,7 @@ __all__ = [
     "Network",
     "Pairs",
     "Selection",
+    "TargetScores",
     "bin_edges",
     "conditional_entropy",
     "contingency",
@@ -42,6 +45,7 @@ __all__ = [
     "mutual_info_matrix",
     "mutual_info_network",
     "score_features",
+    "score_targets",
     "select_features",
     "top_pairs",
 ]
@@ -52,8 +56,10 @@ _ON_FIRST_USE = {
     "Network": "_api.network",
     "Pairs": "_api.pairs",
     "Selection": "_api.results",
+    "TargetScores": "_api.target_scores",
     "mutual_info_matrix": "_api.matrix",
     "mutual_info_network": "_api.network",
+    "score_targets": "_api.targets",
     "select_features": "_api.selection",
     "top_pairs": "_api.pairs",
 }

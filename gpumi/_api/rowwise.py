@@ -15,6 +15,7 @@ from gpumi._counting.joints import joint_bins, joint_levels
 from gpumi._counting.levels import Levels, find_levels
 from gpumi._counting.sweep import in_column_order
 from gpumi._engines.full_gpu import shares_gpu
+from gpumi._inputs.arrays import JointCodes
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import Discrete, EngineName, Missing
 from gpumi._inputs.read import read_features
@@ -84,6 +85,9 @@ def joint(
     `mutual_info` reads them; weights only move bin edges. The bins of several continuous columns multiply, so
     `bins="auto"` gives them as many as the rows support, and refuses if that is under 8 each.
 
+    Their order means nothing, so as the `y` of a job NumPy codes are always classes. Once they are copied into a
+    dataframe or another library, say so with `discrete_y=True`.
+
     >>> joint([[0, 1], [0, 0], [1, 0], [0, 1]]).tolist()
     [1, 0, 2, 1]
     """
@@ -94,7 +98,8 @@ def joint(
         if bins == "auto":
             reading = replace(reading, bins=joint_bins(call, reading))
         codes = call.engine.space.cast(joint_levels(call, reading).numbered().values[:, 0], "int64")
-    return features.home.result(codes)
+    codes = features.home.result(codes)
+    return codes.view(JointCodes) if features.home.is_host else codes
 
 
 def check_result_fits(features: Features, bytes_each: int, alternative: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -58,14 +59,15 @@ def score_features(
         return score_partitions(locals())
     data = JobInput.read(locals(), takes_dask=True)
     with call_scope():
-        job = Job.start(data, keywords)
-        groups, place = score_job(job)
-        scores = FeatureScores.of(
-            groups, job.held_fixed(job.labels[place]), data.X.names, job.call.n_observations, base
-        )
-        if (own := job.plug_in) is None:
-            return scores
-        target, reading = own.held_fixed(own.labels[place]), own.reading.settled(are_binned(groups))
-        (nats,) = per_column(own.call, reading, target, lambda sums: [sums.mutual_info], Wanted(missing == "drop"))
-        entropy = float(target.entropy[0])
-        return replace(scores, mutual_info=to_host(nats) / keywords.unit, target_entropy=entropy / keywords.unit)
+        return scores_of(Job.start(data, keywords), data.X.names)
+
+
+def scores_of(job: Job, names: Sequence[str] | None) -> FeatureScores:
+    keywords, (groups, place) = job.call.keywords, score_job(job)
+    scores = FeatureScores.of(groups, job.held_fixed(job.labels[place]), names, job.call.n_observations, keywords.base)
+    if (own := job.plug_in) is None:
+        return scores
+    target, reading = own.held_fixed(own.labels[place]), own.reading.settled(are_binned(groups))
+    (nats,) = per_column(own.call, reading, target, lambda sums: [sums.mutual_info], Wanted(keywords.missing == "drop"))
+    entropy = float(target.entropy[0])
+    return replace(scores, mutual_info=to_host(nats) / keywords.unit, target_entropy=entropy / keywords.unit)

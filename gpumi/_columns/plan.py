@@ -98,6 +98,12 @@ class Plan:
 
     def binned(self, block: Block) -> Iterator[Entry]:
         reading, engine = self.reading, self.engine
+        if reading.cuts is not None:
+            for positions, edges in reading.cuts:
+                _, own, found = np.intersect1d(block.positions, positions, assume_unique=True, return_indices=True)
+                if len(own):
+                    yield Entry(block.take_columns(own), edges.take(found).to(engine.space), "bins")
+            return
         if reading.edges is None:
             for columns, edges in engine.edges(block, reading.bins, reading.weights, reading.sample):
                 yield Entry(block.take_columns(columns), edges, "bins")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray
 from gpumi._columns.bin_edges import BinEdges, BinsArgument, requested_bins
+from gpumi._columns.coders import Edges
 from gpumi._columns.quantiles import Bins
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
@@ -34,6 +36,7 @@ class Reading:
     weights: Array | None = None  # which the bins share out evenly
     sample: HostArray | None = None  # the rows that edges come from, if not the usual ones
     n_rows: int = 0  # counting repeats
+    cuts: Sequence[tuple[HostArray, Edges]] | None = None  # columns' positions and edges, if an earlier pass found them
 
     @classmethod
     def of(

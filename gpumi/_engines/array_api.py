@@ -166,8 +166,9 @@ class Engine:
         """A block of `numbers[column, code]`, stored in the manner of this one. They may be the same as the codes."""
         space, codes = self.space, self.encode(block, coder)
         if not is_same:
-            dtype = numbers.dtype if numbers.dtype.kind == "f" else code_dtype(numbers.max() + 1)
-            table = space.put(np.maximum(numbers, 0).astype(dtype).ravel())
+            if numbers.dtype.kind != "f":
+                numbers = np.maximum(numbers, 0).astype(code_dtype(numbers.max() + 1))
+            table = space.put(numbers.ravel())
             offsets = space.arange(0, block.shape[1]) * coder.n_codes
             chunks = slices(block.shape[0], self.chunk_size // block.shape[1])
             codes = space.xp.concat([space.lookup(table, space.cast(codes[at, :], "int64") + offsets) for at in chunks])

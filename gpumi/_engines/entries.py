@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
-from gpumi._columns.coders import Coder, Edges, Extent, Window, code_dtype, largest_value
+from gpumi._columns.coders import Coder, Edges, Extent, code_dtype, largest_value
 from gpumi._columns.quantiles import Bins, count_distinct, distinct_edges, quantile_edges, with_edges_at
 from gpumi._engines.array_api import PLAIN, Engine, SumGroups, Wanted, has_several_lone
 from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums
@@ -87,11 +87,7 @@ class SparseEngine(Engine):
         return Extent(np.full(n_columns, -top), np.full(n_columns, top), ~self.has_fractions(block.stored))
 
     def sums(self, block: Any, coder: Coder | None, target: Target, wanted: Wanted = PLAIN) -> SumGroups:
-        if isinstance(coder, Window):  # which is known to fit
-            shape = (block.shape[1], coder.width)
-            values = self.space.put(coder.values_at(np.arange(coder.width)[None, :]))
-            coder = Edges(values + self.space.full(shape, 0, values.dtype), self.space.full(shape, False, "bool"))
-        groups = self.distinct(block) if coder is None else [(np.arange(block.shape[1]), coder)]
+        groups = self.distinct(block) if coder is None else [(np.arange(block.shape[1]), self._as_edges(block, coder))]
         n_strata = 1 if target.strata is None else target.strata.n_classes
         for group, listed in groups:
             for batch in self.batches(len(group), listed.n_codes * n_strata // 2):
@@ -106,6 +102,14 @@ class SparseEngine(Engine):
                     places, edges = places[left], edges.take(left)
                 for columns, sums in self._sums_by_tables(block.take_columns(places), edges, target, wanted):
                     yield places[columns], sums
+
+    def _as_edges(self, block: Block, coder: Coder) -> Edges:
+        """A window is known to fit."""
+        if isinstance(coder, Edges):
+            return coder
+        shape = (block.shape[1], coder.width)
+        values = self.space.put(coder.values_at(np.arange(coder.width)[None, :]))
+        return Edges(values + self.space.full(shape, 0, values.dtype), self.space.full(shape, False, "bool"))
 
     def encode(self, block: Any, coder: Any) -> Array:
         """The codes are dense."""
@@ -218,6 +222,7 @@ class SparseEngine(Engine):
 
     def count(self, block: Any, coder: Any, target: Target) -> Array:
         """Zero's row is what the others leave of each class."""
+        coder = self._as_edges(block, coder)
         tables, weighted = self.count_entries(block.stored, coder, target)
         class_rows, class_weights = class_totals(target, block.shape[0])
         zeros = self.space.put(class_rows) - tables.sum(axis=1)

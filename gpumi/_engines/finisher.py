@@ -42,7 +42,8 @@ class Finisher:
         test = partial(significance_of, information, margins.narrowed(null.n_keys), null)
         scores = Scores(sums.mutual_info, snap(information - null.expected(margins)), sums.n_levels, test)
         if sums.merged is not None:
-            return _with_merged(scores, HOST_FINISHER.scores(sums.merged), sums)
+            has_fewer_classes = sums.merged.target.n_classes < sums.target.n_classes
+            return with_merged(scores, HOST_FINISHER.scores(sums.merged), has_fewer_classes=has_fewer_classes)
         is_bulky = not null.is_shared or (null.n_strata > 1 and margins.sizes.shape[1] > _MOST_KEPT_MARGINS)
         return scores._replace(test=partial(Significance, *test())) if is_bulky else scores
 
@@ -63,12 +64,11 @@ class Finisher:
 HOST_FINISHER = Finisher()
 
 
-def _with_merged(scores: Scores, merged: Scores, sums: Sums) -> Scores:
+def with_merged(scores: Scores, merged: Scores, *, has_fewer_classes: bool = False) -> Scores:
     """A weak, smooth signal shows best in the coarse table, and a fine pattern only in the full one."""
-    assert sums.merged is not None
-    space, full, coarse = sums.space, scores.test(), merged.test()
+    space, full, coarse = Space.of(scores.excess), scores.test(), merged.test()
     is_finer = to_host(scores.excess - merged.excess) > FINER * full.spread
-    differs = to_host(merged.levels < scores.levels) | (sums.merged.target.n_classes < sums.target.n_classes)
+    differs = to_host(merged.levels < scores.levels) | has_fewer_classes
     p_values = np.minimum(np.minimum(full.p_values, coarse.p_values) * (1 + differs), 1)
     tested = p_values, np.maximum(full.z, coarse.z), np.where(is_finer, full.spread, coarse.spread)
     excess = space.xp.where(space.put(is_finer), scores.excess, merged.excess)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any, Self
@@ -47,13 +47,16 @@ class Features:
     def take_rows(self, index: HostArray | None) -> Self:
         return self if index is None else replace(self, blocks=[block.take_rows(index) for block in self.blocks])
 
+    def column(self, position: int) -> Self:
+        """As a dense vector, whose messages name it."""
+        block = next(each for each in self.blocks if position in each.origin)
+        place = int(np.searchsorted(block.positions, position))
+        column = replace(block.take_columns(slice(place, place + 1)).densified(), origin=range(1))
+        labels = {0: self.labels[position]} if position in self.labels else {}
+        return replace(self, argument=self.describe(position), blocks=[column], is_vector=True, labels=labels)
+
     def columns(self) -> Iterator[Self]:
-        """Each as a dense vector, whose messages name it."""
-        places = ((at, block, place) for block in self.blocks for place, at in enumerate(block.positions.tolist()))
-        for position, block, place in sorted(places, key=lambda each: each[0]):
-            column = replace(block.take_columns(slice(place, place + 1)).densified(), origin=range(1))
-            labels = {0: self.labels[position]} if position in self.labels else {}
-            yield replace(self, argument=self.describe(position), blocks=[column], is_vector=True, labels=labels)
+        return map(self.column, range(self.n_columns))
 
     @classmethod
     def side_by_side(cls, parts: Sequence[Self]) -> Self:
@@ -99,3 +102,19 @@ def nearest_name_hint(wanted: str, names: Sequence[str]) -> str:
 def column_names(names: Sequence[str] | None, positions: Sequence[int] | HostArray) -> list[str]:
     """The names of some columns; x0, x1, ... where the table has none."""
     return [f"x{position}" if names is None else names[position] for position in positions]
+
+
+def target_names(Y: Features) -> list[str]:
+    return list(Y.names or (f"y{position}" for position in range(Y.n_columns)))
+
+
+def class_names(values: Iterable[Any]) -> list[str]:
+    """A whole number is named the same whether or not a gap has made it a float."""
+    return [str(int(each) if isinstance(each, float | np.floating) and each % 1 == 0 else each) for each in values]
+
+
+def quantity_error(argument: str) -> ValueError:
+    return ValueError(
+        f"a 1-D {argument} stands for each of its classes against the rest, but this one is a quantity; use "
+        "score_features, pass it as a table of one column, or pass discrete_y=True if its values are classes"
+    )

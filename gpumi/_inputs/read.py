@@ -16,6 +16,8 @@ from gpumi._inputs.frames import is_frame, read_frame
 from gpumi._inputs.markers import NO_MARKERS, Markers
 from gpumi._inputs.sparse import is_sparse, read_sparse
 
+_MAY_LIST_NAMES = ("Y", "given")
+
 
 def read_features(data: Any, argument: str, markers: Markers = NO_MARKERS) -> Features:
     """A table or a single column. `argument` is its name in the call."""
@@ -39,7 +41,7 @@ def as_vector(features: Features) -> Features:
     if features.n_columns != 1:
         raise ValueError(
             f"{features.argument} must be one column, not {features.n_columns}; "
-            f"gpumi.joint({features.argument}) makes several columns one variable"
+            f"gpumi.score_targets scores against each column, and gpumi.joint({features.argument}) makes them one"
         )
     return replace(features, blocks=[features.blocks[0].densified()], is_vector=True)
 
@@ -47,18 +49,17 @@ def as_vector(features: Features) -> Features:
 def read_arguments(markers: Markers = NO_MARKERS, /, **arguments: Any) -> list[Features]:
     """The data arguments of one call, in order, checked to describe the same rows.
 
-    An argument may name a column of a dataframe among the others, which then goes without that column; `given` may
-    name several.
+    An argument may name a column of a dataframe among the others, which then goes without that column; `given`, and
+    the `Y` of many targets, may name several.
     """
     named = {argument: [str(data)] for argument, data in arguments.items() if isinstance(data, str | int | np.integer)}
-    given = arguments.get("given")
-    read = {
-        name: read_features(data, name, markers) for name, data in arguments.items() if name not in (*named, "given")
-    }
-    if names_columns(given, next((each for each in read.values() if each.names and not each.is_vector), None)):
-        named["given"] = list(map(str, given))
-    elif "given" in arguments and "given" not in named:
-        read["given"] = read_features(given, "given", markers)
+    read: dict[str, Features] = {}
+    for argument in sorted((each for each in arguments if each not in named), key=_MAY_LIST_NAMES.__contains__):
+        data, tables = arguments[argument], (each for each in read.values() if each.names and not each.is_vector)
+        if argument in _MAY_LIST_NAMES and names_columns(data, next(tables, None)):
+            named[argument] = list(map(str, data))
+        else:
+            read[argument] = read_features(data, argument, markers)
     table = next((each.argument for each in read.values() if each.names and not each.is_vector), None)
     for name, count in Counter(itertools.chain(*named.values())).items():
         if count > 1:
@@ -76,6 +77,8 @@ def read_arguments(markers: Markers = NO_MARKERS, /, **arguments: Any) -> list[F
             read[table], column = read[table].split_off(_named_column(read[table], name, argument), argument)
             columns.append(column)
         read[argument] = Features.side_by_side(columns) if len(columns) > 1 else columns[0]
+        if argument == "Y" and isinstance(arguments[argument], list | tuple):
+            read[argument] = replace(read[argument], is_vector=False)
     ordered = [read[argument] for argument in arguments]
     for first, second in itertools.combinations(ordered, 2):
         if second.n_rows != first.n_rows:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +52,15 @@ def count_reduced(values: HostArray, coder: Coder, target: Target, threads: int)
     target = _plain_target(target, len(values))
     totals = _count_strips(matrix, limits.by_strip(starts), coder.n_codes, target, threads, *fused)
     return _by_column(fused[1], matrix), _by_column(totals[:, :, 0], matrix)
+
+
+def count_groups(values: HostArray, coder: Coder, groups: Sequence[HostArray], threads: int) -> HostArray:
+    """(columns, codes, groups) tables of lists of rows, which may overlap. `values` must have strips."""
+    matrix, limits = _prepared(values, coder)
+    order, ends = np.concatenate([*groups, np.zeros(BATCH, np.int32)]), np.cumsum([len(each) for each in groups])
+    listed = matrix._replace(shape=(int(ends[-1]), matrix.shape[1]))
+    tables = _count_ordered(listed, limits.by_strip(matrix.strip_starts), coder.n_codes, order, ends, threads)
+    return _by_column(tables, matrix)
 
 
 def _plain_target(target: Target, n_rows: int) -> Target:
@@ -138,17 +147,24 @@ def _run(
 
 
 def _count_strips(
+    matrix: Matrix, limits: Limits, n_codes: int, target: Target, threads: int, *fused: HostArray
+) -> HostArray:
+    order, ends = np.zeros(matrix.shape[0] + BATCH, np.int32), np.zeros(target.n_classes, np.int64)
+    counting.group_rows(target.codes, ends, order)
+    return _count_ordered(matrix, limits, n_codes, order, ends, threads, *fused)
+
+
+def _count_ordered(
     matrix: Matrix,
     limits: Limits,
     n_codes: int,
-    target: Target,
+    order: HostArray,
+    ends: HostArray,
     threads: int,
     terms: HostArray | None = None,
     sums: HostArray | None = None,
 ) -> HostArray:
     starts = matrix.strip_starts
-    order, ends = np.zeros(matrix.shape[0] + BATCH, np.int32), np.zeros(target.n_classes, np.int64)
-    counting.group_rows(target.codes, ends, order)
     word, n_words = _word(n_codes - 1), -(-(n_codes - 1) // 32)
 
     def fill(task: Task, tables: HostArray) -> None:
@@ -162,10 +178,8 @@ def _count_strips(
 
     widest = _TILE_BYTES // (LANES * min(matrix.data.itemsize, 4))
     # Sums need each class whole, so their tasks do not split the rows.
-    tasks = _tasks(matrix, len(starts), widest, n_codes * target.n_classes if terms is None else len(order), threads)
-    return _run(
-        fill, tasks, (target.n_classes if terms is None else 1, n_codes, len(starts) * LANES), target, threads
-    ).T
+    tasks = _tasks(matrix, len(starts), widest, n_codes * len(ends) if terms is None else len(order), threads)
+    return _run(fill, tasks, (len(ends) if terms is None else 1, n_codes, len(starts) * LANES), Target(None), threads).T
 
 
 def _scatter_strips(matrix: Matrix, limits: Limits, n_codes: int, target: Target, threads: int) -> HostArray:

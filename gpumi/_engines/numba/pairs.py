@@ -19,6 +19,8 @@ from gpumi._statistics.target import Target
 
 _MOST_CELLS = 1 << 22  # in a table that is scattered into
 _MOST_POPCOUNTS = 64  # for each word; with more, counting the codes themselves is as fast
+_MOST_ADDED_LEVELS = 128
+_FEWEST_LEVEL_ROWS = 256  # with fewer, emptying the adders takes longer than scattering would
 _CELLS_PER_ROW = 8  # tables with more cost more than sorting their rows
 _TASK_ROWS = 1 << 21  # pairs x rows at the speed of scattering: less is not worth a thread
 _STRIP_BYTES = 1 << 19  # of planes that each partner in turn is run against
@@ -46,11 +48,14 @@ class NumbaPairKernels(PairKernels):
         self._lock = threading.Lock()
         self._packed: _Packed | None = None
         self._by_column = np.empty((n_columns, n_rows), self._codes.data.dtype)
+        self._rows: dict[int, list[HostArray]] = {}
         self._is_gathered = np.zeros(n_columns, bool)
 
     def tile(self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups) -> PairSums | None:
-        if not (isinstance(partners, NumbaPairKernels) and self._has_planes and partners._has_planes):
+        if not (isinstance(partners, NumbaPairKernels) and partners._has_planes):
             return None
+        if not self._has_planes:
+            return self._tile_by_rows(columns, partners, places, lookups)
         own, other = self._planes(), partners._planes()
         first, width = columns.start // LANES, columns.stop - columns.start
         n_strips = -(-width // LANES)
@@ -113,6 +118,38 @@ class NumbaPairKernels(PairKernels):
 
         run_all(run, list(slices(n_columns, step)), threads)
         return PickSums(*sums)
+
+    def _tile_by_rows(
+        self, columns: slice, partners: NumbaPairKernels, places: HostArray, lookups: Lookups
+    ) -> PairSums | None:
+        """For too many levels for planes: adds up the rows of each partner's levels, but for its largest."""
+        values, n_others = self._values[:, columns], partners._n_levels - 1
+        is_worth_it = values.shape[1] >= LANES and len(values) >= _FEWEST_LEVEL_ROWS * n_others
+        if self._n_classes > 1 or self._n_levels > _MOST_ADDED_LEVELS or not is_worth_it:
+            return None
+        values, window = np.ascontiguousarray(values), Window.of_codes(values.dtype, self._n_levels)
+        threads, everyone = self._threads_for(values.shape[1] * len(places) / 8), np.arange(len(values), dtype=np.int32)
+        totals = launch.count_groups(values, window, [everyone], threads).T
+        partners._gathered(places)
+        sums = np.zeros((2, len(places), values.shape[1]))
+        for some in slices(len(places), _MOST_CELLS // max(len(values), n_others * totals.size)):
+            groups = [rows for place in places[some] for rows in partners._minor_rows(place)]
+            if not any(map(len, groups)):
+                return None
+            cells = launch.count_groups(values, window, groups, threads).T.reshape(-1, n_others, *totals.shape[1:])
+            cells = np.concatenate([cells, (totals - cells.sum(axis=1))[:, None]], axis=1)
+            for found, terms in zip(sums, lookups, strict=True):
+                found[some] = 0 if terms is None else terms[cells].sum(axis=(1, 2))
+        return PairSums(sums[0], *sums)
+
+    def _minor_rows(self, place: int) -> list[HostArray]:
+        """The rows of each of a gathered column's levels, but for the largest."""
+        if place not in self._rows:
+            marks = self._by_column[place] == np.arange(self._n_levels, dtype=np.uint8)[:, None]
+            self._rows[place] = [
+                np.flatnonzero(each).astype(np.int32) for each in sorted(marks, key=np.count_nonzero)[:-1]
+            ]
+        return self._rows[place]
 
     def _by_planes(self, codes: HostArray, sizes: HostArray) -> Callable[[slice], HostArray]:
         """What counts the tables of some columns."""

@@ -1,0 +1,133 @@
+"""The result of scoring features against many targets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from gpumi._api.scores import FeatureScores
+from gpumi._arrays import HostArray
+from gpumi._display.heat_map import HeatMap
+from gpumi._display.ranked import Ranked, checked_count, optional
+from gpumi._display.table import Table, unit_name
+from gpumi._inputs.features import class_names, nearest_name_hint
+from gpumi._inputs.options import check_choice
+
+Direction = Literal["up", "down"] | None
+
+_SIGNS = {None: None, "up": 1, "down": -1}
+_FIELDS = {"score": "scores", "mutual_info": "mutual_info", "p_value": "p_values", "q_value": "q_values"}
+_MOST_PLOTTED_TARGETS = 40
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TargetScores(Ranked):
+    """How much each column says about each target. Arrays are NumPy, and (features, targets).
+
+    `result[target]` is that target's `FeatureScores`, which explains `scores`, `mutual_info`, `p_values` and
+    `q_values`. The last are adjusted within each target. It prints the best few features of each target;
+    `to_pandas` and `to_polars` have a row for every pair, target by target and best first.
+
+    Attributes
+    ----------
+    direction
+        The sign of the rank correlation: 1 if the column is higher where the target is, -1 if lower, and 0 if neither
+        or if one of the two holds labels without an order.
+    """
+
+    target_names: HostArray
+    direction: HostArray
+    _each: Sequence[FeatureScores]
+
+    def __len__(self) -> int:
+        return len(self._each)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.target_names)
+
+    def __getitem__(self, target: object) -> FeatureScores:
+        """By name; a class by its value; and a column of an array, y0, y1, ..., also by its number."""
+        names: list[str] = self.target_names.tolist()
+        for name in (*class_names([target]), f"y{target}"):
+            if name in names:
+                return self._each[names.index(name)]
+        raise KeyError(f"no target is named {target!r}; {nearest_name_hint(str(target), names)}")
+
+    @property
+    def names(self) -> HostArray:
+        """Of the features; x0, x1, ... where there are none."""
+        return self._each[0].names
+
+    @cached_property
+    def scores(self) -> HostArray:
+        return self._stacked("scores")
+
+    @cached_property
+    def mutual_info(self) -> HostArray:
+        return self._stacked("mutual_info")
+
+    @cached_property
+    def p_values(self) -> HostArray:
+        return self._stacked("p_values")
+
+    @cached_property
+    def q_values(self) -> HostArray:
+        return self._stacked("q_values")
+
+    def top(self, k: int = 10, direction: Direction = None) -> dict[str, list[str]]:
+        """For each target, the names of its `k` best columns; or of the best that go "up" or "down" with it."""
+        best = self._best(checked_count(k), direction)
+        return {target: self.names[columns].tolist() for target, columns in zip(self.target_names, best, strict=True)}
+
+    def plot(self, k: int = 3, *, ax: Any = None) -> Any:
+        """A heat map of the `k` best features of each target, on `ax` or a new figure. Returns the axes.
+
+        Red is up, and blue is down. Of more than 40 targets, it shows those with the highest scores.
+        """
+        heat_map = self._heat_map(checked_count(k))
+        if ax is None:
+            _, ax = optional("matplotlib.pyplot", "plot").subplots(figsize=heat_map.size, layout="constrained")
+        heat_map.draw(ax)
+        return ax
+
+    def _stacked(self, field: str) -> HostArray:
+        return np.stack([getattr(each, field) for each in self._each], axis=1)
+
+    def _best(self, k: int | None, direction: Direction = None) -> list[HostArray]:
+        check_choice("direction", direction, tuple(_SIGNS))
+        orders = zip((each.order for each in self._each), self.direction.T, strict=True)
+        return [(order[signs[order] == _SIGNS[direction]] if direction else order)[:k] for order, signs in orders]
+
+    def _heat_map(self, k: int, direction: Direction = None) -> HeatMap:
+        targets = np.sort(np.argsort(-self.scores.max(axis=0), kind="stable")[:_MOST_PLOTTED_TARGETS])
+        best = self._best(max(k, 1), direction)
+        columns = np.array(list(dict.fromkeys(np.concatenate([best[place] for place in targets]).tolist())), np.int64)
+        cells, unit = np.ix_(columns, targets), unit_name(self._each[0].base)
+        names = self.names[columns], self.target_names[targets]
+        return HeatMap(self.scores[cells], self.direction[cells], *names, len(self), unit)
+
+    def _table(self, k: int | None) -> Table:
+        """The `k` rows are shared among the targets."""
+        return self._long_table(self._best(k and max(k // len(self), 1))[: None if k is None else max(k, 1)])
+
+    def _long_table(self, best: Sequence[HostArray]) -> Table:
+        """Of these columns for each of the first targets."""
+        features, targets = np.concatenate(best), np.repeat(np.arange(len(best)), list(map(len, best)))
+        columns = {"target": self.target_names[targets], "feature": self.names[features]}
+        for name, field in _FIELDS.items():
+            columns[name] = np.concatenate(
+                [getattr(each, field)[at] for each, at in zip(self._each, best, strict=False)]
+            )
+        columns["direction"] = self.direction[features, targets]
+        n_features, unit = len(self.direction), unit_name(self._each[0].base)
+        title = (
+            f"{n_features:,} feature{'s' * (n_features != 1)} against {len(self):,} target{'s' * (len(self) != 1)}; "
+            f"scores in {unit}"
+        )
+        is_capped = any(each.capped or each.target_capped for each in self._each)
+        note = "some had too many levels to keep apart; see each target's own result" * is_capped
+        return Table(title, columns, self.direction.size, unit, raw="mutual_info", note=note)
