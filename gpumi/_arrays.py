@@ -76,6 +76,16 @@ def _pinned_like(array: Array) -> HostArray | None:
     return np.ndarray(array.shape, array.dtype, memory)
 
 
+def copy_of(array: Array) -> Array:
+    """On its own device, in one call of its library."""
+    if compat.is_torch_array(array):
+        return array.clone()
+    if compat.is_cupy_array(array):
+        with array.device:
+            return array.copy()
+    return compat.array_namespace(array).astype(array, array.dtype, copy=True)
+
+
 def host_dtype(array: Array) -> np.dtype[Any] | None:
     """The NumPy twin of an array's dtype; None for those outside the standard, such as bfloat16."""
     if isinstance(array.dtype, np.dtype):

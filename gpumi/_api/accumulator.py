@@ -14,14 +14,13 @@ from gpumi._api.scores import FeatureScores
 from gpumi._arrays import HostArray, call_scope, to_host
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._engines.full_gpu import shares_gpu
-from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.markers import Markers
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, is_integer
 from gpumi._inputs.read import check_same_index, read_features, read_features_and_target, row_labels
 from gpumi._inputs.weights import check_counts, check_weight_column, check_weight_range
 from gpumi._streaming import storage
-from gpumi._streaming.buffer import Buffer, Rows
+from gpumi._streaming.buffer import Buffer, Rows, form_of
 from gpumi._streaming.schema import Schema
 from gpumi._streaming.scoring import score_counts, score_rows
 from gpumi._streaming.settings import Settings
@@ -83,12 +82,12 @@ class Accumulator:
         refused changes nothing, and one without rows or weight is passed over. Weights are on one scale across
         batches, and a batch without any weighs 1 a row. All batches that have weights need the same kind.
         """
+        with self._lock:
+            if sample_weight is None and frequency_weight is None and self._buffer.append_alike(X, y):
+                return self
         weighing = one_weighing(
             None if sample_weight is None else "sample_weight", None if frequency_weight is None else "frequency_weight"
         )
-        with self._lock:
-            if not weighing and self._buffer_plain(X, y):
-                return self
         if _has_no_rows(X) and (isinstance(y, str | int) or _has_no_rows(y)):
             return self
         features, target = read_features_and_target(X, y, self._settings.missing_values)
@@ -116,6 +115,9 @@ class Accumulator:
                 self._stream, self._buffer = self._counted(old, self._buffer.rows()), self._buffer.emptied()
                 stream = self._stream.with_schemas(*schemas).weighed_by(weighing)
             self._add(stream, rows)
+            has_checks = self._settings.missing == "raise" or self._settings.missing_values
+            is_settled = schemas[0].is_all(features.blocks[0].kind) and schemas[1].is_all(target.blocks[0].kind)
+            self._buffer.expect(form_of(X, y) if is_settled and not has_checks else None, rows)
         return self
 
     def merge(self, other: Accumulator) -> Self:
@@ -134,11 +136,11 @@ class Accumulator:
     def scores(self) -> FeatureScores:
         """The scores of all rows so far. More batches may follow; calling this does not change their result."""
         with self._lock, call_scope():
-            stream, rows = self._settled()
+            stream, rows = self._stream, self._buffer.rows()
             if stream is None:
                 raise ValueError("the accumulator has seen no rows; call update(X, y) first")
-            found = None if rows is None else score_rows(stream, rows)
-            found = found or score_counts(self._counted(stream, rows).on_host())
+            found = None if rows is None or stream.n_rows else score_rows(stream, rows)
+            found = found or score_counts(self._counted(stream, rows))
             x, y = stream.x.schema, stream.y.schema
             scores = FeatureScores.of(found.groups, found.target, x.names, found.n_rows, stream.settings.base)
         capped = column_names(x.names, sorted(x.overflowed.union(found.is_capped.nonzero()[0].tolist())))
@@ -214,20 +216,6 @@ class Accumulator:
         """For reading only: everything counted and on the host, or else nothing counted."""
         stream, rows = self._stream, self._buffer.rows()
         return (self._counted(stream, rows).on_host(), None) if stream and stream.n_rows else (stream, rows)
-
-    def _buffer_plain(self, X: object, y: object) -> bool:
-        """Buffer NumPy numbers that need no more checks than these, which is most batches of a long stream."""
-        stream, has_checks = self._stream, self._settings.missing == "raise" or self._settings.missing_values
-        if not (type(X) is np.ndarray and type(y) is np.ndarray and stream) or has_checks:
-            return False
-        is_regular = y.ndim == 1 and len(y) > 0 and X.shape == (len(y), len(stream.x.status))
-        is_numeric = X.dtype.kind in "iuf" and y.dtype.kind in "iuf"
-        if not (is_regular and is_numeric and stream.x.schema.is_numeric and stream.y.schema.is_numeric):
-            return False
-        rows = Rows([Block.of(X)], Block.of(y[:, None]))
-        if fits := self._buffer.takes(rows):
-            self._buffer.append(rows)
-        return fits
 
 
 def _has_no_rows(data: Any) -> bool:

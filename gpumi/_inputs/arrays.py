@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import UserList, deque
 from dataclasses import replace
 from typing import Any
@@ -61,6 +62,17 @@ def as_array(data: Any, argument: str) -> Array:
         return unsharded(data)
     is_list = isinstance(data, list | tuple | deque | UserList)
     return list_as_array(data, argument) if is_list else np.asarray(data)
+
+
+def plain_form(data: Any) -> tuple[Any, ...] | None:
+    """All that decides how a dense array of numbers or booleans is read, but its length. None for anything else."""
+    if type(data) is np.ndarray:
+        is_plain = data.dtype.kind in "biuf"
+    elif compat.is_torch_array(data):
+        is_plain = data.layout == sys.modules["torch"].strided and not data.is_nested
+    else:
+        is_plain = compat.is_cupy_array(data) or compat.is_jax_array(data)
+    return (type(data), data.dtype, data.device, data.ndim, data.shape[1:]) if is_plain else None
 
 
 def check_shape(shape: tuple[int, ...], argument: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self, TypeAlias
@@ -9,7 +10,7 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias
 import array_api_compat as compat
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, Space, host_dtype, is_on_host, slices, to_host
+from gpumi._arrays import Array, HostArray, Space, copy_of, host_dtype, is_on_host, slices, to_host
 from gpumi._lazy import lazy
 
 Kind = Literal["numbers", "labels", "times"]
@@ -58,9 +59,12 @@ class Block:
     @classmethod
     def stack(cls, blocks: Sequence[Block]) -> Block:
         """Copies of the same columns, one below the other, where the last one lives."""
-        space, dtype = Space.of(blocks[-1].values), np.result_type(*{block.dtype for block in blocks})
-        with space.current():
-            return cls.of(space.xp.concat([space.cast(space.put(each.values), dtype.name) for each in blocks], axis=0))
+        last, parts = blocks[-1].values, [block.values for block in blocks]
+        with (space := Space.of(last)).current():
+            if any((type(each), each.dtype, each.device) != (type(last), last.dtype, last.device) for each in parts):
+                dtype = np.result_type(*{block.dtype for block in blocks})
+                parts = [space.cast(space.put(block._read_there()), dtype.name) for block in blocks]
+            return cls.of(space.xp.concat(parts, axis=0))
 
     @lazy
     def shape(self) -> tuple[int, int]:
@@ -89,7 +93,8 @@ class Block:
     @property
     def n_bytes(self) -> int:
         """About what `copied` takes."""
-        return self.n_elements * self.dtype.itemsize
+        is_half = getattr(self.values.dtype, "itemsize", 0) == 2 and self._is_copied_as_stored(is_on_host(self.values))
+        return self.n_elements * (2 if is_half else self.dtype.itemsize)
 
     def take_columns(self, index: HostArray | slice) -> Self:
         """The columns at ascending places `index`."""
@@ -162,12 +167,20 @@ class Block:
         yield self
 
     def copied(self, *, to_the_host: bool = False) -> Block:
-        """Plain numbers that share no memory with these."""
-        with (space := Space.of(self.values)).current():
-            values = self.read()
-            if to_the_host or is_on_host(values):
-                return Block(np.array(to_host(values)), self.origin)
-            return Block(space.xp.astype(values, values.dtype, copy=True), self.origin)
+        """Numbers that share no memory with these, in NumPy unless they are on a device."""
+        to_the_host = to_the_host or is_on_host(self.values)
+        values = self.values if self._is_copied_as_stored(to_the_host) else self._read_there()
+        return Block(np.array(to_host(values)) if to_the_host else copy_of(values), self.origin)
+
+    def _is_copied_as_stored(self, to_the_host: bool) -> bool:
+        is_whole = self.rows is None and self.columns is None and not self.markers
+        return (
+            is_whole and not isinstance(self.values, np.ma.MaskedArray) and _is_common(self.values.dtype, to_the_host)
+        )
+
+    def _read_there(self) -> Array:
+        with Space.of(self.values).current():
+            return self.read()
 
     def columns_with_gaps(self) -> HostArray:
         """The positions of those that miss a value."""
@@ -241,6 +254,15 @@ def readable_dtype(values: Array) -> np.dtype[Any]:
     if dtype.kind == "u" and dtype.itemsize > 1 and compat.is_torch_array(values):
         return np.dtype(np.int64)  # PyTorch has almost no operations on these
     return dtype.newbyteorder("=")
+
+
+@functools.lru_cache(typed=True)
+def _is_common(dtype: Any, on_the_host: bool) -> bool:
+    """Whether every library can copy and join the type. Half precision is worth keeping only on a device."""
+    name = str(dtype).rpartition(".")[2]
+    return name.startswith(("int", "uint8", "bool", "float32", "float64")) or (
+        name.endswith("float16") and not on_the_host
+    )
 
 
 def _masked(numbers: Array, markers: tuple[Any, ...], dtype: str) -> Array:

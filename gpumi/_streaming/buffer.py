@@ -6,11 +6,12 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from gpumi._arrays import HostArray, Space, is_on_host, slices, to_host
+from gpumi._arrays import HostArray, Space, call_scope, is_on_host, slices, to_host
+from gpumi._inputs.arrays import as_array, plain_form
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.sparse import SparseBlock
@@ -128,6 +129,7 @@ class Buffer:
         self._batches: list[Rows] = []
         # Host arrays are written side by side into one that is used again and again, which saves a second copy.
         self._store, self._n_stored = store, 0
+        self._expected: tuple[Any, int] = None, 0  # the form of a batch that needs no reading, and the capacity
         self.n_rows = self.n_observations = 0
 
     def emptied(self) -> Buffer:
@@ -149,15 +151,30 @@ class Buffer:
     def takes(self, rows: Rows) -> bool:
         return (self._batches or [rows])[0].stacks_with(rows) and self.n_rows + len(rows) <= self.capacity(rows)
 
+    def expect(self, form: Any, rows: Rows) -> None:
+        """After a batch has become `rows`: any other of that `form` would pass the same checks."""
+        is_ready = self._batches and self._batches[0].stacks_with(rows)
+        self._expected = form if is_ready else None, self.capacity(rows)
+
+    def append_alike(self, X: Any, y: Any) -> bool:
+        """Whether this was another such batch and had room, as most of a long stream are."""
+        form, capacity = self._expected
+        if form is None or form_of(X, y) != form or not 0 < X.shape[0] == y.shape[0] <= capacity - self.n_rows:
+            return False
+        with call_scope():
+            y = as_array(y, "y")
+            self.append(Rows([Block.of(as_array(X, "X"))], Block.of(y[:, None] if y.ndim == 1 else y)))
+        return True
+
     def append(self, rows: Rows) -> None:
         if len(self._batches) >= _MOST_BATCHES:
             self.rows()
-        stored = self._stored(rows)
+        stored, n_rows = self._stored(rows), len(rows)
         blocks = [block.copied() for block in rows.blocks] if stored is None else [stored]
         self._batches.append(Rows(blocks, rows.target.copied(), rows.weights, rows.are_counts))
-        self.n_rows += len(rows)
+        self.n_rows += n_rows
         self.n_observations += rows.n_observations
-        self._n_stored += 0 if stored is None else len(rows)
+        self._n_stored += 0 if stored is None else n_rows
 
     def rows(self) -> Rows | None:
         """All of them, valid until the buffer is emptied and filled again."""
@@ -168,19 +185,23 @@ class Buffer:
 
     def _stored(self, rows: Rows) -> Block | None:
         block = rows.blocks[0]
-        if len(rows.blocks) > 1 or rows.sparse or self._n_stored < self.n_rows or not is_on_host(block.values):
+        if self._n_stored < self.n_rows or len(rows.blocks) > 1 or rows.sparse or not is_on_host(block.values):
             return None
-        shape = (self.most_rows or _usual_rows(rows), block.shape[1])
-        if self.n_rows + len(rows) > shape[0]:
+        store, stop = self._store, self.n_rows + len(rows)
+        if not self.n_rows:
+            shape = (self.most_rows or _usual_rows(rows), block.shape[1])
+            if store is None or (store.dtype, store.shape) != (block.dtype, shape):
+                store = self._store = np.empty(shape, block.dtype) if stop <= shape[0] else None
+        if store is None or store.dtype != block.dtype or stop > len(store):
             return None
-        values = to_host(block.read())
-        if self._store is None or (self._store.dtype, self._store.shape) != (values.dtype, shape):
-            if self.n_rows:
-                return None
-            self._store = np.empty(shape, values.dtype)
-        view = self._store[self.n_rows : self.n_rows + len(rows)]
-        view[...] = values
-        return Block(view, self._batches[0].blocks[0].positions if self._batches else block.positions)
+        view = store[self.n_rows : stop]
+        view[...] = to_host(block.read())
+        return Block(view, block.origin)
+
+
+def form_of(X: Any, y: Any) -> tuple[Any, Any] | None:
+    forms = plain_form(X), plain_form(y)
+    return forms if all(forms) and X.ndim == 2 else None
 
 
 def _usual_rows(rows: Rows) -> int:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gpumi._arrays import HostArray
+from gpumi._arrays import Array, HostArray, Space
 
 _POOL = 1 << 14  # as a residue, plus the logarithm of the number of pools: more than any integer loses
 
@@ -109,7 +109,7 @@ class Moves(NamedTuple):
             type(self)(self.source[at:] - n_sources, self.target[at:], self.share[at:], self.n_targets),
         )
 
-    def apply(self, counts: HostArray) -> HostArray:
+    def apply(self, counts: HostArray) -> Array:
         """(old cells, classes) counts as (new cells, classes)."""
         if len(self.source) == len(counts):
             return add_rows(counts, self.target, self.n_targets)
@@ -134,10 +134,16 @@ class Moves(NamedTuple):
         return np.asarray(pieces)
 
 
-def add_rows(rows: HostArray, places: HostArray, n_places: int) -> HostArray:
+def add_rows(rows: Array, places: Array, n_places: int) -> Array:
     """The sum of the rows that go to each place."""
     from scipy.sparse import csc_array
 
+    if not (space := Space.of(rows)).is_host:
+        xp, width = space.xp, rows.shape[1]
+        sums = space.bincount(
+            places[:, None] * width + space.arange(0, width), n_places * width, space.cast(rows, "float64")
+        )
+        return xp.astype(xp.reshape(sums, (n_places, width)), rows.dtype)
     adder: Any = csc_array(
         (np.ones(len(places), rows.dtype), places, np.arange(len(places) + 1)), (n_places, len(rows))
     )

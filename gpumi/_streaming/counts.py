@@ -29,17 +29,23 @@ class Counts:
     squares: HostArray  # each cell's total squared weight; a repeat weighs 1
 
     @classmethod
-    def of_atoms(cls, atoms: Cells, target: Target, dtype: Any) -> tuple[Self, HostArray]:
-        """From one atom for each row of `target`. Also gives the cell of each row."""
-        cells, places = atoms.distinct()
-        keys = places if target.codes is None else places * target.n_classes + target.codes
-        counts = np.bincount(keys, target.weights, cells.size * target.n_classes).astype(dtype)
-        squares = np.bincount(places, (target.squared() or target).weights, cells.size)
-        return cls(cells, counts.reshape(cells.size, target.n_classes), squares.astype(np.float64)), places
+    def of_atoms(cls, atoms: Cells, target: Target, dtype: Any) -> Self:
+        """From one atom for each row of `target`."""
+        return cls._of_places(*atoms.distinct(), target, dtype)
 
     @classmethod
     def of_column(cls, values: HostArray, target: Target, dtype: Any) -> tuple[Self, HostArray]:
-        return cls.of_atoms(Cells.atoms(np.zeros(len(values), np.int64), values), target, dtype)
+        """From one value for each row. Also gives the cell of each row."""
+        distinct, places = np.unique(values, return_inverse=True)
+        cells = Cells.atoms(np.zeros(len(distinct), np.int64), distinct)
+        return cls._of_places(cells, places, target, dtype), places
+
+    @classmethod
+    def _of_places(cls, cells: Cells, places: HostArray, target: Target, dtype: Any) -> Self:
+        keys = places if target.codes is None else places * target.n_classes + target.codes
+        counts = np.bincount(keys, target.weights, cells.size * target.n_classes).astype(dtype)
+        squares = np.bincount(places, (target.squared() or target).weights, cells.size)
+        return cls(cells, counts.reshape(cells.size, target.n_classes), squares.astype(np.float64))
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
@@ -141,7 +147,7 @@ class Argument:
         return replace(self, status=np.maximum(self.status, status))
 
     def in_dtype(self, dtype: Any) -> Self:
-        return replace(self, counts=self.counts.in_dtype(dtype))
+        return self if self.counts.table.dtype == dtype else replace(self, counts=self.counts.in_dtype(dtype))
 
     def with_classes_moved(self, moves: Moves) -> Self:
         """After the target's cells have changed."""
@@ -216,7 +222,7 @@ def count_entries(
     (places, rows, values), n_rows = entries, len(target.codes)
     weights = None if target.weights is None else target.weights[rows]
     at_entries = replace(target, codes=target.codes[rows], weights=weights)
-    listed, _ = Counts.of_atoms(_atoms(positions[places], values, limits), at_entries, dtype)
+    listed = Counts.of_atoms(_atoms(positions[places], values, limits), at_entries, dtype)
     everything, _ = Counts.of_column(np.zeros(n_rows), target, dtype)
 
     unlisted = np.flatnonzero(np.bincount(places, minlength=len(positions)) < n_rows)

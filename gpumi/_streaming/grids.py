@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
-from gpumi._columns.coders import Coder
+from gpumi._columns.coders import Coder, Edges
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
+from gpumi._statistics.entropy import ratio
 from gpumi._statistics.target import Target
 from gpumi._streaming.cells import Cells
 from gpumi._streaming.counts import Counts
 
-_CACHED_COUNTS = 1 << 16
+_CACHED_COUNTS, _DEVICE_COUNTS = 1 << 16, 1 << 22  # worked on at once
 _SHARP = 0.004  # for each row and class, beyond twice what chance gives
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Host arrays have one row for each column, and one entry for each code of the coder."""
+    """Arrays have a row for each column and an entry for each code. Counting moves edges and shares to the device."""
 
     positions: HostArray
     dtype: np.dtype[Any]
@@ -30,7 +30,7 @@ class Grid:
     cells: Cells  # (columns, codes), the missing one included
     # The coder fits a buffer if no cell holds more than `shares` of the rows in ranged cells, plus `spare` rows.
     # A cell with a share of 0 must stay empty, and one with an infinite share, an atom, may hold anything.
-    shares: HostArray
+    shares: Array
     spare: float = 0.0
     n_pools: int = 0  # if the coder takes the numbers of pools, and not values
     tables: Array | None = None  # (columns, codes, classes)
@@ -48,12 +48,14 @@ class Grid:
             with (space := Space.of(array)).current():
                 return space.lookup(array, space.put(columns))
 
+        with Space.of(self.shares).current():
+            coder = self.coder.take(columns)
         part = replace(
             self,
             positions=self.positions[columns],
-            coder=self.coder.take(columns),
+            coder=coder,
             cells=self.cells.take(columns),
-            shares=self.shares[columns],
+            shares=taken(self.shares),
             tables=taken(self.tables),
             squares=taken(self.squares),
         )
@@ -61,13 +63,17 @@ class Grid:
 
     def counted(self, engine: Engine, block: Block, target: Target, dtype: str) -> Self:
         """This grid with the counts of `block`, which holds its columns, in place of its own."""
-        part = block.take_columns(np.searchsorted(block.positions, self.positions))
+        is_all = len(self.positions) == block.shape[1]
+        part = block if is_all else block.take_columns(np.searchsorted(block.positions, self.positions))
         part = _in_pools(part, self.n_pools) if self.n_pools else part
-        squared = target.squared()
+        space, squared = engine.space, target.squared()
+        coder = self.coder.to(space) if isinstance(self.coder, Edges) else self.coder
         return replace(
             self,
-            tables=engine.space.cast(engine.count(part, self.coder, target), dtype),
-            squares=None if squared is None else engine.count(part, self.coder, squared)[:, :, 0],
+            coder=coder,
+            shares=space.put(self.shares),
+            tables=space.cast(engine.count(part, coder, target), dtype),
+            squares=None if squared is None else engine.count(part, coder, squared)[:, :, 0],
         )
 
     def plus(self, older: Self) -> Self:
@@ -84,29 +90,32 @@ class Grid:
         space = Space.of(self.tables)
         return space.cast(space.xp.sum(self.tables, axis=2), "float64")
 
-    def fits(self, rows: HostArray) -> HostArray:
-        """For each column, from the rows that each of its cells got of one buffer."""
-        is_ranged = np.isfinite(self.shares)
-        expected = np.where(is_ranged, self.shares, 0) * np.sum(rows, axis=1, where=is_ranged, keepdims=True)
-        return np.asarray(np.all((rows <= expected + 4 * np.sqrt(expected) + self.spare) | ~is_ranged, axis=1))
+    def misfits(self, row_weight: float) -> Array:
+        """For each column of a grid that holds one buffer."""
+        xp, rows = Space.of(self.tables).xp, self.totals() / row_weight
+        with np.errstate(invalid="ignore"):  # an atom's bound is infinite or NaN, and nothing exceeds either
+            expected = self.shares * xp.sum(xp.where(xp.isfinite(self.shares), rows, 0.0), axis=1, keepdims=True)
+            return xp.any(rows > expected + 4 * xp.sqrt(expected) + self.spare, axis=1)
 
     def is_sharp(self, n_rows: int) -> HostArray:
         """For each column, whether neighbouring cells hold very different classes, by Pearson's statistic."""
         assert self.tables is not None
-        n_columns, n_codes, n_classes = self.tables.shape
-        statistic = np.zeros(n_columns)
-        for columns in slices(n_columns, _CACHED_COUNTS // (n_codes * n_classes)):
-            tables = to_host(self.tables[columns, : n_codes - self.coder.has_missing, :]).astype(np.float64)
-            tables *= n_rows / np.maximum(tables.sum(axis=(1, 2), keepdims=True), 1e-300)
-            totals = tables.sum(axis=2, keepdims=True)
-            left, right, n_left, n_right = tables[:, :-1], tables[:, 1:], totals[:, :-1], totals[:, 1:]
-            terms = (left * n_right - right * n_left) ** 2 / np.maximum(n_left * n_right * (left + right), 1e-300)
-            statistic[columns] = terms.sum(axis=(1, 2))
-        return np.asarray(statistic > (n_classes - 1) * (2 * n_codes + _SHARP * n_rows))
+        space, (n_columns, n_codes, n_classes) = Space.of(self.tables), self.tables.shape
+        xp, statistics = space.xp, []
+        for part in slices(n_columns, (_CACHED_COUNTS if space.is_host else _DEVICE_COUNTS) // (n_codes * n_classes)):
+            tables = space.cast(self.tables[part, : n_codes - self.coder.has_missing, :], "float64")
+            totals = xp.sum(tables, axis=2, keepdims=True)
+            left, right, n_left, n_right = tables[:, :-1, :], tables[:, 1:, :], totals[:, :-1, :], totals[:, 1:, :]
+            scale = xp.sum(totals, axis=1, keepdims=True) / n_rows
+            terms = ratio((left * n_right - right * n_left) ** 2, n_left * n_right * scale * (left + right))
+            statistics.append(xp.sum(terms, axis=(1, 2)))
+        return to_host(xp.concat(statistics) > (n_classes - 1) * (2 * n_codes + _SHARP * n_rows))
 
     def to_counts(self) -> Counts:
+        """It computes nothing on the device, which may be full."""
         with Space.of(self.tables).current():
-            tables, totals = to_host(self.tables), to_host(self.totals())
+            tables = to_host(self.tables)
+            totals = np.einsum("ijk->ij", tables, dtype=np.float64)
             squares = totals if self.squares is None else to_host(self.squares)
         is_used = totals > 0
         return Counts(self.cells.take(is_used), tables[is_used], squares[is_used])
@@ -126,11 +135,9 @@ def _in_pools(block: Block, most: int) -> Block:
     return Block(numbers, block.positions)
 
 
-def fitting_columns(grids: list[Grid], row_weight: float) -> Iterator[HostArray]:
-    """`Grid.fits` for grids that each hold one buffer, at the cost of one wait for the device."""
+def fitting_columns(grids: list[Grid], row_weight: float) -> list[HostArray]:
+    """For grids that each hold one buffer, at the cost of one wait for the device."""
     if not grids:
-        return
-    xp = Space.of(grids[0].tables).xp
-    rows = to_host(xp.concat([xp.reshape(grid.totals(), (-1,)) for grid in grids])) / row_weight
-    for grid, own in zip(grids, np.split(rows, np.cumsum([grid.shares.size for grid in grids])), strict=False):
-        yield grid.fits(own.reshape(grid.shares.shape))
+        return []
+    misfits = to_host(Space.of(grids[0].tables).xp.concat([grid.misfits(row_weight) for grid in grids]))
+    return np.split(~misfits, np.cumsum([len(grid.positions) for grid in grids[:-1]], dtype=np.int64))

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, to_host
 from gpumi._columns.coders import Coder, Edges, Extent, Window, largest_value
-from gpumi._columns.quantiles import Bins, count_distinct, first_distinct, quantile_edges
+from gpumi._columns.quantiles import Bins, count_distinct, first_distinct
 from gpumi._columns.reading import MANY_VALUES
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import SAMPLE_ROWS, Block, sample_rows
@@ -25,7 +25,7 @@ _FEW_CLASSES = 64  # against more, neighbouring cells have too few rows to be to
 _OVERFULL = 2.0  # times its planned share
 _SPARE_SAMPLED_ROWS = 16  # by which chance may have misplaced an edge
 _SAMPLED_ROWS = SAMPLE_ROWS // 2
-_WIDEST_TAIL = 64  # half of the finest automatic bin
+_WIDEST_TAIL = 1 / 64  # half of the finest automatic bin
 _DRAWS_PER_ROW = 8  # enough to tell the weights of a few rows apart
 
 
@@ -70,7 +70,7 @@ def sharpened(
     """A new grid, counted, with a finer one in its place for any columns that turn out to be sharp."""
     grid, limits = grid.counted(engine, block, target, dtype), replace(limits, n_cells=limits.n_sharp_cells)
     is_ranged = (grid.cells.low < grid.cells.high).any()
-    if not is_ranged or not 1 < target.n_classes <= _FEW_CLASSES or 2 * grid.shares.shape[1] > limits.n_cells:
+    if not is_ranged or not 1 < target.n_classes <= _FEW_CLASSES or 2 * grid.coder.n_codes > limits.n_cells:
         return [grid]
     is_sharp = grid.is_sharp(block.shape[0])
     sharp = block.where(np.isin(block.positions, grid.positions[is_sharp]))
@@ -164,57 +164,35 @@ def _listed(engine: Engine, block: Block, n_values: int) -> Grid:
 
 
 def _with_ranges(engine: Engine, block: Block, rows: HostArray | None, limits: Limits) -> Grid:
-    sample, n_cells = block.take_rows(rows), limits.n_cells
-    tails = _tails(n_cells, limits.n_classes)
-
-    def cut(worker: Engine, columns: slice) -> tuple[Edges, HostArray]:
-        return _cut_sample(worker, sample.take_columns(columns), n_cells, tails)
-
-    per_column = max(sample.shape[0], 16 * n_cells)
-    edges, extremes = zip(*engine.map(cut, list(engine.batches(block.shape[1], per_column))), strict=True)
-    coder = Edges.stack(list(edges))
-    least, greatest = np.split(np.concatenate(extremes).astype(np.float64), 2, axis=1)
+    sample, n_cells, tails = block.take_rows(rows), limits.n_cells, _tails(limits.n_cells, limits.n_classes)
+    bins = Bins(n_cells, extra=(*tails.tolist(), *(1 - tails).tolist()))
+    found = Edges.stack([edges.to(HOST) for _, edges in engine.edges(block, bins, None, rows)])
+    width = max(np.count_nonzero(((found.values < largest_value(block.dtype)) | found.opens).any(axis=0)), 1)
+    coder, extent = Edges(found.values[:, :width].astype(block.dtype), found.opens[:, :width]), engine.extent(sample)
+    least, greatest = (np.where(extent.low > extent.high, 0.0, each)[:, None].astype(np.float64) for each in extent[:2])
 
     # The outer cells end at the sample's extremes. The few values beyond are treated as if they were there.
     with np.errstate(over="ignore"):
         tops = coder.values.astype(np.float64)  # the largest that does not pass each edge
-        tops = np.where(coder.opens, np.nextafter(tops, -np.inf), tops)
+        np.nextafter(tops, -np.inf, out=tops, where=coder.opens)
         low = np.concatenate([np.minimum(least, tops[:, :1]), np.nextafter(tops, np.inf)], axis=1)
     high = np.maximum(np.minimum(np.pad(tops, ((0, 0), (0, 1)), constant_values=np.inf), greatest), low)
     is_atom = np.pad(coder.opens, ((0, 0), (1, 0)))
     shares = np.repeat(_OVERFULL / np.maximum(n_cells - is_atom.sum(axis=1, keepdims=True), 1), low.shape[1], axis=1)
-    shares[(low <= least) | (high >= greatest)] /= tails[-1] / n_cells
+    shares[(low <= least) | (high >= greatest)] *= tails[-1] * n_cells
     shares[is_atom] = np.inf
     cells = Cells.ranges(np.broadcast_to(block.positions[:, None], low.shape), low, high)
     return _grid(block, coder, cells, shares, _SPARE_SAMPLED_ROWS * block.shape[0] / sample.shape[0])
 
 
 def _tails(n_cells: int, n_classes: int) -> HostArray:
-    """The further edges near each end, as the reciprocals of the shares beyond them.
+    """The further edges near each end, as the shares beyond them.
 
     One keeps an outlier from stretching many rows. Among few classes, one may turn out rare and live there.
     """
     if n_classes > MANY_VALUES:
-        return np.array([8 * n_cells])
-    return np.geomspace(_WIDEST_TAIL, _SAMPLED_ROWS, np.clip(n_cells // 8, 1, 32) + 1)[1:].astype(np.int64)
-
-
-def _cut_sample(engine: Engine, sample: Block, n_cells: int, tails: HostArray) -> tuple[Edges, HostArray]:
-    """Equal-frequency edges, with more near each end; and the extremes."""
-    space, xp, values = engine.space, engine.space.xp, engine.sort(sample)
-    edges = quantile_edges(values, None, Bins(n_cells)).to(HOST)
-    top = sample.dtype.type(largest_value(sample.dtype))
-    present = space.search_rows(values, space.full((values.shape[0], 1), top.item(), values.dtype), inclusive=True)
-    last = space.clip(present - 1, 0)
-    tail = last // space.put(tails)
-    ends = to_host(space.pick(values, xp.concat([last * 0, last, tail, last - tail], axis=1)))
-    extremes = np.where(ends == ends, ends, sample.dtype.type(0))
-
-    values = np.concatenate([edges.values, extremes[:, 2:]], axis=1)
-    opens = np.pad(edges.opens, ((0, 0), (0, 2 * len(tails))))
-    order = np.lexsort((~opens, values), axis=1)
-    values, opens = (np.take_along_axis(each, order, axis=1) for each in (values, opens))
-    return Edges(values.astype(sample.dtype), opens), extremes[:, :2]
+        return np.array([1 / 8 / n_cells])
+    return np.geomspace(_WIDEST_TAIL, 1 / _SAMPLED_ROWS, np.clip(n_cells // 8, 1, 32) + 1)[1:]
 
 
 def _atoms(block: Block, values: HostArray) -> Cells:

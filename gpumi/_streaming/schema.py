@@ -14,7 +14,6 @@ import numpy as np
 from gpumi._arrays import HostArray, slices
 from gpumi._inputs.block import Block, Kind
 from gpumi._inputs.features import Features
-from gpumi._lazy import lazy
 
 KINDS: tuple[Kind, ...] = ("numbers", "labels", "times")
 NUMBERS, LABELS, TIMES, UNSEEN = range(4)  # a column that has only been missing may still become anything
@@ -37,9 +36,8 @@ class Schema:
     def unseen(cls, argument: str, n_columns: int) -> Self:
         return cls(argument, np.full(n_columns, UNSEEN, np.int8))
 
-    @lazy
-    def is_numeric(self) -> bool:
-        return bool((self.kinds == NUMBERS).all())
+    def is_all(self, kind: Kind) -> bool:
+        return bool((self.kinds == KINDS.index(kind)).all())
 
     def outline(self) -> Features:
         """The columns, without rows."""

@@ -1,4 +1,4 @@
-"""Scores buffered rows as score_features does, and counts by joining their cells into the levels that it would find."""
+"""Scores buffered rows as score_features does, and counts in the levels that it would find."""
 
 from __future__ import annotations
 
@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpumi._arrays import HOST, HostArray, slices
-from gpumi._columns.quantiles import Bins, quantile_edges
+from gpumi._arrays import Array, HostArray, Space, to_host
+from gpumi._columns.quantiles import Bins
 from gpumi._columns.reading import MANY_VALUES, Reading
-from gpumi._columns.targets import MERGED_LEVELS, merged_levels, needs_merging, with_tails
+from gpumi._columns.targets import merged_levels, needs_merging, with_tails
 from gpumi._counting.call import Call, Keywords
 from gpumi._counting.job import Job
 from gpumi._counting.scoring import Scored, better_of, better_target, score_job
 from gpumi._engines.array_api import PLAIN, Engine, Wanted
+from gpumi._engines.full_gpu import explaining_exhaustion, is_gpu_full
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.markers import ONE_VALUE_LEFT
 from gpumi._inputs.options import AUTO
-from gpumi._inputs.sparse import concatenated_ranges
 from gpumi._inputs.weights import effective_size
 from gpumi._statistics.entropy import entropy_of_counts
 from gpumi._statistics.sums import Sums
@@ -28,15 +28,14 @@ from gpumi._statistics.target import Target
 from gpumi._streaming.buffer import Rows
 from gpumi._streaming.cells import add_rows
 from gpumi._streaming.counts import Argument, Counts
+from gpumi._streaming.joining import Group
 from gpumi._streaming.limits import CAPPED, POOLED, is_capped
 from gpumi._streaming.planning import count_levels
 from gpumi._streaming.stream import Stream
 
-_GROUP_COUNTS = 1 << 21
 _CLOSE = 0.5  # of the target's entropy: cells take next to nothing from a column that explains less
 _SAMPLED_ROWS_PER_LEVEL = 8  # with fewer, chance would pass for closeness
 _CONVINCING = 2  # standard errors
-_FREQUENT = 6  # standard deviations above the usual pool
 _LONE = Wanted(pools_lone=True)
 
 
@@ -79,33 +78,11 @@ def _passes_max_levels(engine: Engine, reading: Reading, argument: Argument) -> 
     )
 
 
-class _Group(NamedTuple):
-    """The counts of some columns. `place` and `rank` say in which of them each cell is, and where."""
-
-    positions: HostArray
-    counts: Counts
-    place: HostArray
-    rank: HostArray
-
-    @classmethod
-    def of(cls, counts: Counts, positions: HostArray) -> _Group:
-        starts, stops = (np.searchsorted(counts.cells.column, positions, side) for side in ("left", "right"))
-        place = np.repeat(np.arange(len(positions)), stops - starts)
-        rank = concatenated_ranges(0 * starts, stops - starts)
-        is_unbroken = stops[-1] - starts[0] == len(rank)
-        own = counts.take(slice(starts[0], stops[-1]) if is_unbroken else starts[place] + rank)
-        return cls(positions, own, place, rank)
-
-    def padded(self, amounts: HostArray, levels: HostArray) -> HostArray:
-        """The (columns, levels, any) sums of the cells' (cells, any) amounts."""
-        shape = (len(self.positions), int(levels.max()) + 1)
-        return add_rows(amounts, self.place * shape[1] + levels, shape[0] * shape[1]).reshape(*shape, -1)
-
-
 def score_counts(stream: Stream) -> StreamScores:
-    """Of a stream that is on the host."""
+    """Binned columns that have kept their first cells are joined where they were counted."""
     if not stream.n_rows:
         raise ValueError("y is missing in every row that counts")
+    stream = stream.on_host(but_steady=not is_gpu_full())
     x, y = stream.x, stream.y.counts
     n_effective = effective_size(float(y.table.sum()), float(y.squares.sum())) if stream.is_weighted else stream.n_rows
     reading, target_reading = stream.settings.readings(x.schema, stream.y.schema, n_effective)
@@ -128,7 +105,7 @@ class _Scorer(NamedTuple):
     @classmethod
     def against(cls, stream: Stream, reading: Reading, n_effective: int, target_bins: Bins | None) -> _Scorer:
         y, bins, is_binned = stream.y.counts, reading.bins, target_bins is not None
-        scale = n_effective / y.table.sum() if stream.is_weighted else 1
+        scale = n_effective / float(y.table.sum()) if stream.is_weighted else 1
 
         def target_of(levels: HostArray) -> Target:
             used, codes = np.unique(levels, return_inverse=True)
@@ -147,18 +124,24 @@ class _Scorer(NamedTuple):
         x = self.stream.x
         has_edges, is_pooled = x.limits.has_edges, x.status == POOLED
         is_doubtful = (x.limits.modes == AUTO) & (x.n_levels > self.few_values)
-        for group in _groups(x.counts, has_edges):
+        for group in Group.among(x.counts, has_edges):
             yield Scored.of(group.positions, True, self._sums(group, group.rank, self.target, PLAIN))
-        for group in _groups(x.counts, ~has_edges & ~x.is_discrete):
+        is_binned = ~has_edges & ~x.is_discrete
+        for grid in (each for each in self.stream.grids if each.tables is not None):
+            is_binned[grid.positions] = False
+            with Space.of(grid.tables).current(), explaining_exhaustion(may_use_cpu=True):
+                found = list(map(self._binned, Group.in_grid(grid)))
+            yield from found
+        for group in Group.among(x.counts, is_binned):
             yield self._binned(group)
-        for group in _groups(x.counts, x.is_discrete & ~is_doubtful & ~is_pooled):
+        for group in Group.among(x.counts, x.is_discrete & ~is_doubtful & ~is_pooled):
             yield self._categories(group)
-        for group in _groups(x.counts, is_doubtful):
+        for group in Group.among(x.counts, is_doubtful):
             yield from better_of(self._categories(group), self._binned(group))
-        for group in _groups(x.counts, is_pooled):
+        for group in Group.among(x.counts, is_pooled):
             yield self._pools(group)
 
-    def _categories(self, group: _Group) -> Scored:
+    def _categories(self, group: Group) -> Scored:
         sums, merged = (
             self._unblurred(self._sums(group, group.rank, self.target, _LONE), group, None),
             self.target.merged,
@@ -167,42 +150,35 @@ class _Scorer(NamedTuple):
             sums = replace(sums, merged=self._sums(group, group.rank, merged, _LONE))
         return Scored.of(group.positions, False, sums)
 
-    def _binned(self, group: _Group) -> Scored:
-        numbers, cells = _bin_numbers(group, self.bins), group.counts.cells
+    def _binned(self, group: Group) -> Scored:
+        numbers = group.bin_numbers(self.bins)
         sums = self._unblurred(self._sums(group, numbers, self.target, PLAIN), group, self.bins)
         if self.target.merged is not None:
-            is_present = cells.low == cells.low
-            quarters = merged_levels(group.padded((group.counts.weights * is_present)[:, None], numbers)[:, :, 0])
-            levels = np.where(is_present, quarters[group.place, numbers], MERGED_LEVELS)
-            sums = replace(sums, merged=self._sums(group, levels, self.target.merged, PLAIN))
+            sums = replace(sums, merged=self._sums(group, group.quarters(numbers), self.target.merged, PLAIN))
         return Scored.of(group.positions, True, sums)
 
-    def _pools(self, group: _Group) -> Scored:
-        """Pools hide which levels were seen once, so the merged table joins all that hold no frequent level."""
-        cells, weights = group.counts.cells, group.counts.weights
-        starts = np.flatnonzero(group.rank == 0)[1:]
-        usual, noise = (
-            np.array(list(map(np.median, np.split(each, starts)))) for each in (weights, group.counts.squares)
-        )
-        is_light = (weights <= (usual + _FREQUENT * np.sqrt(noise))[group.place]) & (cells.low == cells.low)
-        merged = self._sums(group, np.where(is_light, 0, group.rank + 1), self.target.merged or self.target, _LONE)
-        return Scored.of(
-            group.positions, False, replace(self._sums(group, group.rank, self.target, _LONE), merged=merged)
-        )
+    def _pools(self, group: Group) -> Scored:
+        sums = self._sums(group, group.rank, self.target, _LONE)
+        merged = self._sums(group, group.with_light_pools_joined(), self.target.merged or self.target, _LONE)
+        return Scored.of(group.positions, False, replace(sums, merged=merged))
 
-    def _sums(self, group: _Group, levels: HostArray, target: Target, wanted: Wanted) -> Sums:
-        tables, squares, classes = group.padded(group.counts.table, levels), None, np.asarray(target.codes)
+    def _sums(self, group: Group, levels: Array, target: Target, wanted: Wanted) -> Sums:
+        """On the host."""
+        space, xp, classes = group.space, group.space.xp, np.asarray(target.codes)
+        tables, squares = group.padded(group.table, levels), None
         if target.n_classes < len(classes):
-            tables = add_rows(tables.reshape(-1, len(classes)).T, classes, target.n_classes).T.reshape(
-                *tables.shape[:2], -1
-            )
+            joined = add_rows(xp.reshape(tables, (-1, len(classes))).T, space.put(classes), target.n_classes)
+            tables = xp.reshape(joined.T, (*tables.shape[:2], -1))
         if self.stream.is_weighted:
-            tables, squares = tables * self.scale, group.padded(group.counts.squares[:, None], levels) * self.scale**2
-        sums = Engine(HOST).sums_of_tables(tables, squares, target, self.stream.n_rows, False, wanted)
+            tables = space.cast(tables, "float64") * self.scale
+            squares = group.padded(group.squares[:, None], levels) * self.scale**2
+        sums = Engine(space).sums_of_tables(tables, squares, target, self.stream.n_rows, False, wanted).mapped(to_host)
+        if self.stream.y.is_discrete[0]:
+            return sums
         # Where a cell of the target was split, each column dealt its rows out anew, and has class sizes of its own.
-        return _raised(sums, entropy_of_counts(np.einsum("ijk->ik", tables)) - target.entropy)
+        return _raised(sums, to_host(entropy_of_counts(xp.sum(tables, axis=1))) - target.entropy)
 
-    def _unblurred(self, sums: Sums, group: _Group, bins: Bins | None) -> Sums:
+    def _unblurred(self, sums: Sums, group: Group, bins: Bins | None) -> Sums:
         sample, entropy, lost = self.stream.sample, self.target.entropy[0], np.zeros(len(sums))
         if sample is None or not self.target.is_binned:
             return sums
@@ -260,39 +236,5 @@ def _blur(sample: Rows, position: int, bins: Bins | None, target_bins: Bins, rem
 
 def _levels(column: Counts, bins: Bins | None) -> HostArray:
     """Of each cell of one column."""
-    group = _Group.of(column, np.zeros(1, np.int64))
-    return group.rank if bins is None else _bin_numbers(group, bins)
-
-
-def _groups(counts: Counts, is_wanted: HostArray) -> Iterator[_Group]:
-    """Columns with about as many cells each, few enough at a time to be padded to one width."""
-    size_class = np.ceil(np.log2(np.maximum(counts.sizes(len(is_wanted)), 4)) / 2).astype(np.int64)
-    for size in np.unique(size_class[is_wanted]):
-        positions = np.flatnonzero(is_wanted & (size_class == size))
-        for part in slices(len(positions), _GROUP_COUNTS // (4**size * max(counts.table.shape[1], 8))):
-            yield _Group.of(counts, positions[part])
-
-
-def _bin_numbers(group: _Group, bins: Bins) -> HostArray:
-    """The bin of each cell, by the rules for rows.
-
-    Only order matters to those, so ranks stand in for values. A range counts as two values of half its weight, and
-    goes with the second: an edge that falls inside it then moves to its nearer end.
-    """
-    cells, at = group.counts.cells, (group.place, group.rank)
-    shape = (len(group.positions), int(group.rank.max()) + 1, 2)
-    values, weights = np.full(shape, np.nan), np.zeros(shape)
-    upper = np.where(cells.low == cells.low, 2.0 * group.rank + 1, np.nan)
-    values[at] = np.stack([upper - (cells.low < cells.high), upper], axis=1)
-    weights[at] = group.counts.weights[:, None] / 2
-    edges = quantile_edges(values.reshape(shape[0], -1), weights.reshape(shape[0], -1), bins)
-    numbers = np.asarray(Engine(HOST).encode(Block.of(values[:, :, 1].T), edges).T[at], np.int64)
-    if not bins.extra:
-        return numbers
-    # A rare class may end inside the range that holds an outermost edge, so that range is a bin of its own.
-    running = np.cumsum(np.where(values[:, :, 1] == values[:, :, 1], weights[:, :, 1], 0), axis=1)
-    is_apart = np.zeros(shape[:2], np.int64)
-    for share in (min(bins.extra), max(bins.extra)):
-        is_apart[np.arange(shape[0]), np.argmax(running >= share * running[:, -1:], axis=1)] = 1
-    is_apart *= values[:, :, 0] < values[:, :, 1]
-    return np.asarray(numbers + (2 * np.cumsum(is_apart, axis=1) - is_apart)[at])
+    group = Group.of(column, np.zeros(1, np.int64))
+    return np.asarray(group.rank if bins is None else group.bin_numbers(bins))

@@ -23,7 +23,7 @@ from gpumi._streaming.buffer import Rows, sample_of_both
 from gpumi._streaming.cells import Moves
 from gpumi._streaming.counts import Argument, Counts, add_counts, arrange, column_ranges, count_entries
 from gpumi._streaming.grids import Grid, fitting_columns
-from gpumi._streaming.limits import CAPPED, CELL_COST, CUT
+from gpumi._streaming.limits import CAPPED, CELL_COST, CUT, EXACT
 from gpumi._streaming.planning import count_levels, edge_sample, plan_grids, sharpened
 from gpumi._streaming.schema import Schema
 from gpumi._streaming.settings import Settings
@@ -79,7 +79,7 @@ class Stream:
     def bytes_after(self, rows: Rows) -> float:
         """About how large the counts would be. Once there are any, their size stands for that."""
         if self.n_rows:
-            n_cells = self.x.counts.cells.size + sum(grid.shares.size for grid in self.grids)
+            n_cells = self.x.counts.cells.size + sum(grid.cells.low.size for grid in self.grids)
             return n_cells * (self.y.counts.cells.size + CELL_COST) * np.dtype(self.dtype).itemsize
         n_classes = self.y.limits.expected_classes(to_host(rows.target.read()))
         limits = self.x.finest.with_classes(n_classes)
@@ -112,15 +112,21 @@ class Stream:
             return stream._with_sparse(rows.sparse, target)
         for position, integers in rows.ranked.items():
             stream = stream._with_ranked(rows.column(position), integers, target)
-        blocks = [part for block in rows.blocks for part in block.where(~np.isin(block.positions, list(rows.ranked)))]
+        blocks = rows.blocks
+        if rows.ranked:
+            blocks = [part for block in blocks for part in block.where(~np.isin(block.positions, list(rows.ranked)))]
         with call_scope():  # its end lets go of the engine, and of any copy that it made on a GPU
             has_drifted = bool(self.grids) or _drifts(codes, len(self.x.status))
             return stream._with_dense(blocks, target, has_drifted) if blocks else stream
 
-    def on_host(self) -> Self:
-        """With the grids emptied. They keep their coders."""
-        emptied = [replace(grid, tables=None, squares=None) for grid in self.grids]
-        return replace(self, x=self._x_with(self.grids), grids=emptied)
+    def on_host(self, *, but_steady: bool = False) -> Self:
+        """With the grids emptied, which keep their coders. Steady ones have all the counts of binned columns."""
+
+        def stays(grid: Grid) -> bool:
+            return but_steady and not self.x.counts.cells.size and bool((self.x.status[grid.positions] == CUT).all())
+
+        grids = [grid if stays(grid) else replace(grid, tables=None, squares=None) for grid in self.grids]
+        return replace(self, x=self._x_with(grid for grid in self.grids if not stays(grid)), grids=grids)
 
     def merged(self, other: Self) -> Self:
         """Under the settings of this one."""
@@ -156,7 +162,11 @@ class Stream:
 
     def _with_classes(self, new: Counts) -> tuple[Self, Moves]:
         """Makes room for more of the target, and says where its cells went."""
-        both, status, n_old = Counts.concat([self.y.counts, new]), self.y.status.copy(), self.y.counts.cells.size
+        old, status, n_old = self.y.counts, self.y.status.copy(), self.y.counts.cells.size
+        if status[0] == EXACT and all(map(np.array_equal, old.cells, new.cells)):  # as in most buffers
+            counts = Counts(old.cells, old.table + new.table, old.squares + new.squares)
+            return replace(self, y=replace(self.y, counts=counts)), Moves.whole(np.arange(n_old), n_old)
+        both = Counts.concat([old, new])
         cells, moves = arrange(both, n_old, status, self.y.limits.for_target(both.cells.low))
         y = replace(self.y, counts=both.moved(cells, moves), status=status)
         old_moves, new_moves = moves.split_at(n_old)
@@ -170,8 +180,7 @@ class Stream:
     def _with_dense(self, blocks: Sequence[Block], target: Target, has_drifted: bool) -> Self:
         engine = self._engine(blocks)
         mean_weight = 1.0 if target.weights is None else float(np.sum(target.weights**2) / np.sum(target.weights))
-        sample = edge_sample(blocks[0].shape[0], target.weights)
-        weights = None if target.weights is None else engine.space.put(target.weights)
+        host_weights, weights = target.weights, None if target.weights is None else engine.space.put(target.weights)
         target = replace(target, codes=engine.space.put(target.codes), weights=weights)
 
         tried = [(block, grid) for block in blocks for grid in self._grids_for(block)]
@@ -185,11 +194,14 @@ class Stream:
             retired += old.where(~fits)
 
         x = self._x_with(retired)
+        if is_counted.all():
+            return replace(self, x=x, grids=grids)
+        sample = edge_sample(blocks[0].shape[0], host_weights)
         status, limits = x.status.copy(), x.bounded_limits()
         limits = limits.after_drift(target.n_classes) if has_drifted else limits
         for block in [part for each in blocks for part in each.where(~is_counted[each.positions])]:
             planned = plan_grids(engine, block, sample, status, limits)
-            self._check_fits(sum(grid.shares.size for grid in planned))
+            self._check_fits(sum(grid.cells.low.size for grid in planned))
             for grid in planned:
                 grids += sharpened(engine, block, sample, target, grid, limits, self.dtype)
         return replace(self, x=replace(x, status=status), grids=grids)
@@ -221,8 +233,9 @@ class Stream:
         return self.x.plus(new) if self.x.counts.cells.size else replace(self.x, counts=new).within_bound()
 
     def _grids_for(self, block: Block) -> list[Grid]:
-        alike = (grid for grid in self.grids if grid.dtype == block.dtype)
-        grids = [grid for grid in alike if np.isin(grid.positions, block.positions).all()]
+        is_held = np.zeros(len(self.x.status), bool)
+        is_held[block.positions] = True
+        grids = [grid for grid in self.grids if grid.dtype == block.dtype and is_held[grid.positions].all()]
         return grids if len(grids) <= _MOST_GRIDS else []
 
     def _engine(self, blocks: Sequence[Block]) -> Engine:

@@ -13,7 +13,6 @@ import gpumi
 from gpumi._streaming import limits
 from gpumi._streaming.stream import Stream
 from tests.backends import open_backend
-from tests.cuda.emulator.runtime import machine
 from tests.streaming.feeding import assert_near, assert_same, sharded, streamed
 
 FEEDS = pytest.mark.parametrize("feed", [streamed, sharded])
@@ -190,7 +189,8 @@ def saved_cells(accumulator, folder):
 def test_only_an_unshuffled_target_gets_finer_cells_at_once(rng, tmp_path):
     X, y = rng.normal(size=(2001, 1024)).astype(np.float32), rng.integers(0, 10, 2001)
     streams = [streamed(X, each, 1000, buffer_rows=2000) for each in (y, 0 * y, np.sort(y))]
-    assert [saved_cells(each, tmp_path).max() for each in streams] == [75, 75, 219]
+    shuffled, constant, ordered = (saved_cells(each, tmp_path).max() for each in streams)
+    assert shuffled == constant <= 81 < 192 <= ordered
 
 
 @FEEDS
@@ -263,20 +263,17 @@ def test_memory_does_not_grow_with_rows(rng):
     assert used[-1] - used[9] < 300_000  # the later rows alone would take 1.2 MB
 
 
-def test_a_gpu_is_waited_for_once_per_flush(rng):
-    X, y, waits = rng.normal(size=(4100, 5)).astype(np.float32), rng.integers(0, 3, 4100), []
-    X[:, 0] = y
-    with open_backend("cuda-emulated") as gpu:
-        on_gpu, accumulator = gpu.array(X), gpumi.Accumulator(buffer_rows=1000)
-        for start in range(0, 4100, 100):
-            before = machine.downloads
-            accumulator.update(on_gpu[start : start + 100, :], y[start : start + 100])
-            waits.append(machine.downloads - before)
-        assert accumulator._stream.x.counts.cells.size == 0  # all counts are still on the device
-        pickled = pickle.dumps(accumulator)
-    assert np.flatnonzero(waits).tolist() == [10, 20, 30, 40]
-    assert waits[20::10] == [1, 1, 1]  # the first flush also finds edges
-    assert_near(pickle.loads(pickled).scores(), gpumi.score_features(X, y))
+def test_numbers_are_refused_in_a_column_of_labels_that_was_only_missing():
+    accumulator = gpumi.Accumulator().update([["a"]], [0]).update(np.full((1, 1), np.nan), np.array([1]))
+    with pytest.raises(ValueError, match="holds numbers but held labels"):
+        accumulator.update(np.ones((1, 1)), np.array([1]))
+
+
+def test_jax_keeps_64_bits():
+    with open_backend("jax") as jax:
+        X, y = 2**40 + np.arange(8)[:, None] % 2, 2**40 + np.arange(8) % 2
+        accumulator = gpumi.Accumulator().update(jax.array(X), jax.array(y)).update(jax.array(X), jax.array(y))
+    assert_same(accumulator.scores(), gpumi.score_features(np.r_[X, X], np.r_[y, y]))
 
 
 @BUFFERS

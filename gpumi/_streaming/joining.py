@@ -1,0 +1,128 @@
+"""Joins the cells of some columns into levels, wherever their counts are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gpumi._arrays import Array, HostArray, Space, slices
+from gpumi._columns.quantiles import Bins, quantile_edges
+from gpumi._columns.targets import MERGED_LEVELS, merged_levels
+from gpumi._inputs.sparse import concatenated_ranges
+from gpumi._streaming.cells import add_rows
+from gpumi._streaming.counts import Counts
+from gpumi._streaming.grids import Grid
+
+_HOST_COUNTS, _DEVICE_COUNTS = 1 << 21, 1 << 23  # in one group
+_FREQUENT = 6  # standard deviations above the usual pool
+
+
+class Group(NamedTuple):
+    """Arrays have a row for each cell. `place` and `rank` say in which of the columns it is, and where."""
+
+    positions: HostArray
+    table: Array
+    weights: Array
+    squares: Array
+    is_present: Array  # not the missing one
+    is_range: Array
+    place: Array
+    rank: Array
+
+    @classmethod
+    def of(cls, counts: Counts, positions: HostArray) -> Group:
+        starts, stops = (np.searchsorted(counts.cells.column, positions, side) for side in ("left", "right"))
+        place = np.repeat(np.arange(len(positions)), stops - starts)
+        rank = concatenated_ranges(0 * starts, stops - starts)
+        is_unbroken = stops[-1] - starts[0] == len(rank)
+        own = counts.take(slice(starts[0], stops[-1]) if is_unbroken else starts[place] + rank)
+        low, high = own.cells.low, own.cells.high
+        return cls(positions, own.table, own.weights, own.squares, low == low, low < high, place, rank)
+
+    @classmethod
+    def among(cls, counts: Counts, is_wanted: HostArray) -> Iterator[Group]:
+        """Columns with about as many cells each, few enough at a time to be padded to one width."""
+        size_class = np.ceil(np.log2(np.maximum(counts.sizes(len(is_wanted)), 4)) / 2).astype(np.int64)
+        for size in np.unique(size_class[is_wanted]):
+            positions = np.flatnonzero(is_wanted & (size_class == size))
+            for part in slices(len(positions), _HOST_COUNTS // (4**size * max(counts.table.shape[1], 8))):
+                yield cls.of(counts, positions[part])
+
+    @classmethod
+    def in_grid(cls, grid: Grid) -> Iterator[Group]:
+        """On its device, which must be the current one. An empty cell shares the rank of a neighbour."""
+        assert grid.tables is not None
+        space, (n_columns, n_codes, n_classes) = Space.of(grid.tables), grid.tables.shape
+        xp, totals, most = space.xp, grid.totals(), _HOST_COUNTS if space.is_host else _DEVICE_COUNTS
+        for part in slices(n_columns, most // (n_codes * max(n_classes, 8))):
+            low, high, weights = grid.cells.low[part], grid.cells.high[part], totals[part, :]
+            squares, is_used = weights if grid.squares is None else grid.squares[part, :], weights > 0
+            rank = space.clip(xp.cumulative_sum(space.cast(is_used, "int64"), axis=1) - 1, 0)
+            marks = (space.put(each) & is_used for each in (low == low, low < high))
+            weights, squares, is_present, is_range, rank = (
+                xp.reshape(each, (-1,)) for each in (weights, squares, *marks, rank)
+            )
+            table, place = xp.reshape(grid.tables[part, :, :], (-1, n_classes)), space.arange(0, low.size) // n_codes
+            yield cls(grid.positions[part], table, weights, squares, is_present, is_range, place, rank)
+
+    @property
+    def space(self) -> Space:
+        return Space.of(self.table)
+
+    def padded(self, amounts: Array, levels: Array) -> Array:
+        """The (columns, levels, any) sums of (cells, any) amounts."""
+        xp, n_columns = self.space.xp, len(self.positions)
+        width = int(xp.max(levels)) + 1
+        return xp.reshape(add_rows(amounts, self.place * width + levels, n_columns * width), (n_columns, width, -1))
+
+    def bin_numbers(self, bins: Bins) -> Array:
+        """The bin of each cell, by the rules for rows.
+
+        Only order matters to those, so ranks stand in for values. A range counts as two values of half its weight, and
+        goes with the second: an edge that falls inside it then moves to its nearer end.
+        """
+        space, xp = self.space, self.space.xp
+        marks = [space.cast(each, "float64") for each in (self.weights / 2, self.is_present, self.is_range)]
+        padded = self.padded(xp.stack(marks, axis=1), self.rank)
+        (n_columns, width, _), halves, is_present, is_range = padded.shape, *(padded[:, :, at] for at in range(3))
+        # Padding repeats the last value where it can, since NaN would send every column the slower way.
+        upper = xp.minimum(2 * space.arange(0, width, "float64") + 1, 2 * xp.sum(is_present, axis=1, keepdims=True) - 1)
+        has_missing = xp.any(halves > halves * is_present, axis=1, keepdims=True)
+        upper = xp.where(has_missing & (is_present == 0), np.nan, upper)
+        values, weights = (
+            xp.reshape(xp.stack(pair, axis=2), (n_columns, -1)) for pair in ([upper - is_range, upper], [halves] * 2)
+        )
+        edges = quantile_edges(values, weights, bins)
+        first_past = space.clip(xp.floor((edges.values + 1 - space.cast(edges.opens, "float64")) / 2), high=width)
+        steps = space.bincount_rows(space.cast(first_past, "int64"), width + 1)[:, :width]
+        numbers = xp.cumulative_sum(steps, axis=1)
+        if bins.extra:
+            is_apart = _hold_outermost_edges(halves * is_present, bins) * space.cast(is_range, "int64")
+            numbers = numbers + 2 * xp.cumulative_sum(is_apart, axis=1) - is_apart
+        return self._for_cells(xp.where(is_present > 0, numbers, xp.max(numbers) + 1), self.rank)
+
+    def quarters(self, numbers: Array) -> Array:
+        """The merged level of each cell, from its bin."""
+        space = self.space
+        counts = self.padded((self.weights * space.cast(self.is_present, "float64"))[:, None], numbers)[:, :, 0]
+        return space.xp.where(self.is_present, self._for_cells(merged_levels(counts), numbers), MERGED_LEVELS)
+
+    def with_light_pools_joined(self) -> HostArray:
+        """Pools hide which levels were seen once, so all that hold no frequent level are made one. On the host."""
+        starts = np.flatnonzero(self.rank == 0)[1:]
+        usual, variance = (np.array([*map(np.median, np.split(each, starts))]) for each in (self.weights, self.squares))
+        is_light = self.weights <= (usual + _FREQUENT * np.sqrt(variance))[self.place]
+        return np.where(is_light & self.is_present, 0, self.rank + 1)
+
+    def _for_cells(self, of_levels: Array, levels: Array) -> Array:
+        return self.space.lookup(self.space.xp.reshape(of_levels, (-1,)), self.place * of_levels.shape[1] + levels)
+
+
+def _hold_outermost_edges(weights: Array, bins: Bins) -> Array:
+    """1 for those two cells of each column. A rare class may end inside them, so they are bins of their own."""
+    space = Space.of(weights)
+    xp, running = space.xp, space.xp.cumulative_sum(weights, axis=1, include_initial=True)
+    low, high = (running >= share * running[:, -1:] for share in (min(bins.extra), max(bins.extra)))
+    return space.cast(xp.logical_or(low[:, 1:] != low[:, :-1], high[:, 1:] != high[:, :-1]), "int64")
