@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -41,9 +41,9 @@ class Rows:
     @classmethod
     def of(cls, features: Features, y: Features, weights: HostArray | None, are_counts: bool) -> Self:
         blocks = [with_label_codes(block, features.labels) for block in features.blocks]
-        blocks = [block.on_host() if isinstance(block, SparseBlock) else block for block in blocks]
         target = with_label_codes(y.blocks[0], y.labels)
         rows = cls(blocks, target, weights, are_counts, _ranked(features))
+        rows = replace(rows, blocks=[rows.sparse.on_host()]) if rows.sparse else rows
         integers = _ranked(y)
         if not integers:
             return rows
@@ -66,7 +66,7 @@ class Rows:
     @property
     def sparse(self) -> SparseBlock | None:
         """The one block of rows that are sparse, which are counted and saved by their entries."""
-        return self.blocks[0] if isinstance(self.blocks[0], SparseBlock) else None
+        return cast(SparseBlock, self.blocks[0]) if self.blocks[0].is_sparse else None
 
     @property
     def features(self) -> Features:
