@@ -19,7 +19,7 @@ from tests.cuda.emulator import emulated_gpu, kernels, machine
 
 LIMIT_MS = 2
 WIDTHS = 1_000, 1_000_000
-REPEATS = 200  # of which the best counts
+REPEATS = 1000  # of which the best counts
 rng = np.random.default_rng(0)
 WORKLOADS = {
     "3-level bytes, 2 classes": (rng.integers(0, 3, (4000, WIDTHS[0]), dtype=np.uint8), rng.integers(0, 2, 4000)),

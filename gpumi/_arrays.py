@@ -89,7 +89,7 @@ def copy_of(array: Array) -> Array:
 def host_dtype(array: Array) -> np.dtype[Any] | None:
     """The NumPy twin of an array's dtype; None for those outside the standard, such as bfloat16."""
     if isinstance(array.dtype, np.dtype):
-        return array.dtype if array.dtype.newbyteorder("=") in _HOST_DTYPES else None
+        return array.dtype if array.dtype in _HOST_DTYPES or array.dtype.newbyteorder("=") in _HOST_DTYPES else None
     xp = Space.of(array).xp
     return next((np.dtype(name) for name in _DTYPES if array.dtype == getattr(xp, name, None)), None)
 

@@ -51,7 +51,7 @@ BUDGETS = {
     "mutual_info": (gpumi.mutual_info, "32 levels", "10 classes", 22, 4),
     "corrected": (partial(gpumi.mutual_info, given=GROUPS, correction="chance"), "floats", "2 classes", 46, 4),
     "matrix": (lambda X, y: gpumi.mutual_info_matrix(X), "levels", "2 classes", 80, 6),
-    "pairs": (partial(gpumi.top_pairs, k=5), "levels", "2 classes", 400, 25),
+    "pairs": (partial(gpumi.top_pairs, k=5), "levels", "2 classes", 200, 17),
 }
 
 

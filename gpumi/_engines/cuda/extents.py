@@ -34,11 +34,15 @@ def survey(feed: Feed, block: Block, widest: int | None = None) -> Extent:
         threads, variant = min(max(power_of_two(n_columns), WARP), 1024), [format.name]
         POOL_SURVEY.launch((1,), threads, found, n_columns, format.sign, report, variant=variant, shared_bytes=48)
         both = _on_host(report, block.dtype)
-        width, common = both.widths
-        overlap = both.low[1] <= both.high[1] and width <= 2 * common
-        if n_columns == 1 or not both.whole[1] or (width <= (widest or 0) and (width <= SHARED_WIDTH or overlap)):
+        if n_columns == 1 or not both.whole[1] or _share_a_window(both, widest or 0):
             return Extent(*(each[:1] for each in both))
     return _on_host(launch.report_survey(found, block.dtype), block.dtype)
+
+
+def _share_a_window(both: Extent, widest: int) -> bool:
+    """From the union of the ranges and their intersection: no column would waste over half of the one window."""
+    width, common = both.widths
+    return bool(width <= widest and (width <= SHARED_WIDTH or (both.low[1] <= both.high[1] and width <= 2 * common)))
 
 
 def _on_host(report: Array, dtype: np.dtype[Any]) -> Extent:

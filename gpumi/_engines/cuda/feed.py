@@ -66,6 +66,9 @@ class Feed:
 
     def whole(self, block: Block, rows: slice | None = None) -> Matrix:
         """Some of the rows, or all, as one matrix with any strides."""
+        is_all = rows is None and block.rows is None and block.columns is None
+        if is_all and isinstance(block.values, cp.ndarray) and (stored := stored_bits(block)):
+            return Matrix(*stored)
         located = self._located(block)
         if located is None:
             return Matrix.of(self._read(block, rows))

@@ -87,6 +87,7 @@ def bytes_of(shape: Shape) -> int:
     return 0 if shape is None else math.prod(shape[0]) * int(np.dtype(shape[1]).itemsize)
 
 
+@functools.cache
 def unsigned(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"u{dtype.itemsize}")
 
@@ -111,7 +112,7 @@ def stored_bits(block: Block) -> tuple[Array, Format] | None:
         return None
     if format.name == "BFloat16" and compat.is_torch_array(values):
         values = values.view(compat.array_namespace(values).int16)  # neither NumPy nor CuPy has the type
-    if is_on_host(values):
+    if not isinstance(values, cp.ndarray) and is_on_host(values):
         values = np.asarray(to_host(values))
     elif cuda_index(values) != cp.cuda.runtime.getDevice():
         return None
