@@ -1,8 +1,8 @@
-"""How well counting and nearest neighbours do their job, beside scikit-learn. Nothing here is timed.
+"""How well the defaults find planted signals, beside scikit-learn and the other criteria. Nothing here is timed.
 
-    python benchmarks/quality.py [--repeats N] [recovery] [error] [accuracy]
+    python benchmarks/quality.py [--repeats N] [ranking] [selection] [significance] [error] [accuracy]
 
-Prints Markdown tables. Everything is seeded, and the real data ships with scikit-learn.
+Prints the Markdown tables of docs/quality.md. Everything is seeded, and the real data ships with scikit-learn.
 """
 
 import argparse
@@ -17,17 +17,9 @@ from sklearn.pipeline import make_pipeline
 
 import gpumi
 from gpumi import sklearn as ours
+from gpumi._selection.criteria import CRITERIA
 
-SIZES = (200, 2_000, 20_000)
-N_PLANTED, N_COLUMNS = 5, 50
-
-
-def scorers(function):
-    return {
-        "`score_features`": lambda X, y: gpumi.score_features(X, y).scores,
-        "gpumi neighbours": partial(getattr(ours, function), random_state=0),
-        "scikit-learn": partial(getattr(feature_selection, function), random_state=0),
-    }
+N_ROWS, N_COLUMNS, N_PLANTED = 2_000, 50, 5
 
 
 def print_table(title, header, rows):
@@ -38,45 +30,192 @@ def print_table(title, header, rows):
         print(f"| {' | '.join(row)} |", flush=True)
 
 
-def shift(rng, sign, strength):
-    return rng.normal(size=sign.shape) + 0.5 * strength * sign
+def generators(repeats):
+    return map(np.random.default_rng, range(repeats))
 
 
-def spread(rng, sign, strength):
-    return rng.normal(size=sign.shape) * np.exp(0.35 * strength * sign)
+def percents(runs):
+    return [f"{share:.0%}" for share in np.mean(runs, axis=0)]
 
 
-def oscillation(periods, rng, sign, strength):
+# Each of these gives X and y, with the planted columns last, so that ties do not favour them.
+
+
+def among_noise(rng, planted):
+    return np.c_[rng.normal(size=(N_ROWS, N_COLUMNS - planted.shape[1])), planted]
+
+
+def two_classes(signal, rng):
+    y = rng.random(N_ROWS) < 0.5
+    return among_noise(rng, signal(rng, np.tile(2 * y[:, None] - 1, N_PLANTED))), y
+
+
+def shift(rng, sign):
+    return rng.normal(size=sign.shape) + 0.1 * sign
+
+
+def spread(rng, sign):
+    return rng.normal(size=sign.shape) * np.exp(0.08 * sign)
+
+
+def oscillation(periods, strength, rng, sign):
     """Uniform overall; each class favours its own half of every period."""
-    is_upper = rng.random(sign.shape) < 0.5 + 0.5 * min(strength, 1) * sign
+    is_upper = rng.random(sign.shape) < 0.5 + strength * sign
     return rng.integers(0, periods, sign.shape) + (is_upper + rng.random(sign.shape)) / 2
 
 
-SIGNALS = {
-    "shift": shift,
-    "spread": spread,
-    "3 oscillations": partial(oscillation, 3),
-    "30 oscillations": lambda rng, sign, strength: oscillation(30, rng, sign, 2 * strength),
-}
+def quantity(effect, rng):
+    X = rng.normal(size=(N_ROWS, N_COLUMNS))
+    return X, effect(X[:, -N_PLANTED:]).sum(axis=1) + rng.normal(size=N_ROWS)
 
 
-def recovery(repeats):
-    """Signals weaken as rows are added, so that no size is trivial."""
-    methods = scorers("mutual_info_classif")
+def linear(x):
+    return 0.12 * x
 
-    def found(signal, n_rows, seed):
-        rng = np.random.default_rng(seed)
-        y, X = rng.integers(0, 2, n_rows), rng.normal(size=(n_rows, N_COLUMNS))
-        planted = rng.choice(N_COLUMNS, N_PLANTED, replace=False)
-        X[:, planted] = signal(rng, np.tile(2 * y[:, None] - 1, N_PLANTED), 0.5 * (200 / n_rows) ** (1 / 3))
-        return [np.isin(np.argsort(-score(X, y))[:N_PLANTED], planted).mean() for score in methods.values()]
 
-    def row(name, n_rows):
-        shares = np.mean([found(SIGNALS[name], n_rows, seed) for seed in range(repeats)], axis=0)
-        return [name, f"{n_rows:,}", *(f"{share:.0%}" for share in shares)]
+def ages(rng):
+    X, y = quantity(linear, rng)
+    return X, np.round(50 + 12 * y).astype(int)
 
+
+def rare_class(rng):
+    """One row in a hundred. In each planted column, a third of those lie far out, on either side."""
+    y, shape = np.arange(N_ROWS) < N_ROWS // 100, (N_ROWS, N_PLANTED)
+    is_far = y[:, None] & (rng.random(shape) < 1 / 3)
+    return among_noise(rng, rng.normal(size=shape) + is_far * rng.choice([-3, 3], shape)), y
+
+
+def populations(rng):
+    """Genotypes whose frequencies differ between three populations, as does the risk. Also gives the population."""
+    population = rng.integers(0, 3, N_ROWS)
+    X = rng.binomial(2, rng.uniform(0.2, 0.8, (3, N_COLUMNS))[population])
+    risk = 1.5 * (population - 1) + 0.35 * (X[:, -N_PLANTED:] - 1).sum(axis=1)
+    return X, risk > rng.logistic(size=N_ROWS), population
+
+
+def additive(rng):
+    """y = 3 x0 + x1 + ... + x4 + noise, among coin flips."""
+    x = rng.normal(size=(N_ROWS, N_PLANTED))
+    flips = rng.integers(0, 2, (N_ROWS, N_COLUMNS - N_PLANTED))
+    return np.c_[flips, x], x @ [3, 1, 1, 1, 1] + 0.5 * rng.normal(size=N_ROWS)
+
+
+def copies(rng):
+    """Five effects of falling strength; the columns before them are noisy copies of them."""
+    x = rng.normal(size=(N_ROWS, N_PLANTED))
+    X = among_noise(rng, np.c_[np.tile(x, 3) + 0.05 * rng.normal(size=(N_ROWS, 3 * N_PLANTED)), x])
+    return X, x @ [2, 1.6, 1.3, 1, 0.8] > rng.logistic(size=N_ROWS)
+
+
+def xor_partner(rng):
+    """The last column says nothing but beside the one before it. Three more have effects of their own."""
+    X = rng.integers(0, 2, (N_ROWS, N_COLUMNS))
+    risk = X[:, -5:-1] @ [2, 1.5, 1.5, 1] + 1.5 * (X[:, -2] ^ X[:, -1]) - 3.75
+    return X, risk > rng.logistic(size=N_ROWS)
+
+
+def noise(rng):
+    """Fractions, coin flips, and labels with 10 and 100 values."""
+    labels = [rng.integers(0, levels, (N_ROWS, 10)) for levels in (2, 10, 100)]
+    return among_noise(rng, np.hstack(labels)), rng.random(N_ROWS) < 0.5
+
+
+def best(scores):
+    return np.argsort(-scores, kind="stable")[:N_PLANTED]
+
+
+def share_planted(picks):
+    return np.sum(picks >= N_COLUMNS - N_PLANTED) / N_PLANTED
+
+
+def peer_scores(X, y):
+    """scikit-learn is told which kind of target and columns it has."""
+    function = feature_selection.mutual_info_classif if y.dtype == bool else feature_selection.mutual_info_regression
+    return function(X, y, discrete_features=(X.round() == X).all(axis=0), random_state=0)
+
+
+def f_test(X, y):
+    return (feature_selection.f_classif if y.dtype == bool else feature_selection.f_regression)(X, y)
+
+
+def ranking(repeats):
+    cases = {
+        "Two classes: a shift": partial(two_classes, shift),
+        "Two classes: a spread": partial(two_classes, spread),
+        "Two classes: 3 oscillations": partial(two_classes, partial(oscillation, 3, 0.1)),
+        "Two classes: 30 oscillations": partial(two_classes, partial(oscillation, 30, 0.2)),
+        "A quantity: linear": partial(quantity, linear),
+        "A quantity: U-shaped": partial(quantity, lambda x: 0.12 * x**2),
+        "Ages in whole years: linear": ages,
+        "A class of 1%: outliers": rare_class,
+        "Three populations": lambda rng: populations(rng)[:2],
+        "Three populations, as `given`": populations,
+    }
+
+    def found(X, y, given=None):
+        scores = gpumi.score_features(X, y, given=given).scores, peer_scores(X, y), f_test(X, y)[0]
+        return [share_planted(best(each)) for each in scores]
+
+    rows = ([name, *percents([found(*draw(rng)) for rng in generators(repeats)])] for name, draw in cases.items())
     title = f"Share of {N_PLANTED} planted columns among the top {N_PLANTED} of {N_COLUMNS}"
-    print_table(title, ["Signal", "Rows", *methods], (row(name, n) for name in SIGNALS for n in SIZES))
+    print_table(title, ["Signal", "`score_features`", "scikit-learn's MI", "scikit-learn's F-test"], rows)
+
+
+def selection(repeats):
+    def share_distinct(picks):
+        return len(set(picks[picks >= N_COLUMNS - 4 * N_PLANTED] % N_PLANTED)) / N_PLANTED
+
+    cases = {
+        "Additive set": (additive, share_planted),
+        "Distinct effects among copies": (copies, share_distinct),
+        "XOR partner": (xor_partner, lambda picks: N_COLUMNS - 1 in picks),
+    }
+
+    def select(method, X, y):
+        return gpumi.select_features(X, y, N_PLANTED, method=method).indices
+
+    def row(name, pick):
+        runs = [[judge(pick(*draw(rng))) for draw, judge in cases.values()] for rng in generators(repeats)]
+        return [name, *percents(runs)]
+
+    pickers = {f"`{method}`": partial(select, method) for method in CRITERIA}
+    pickers["scikit-learn's MI, `SelectKBest`"] = lambda X, y: best(peer_scores(X, y))
+    print_table(f"Found in {N_PLANTED} picks", ["Method", *cases], (row(*each) for each in pickers.items()))
+
+
+def significance(repeats):
+    def among_populations(rng, *, is_held):
+        X, y, population = populations(rng)
+        return gpumi.score_features(X, y, given=population if is_held else None).p_values[:-N_PLANTED] < 0.05
+
+    def finds_the_set(rng):
+        picks = gpumi.select_features(*additive(rng)).indices
+        return len(picks) == N_PLANTED and share_planted(picks) == 1
+
+    def has_pair(X, y):
+        return gpumi.top_pairs(X[:, -10:], y, 1).p_values[0] < 0.05
+
+    cases = [
+        ("Noise: columns with p < 0.05", "5%", lambda rng: gpumi.score_features(*noise(rng)).p_values < 0.05),
+        ("Noise: `select_features` picks anything", "5%", lambda rng: len(gpumi.select_features(*noise(rng))) > 0),
+        ("Three populations: idle columns with p < 0.05", "", partial(among_populations, is_held=False)),
+        ("The same, with the population as `given`", "5%", partial(among_populations, is_held=True)),
+        ("Additive set: `select_features` stops at exactly that set", "100%", finds_the_set),
+        ("Additive set: `top_pairs` reports an interaction", "5%", lambda rng: has_pair(*additive(rng))),
+        ("XOR partner: `top_pairs` reports an interaction", "100%", lambda rng: has_pair(*xor_partner(rng))),
+    ]
+    rows = (
+        [name, ideal, f"{np.mean([run(rng) for rng in generators(10 * repeats)]):.1%}"] for name, ideal, run in cases
+    )
+    print_table(f"With the defaults, over {10 * repeats} data sets", ["Case", "Aim", "Found"], rows)
+
+
+def scorers(function):
+    return {
+        "`score_features`": lambda X, y: gpumi.score_features(X, y).scores,
+        "gpumi neighbours": partial(getattr(ours, function), random_state=0),
+        "scikit-learn": partial(getattr(feature_selection, function), random_state=0),
+    }
 
 
 def correlated_normals(correlation):
@@ -117,15 +256,15 @@ def error(repeats):
         "two uniform classes, plus 1e12": overlapping_uniforms(1e12),
     }
 
-    def row(name, n_rows):
+    def row(name):
         function, draw, truth = cases[name]
-        samples = [draw(np.random.default_rng(seed), n_rows) for seed in range(1, repeats + 1)]
+        samples = [draw(rng, N_ROWS) for rng in generators(repeats)]
         estimates = np.array([[score(x[:, None], y)[0] for score in scorers(function).values()] for x, y in samples])
         errors = np.sqrt(np.mean((estimates - truth) ** 2, axis=0))
-        return [name, f"{truth:.3f}", f"{n_rows:,}", *(f"{each:.4f}" for each in errors)]
+        return [name, f"{truth:.3f}", *(f"{each:.4f}" for each in errors)]
 
-    header = ["Data", "Truth", "Rows", *scorers("mutual_info_classif")]
-    print_table("Root mean square error, in nats", header, (row(name, n) for name in cases for n in SIZES))
+    header = ["Data", "Truth", *scorers("mutual_info_classif")]
+    print_table("Root mean square error, in nats", header, map(row, cases))
 
 
 def redundant_clusters():
@@ -142,11 +281,10 @@ def accuracy(repeats):
         "digits": (datasets.load_digits(return_X_y=True), 10),
         "synthetic, with copies": (redundant_clusters(), 5),
     }
-    _, neighbours, peer = scorers("mutual_info_classif").values()
+    *_, peer = scorers("mutual_info_classif").values()
     selectors = {
-        "selector, `cmim`": ours.MutualInfoSelector,
+        "selector": ours.MutualInfoSelector,
         "selector, `mim`": partial(ours.MutualInfoSelector, method="mim"),
-        "gpumi neighbours": partial(feature_selection.SelectKBest, neighbours),
         "scikit-learn": partial(feature_selection.SelectKBest, peer),
     }
     folds = RepeatedStratifiedKFold(n_splits=5, n_repeats=max(repeats // 5, 1), random_state=0)
@@ -161,7 +299,7 @@ def accuracy(repeats):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (recovery, error, accuracy)}
+    parts = {part.__name__: part for part in (ranking, selection, significance, error, accuracy)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--repeats", type=int, default=10, help="data sets drawn for each figure")
