@@ -63,6 +63,11 @@ def test_weights_that_tie_but_for_rounding(cp, engine, rng):
     )
 
 
+def test_values_that_weigh_nothing_keep_their_own_bins(cp, engine):
+    X = np.array([[0.5], [1.5], [2.5]])
+    check_edges(engine, X, Block.of(cp.asarray(X)), Bins(10, None, TAILS), np.array([1.0, 0, 0]))
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_format_and_layout(cp, engine, rng, dtype):
     """The ends of the type are heavy, light or rare; and counts use the limits that came with the edges."""

@@ -170,8 +170,10 @@ struct Buckets {
     rank -= skipped;
     u32 bucket = 0;
 #pragma unroll 1
-    for (u32 stride = n_buckets > WARP * WARP ? WARP * WARP : WARP; stride; stride /= WARP)
-      bucket += stride * __popc(__ballot_sync(ALL_LANES, stops[min(bucket + (lane + 1) * stride, n_buckets) - 1] <= rank));
+    for (u32 stride = n_buckets > WARP * WARP ? WARP * WARP : WARP; stride; stride /= WARP) {
+      const bool is_passed = stops[min(bucket + (lane + 1) * stride, n_buckets) - 1] <= rank;
+      bucket += stride * __popc(__ballot_sync(ALL_LANES, is_passed));
+    }
     const u32 first = (bucket ? ends[bucket - 1] : 0) + lane, last = ends[bucket];
     const Rank before = bucket ? stops[bucket - 1] : 0;
 

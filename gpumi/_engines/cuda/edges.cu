@@ -69,7 +69,7 @@ struct Lists {
 
 // A block for each column of at most 2^16 rows, which are contiguous. After LIST_BYTES, shared memory holds the
 // bounds of `Ranks` for the weights, if there are `amounts`, then those for the rows, and then a u16 for each row.
-// `all_rows` is the `n_rows` of Bins. The outputs start at zero: `edges` and `opens` are (columns, depth), and
+// `all_rows` is the `n_rows` of Bins, or 0. The outputs start at zero: `edges` and `opens` are (columns, depth), and
 // `limits` is as coders.cuh describes, with rows `pitch` apart.
 template <class F, class Rank>
 __global__ void __launch_bounds__(512, sizeof(Rank) == 4 && sizeof(typename F::Word) == 4 ? 2 : 1)
@@ -103,7 +103,9 @@ select_edges(const typename F::Stored* values, i64 n_rows, i64 column_stride, i6
     if (IS_WEIGHTED && rank <= slack) return buckets.at(places, 0u).key;
     return buckets.at(ranks, Rank(max(rank - slack, Rank(1)) - 1)).key;
   };
-  const auto rows_in = [&](Rank weight) { return u64(double(weight) / max(everything, Rank(1)) * all_rows + 1e-6); };
+  const auto rows_in = [&](Rank weight) {
+    return all_rows ? u64(double(weight) / max(everything, Rank(1)) * all_rows + 1e-6) : ~0ull;
+  };
   const auto thinned = [&](u32 n_bins, Rank weight) {
 #pragma unroll 1
     for (const u64 rows = rows_in(weight); n_bins > 1 && n_bins * n_bins * n_bins > rows;) n_bins--;

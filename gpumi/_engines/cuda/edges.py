@@ -22,7 +22,6 @@ _MOST_BINS = 128  # these three as in edges.cu
 _MOST_EXTRA = 64
 _LIST_BYTES = 8192
 _MOST_ROWS = 1 << 16
-_COUNTLESS = 1 << 62  # rows: so many that no remainder is thin
 
 
 def can_select(n_rows: int, bins: Bins, is_weighted: bool) -> bool:
@@ -55,7 +54,7 @@ def select_edges(
         bits, format = _by_columns(feed, sample.take_columns(columns))
         SELECT_EDGES.launch(
             (bits.shape[1],), _threads(n_rows), bits, n_rows, bits.strides[1] // bits.itemsize, format.sign, amounts,
-            bins.count, bins.n_rows or _COUNTLESS, extra, len(bins.extra),
+            bins.count, bins.n_rows or 0, extra, len(bins.extra),
             depth, values[columns], opens[columns], len(words), n_columns, words[:, columns],
             variant=[format.name, "u32" if weights is None else "u64"],
             shared_bytes=_shared_bytes(n_rows, weights is not None),

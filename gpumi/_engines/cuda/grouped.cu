@@ -35,7 +35,7 @@ template <class Word>
 DEVICE u32 place_of(u32 code) { return (code * WARP + threadIdx.x % WARP) * sizeof(Word); }
 
 // A coder for one column, with registers for AT_ONCE values. NaN has the code after `depth`. `places` gives each
-// value's code as an offset in bytes, into an array (codes, WARP) of Words and at this lane, so a search scales nothing.
+// value's code as an offset in bytes, into an array (codes, WARP) of Words, at this lane: a search scales nothing.
 template <class F, class Coder>
 struct Finder;
 
@@ -68,7 +68,8 @@ struct Finder<F, Edges> {
 
   static DEVICE Word& cut(u32 place) { return *reinterpret_cast<Word*>(shared_memory + place); }
 
-  DEVICE Finder(Coding<F> coding, const Word* limits, i64 pitch) : sign(coding.sign), lowest(place_of<Word>(limits[0])) {
+  DEVICE Finder(Coding<F> coding, const Word* limits, i64 pitch)
+      : sign(coding.sign), lowest(place_of<Word>(limits[0])) {
     const Word highest[1] = {F::from_key(F::HIGHEST_KEY, sign)}, anchor[1] = {limits[0]};
     const i64 origin[1] = {0};
     u32 passed[1];
@@ -108,7 +109,8 @@ struct Finder<F, Edges> {
 };
 
 template <class F, int N>
-DEVICE void load_rows(const typename F::Stored* column, u32 row_bytes, const u32* order, typename F::Word (&values)[N]) {
+DEVICE void load_rows(const typename F::Stored* column, u32 row_bytes, const u32* order,
+                      typename F::Word (&values)[N]) {
 #pragma unroll
   for (int i = 0; i < N; i += 4) {
     const uint4 four = __ldg(reinterpret_cast<const uint4*>(order + i));
