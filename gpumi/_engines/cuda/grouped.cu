@@ -30,6 +30,7 @@ struct Weights {
 };
 
 constexpr u32 MOST_CUTS = 512;
+constexpr int BLOCKS_AT_ONCE = __CUDA_ARCH__ >= 1200 ? 1 : 2;  // sm_120 needs more registers, and has room for one
 
 template <class Word>
 DEVICE u32 place_of(u32 code) { return (code * WARP + threadIdx.x % WARP) * sizeof(Word); }
@@ -129,7 +130,7 @@ DEVICE void load_rows(const typename F::Stored* column, u32 row_bytes, const u32
 //
 // With `reduced`, only a class that has a slot gets a table, and the others are reduced at once.
 template <class F, class Coder, class Tally>
-__global__ void __launch_bounds__(512, Tally::IS_WEIGHTED ? 1 : 2)
+__global__ void __launch_bounds__(512, Tally::IS_WEIGHTED ? 1 : BLOCKS_AT_ONCE)
 count_grouped(const typename F::Stored* values, i64 n_columns, i64 row_bytes, i64 column_stride, i64 tile, i64 room,
               const typename F::Word* limits, i64 n_limits, i64 depth, i64 sign, i64 pitch,
               const Summary* summary, const Segment* segments, const u32* order, const Amount* amounts,
