@@ -41,6 +41,8 @@ class Rows:
     @classmethod
     def of(cls, features: Features, y: Features, weights: HostArray | None, are_counts: bool) -> Self:
         blocks = [with_label_codes(block, features.labels) for block in features.blocks]
+        if len(blocks) > 1 or blocks[0].columns is not None:  # a frame's columns stay sparse only if they are all of it
+            blocks = [block.densified() for block in blocks]
         target = with_label_codes(y.blocks[0], y.labels)
         rows = cls(blocks, target, weights, are_counts, _ranked(features))
         rows = replace(rows, blocks=[rows.sparse.on_host()]) if rows.sparse else rows

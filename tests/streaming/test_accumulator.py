@@ -99,6 +99,15 @@ def test_sparse(rng, feed, buffer_rows, layout):
         assert_same(got.scores(), gpumi.score_features(X, y, bins=bins))
 
 
+@BUFFERS
+@pytest.mark.parametrize("columns", ["abdy", "dyab", "abfgy", "aby", "ayb"])
+def test_frames_with_sparse_columns(rng, buffer_rows, columns):
+    y = rng.integers(0, 2, 400)
+    table = pd.DataFrame(rng.integers(0, 3, (400, 5)) * y[:, None], columns=list("abdfg")).assign(y=y)[list(columns)]
+    dtypes = {name: pd.SparseDtype(float if name in "fg" else int, 0) for name in columns if name != "d"}
+    assert_same(streamed(table.astype(dtypes), "y", buffer_rows=buffer_rows).scores(), gpumi.score_features(table, "y"))
+
+
 @FEEDS
 @BUFFERS
 def test_weights(categories, rng, feed, buffer_rows):
