@@ -13,6 +13,7 @@ from gpumi._columns.bin_edges import BinEdges
 
 if TYPE_CHECKING:
     from gpumi._api.accumulator import Accumulator
+    from gpumi._api.explanation import Explanation, explain
     from gpumi._api.matrix import mutual_info_matrix
     from gpumi._api.network import Network, mutual_info_network
     from gpumi._api.pairs import Pairs, top_pairs
@@ -27,6 +28,7 @@ __all__ = [
     "Accumulator",
     "BinEdges",
     "Contingency",
+    "Explanation",
     "FeatureScores",
     "Network",
     "Pairs",
@@ -37,6 +39,7 @@ __all__ = [
     "contingency",
     "discretize",
     "entropy",
+    "explain",
     "information_content",
     "joint",
     "joint_entropy",
@@ -54,6 +57,8 @@ __all__ = [
 _ON_FIRST_USE = {
     "Accumulator": "_api.accumulator",
     "Network": "_api.network",
+    "Explanation": "_api.explanation",
+    "explain": "_api.explanation",
     "Pairs": "_api.pairs",
     "Selection": "_api.results",
     "TargetScores": "_api.target_scores",

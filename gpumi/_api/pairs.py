@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from gpumi._api.reported import Reported
 from gpumi._arrays import HostArray, call_scope
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.call import Keywords
 from gpumi._counting.job import Job
-from gpumi._display.ranked import Ranked
 from gpumi._display.table import Table, unit_name
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.features import column_names
@@ -23,7 +23,7 @@ from gpumi._selection.synergy import search_pairs
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Pairs(Ranked):
+class Pairs(Reported):
     """Pairs of columns, best first. Arrays are NumPy.
 
     `indices` is (k, 2), with the lower index first. `scores` is each pair's interaction. `p_values` are already
@@ -55,6 +55,7 @@ def top_pairs(
     k: int,
     *,
     given: Any = None,
+    names: Any = None,
     base: float = math.e,
     discrete: Discrete = "auto",
     discrete_y: Auto | bool = "auto",

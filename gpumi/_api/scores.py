@@ -6,15 +6,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from gpumi._api.reported import Reported
 from gpumi._arrays import HostArray
 from gpumi._counting.scoring import Scored, are_binned, gathered, joined_fields
-from gpumi._display.ranked import Ranked, checked_count
+from gpumi._display.ranked import checked_count
 from gpumi._display.table import Table, unit_name
-from gpumi._inputs.features import column_names
+from gpumi._inputs.features import column_names, nearest_name_hint
 from gpumi._statistics.target import Target
 
 
@@ -23,7 +24,7 @@ def kind_name(is_binned: bool) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FeatureScores(Ranked):
+class FeatureScores(Reported):
     """How much each column says about the target. Arrays are NumPy, in column order.
 
     It prints as a ranked table. `to_pandas`, `to_polars` and `plot` are ranked too.
@@ -71,6 +72,18 @@ class FeatureScores(Ranked):
     def __len__(self) -> int:
         return len(self.scores)
 
+    def __getitem__(self, name: str) -> dict[str, Any]:
+        """One column's row of the table, with its `rank` from 1."""
+        if not isinstance(name, str):
+            raise TypeError(f"index the scores by a column's name, not {name!r}; the arrays take positions")
+        if not len(found := np.flatnonzero(self.names == name)):
+            raise KeyError(f"{name!r} was not scored; {nearest_name_hint(name, self.names.tolist())}")
+        row = {key: values.tolist()[0] for key, values in self._columns(found).items()}
+        return row | {"rank": 1 + int(np.argmax(self.order == found[0]))}
+
+    def __contains__(self, name: object) -> bool:
+        return bool((self.names == name).any())
+
     def __getstate__(self) -> dict[str, object]:
         """With nothing left on a device."""
         return vars(self) | {"_groups": [each.on_host() for each in self._groups]}
@@ -113,9 +126,8 @@ class FeatureScores(Ranked):
         """The names of the `k` best columns, or of all if there are fewer."""
         return column_names(self._names, self.order[: checked_count(k)])
 
-    def _table(self, k: int | None) -> Table:
-        best, unit = self.order[:k], unit_name(self.base)
-        columns = {
+    def _columns(self, best: HostArray) -> dict[str, HostArray]:
+        return {
             "feature": np.array(column_names(self._names, best.tolist()), object),
             "score": self.scores[best],
             "mutual_info": self.mutual_info[best],
@@ -124,6 +136,9 @@ class FeatureScores(Ranked):
             "levels": self.levels[best],
             "kind": self.kinds[best],
         }
+
+    def _table(self, k: int | None) -> Table:
+        columns, unit = self._columns(self.order[:k]), unit_name(self.base)
         title = (
             f"{len(self):,} feature{'s' * (len(self) != 1)}, {self.n_rows:,} row{'s' * (self.n_rows != 1)}; "
             f"the target ({self.target_kind}) holds {self.target_entropy:.4f} {unit}"

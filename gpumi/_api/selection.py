@@ -28,6 +28,7 @@ def select_features(
     k: int | Auto = "auto",
     *,
     given: Any = None,
+    names: Any = None,
     method: Method = "auto",
     correction: Literal["chance"] | None = "chance",
     keep: Sequence[int | str] | None = None,

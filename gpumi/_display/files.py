@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import json
+import math
 import re
 from typing import TextIO
 
@@ -20,7 +21,7 @@ def write_csv(table: Table, file: TextIO) -> None:
         return _FORMULA.sub(r"\1'", _CONTROL.sub(lambda found: printable(found[0]), text))
 
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(table.columns)
+    writer.writerow(map(as_cell, table.columns))
     columns = (map(as_cell, each) if each.dtype == object else each.tolist() for each in table.columns.values())
     writer.writerows(zip(*columns, strict=True))
 
@@ -29,5 +30,10 @@ def write_json(table: Table, file: TextIO) -> None:
     """A list with one object on each line."""
     file.write("[")
     for place, row in enumerate(zip(*(each.tolist() for each in table.columns.values()), strict=True)):
-        file.write(f"{',' * (place > 0)}\n{json.dumps(dict(zip(table.columns, row, strict=True)))}")
+        file.write(f"{',' * (place > 0)}\n{json.dumps(dict(zip(table.columns, map(_finite, row), strict=True)))}")
     file.write("\n]\n")
+
+
+def _finite(value: object) -> object:
+    """JSON has no NaN or infinity."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 from gpumi._display.plot import draw_bars, figure_size
 from gpumi._display.table import Table
@@ -17,15 +17,17 @@ SHOWN_ROWS = 20
 class Ranked(ABC):
     """A dataclass that derives from this needs `repr=False`."""
 
+    _shown_rows: ClassVar[int] = SHOWN_ROWS
+
     @abstractmethod
     def _table(self, k: int | None) -> Table:
         """The best `k` rows, or all."""
 
     def __repr__(self) -> str:
-        return as_text(self._table(SHOWN_ROWS))
+        return as_text(self._table(self._shown_rows))
 
     def _repr_html_(self) -> str:
-        return as_html(self._table(SHOWN_ROWS))
+        return as_html(self._table(self._shown_rows))
 
     def to_pandas(self) -> Any:
         """Every row, best first, as a pandas DataFrame."""
@@ -37,9 +39,9 @@ class Ranked(ABC):
         plain = {name: values.tolist() if values.dtype == object else values for name, values in columns}
         return optional("polars", "to_polars").DataFrame(plain)
 
-    def plot(self, k: int = SHOWN_ROWS, *, ax: Any = None) -> Any:
-        """The best `k` as bars, on `ax` or a new matplotlib figure. Returns the axes."""
-        table = self._table(checked_count(k))
+    def plot(self, k: int | None = None, *, ax: Any = None) -> Any:
+        """The first `k` rows, or as many as are printed, on `ax` or a new matplotlib figure. Returns the axes."""
+        table = self._table(self._shown_rows if k is None else checked_count(k))
         if ax is None:
             _, ax = optional("matplotlib.pyplot", "plot").subplots(figsize=figure_size(table), layout="constrained")
         draw_bars(table, ax)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ _RAW_REACH = 1.5  # times the best score
 
 @dataclass(frozen=True)
 class Table:
-    """Columns of dtype object hold text. The first names each row, and "score" is drawn as a bar."""
+    """Columns of dtype object hold text. The first names each row."""
 
     title: str
     columns: Mapping[str, HostArray]
@@ -24,15 +25,20 @@ class Table:
     unit: str
     raw: str | None = None  # the column that holds the score before it was corrected
     note: str = ""  # what the reader must know of how it was made
+    bar: str = "score"  # the column that is shown as a bar
+    draw: Callable[[Table, Any], None] | None = None  # on matplotlib's axes, if those bars are not the best picture
 
     def __len__(self) -> int:
-        return len(self.columns["score"])
+        return len(self.columns[self.bar])
+
+    @property
+    def names(self) -> list[tuple[str, ...]]:
+        """Each row's leading text: a name, or the two of a pair."""
+        return list(zip(*takewhile(lambda each: each.dtype == object, self.columns.values()), strict=True))
 
     @property
     def labels(self) -> list[str]:
-        """The text columns before the score: a name, or the two of a pair."""
-        leading = list(self.columns.values())[: list(self.columns).index("score")]
-        return [" + ".join(names) for names in zip(*(each for each in leading if each.dtype == object), strict=True)]
+        return list(map(" + ".join, self.names))
 
     @property
     def heading(self) -> str:
@@ -45,13 +51,13 @@ class Table:
     @property
     def longest_bar(self) -> float:
         """Raw scores are cut off here, or an ID's would dwarf every score."""
-        best = self.columns["score"].max(initial=0)
+        best = self.columns[self.bar].max(initial=0)
         raw = self.columns[self.raw].max(initial=best) if self.raw else best
         return float(min(raw, _RAW_REACH * best) or raw or 1)
 
     def bar_lengths(self) -> tuple[HostArray, HostArray]:
         """Of the score and of the raw score, as shares of the longest bar."""
-        scores = np.maximum(self.columns["score"] / self.longest_bar, 0)
+        scores = np.maximum(self.columns[self.bar] / self.longest_bar, 0)
         return scores, np.clip(self.columns[self.raw] / self.longest_bar, scores, 1) if self.raw else scores
 
 
@@ -74,6 +80,8 @@ def format_cell(column: str, value: Any) -> str:
         return printable(value, 48)
     if not isinstance(value, float):
         return f"{value:,}"
-    if column.endswith("_value"):
+    if value != value:
+        return ""
+    if column in ("p_value", "q_value"):
         return "<1e-300" if value < 1e-300 else f"{value:.1e}" if value < 0.001 else f"{value:.3f}"
     return f"{value:.1e}" if 0 < abs(value) < 0.0001 else f"{value:.4f}"

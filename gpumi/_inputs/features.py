@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
@@ -40,6 +41,17 @@ class Features:
             if self.names
             else (f"column {position} of {self.argument}")
         )
+
+    def named(self, names: Any) -> Self:
+        if isinstance(names, str) or not isinstance(names, Iterable):
+            raise TypeError(f"names must list a name for each column, not be {names!r}")
+        names = list(map(str, names))
+        if len(names) != self.n_columns:
+            raise ValueError(f"names lists {len(names)} names but {self.argument} has {self.n_columns} columns")
+        if len(set(names)) < len(names):
+            ((name, count),) = Counter(names).most_common(1)
+            raise ValueError(f"names lists {name!r} {count} times; give each column a name of its own")
+        return replace(self, names=names)
 
     def missing_error(self, position: int) -> ValueError:
         return ValueError(f"{self.describe(position)} has missing values; fill them, or pass missing='category'")

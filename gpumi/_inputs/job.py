@@ -29,7 +29,7 @@ class JobInput(NamedTuple):
         weights = {name: data.pop(name) for name in ("sample_weight", "frequency_weight")}
         if data["given"] is None:
             del data["given"]
-        X, y, *given = read_arguments(markers, **data)
+        X, y, *given = read_arguments(markers, passed.get("names"), **data)
         y = as_vector(y) if target == "y" or y.is_vector else y
         if isinstance(passed[target], JointCodes) and passed.get("discrete_y") is not False:
             y = replace(y, blocks=[replace(block, kind="labels") for block in y.blocks])

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpumi._arrays import HostArray, to_host
 from gpumi._inputs.arrays import as_array
-from gpumi._inputs.features import Features
+from gpumi._inputs.features import Features, nearest_name_hint
 from gpumi._machine import usable_cores
 
 Auto: TypeAlias = Literal["auto"]
@@ -123,6 +123,7 @@ def find_columns(wanted: Sequence[Any], features: Features, argument: str) -> Ho
             return named[column]
         raise ValueError(
             f"{argument} lists {column!r}, which is none of the {n_columns} columns of {features.argument}"
+            + (f"; {nearest_name_hint(column, features.names)}" if isinstance(column, str) and features.names else "")
         )
 
     return np.array([position(column) for column in wanted], np.int64)

@@ -46,7 +46,7 @@ def as_vector(features: Features) -> Features:
     return replace(features, blocks=[features.blocks[0].densified()], is_vector=True)
 
 
-def read_arguments(markers: Markers = NO_MARKERS, /, **arguments: Any) -> list[Features]:
+def read_arguments(markers: Markers = NO_MARKERS, x_names: Any = None, /, **arguments: Any) -> list[Features]:
     """The data arguments of one call, in order, checked to describe the same rows.
 
     An argument may name a column of a dataframe among the others, which then goes without that column; `given`, and
@@ -59,7 +59,8 @@ def read_arguments(markers: Markers = NO_MARKERS, /, **arguments: Any) -> list[F
         if argument in _MAY_LIST_NAMES and names_columns(data, next(tables, None)):
             named[argument] = list(map(str, data))
         else:
-            read[argument] = read_features(data, argument, markers)
+            features = read_features(data, argument, markers)
+            read[argument] = features.named(x_names if argument == "X" else None)
     table = next((each.argument for each in read.values() if each.names and not each.is_vector), None)
     for name, count in Counter(itertools.chain(*named.values())).items():
         if count > 1:

@@ -34,8 +34,9 @@ def run(options: Namespace) -> None:
     check_outputs(options, files or [options.file])
     if not files:
         data = _load(reading)
-        result = _in_memory(data, options, keywords | data.keywords)
-        return write_result(result, options, data.notes)
+        keywords |= {"given": data.given or None, "missing": options.missing, "frequency_weight": data.frequency_weight}
+        keywords |= data.keywords
+        return write_result(_in_memory(data, options, dict(keywords)), options, data.notes, (data.X, data.y, keywords))
     start = partial(gpumi.Accumulator, max_levels=options.max_levels, **keywords)
     accumulator, notes = accumulate(files, reading, start)
     return write_result(accumulator.scores(), options, notes)
@@ -57,7 +58,9 @@ def _in_memory(data: Dataset, options: Namespace, keywords: dict[str, Any]) -> R
         return "array_api" if is_small else "auto"
 
     n_columns = len(data.names)
-    keywords |= {"given": data.given or None, "missing": options.missing, "frequency_weight": data.frequency_weight}
+    if options.command == "explain":
+        (column,) = find_names([options.column], data.names, "--column")
+        return gpumi.explain(data.X, data.y, column, engine=engine(1), **keywords)
     if options.command == "score":
         return gpumi.score_features(data.X, data.y, engine=engine(1), **keywords)
     if options.command == "pairs":

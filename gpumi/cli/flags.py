@@ -39,6 +39,11 @@ def make_parser() -> ArgumentParser:
     flag = _add_job(commands, "pairs", "find pairs of columns that say more together than apart").add_argument
     flag("-k", "--k", "--top", dest="k", type=_positive, help=f"how many pairs (default: {DEFAULT_COUNT})")
 
+    flag = _add_job(
+        commands, "explain", "show the ranges, counts and target rates behind a column's score"
+    ).add_argument
+    flag("--column", required=True, metavar="NAME", help="the column to explain")
+
     about = "say which engines and GPUs work here"
     commands.add_parser("check", help=about, description=about)
     return parser
@@ -64,8 +69,8 @@ def _add_job(commands: Any, name: str, about: str) -> ArgumentParser:
 
     flag = parser.add_argument_group("output").add_argument
     flag("--bits", dest="base", action="store_const", const=2, default=math.e, help="bits rather than nats")
-    flag("--format", choices=["table", "csv", "json"], help="default: by the ending of --output, else table")
-    flag("--output", type=Path, metavar="PATH", help="write here rather than to standard output")
+    flag("--format", choices=["table", "csv", "json", "html"], help="default: by the ending of --output, else table")
+    flag("--output", type=Path, metavar="PATH", help="write here: .txt, .csv, .json, or .html for a report")
     flag("--plot", type=Path, metavar="PATH", help="also draw a chart: .png, .svg or .pdf")
 
     flag = parser.add_argument_group("reading text").add_argument

@@ -9,19 +9,24 @@ from argparse import Namespace
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, TextIO
 
 import numpy as np
 
 from gpumi import FeatureScores
+from gpumi._api.reported import Reported
+from gpumi._api.review import REPORTED_ROWS, review
 from gpumi._display.files import write_csv, write_json
 from gpumi._display.plot import draw_bars, figure_size
-from gpumi._display.ranked import SHOWN_ROWS, Ranked, optional
+from gpumi._display.ranked import Ranked, optional
+from gpumi._display.report import Review, as_page
 from gpumi._display.table import Table, printable
 from gpumi._display.text import as_text
 from gpumi._drafts import draft_of
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _MOST_BARS = 300
+_ENDINGS = {"": "table", ".txt": "table", ".csv": "csv", ".json": "json", ".html": "html"}
 WRITERS = {"table": lambda table, file: print(as_text(table), file=file), "csv": write_csv, "json": write_json}
 
 
@@ -36,6 +41,8 @@ def check_outputs(options: Namespace, inputs: Collection[Path]) -> None:
             raise ValueError(f"{flag} {path}: there is no folder {path.parent}")
         if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
             raise ValueError(f"{flag} {path} would overwrite an input; name another file")
+    if options.output and not options.format and options.output.suffix.lower() not in _ENDINGS:
+        raise ValueError(f"--output {options.output} must end in one of{', '.join(_ENDINGS)[1:]}; or pass --format")
     if options.plot:
         if options.plot.suffix.lower() not in _PICTURES:
             raise ValueError(f"--plot {options.plot} must end in one of {', '.join(_PICTURES)}")
@@ -44,11 +51,11 @@ def check_outputs(options: Namespace, inputs: Collection[Path]) -> None:
         optional("matplotlib", "--plot")
 
 
-def write_result(result: Ranked, options: Namespace, notes: list[str]) -> None:
-    """CSV and JSON have no place for `notes`, which go to standard error."""
-    top = options.top if options.command == "score" else sys.maxsize
+def write_result(result: Ranked, options: Namespace, notes: list[str], source: Any = (None, None, {})) -> None:
+    """CSV and JSON have no place for `notes`, which go to standard error. A report looks at the X, y and keywords."""
+    top = options.top if options.command == "score" else None if options.command == "explain" else sys.maxsize
     suffix = options.output.suffix.lower() if options.output else ""
-    form = options.format or {".csv": "csv", ".json": "json"}.get(suffix, "table")
+    form = options.format or _ENDINGS[suffix]
 
     def best(k: int | None) -> Table:
         table = result._table(k)
@@ -59,22 +66,33 @@ def write_result(result: Ranked, options: Namespace, notes: list[str]) -> None:
                 columns["pooled"] = np.isin(columns["feature"], result.capped) | result.target_capped
         return replace(table, columns=columns, note="; ".join(filter(None, [*notes, note])))
 
-    table = best(top or (SHOWN_ROWS if form == "table" and not options.output else None))
+    def write(file: TextIO) -> None:
+        if form != "html":
+            WRITERS[form](table, file)
+        elif isinstance(result, Reported):
+            file.write(as_page(table, review(result, *source)))
+        else:
+            file.write(as_page(table, Review([], [table] * (options.command == "explain"), has_data=True)))
+
+    if form == "html":
+        table = best(min(top or REPORTED_ROWS, 10 * REPORTED_ROWS))
+    else:
+        table = best(top or (result._shown_rows if form == "table" and not options.output else None))
     with contextlib.ExitStack() as drafts:
         if options.plot:
             from matplotlib.figure import Figure  # not pyplot, which would look for a screen
 
-            bars = best(min(top or SHOWN_ROWS, _MOST_BARS))
+            bars = best(min(top or result._shown_rows, _MOST_BARS))
             figure = Figure(figsize=figure_size(bars), layout="constrained")
             draw_bars(bars, figure.subplots())
             draft = drafts.enter_context(draft_of(options.plot))
             figure.savefig(draft, format=options.plot.suffix[1:].lower(), dpi=150)
         if options.output:
             with drafts.enter_context(draft_of(options.output)).open("w", encoding="utf-8", newline="") as file:
-                WRITERS[form](table, file)
+                write(file)
     if not options.output:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding=None if form == "table" else "utf-8", errors="backslashreplace")
-        WRITERS[form](table, sys.stdout)
-    if table.note and form != "table":
+        write(sys.stdout)
+    if table.note and form in ("csv", "json"):
         print(f"gpumi: {printable(table.note)}", file=sys.stderr)

@@ -1,0 +1,115 @@
+"""What a person would want to check before trusting a ranking."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpumi._api.explanation import Explainer
+from gpumi._api.scores import FeatureScores
+from gpumi._api.scoring import score_features
+from gpumi._arrays import HostArray, call_scope
+from gpumi._counting.breakdown import Column
+from gpumi._counting.call import Keywords
+from gpumi._counting.job import Job
+from gpumi._display.ranked import Ranked
+from gpumi._display.report import Flag, Review, as_page
+from gpumi._drafts import draft_of
+from gpumi._inputs.features import Features, column_names
+from gpumi._inputs.job import JobInput
+
+REPORTED_ROWS = 100
+_EXPLAINED = 10
+_EXAMINED = 30
+_NEARLY_ALL = 0.9
+_FEWEST_ID_ROWS = 20
+_ID_RANGE = 16
+_FEWEST_TEXTS = 11  # fewer distinct ones lose nothing as categories
+_AS_TEXT = {
+    "Numbers": re.compile(r"\s*[-+$€£]?\s*(?!0\d)\d[\d, ]*\.?\d*([eE][-+]?\d+)?\s*%?\s*"),
+    "Dates": re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4})([ T].*)?"),
+}
+
+
+def write_report(result: Ranked, path: str | os.PathLike[str], X: Any, y: Any, keywords: dict[str, Any]) -> None:
+    page = as_page(result._table(REPORTED_ROWS), review(result, X, y, keywords))
+    with draft_of(Path(path)) as draft:
+        draft.write_text(page, encoding="utf-8")
+
+
+def review(result: Ranked, X: Any, y: Any, keywords: dict[str, Any]) -> Review:
+    """Without the data, only what the scores themselves show."""
+    scores = result if isinstance(result, FeatureScores) else None
+    if X is None:
+        return Review([] if scores is None else list(_from_scores(scores)), [], has_data=False)
+    passed = keywords | {"X": X, "y": y}
+    scores = scores or score_features(**passed)
+    data, table = JobInput.read(passed), result._table(_EXAMINED)
+    if column_names(data.X.names, range(data.X.n_columns)) != scores.names.tolist():
+        raise ValueError("X has other columns than were scored; pass the X, y and keywords that gave this result")
+    positions = {name: position for position, name in enumerate(scores.names)}
+    best = list(dict.fromkeys(positions[name] for names in table.names for name in names if name in positions))
+    with call_scope():
+        job = Job.start(data, Keywords.of(passed | {"base": scores.base}))
+        explainer = Explainer(job, scores.target_kind == "binned")
+        columns = {at: Column.of(job, job.reading, at, scores.kinds[at] == "binned") for at in best[:_EXAMINED]}
+        flags = [*_from_scores(scores), *_from_rows(scores, columns, explainer), *_held_as_text(data.X, scores.names)]
+        return Review(flags, [explainer.explain(columns[at])._table(48) for at in best[:_EXPLAINED]], has_data=True)
+
+
+def _from_scores(scores: FeatureScores) -> Iterator[Flag]:
+    shares = scores.scores / (scores.target_entropy or np.inf)
+    for position in scores.order[shares[scores.order] > _NEARLY_ALL]:
+        about = f"It explains {min(shares[position], 1):.0%} of the target. Is it known before the target is?"
+        yield Flag("Likely leak", scores.names[position], about)
+    is_id = (scores.kinds == "categories") & (scores.levels > _NEARLY_ALL * max(scores.n_rows, _FEWEST_ID_ROWS))
+    for name in scores.names[is_id]:
+        yield Flag("ID", name, "Nearly every row has its own value, so a model could only learn it by heart.")
+
+
+def _from_rows(scores: FeatureScores, columns: dict[int, Column], explainer: Explainer) -> Iterator[Flag]:
+    telling = {at: column for at, column in columns.items() if scores.q_values[at] < 0.05}
+    for at, column in columns.items():
+        values = column.values[~column.is_missing]
+        if column.levels.is_binned and _numbers_rows(values):
+            about = "Its whole numbers all differ, as row numbers do. Any score comes from the order of the rows."
+            yield Flag("ID", scores.names[at], about)
+    for at, column in telling.items():
+        if column.is_missing.any() and (missing := explainer.missingness(column)) > scores.scores[at] / 2 > 0:
+            about = f"{min(missing / scores.scores[at], 1):.0%} of its score comes from whether it is missing at all."
+            yield Flag("Missingness", scores.names[at], about)
+    copies = set()
+    for (at, first), (other, second) in combinations(telling.items(), 2):
+        if other not in copies and first.n_levels == second.n_levels and _same_groups(first.codes, second.codes):
+            copies.add(other)
+            yield Flag("Copy", scores.names[other], f"It groups the rows exactly as {scores.names[at]} does.")
+
+
+def _numbers_rows(values: HostArray) -> bool:
+    if values.dtype.kind not in "iuf" or len(values) < _FEWEST_ID_ROWS or (np.floor(values) != values).any():
+        return False
+    return len(np.unique(values)) == len(values) and float(values.max()) - float(values.min()) <= _ID_RANGE * len(
+        values
+    )
+
+
+def _same_groups(first: HostArray, second: HostArray) -> bool:
+    partner = np.zeros(first.max() + 1, second.dtype)
+    partner[first] = second
+    return bool((partner[first] == second).all())
+
+
+def _held_as_text(features: Features, names: Sequence[str] | HostArray) -> Iterator[Flag]:
+    for position, labels in sorted(features.labels.items()):
+        texts = [each for each in labels[:: len(labels) // 200 + 1].tolist() if isinstance(each, str)]
+        for kind, pattern in _AS_TEXT.items() if len(texts) >= _FEWEST_TEXTS else ():
+            if len(found := list(filter(pattern.fullmatch, texts))) > _NEARLY_ALL * len(texts):
+                about = f"Values such as {found[0]} were counted as labels, which loses their order. Convert them."
+                yield Flag(f"{kind} as text", names[position], about)
+                break

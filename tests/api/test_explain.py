@@ -1,0 +1,172 @@
+"""Names, one column's row, explanations and the report."""
+
+import html
+import io
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+import gpumi
+from gpumi.cli import main
+
+MARKUP = "<script>alert('$x$')</script>"
+
+
+@pytest.fixture
+def table(rng):
+    y, days = rng.integers(0, 2, 400), rng.integers(0, 900, 400)
+    return pd.DataFrame(
+        {
+            "dose": np.where(rng.random(400) < 0.1, np.nan, rng.normal(size=400) + y),
+            "colour": np.where(rng.random(400) < 0.3 + 0.4 * y, "red", MARKUP),
+            "income": np.round(rng.lognormal(10 + y / 2, 1)),
+            "seen": pd.Timestamp("2020-01-01") + pd.to_timedelta(days + 400 * y, "D"),
+            "is_new": rng.random(400) < 0.5,
+            "account": pd.array(2**62 + rng.integers(0, 3, 400), "Int64").take([-1, *range(399)], allow_fill=True),
+            "y": np.array(["no", MARKUP])[y],
+        }
+    )
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_names_for_columns_that_have_none(rng, form):
+    X = rng.integers(0, 2, (200, 4))
+    X[:, 3] = X[:, 0] ^ X[:, 1]
+    X, names = form(X), pd.Index(["a", "b", "noise", "y"])
+    scores = gpumi.score_features(X, "y", given="a", names=names)
+    assert scores.top(1) == ["b"]
+    assert scores["b"] == {"rank": 1, **scores.to_pandas().iloc[0]}
+    assert ("noise" in scores, "a" in scores) == (True, False)
+    assert gpumi.select_features(X, "y", 2, keep="a", names=names).names == ["a", "b"]
+    assert gpumi.top_pairs(X, "y", 1, names=names).names == [("a", "b")]
+    with pytest.raises(KeyError, match="did you mean 'noise'"):
+        scores["nois"]
+    for bad, message in ((names[:3], "3 names but X has 4"), (list("aabc"), "'a' 2 times"), ("abcd", "must list")):
+        with pytest.raises((ValueError, TypeError), match=message):
+            gpumi.score_features(X, np.arange(200) % 2, names=bad)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {},
+        {"missing": "drop", "base": 2},
+        {"given": np.arange(400) % 3},
+        {"sample_weight": np.linspace(1, 4, 400), "given": np.arange(400) % 50},
+        {"frequency_weight": np.arange(400) % 4},
+    ],
+    ids="-".join,
+)
+@pytest.mark.parametrize("target", ["y", "dose"])
+def test_levels_add_up_to_the_score(table, target, keywords):
+    scores = gpumi.score_features(table, target, **keywords)
+    for name in scores.names:
+        found = gpumi.explain(table, target, name, **keywords)
+        assert len(found) == scores[name]["levels"]
+        assert found.information.sum() == pytest.approx(scores[name]["mutual_info"], abs=1e-12)
+        assert found.rows.sum() == scores.n_rows or "missing" in keywords
+
+
+def test_ranges_rows_and_rates_are_those_of_the_data(table):
+    *bins, gaps = gpumi.explain(table, "y", "dose").to_pandas().to_dict("records")
+    assert (gaps["level"], gaps["rows"]) == ("(missing)", table["dose"].isna().sum())
+    for level in bins:
+        rows = table[table["dose"].between(level["low"], level["high"])]
+        assert (level["rows"], level["low"]) == (len(rows), rows["dose"].min())
+        assert level["share of no"] == pytest.approx((rows["y"] == "no").mean())
+    colours = gpumi.explain(table, "dose", "colour")
+    assert list(colours.level) == [MARKUP, "red"]
+    assert_allclose(colours.target["mean"], table.groupby("colour")["dose"].mean())
+    assert gpumi.explain(table, "y", "seen").level[0].startswith(f"{table['seen'].min():%Y-%m-%d} to 202")
+    assert list(gpumi.explain(table, "y", "is_new").level) == ["False", "True"]
+    assert list(gpumi.explain(table, "y", "account").level) == [*map(str, range(2**62, 2**62 + 3)), "(missing)"]
+    assert len(set(gpumi.explain(1e9 + np.arange(400) / 7, table["y"], 0).level)) == 8
+    with pytest.raises(ValueError, match="did you mean 'dose'"):
+        gpumi.explain(table, "y", "Dose")
+
+
+def test_other_columns_decide_how_a_whole_number_target_is_read(backend, rng):
+    y = rng.permutation(400) % 40
+    X = np.c_[rng.normal(size=400), y % 2]
+    found = backend(gpumi.explain, X, y, 0)
+    assert found.information.sum() == pytest.approx(gpumi.score_features(X, y).mutual_info[0])
+    assert (len(found.target), len(repr(found).splitlines()[1].split("share of"))) == (40, 9)
+
+
+def flags_of(path):
+    found = re.findall(r"<li><b>(.*?)</b> <code>(.*?)</code>", path.read_text(encoding="utf-8"))
+    return {(kind, html.unescape(name)) for kind, name in found}
+
+
+def test_a_report_flags_what_a_person_would_check_and_nothing_else(table, rng, tmp_path):
+    gpumi.score_features(table, "y").to_html(page := tmp_path / "r.html", table, "y")
+    assert flags_of(page) == set()
+    is_no = table["y"] == "no"
+    table = table.assign(
+        refund=np.where(is_no, "R" + table.index.astype(str), None),
+        row=np.argsort(np.argsort(is_no + rng.normal(size=400))),
+        person="P" + table.index.astype(str),
+        test=np.where(rng.random(400) < 0.1 + 0.6 * is_no, np.nan, rng.normal(size=400)),
+        tint=table["colour"].str.upper(),
+        opened=table["seen"].astype(str),
+        price=[f"${each:,.2f}" for each in rng.integers(1, 99, 400) * 12.5],
+    )
+    scores = gpumi.score_features(table, "y")
+    scores.to_html(page)
+    assert flags_of(page) == {("Likely leak", "refund"), ("ID", "person")}
+    scores.to_html(page, table, "y")
+    assert flags_of(page) == {
+        *[("Likely leak", "refund"), ("ID", "person"), ("ID", "row"), ("Copy", "tint")],
+        *[
+            ("Missingness", "test"),
+            ("Missingness", "refund"),
+            ("Dates as text", "opened"),
+            ("Numbers as text", "price"),
+        ],
+    }
+    with pytest.raises(ValueError, match="other columns"):
+        scores.to_html(page, table[["dose", "y"]], "y")
+
+
+def test_names_and_labels_stay_text(table, tmp_path):
+    table = table.rename(columns={"dose": MARKUP})
+    for result in (
+        gpumi.score_features(table, "y"),
+        gpumi.select_features(table, "y"),
+        gpumi.top_pairs(table, "y", 15),
+    ):
+        result.to_html(tmp_path / "r.html", table, "y")
+        page = (tmp_path / "r.html").read_text(encoding="utf-8")
+        assert "<script" not in page
+        assert f"share of {html.escape(MARKUP)}" in page
+        assert not re.search(r"src=|href=|url\(|@import", page)
+    found = gpumi.explain(table, "y", "colour")
+    assert "<script" not in found._repr_html_()
+    pytest.importorskip("matplotlib").use("agg")
+    axes = found.plot()
+    axes.figure.savefig(io.BytesIO())
+    assert [round(bar.get_width(), 9) for bar in axes.patches[:2]] == found.target[f"share of {MARKUP}"].round(
+        9
+    ).tolist()
+
+
+def test_the_command(table, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table.assign(leak=table["y"]).to_csv("t.csv", index=False)
+    job = ["t.csv", "--target", "y"]
+    assert main(["explain", *job, "--column", "dose", "--format", "json", "--plot", "dose.png"]) == 0
+    levels = json.loads(capsys.readouterr().out)
+    assert (levels[-1]["low"], sum(each["rows"] for each in levels)) == (None, 400)
+    assert (tmp_path / "dose.png").stat().st_size > 5000
+    for command in (["score"], ["select"], ["explain", "--column", "dose"]):
+        assert main([*command, *job, "--output", "r.html"]) == 0
+        assert "share of no" in (tmp_path / "r.html").read_text(encoding="utf-8")
+        assert (("Likely leak", "leak") in flags_of(tmp_path / "r.html")) == (len(command) == 1)
+    assert main(["score", *job, "--output", "r.docx"]) == 2
+    assert ".txt, .csv, .json, .html" in capsys.readouterr().err
+    assert main(["score", *job, "--output", "r.docx", "--format", "csv"]) == 0
