@@ -56,12 +56,12 @@ __all__ = [
 # These would add a third to the time that `import gpumi` takes.
 _ON_FIRST_USE = {
     "Accumulator": "_api.accumulator",
-    "Network": "_api.network",
     "Explanation": "_api.explanation",
-    "explain": "_api.explanation",
+    "Network": "_api.network",
     "Pairs": "_api.pairs",
     "Selection": "_api.results",
     "TargetScores": "_api.target_scores",
+    "explain": "_api.explanation",
     "mutual_info_matrix": "_api.matrix",
     "mutual_info_network": "_api.network",
     "score_targets": "_api.targets",

@@ -71,6 +71,7 @@ class Network(Ranked):
 def mutual_info_network(
     X: Any,
     *,
+    names: Any = None,
     alpha: float = 0.05,
     prune: bool = True,
     base: float = math.e,
@@ -97,7 +98,7 @@ def mutual_info_network(
     if not isinstance(alpha, Real) or not 1e-280 <= float(alpha) < 1:
         raise ValueError(f"alpha must be a probability of at least 1e-280 and below 1, not {alpha!r}")
     check_choice("prune", prune, (True, False))
-    features = read_features(X, "X", Markers.of(missing_values))
+    features = read_features(X, "X", Markers.of(missing_values)).named(names)
     if features.n_columns < 2:
         raise ValueError("X needs at least two columns to have a pair")
     with call_scope():

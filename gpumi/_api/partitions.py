@@ -24,6 +24,8 @@ def score_partitions(passed: Mapping[str, Any]) -> FeatureScores:
             f"{keyword} does not work on a Dask dataframe, which is read as a stream; pass X.compute(), "
             "or Dask arrays such as X.to_dask_array(lengths=True)"
         )
+    if passed["names"] is not None:
+        raise ValueError("names does not work on a Dask dataframe; set X.columns")
     keywords = {name: passed[name] for name in _KEYWORDS}
     # Dask already runs a task on each of its threads.
     blank = delayed(Accumulator(n_jobs=passed["n_jobs"] or 1, **keywords), traverse=False)

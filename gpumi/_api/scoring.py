@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from gpumi._api.scores import FeatureScores
@@ -17,6 +18,7 @@ from gpumi._counting.sweep import per_column
 from gpumi._engines.array_api import Wanted
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.arrays import is_dask_frame
+from gpumi._inputs.block import as_positions
 from gpumi._inputs.job import JobInput
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing
 
@@ -69,6 +71,11 @@ def scores_of(job: Job, names: Sequence[str] | None) -> FeatureScores:
     if (own := job.plug_in) is None:
         return scores
     target, reading = own.held_fixed(own.labels[place]), own.reading.settled(are_binned(groups))
-    (nats,) = per_column(own.call, reading, target, lambda sums: [sums.mutual_info], Wanted(keywords.missing == "drop"))
-    entropy = float(target.entropy[0])
-    return replace(scores, mutual_info=to_host(nats) / keywords.unit, target_entropy=entropy / keywords.unit)
+    wanted = Wanted(keywords.missing == "drop")
+    nats, levels = map(to_host, per_column(own.call, reading, target, attrgetter("mutual_info", "n_levels"), wanted))
+    return replace(
+        scores,
+        mutual_info=nats / keywords.unit,
+        target_entropy=float(target.entropy[0]) / keywords.unit,
+        _groups=[each._replace(levels=levels[as_positions(each.origin)]) for each in scores._groups],
+    )

@@ -27,6 +27,7 @@ def score_targets(
     Y: Any,
     *,
     given: Any = None,
+    names: Any = None,
     base: float = math.e,
     discrete: Discrete = "auto",
     discrete_y: Auto | bool = "auto",

@@ -43,6 +43,8 @@ class Features:
         )
 
     def named(self, names: Any) -> Self:
+        if names is None:
+            return self
         if isinstance(names, str) or not isinstance(names, Iterable):
             raise TypeError(f"names must list a name for each column, not be {names!r}")
         names = list(map(str, names))
