@@ -6,7 +6,7 @@
 // Gives each coarse table's sum of n log n and, if wanted, the `coarse` tables as (levels, runs, columns).
 // A block takes `tile` columns, and a team shares the cells of each.
 template <class Count>
-__global__ void __launch_bounds__(1024)
+__global__ void __launch_bounds__(1024, 1)
 coarsen_tables(const Count* tables, i64 n_columns, i64 n_codes, i64 column_stride, i64 code_stride, i64 class_stride,
                const i64* bounds, i64 n_runs, i64 n_bins, const i64* totals, i64 total_column_stride, i64 total_stride,
                i64 tile, double* cell_sum, i64* coarse) {
