@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,11 +21,13 @@ class Dataset(NamedTuple):
     names: list[str]  # of the features
     keywords: dict[str, Any]  # which columns are categories, and which values are missing
     notes: list[str]  # on what was left out
+    more_targets: Sequence[str] = ()
 
 
 def read_columns(frame: Any, options: ReadOptions) -> Features:
-    """No keyword makes categories of a covariate, so its type has to."""
-    labels = [name for name in options.given if name in options.categories and name in frame]
+    """No keyword makes categories of a covariate, or of one target among several, so its type has to."""
+    targets = [options.target, *options.more_targets] if options.more_targets else []
+    labels = [name for name in (*options.given, *targets) if name in options.categories and name in frame]
     return read_features(frame.astype(dict.fromkeys(labels, "category")) if labels else frame, "X")
 
 
@@ -37,16 +40,20 @@ def as_dataset(X: Features, options: ReadOptions, notes: list[str]) -> Dataset:
         X, weights = X.split_off(columns.index(options.frequency_weight), "--frequency-weight")
     keywords = {
         "discrete": [place for place, name in enumerate(names) if name in labels] or "auto",
-        "discrete_y": options.target in labels or "auto",
+        "discrete_y": (options.target in labels and not options.more_targets) or "auto",
         "missing_values": options.missing_values,
     }
     held = [f"held fixed: {', '.join(map(repr, options.given))}"] * bool(options.given)
-    return Dataset(X, options.target, list(options.given), weights, names, keywords, [*notes, *held])
+    return Dataset(
+        X, options.target, list(options.given), weights, names, keywords, [*notes, *held], options.more_targets
+    )
 
 
 def used_part(frame: Any, options: ReadOptions) -> Any:
     """Without the ignored columns and the rows that have no target."""
     frame = frame.drop(columns=options.ignore, errors="ignore") if options.ignore else frame
+    if options.more_targets:
+        return frame
     target = frame[options.target]
     unlabelled = target.isna() | (target.dtype.kind == "f" and target.ne(target))  # to Arrow, NaN is no null
     if markers := Markers.of(options.missing_values):

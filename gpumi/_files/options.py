@@ -35,6 +35,7 @@ class ReadOptions:
     date_format: Sequence[str] = ()
     spelling: str | None = None
     quotes: str | None = None
+    more_targets: Sequence[str] = ()  # with any, a row without one target still serves the others
 
     def matched(self, header: Sequence[str]) -> Self:
         """With each column spelt as `distinct_names` spells it."""
@@ -42,19 +43,27 @@ class ReadOptions:
         target, ignore = _find_name(self.target, names, "--target"), find_names(self.ignore, names, "--ignore")
         covariates = list(dict.fromkeys(find_names(self.given, names, "--given")))
         weight = self.frequency_weight and _find_name(self.frequency_weight, names, "--frequency-weight")
-        _refuse_two_roles(
-            target, {"--given": covariates, "--frequency-weight": [weight] if weight else [], "--ignore": ignore}
-        )
+        others = find_names(self.more_targets, names, "--target")
+        flags = {"--given": covariates, "--frequency-weight": [weight] if weight else [], "--ignore": ignore}
+        _refuse_two_roles(target, {"--target": others} | flags)
         for name, given in zip(names, header, strict=True):
             if given.strip() == target != name and name not in ignore:
                 raise ValueError(f"several columns are named {target!r}; pass --ignore {name!r} to use the first")
         labels = find_names(self.categories, names, "--categories")
-        return replace(self, target=target, given=covariates, frequency_weight=weight, ignore=ignore, categories=labels)
+        return replace(
+            self,
+            target=target,
+            given=covariates,
+            frequency_weight=weight,
+            ignore=ignore,
+            categories=labels,
+            more_targets=others,
+        )
 
     @property
     def roles(self) -> set[str | None]:
         """The columns that are read but not scored."""
-        return {self.target, *self.given, self.frequency_weight}
+        return {self.target, *self.more_targets, *self.given, self.frequency_weight}
 
     @property
     def missing_values(self) -> list[Any]:

@@ -17,10 +17,14 @@ from gpumi._files.options import ReadOptions, find_names
 from gpumi._files.parquet import accumulate, files_to_stream
 from gpumi._files.read import read_file
 from gpumi.cli.flags import DEFAULT_COUNT
+from gpumi.cli.markers import write_markers
 from gpumi.cli.output import check_outputs, write_result
 
 
 def run(options: Namespace) -> None:
+    options.more_targets = []
+    if options.command == "markers":
+        options.target, *options.more_targets = options.target
     reading = ReadOptions(**{field.name: getattr(options, field.name) for field in fields(ReadOptions)})
     keywords: dict[str, Any] = {"base": options.base, "bins": options.bins or "auto", "device": options.device}
     files = files_to_stream([options.file, *options.more_files]) if options.command == "score" else {}
@@ -36,7 +40,10 @@ def run(options: Namespace) -> None:
         data = _load(reading)
         keywords |= {"given": data.given or None, "missing": options.missing, "frequency_weight": data.frequency_weight}
         keywords |= data.keywords
-        return write_result(_in_memory(data, options, dict(keywords)), options, data.notes, (data.X, data.y, keywords))
+        result = _in_memory(data, options, dict(keywords))
+        if isinstance(result, gpumi.TargetScores):
+            return write_markers(result, options, data.notes)
+        return write_result(result, options, data.notes, (data.X, data.y, keywords))
     start = partial(gpumi.Accumulator, max_levels=options.max_levels, **keywords)
     accumulator, notes = accumulate(files, reading, start)
     return write_result(accumulator.scores(), options, notes)
@@ -63,6 +70,9 @@ def _in_memory(data: Dataset, options: Namespace, keywords: dict[str, Any]) -> R
         return gpumi.explain(data.X, data.y, column, engine=engine(1), **keywords)
     if options.command == "score":
         return gpumi.score_features(data.X, data.y, engine=engine(1), **keywords)
+    if options.command == "markers":
+        Y = [data.y, *data.more_targets] if data.more_targets else data.y
+        return gpumi.score_targets(data.X, Y, engine=engine(2 + len(data.more_targets)), **keywords)
     if options.command == "pairs":
         k = options.k or min(DEFAULT_COUNT, math.comb(n_columns, 2))
         return gpumi.top_pairs(data.X, data.y, k, engine=engine(n_columns // 2), **keywords)

@@ -29,6 +29,11 @@ def make_parser() -> ArgumentParser:
     about = "where Parquet is read in batches, the most values a column keeps apart (default: what fits in memory)"
     flag("--max-levels", type=_positive, metavar="N", help=about)
 
+    flag = _add_job(commands, "markers", "rank the columns for each class of a target, or for several").add_argument
+    about = "the best K of each (default: 5 on screen, 3 in a plot, else all)"
+    flag("--top", type=_positive, metavar="K", help=about)
+    flag("--direction", choices=["up", "down"], help="only columns that are higher, or lower, where the target is")
+
     flag = _add_job(commands, "select", "pick columns that together say the most about one of them").add_argument
     about = "how many columns (default: auto, for as long as each adds more than chance would)"
     flag("-k", "--k", "--top", dest="k", type=_positive_or_auto, default="auto", help=about)
@@ -56,7 +61,8 @@ def _add_job(commands: Any, name: str, about: str) -> ArgumentParser:
     texts: dict[str, Any] = {**names, "metavar": "TEXT"}
     flag = parser.add_argument
     flag("file", type=Path, metavar="FILE", help="CSV or TSV (also .gz, .bz2, .xz), Parquet or .npz")
-    flag("--target", required=True, metavar="NAME", help="the column to predict")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend"} if name == "markers" else {}
+    flag("--target", required=True, metavar="NAME", help="the column to predict", **several)
     flag("--given", **names, help="covariates to hold fixed, all together")
     flag("--frequency-weight", metavar="NAME", help="a column that says how many times each row occurs")
     flag("--ignore", **names, help="columns to leave out")
