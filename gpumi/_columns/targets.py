@@ -60,7 +60,8 @@ def merged_edges(edges: Edges, counts: Array) -> Edges:
 def covariate_bins(n_rows: int, n_categories: int, n_continuous: int) -> Bins | None:
     """For each continuous covariate, beside so many joint categories; None if the rows allow none that is fine enough.
 
-    Equal bins would leak in the tails, so the edges crowd towards both ends.
+    Equal bins would leak in the tails, so the edges crowd towards both ends. Some move to where the columns have
+    theirs: a copy of the covariate would otherwise split a stratum, and seem to explain any jump of the target there.
     """
 
     def most(rows_each: float) -> float:
@@ -70,7 +71,11 @@ def covariate_bins(n_rows: int, n_categories: int, n_continuous: int) -> Bins | 
     if n_continuous > MOST_CONTINUOUS or needed > most(_FEWEST_ROWS_PER_STRATUM):
         return None
     count = max(int(most(_ROWS_PER_STRATUM)), needed, 2)
-    return Bins(1, extra=tuple(np.sin(np.pi * np.arange(1, count) / (2 * count)) ** 2))
+    shares = np.sin(np.pi * np.arange(1, count) / (2 * count)) ** 2
+    n_bins = bins_within(Bins.automatic(n_rows), n_categories * count**n_continuous).count
+    for share in np.arange(1, n_bins) / n_bins:
+        shares[np.argmin(np.abs(shares - share))] = share
+    return Bins(1, extra=tuple(shares))
 
 
 def bins_within(bins: Bins, n_strata: int) -> Bins:

@@ -8,10 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from gpumi._arrays import to_host
+from gpumi._columns.quantiles import Bins
 from gpumi._columns.reading import FEW_VALUES, Reading
-from gpumi._columns.targets import COVARIATE_SAMPLE, MOST_CONTINUOUS, covariate_bins
+from gpumi._columns.targets import COVARIATE_SAMPLE, MOST_CONTINUOUS, bins_within, covariate_bins
 from gpumi._counting.call import Call
 from gpumi._counting.targets import joined, read_target
+from gpumi._inputs.block import SAMPLE_ROWS
 from gpumi._inputs.features import Features
 from gpumi._inputs.weights import round_for_exact_sums
 from gpumi._statistics.margins import is_lone
@@ -52,8 +54,13 @@ def read_covariates(call: Call, covariates: Sequence[Features]) -> list[Target]:
             f"in one or two columns, such as a model's prediction of y from them, or pass fewer"
         )
     sample = call.sample(COVARIATE_SAMPLE)
-    readings = (replace(each.reading.settled(np.array(True)), bins=bins, sample=sample) for each in continuous if bins)
-    return [each.target for each in exact] + [read_target(call, reading) for reading in readings]
+    readings = [each.reading.settled(np.array(True)) for each in continuous]
+    fine = [read_target(call, replace(reading, bins=bins, sample=sample)) for reading in readings if bins]
+    if fine and call.n_observations > SAMPLE_ROWS:  # the columns' edges come from fewer rows, and so lie elsewhere
+        coarse = bins_within(Bins.automatic(call.n_effective), joined(call, [*fine, strata]).n_classes)
+        as_columns = (read_target(call, replace(reading, bins=coarse)) for reading in readings)
+        fine = [replace(joined(call, both), is_binned=True) for both in zip(fine, as_columns, strict=True)]
+    return [each.target for each in exact] + fine
 
 
 def check_target_varies(call: Call, target: Target, covariates: Sequence[Target]) -> None:

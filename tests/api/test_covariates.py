@@ -1,5 +1,7 @@
 """Holding covariates fixed, against shuffles within strata and against planted truths."""
 
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -180,3 +182,11 @@ def test_bad_covariates(table, rng):
     ]:
         with pytest.raises(ValueError, match=message):
             gpumi.score_features(table, y, given=given)
+
+
+@pytest.mark.parametrize("n", [2_000, 50_000])
+def test_a_copy_of_a_covariate_explains_no_jump_of_the_target(rng, n):
+    age = rng.uniform(18, 80, n)
+    for edge in gpumi.bin_edges(age, bins=math.ceil(n ** (1 / 6)))[0]:
+        y = (age > edge) | (rng.random(n) < 0.3)
+        assert gpumi.score_features(12 * age[:, None], y, given=age).mutual_info[0] < 1e-12
