@@ -132,3 +132,15 @@ def test_few_operations_and_no_wait(emulated, rng, n_classes, weights, most):
         list(engine.sums(block, window, target, EVERYTHING))
         assert len(machine.launches) + machine.operations <= allowed
         assert machine.downloads == 0
+
+
+def test_whole_jobs_on_the_oldest_card(emulated, rng):
+    machine.become_oldest()
+    y = rng.integers(0, 70, 600)
+    X = np.maximum(rng.normal(size=(len(y), 20)) + y[:, None] / 30, 0).astype(np.float32)
+    for keywords in ({}, {"sample_weight": rng.random(len(y))}, {"given": rng.integers(0, 3, len(y))}):
+        got, want = (gpumi.score_features(each, y, **keywords) for each in (emulated.asarray(X), X))
+        assert_allclose(got.scores, want.scores, rtol=0, atol=1e-12)
+        assert_allclose(got.q_values, want.q_values, rtol=1e-6)
+    got, want = (gpumi.select_features(each, y > 30, 3) for each in (emulated.asarray(X), X))
+    assert_array_equal(got.indices, want.indices)
