@@ -91,6 +91,10 @@ def select(method):
     return lambda X, y: gpumi.select_features(X, y, min(50, X.shape[1]), method=method)
 
 
+def matrix(X, _):
+    return gpumi.mutual_info_matrix(X)
+
+
 def stream(X, y):
     accumulator = gpumi.Accumulator()
     for start in range(0, len(X), BATCH):
@@ -130,8 +134,12 @@ ON_THE_DEVICE = {
     "select 50, jmi, 3 levels": Workload(select("jmi"), levels(3), (20_000, 100_000), 2, 50),
     "select 50, cmim, float32": Workload(select("cmim"), normal, (20_000, 20_000), 2, 60),
     "stream, bf16 ReLU": Workload(stream, relu, (262_144, 4096), 10, 60),
-    "matrix, 3 levels": Workload(lambda X, _: gpumi.mutual_info_matrix(X), levels(3), (16_384, 20_480), 2, 32),
+    "matrix, 3 levels": Workload(matrix, levels(3), (16_384, 20_480), 2, 32),
+    "matrix, 8 levels": Workload(matrix, levels(8), (16_384, 8192), 2, 22),
+    "matrix, 32 levels": Workload(matrix, levels(32), (16_384, 3072), 2, 45),
+    "network, 3 levels": Workload(lambda X, _: gpumi.mutual_info_network(X), levels(3), (16_384, 20_480), 2),
     "pairs, 3 levels": Workload(partial(gpumi.top_pairs, k=10), levels(3), (16_384, 40_960), 2, 50),
+    "pairs, 3 levels, tall": Workload(partial(gpumi.top_pairs, k=10), levels(3), (100_000, 20_480), 2, 60),
 }
 ON_THE_HOST = {
     "host, 3 levels": Workload(score, levels(3), (20_000, 100_000), 2),

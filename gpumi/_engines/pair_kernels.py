@@ -35,16 +35,13 @@ class Screening(NamedTuple):
     partners: Array  # (places,)
     columns: Array
     floors: Array  # 0-D, or (places, columns)
-    is_triangle: bool  # the partners are the columns themselves, and a pair is wanted once, lower place first
-    may_be_rough: bool  # a pair's value may come out too high, though never too low
 
 
 class Passed(NamedTuple):
-    """The pairs that a `Screening` picks, in no particular order."""
+    """The pairs that a `Screening` picks, in no particular order, and perhaps a few that fall just short."""
 
-    places: HostArray
-    columns: HostArray
-    values: HostArray
+    found: Array  # flat places in the (places, columns) tile
+    sums: PairSums
 
 
 class PickSums(NamedTuple):
@@ -62,6 +59,7 @@ class PairKernels:
 
     listed_cost = tile_cost = 16.0  # the time that a pair takes, where scattering its rows in a tuned kernel takes 1
     widest_tile = 1 << 62  # columns
+    most_pairs: int | None = None  # in a tile, if not as many as the engine's chunks allow
     screens = False  # whether `passing` is worth asking
 
     def dense(self, places: HostArray) -> tuple[PairKernels, HostArray]:
@@ -75,7 +73,10 @@ class PairKernels:
     def passing(
         self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups, screening: Screening
     ) -> Passed | None:
-        """Of a tile that is never stored. It also declines if very many pass."""
+        """Of a tile that is never stored. It also declines if very many pass.
+
+        If the partners are the columns themselves, only the pairs above the diagonal can pass.
+        """
         return None
 
     def listed(self, columns: HostArray, partners: PairKernels, places: HostArray, lookups: Lookups) -> PairSums | None:
@@ -118,12 +119,13 @@ def suits_bit_planes(n_rows: int, n_levels: int, n_classes: int) -> bool:
     return n_levels <= MOST_PLANE_LEVELS and n_rows >= n_classes * WORD // 4
 
 
-def rows_by_word(classes: HostArray | None, n_rows: int, n_classes: int) -> tuple[HostArray, HostArray]:
+def rows_by_word(
+    classes: HostArray | None, n_rows: int, n_classes: int, word: int = WORD
+) -> tuple[HostArray, HostArray]:
     """The rows class by class, each class padded with -1 to whole words; and the word at which each class ends."""
     classes = np.zeros(n_rows, np.uint8) if classes is None else classes
     sizes = np.bincount(classes, minlength=n_classes)
-    padding = -sizes % WORD
+    padding = -sizes % word
     order = np.argsort(classes, kind="stable").astype(np.int32)
-    return np.insert(order, np.repeat(np.cumsum(sizes), padding), -1), (np.cumsum(sizes + padding) // WORD).astype(
-        np.int32
-    )
+    ends = (np.cumsum(sizes + padding) // word).astype(np.int32)
+    return np.insert(order, np.repeat(np.cumsum(sizes), padding), -1), ends

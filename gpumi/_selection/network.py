@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, slices
+from gpumi._arrays import Array, HostArray, slices, to_host
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
 from gpumi._counting.targets import constant_target
@@ -45,7 +45,8 @@ def significant_edges(call: Call, reading: Reading, alpha: float) -> Edges:
     groups = [Group(context, each) for each in encode_columns(call, reading)]
 
     def visit(tile: Tile) -> Edges:
-        places, columns, statistic = dependent_pairs(tile, _floors(tile, reach))
+        found, statistic = dependent_pairs(tile, _floors(tile, reach))
+        (places, columns), statistic = tile.in_groups(found), to_host(statistic)
         mean, p = _tested(tile.partners, places, tile.group, columns, statistic)
         indices = np.sort(np.c_[tile.partners.positions[places], tile.group.positions[columns]]).astype(np.int64)
         edges = Edges(indices, (statistic - mean) / call.n_rows, p * n_pairs)

@@ -12,6 +12,7 @@ from gpumi._counting.call import Call
 from gpumi._counting.levels import Levels
 from gpumi._counting.targets import target_of
 from gpumi._selection.context import Joint, PairContext
+from gpumi._selection.dependence import screened_by_kernel
 from gpumi._selection.group import Group
 from gpumi._selection.tiles import Tile
 from gpumi._statistics.interaction import leftover_bound, prospects
@@ -19,6 +20,7 @@ from gpumi._statistics.margins import equal_rows
 from gpumi._statistics.target import Target
 
 _FEWEST_PAIRS = 512  # a smaller tile is fitted as quickly as it is screened
+_FEW_FREEDOMS = 12  # of I(X; W | Y); with more, chance alone takes too many pairs over a floor
 
 
 class Screen:
@@ -41,15 +43,30 @@ class Screen:
         for partners, group in zip(self._by_stratum(tile.partners), self._by_stratum(tile.group), strict=True):
             x = Joint(*(each[tile.rows][:, None] for each in partners.singles.joint))
             w = Joint(*(each[tile.columns] for each in group.singles.joint))
-            pair = group.tile(tile.columns, partners, tile.places)
-            leftover = leftover + group.context.total * leftover_bound(x, w, pair, group.context.target.entropy)
-            mean = mean + space.clip(pair.extra - x.extra - w.extra, 0)
+            own = _leftover_and_mean(group.context, x, w, group.tile(tile.columns, partners, tile.places))
+            leftover, mean = leftover + own[0], mean + own[1]
         n_rows = self._context.total
         if call.keywords.missing == "drop":
             # Part of a table leaves no more than all of it, but of its null mean nothing is known.
             gaps = self._gaps_of(tile.partners)[tile.rows][:, None] + self._gaps_of(tile.group)[tile.columns]
             mean, n_rows = space.xp.where(gaps > 0, 0.0, mean), space.clip(n_rows - gaps, 1e-9)
         return prospects(space.clip(leftover, 0), mean, n_rows, self._level)
+
+    def suits_floor(self, tile: Tile) -> bool:
+        freedom = (tile.partners.n_levels - 1) * (tile.group.n_levels - 1) * self._context.target.n_classes
+        is_plain = self._strata is None and self._context.call.keywords.missing != "drop"
+        return is_plain and tile.group.kernels.screens and freedom <= _FEW_FREEDOMS
+
+    def bounds_above(self, tile: Tile, floor: float) -> tuple[Array, Array, Array] | None:
+        """If a kernel finds the pairs whose leftover may exceed `floor`: their flat places, and their `bounds`."""
+        if not (screened := screened_by_kernel(tile, floor)):
+            return None
+        (found, pair), context = screened, self._context
+        singles = zip(tile.partners.singles.joint, tile.group.singles.joint, strict=True)
+        taken = (tile.at(found, partners[tile.rows], own[tile.columns]) for partners, own in singles)
+        x, w = map(Joint._make, zip(*taken, strict=True))
+        leftover, mean = _leftover_and_mean(context, x, w, pair)
+        return found, *prospects(context.space.clip(leftover, 0), mean, context.total, self._level)
 
     def _by_stratum(self, group: Group) -> list[Group]:
         """The same columns, on the rows of each stratum in which y varies."""
@@ -81,6 +98,11 @@ class Screen:
             if group not in self._gaps:
                 self._gaps[group] = _missing_weights(self._context.call, group)
             return self._gaps[group]
+
+
+def _leftover_and_mean(context: PairContext, x: Joint, w: Joint, pair: Joint) -> tuple[Array, Array]:
+    leftover = context.total * leftover_bound(x, w, pair, context.target.entropy)
+    return leftover, context.space.clip(pair.extra - x.extra - w.extra, 0)
 
 
 def _missing_weights(call: Call, group: Group) -> Array:

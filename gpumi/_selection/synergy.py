@@ -22,13 +22,14 @@ from gpumi._selection.group import Group
 from gpumi._selection.screen import Screen
 from gpumi._selection.tiles import Tile, visit_tiles
 from gpumi._statistics.entropy import TIE
-from gpumi._statistics.interaction import Needs
+from gpumi._statistics.interaction import Needs, least_excess
 from gpumi._statistics.significance import rank_order
 
 SIGNIFICANT = 0.05
 _SLACK = 1e-9  # nats by which a bound may be too low, since its null is interpolated
 _FEWEST_FITS = 256  # at a time
 _MOST_WAITING = 1 << 16
+_CORNER = 1024  # columns
 
 
 class Found(NamedTuple):
@@ -79,23 +80,38 @@ class _Search:
     def contenders(self, tile: Tile) -> _Contenders:
         """A tile's pairs that may be among the best; only these leave the device."""
         xp = tile.group.context.space.xp
-        bounds, may_be_significant = self._screen.bounds(tile)
-        is_wanted = tile.once(self._may_enter(bounds, may_be_significant))
-        (found,) = xp.nonzero(xp.reshape(is_wanted, (-1,)))
+        if screened := self._screened(tile):
+            found, bounds, may_be_significant = screened
+            is_wanted = self._may_enter(bounds, may_be_significant)
+        else:
+            found, (bounds, may_be_significant) = None, self._screen.bounds(tile)
+            is_wanted = tile.once(self._may_enter(bounds, may_be_significant))
+        (wanted,) = xp.nonzero(xp.reshape(is_wanted, (-1,)))
         bounds, may_be_significant = (xp.reshape(each, (-1,)) for each in (bounds, may_be_significant))
 
-        def fetched(found: Array) -> _Contenders:
-            rows, columns = np.divmod(to_host(found), tile.columns.stop - tile.columns.start)
-            places = np.c_[rows + tile.rows.start, columns + tile.columns.start]
-            return _Contenders(places, *(to_host(xp.take(each, found)) for each in (bounds, may_be_significant)))
+        def fetched(wanted: Array) -> _Contenders:
+            places = np.c_[tile.in_groups(wanted if found is None else xp.take(found, wanted))]
+            return _Contenders(places, *(to_host(xp.take(each, wanted)) for each in (bounds, may_be_significant)))
 
-        if len(self.best.scores) < self._k and self._round < found.shape[0]:
-            # Nothing can be ruled out until some are fitted.
-            found = xp.take(found, xp.argsort(-xp.take(bounds, found), stable=False))
-            self._fit(tile.partners, tile.group, fetched(found[: self._round]).places)
-            found = found[self._round :]
-            found = found[self._may_enter(xp.take(bounds, found), xp.take(may_be_significant, found))]
-        return fetched(found)
+        if (len(self.best.scores) < self._k or screened) and self._round < wanted.shape[0]:
+            # Little can be ruled out until the most promising are fitted.
+            wanted = xp.take(wanted, xp.argsort(-xp.take(bounds, wanted), stable=False))
+            self._fit(tile.partners, tile.group, fetched(wanted[: self._round]).places)
+            wanted = wanted[self._round :]
+            wanted = wanted[self._may_enter(xp.take(bounds, wanted), xp.take(may_be_significant, wanted))]
+        return fetched(wanted)
+
+    def _screened(self, tile: Tile) -> tuple[Array, Array, Array] | None:
+        """By a kernel that keeps only the pairs above a floor. A corner of the first large tile gives that floor."""
+        if tile.size <= _CORNER**2 or not self._screen.suits_floor(tile):
+            return None
+        if len(self.best.scores) < self._k:
+            self.settle(tile.partners, tile.group, [self.contenders(tile.corner(_CORNER))])
+        if len((best := self.best).scores) < self._k:
+            return None
+        floor = tile.group.context.call.n_rows * (float(best.scores[-1]) - _SLACK)
+        significant = least_excess(0.0, self._level)
+        return self._screen.bounds_above(tile, (max if best.p_values[-1] < SIGNIFICANT else min)(floor, significant))
 
     def settle(self, partners: Group, group: Group, waiting: list[_Contenders]) -> None:
         """Fit the most promising first, since they rule out others."""
@@ -132,7 +148,7 @@ class _Search:
         new = Found(_indices(partners, group, places), scores, np.minimum(p_values * self._n_pairs, 1))
         with self._lock:
             found = Found(*map(np.concatenate, zip(self.best, new, strict=True)))
-            order = np.argsort(_keys(found.indices))
+            _, order = np.unique(_keys(found.indices), return_index=True)  # a corner's pairs come twice
             order = order[rank_order(found.scores[order])]
             order = order[np.argsort(found.p_values[order] >= SIGNIFICANT, kind="stable")[: self._k]]
             self.best = Found(*(each[order] for each in found))

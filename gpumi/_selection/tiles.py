@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, slices
+from gpumi._arrays import Array, HostArray, slices, to_host
 from gpumi._counting.call import Call
 from gpumi._engines.pair_kernels import WORD
 from gpumi._progress import Progress
@@ -36,6 +36,20 @@ class Tile(NamedTuple):
     @property
     def meets_diagonal(self) -> bool:
         return self.partners is self.group and self.columns.start < self.rows.stop
+
+    def at(self, found: Array, of_partners: Array, of_columns: Array) -> tuple[Array, Array]:
+        """What is given for the tile's partners and for its columns, for the pairs at these flat places."""
+        xp, width = self.group.context.space.xp, self.columns.stop - self.columns.start
+        return xp.take(of_partners, found // width), xp.take(of_columns, found % width)
+
+    def in_groups(self, found: Array) -> tuple[HostArray, HostArray]:
+        """The places among `partners` and in `group` of the pairs at these flat places."""
+        rows, columns = np.divmod(to_host(found), self.columns.stop - self.columns.start)
+        return rows + self.rows.start, columns + self.columns.start
+
+    def corner(self, side: int) -> Tile:
+        rows, columns = (slice(each.start, min(each.start + side, each.stop)) for each in (self.rows, self.columns))
+        return self._replace(rows=rows, columns=columns)
 
     def once(self, is_wanted: Array) -> Array:
         """Marks for the tile's pairs, without a column's pair with itself or with one before it."""
@@ -69,9 +83,13 @@ def visit_tiles(
 def _tiles(call: Call, partners: Group, group: Group) -> Iterator[Tile]:
     chunk = call.engine.chunk_size
     cost = max(group.kernels.tile_cost, partners.kernels.tile_cost) * call.n_rows
-    n_pairs = min(chunk // 4, max(int(_TILE_WORK * chunk / cost), 1))
+    most_pairs = min(each.kernels.most_pairs or chunk // 4 for each in (partners, group))
+    n_pairs = min(most_pairs, max(int(_TILE_WORK * chunk / cost), 1))
     width = max(min(math.isqrt(n_pairs), group.kernels.widest_tile + WORD - 1) // WORD, 1) * WORD
+    height = min(n_pairs // width, partners.kernels.widest_tile)
+    if partners is group and height > max(width - WORD, width // 2):
+        height = width  # so that a tile on the diagonal is a square, of which a kernel can skip half
     for columns in slices(len(group), width):
         n_rows = columns.stop if partners is group else len(partners)
-        for rows in slices(n_rows, min(n_pairs // width, partners.kernels.widest_tile)):
+        for rows in slices(n_rows, height):
             yield Tile(partners, rows, group, columns)

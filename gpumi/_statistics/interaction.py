@@ -44,9 +44,14 @@ def leftover_bound(x: Any, w: Any, pair: Any, y: Array) -> Array:
 
 def prospects(leftover: Array, mean: Array, n_rows: Array, level: float) -> tuple[Array, Array]:
     """The score of a leftover with this null mean, and whether its p-value can be below `level`, whatever the rest."""
-    z = -NormalDist().inv_cdf(level)  # the gamma's quantile by Cornish and Fisher, less what that can be out by
     excess = leftover - mean
-    return ratio(excess, n_rows), excess > z * Space.of(mean).xp.sqrt(mean) + ((z * z - 1) / 3 - 0.5)
+    return ratio(excess, n_rows), excess > least_excess(Space.of(mean).xp.sqrt(mean), level)
+
+
+def least_excess(spread: Array, level: float) -> Array:
+    """The gamma's quantile over its mean by Cornish and Fisher, less what that can be out by."""
+    z = -NormalDist().inv_cdf(level)
+    return z * spread + ((z * z - 1) / 3 - 0.5)
 
 
 class Needs(NamedTuple):

@@ -1,114 +1,156 @@
-// Joint tables of pairs of columns from bit planes, summed without being stored.
+// Sums of a function of each count over the tables of pairs of columns. No table is stored.
 //
-// `planes` is (words, levels, columns): a bit for each row, with rows grouped by class, so that a cell is
-// popcount(a & b). `margins` is (classes + 1, levels, columns), the last being over all classes. The number of levels
-// is even, and that of columns a multiple of WARP; the padding is zero.
-#include "base.cuh"
+// A is the partners and B the columns, both as in planes.cuh. `classes` has the first step, the stop and the rows of
+// each class, and then of all. If there are margins, (classes + 1, whole bands of columns), a column has one slot and a
+// third level, whose cells follow from them.
+#include "planes.cuh"
+#include "warp.cuh"
 
-enum : int { PARTNERS = 4 };  // for each thread: one 16-byte load, which the whole warp shares
+enum : u32 { THREADS = 128, SLOT_PAIRS = BAND * BAND, BANDS_TOGETHER = 16 };
 
-// A thread packs one word of one column. `rows` lists 32 rows for each word, -1 being none.
-__global__ void __launch_bounds__(256)
-pack_planes(const u8* codes, i64 row_stride, i64 column_stride, i64 n_columns, const int* rows, const int* word_classes,
-            i64 n_words, i64 n_classes, i64 n_levels, i64 width, u32* planes, u32* margins) {
-  const i64 item = i64(blockIdx.x) * blockDim.x + threadIdx.x, word = item / width, column = item - word * width;
-  if (word >= n_words || column >= n_columns) return;
-  u32 present = 0, digits[5] = {};  // bit r of digits[d] is binary digit d of row r's code
-#pragma unroll 8
-  for (int bit = 0; bit < 32; bit++) {
-    const i64 row = __ldg(rows + word * 32 + bit);
-    if (row < 0) continue;
-    const u32 code = __ldg(codes + row * row_stride + column * column_stride);
-    present |= 1u << bit;
+struct Class {
+  u32 first, stop, rows;
+};
+
+struct Tabulated {
+  const double* terms;
+  DEVICE double operator()(u32 count) const { return __ldg(terms + count); }
+};
+
+// n log n, with no load. Summed over nine cells in float32, it is out by under a millionth of the sum.
+struct Rough {
+  DEVICE float operator()(u32 count) const { return 0.69314718f * count * __log2f(max(count, 1u)); }
+};
+
+template <class Term>
+DEVICE auto sum_four(Term term, u32 p, u32 q, u32 r, u32 s) { return term(p) + term(q) + term(r) + term(s); }
+
+template <class Term>
+DEVICE auto sum_nine(Term term, u32 p, u32 q, u32 r, u32 s, uint2 a, uint2 b, u32 rows) {
+  const u32 u = a.x - p - q, v = a.y - r - s;
+  return sum_four(term, p, q, r, s) + sum_four(term, u, v, b.x - p - r, b.y - q - s) + term(rows - b.x - b.y - u - v);
+}
+
+DEVICE void copy(int& to, int from) { to = from; }
+
+template <class T, int N>
+DEVICE void copy(T (&to)[N], const T (&from)[N]) {
 #pragma unroll
-    for (int digit = 0; digit < 5; digit++) digits[digit] |= (code >> digit & 1) << bit;
+  for (int i = 0; i < N; i++) copy(to[i], from[i]);
+}
+
+template <class T>
+DEVICE void move_up(T (&items)[4]) { copy(items[0], items[1]), copy(items[1], items[2]), copy(items[2], items[3]); }
+
+// A block takes a band of A by a band of B, in 2 x 2 warps. Blocks go through BANDS_TOGETHER bands of A for each of B,
+// so that both come from the L2 cache. If `is_triangle`, A is B, and each pair is counted once.
+//
+// Over the classes from `first_class` to `stop_class`, it sums `terms`, and then `more_terms` unless that is null,
+// into `sums`, (tables, A, B). Or, if `sums` is null, it lists a * n_b + b for each pair whose sum of `terms`, less
+// own_a[a] and own_b[b], is above its floor; the first item of `found` counts them. There, null `terms` are `Rough`.
+// Shared memory has SLOT_PAIRS doubles for each table, 32 for each thread.
+template <bool TENSOR_CORES>
+__global__ void __launch_bounds__(128, 2)
+sum_pairs(const uint4* a, const uint2* margins_a, i64 half_a, i64 n_a, const uint4* b, const uint2* margins_b, i64 half_b,
+          i64 n_b, i64 n_steps, const Class* classes, i64 first_class, i64 stop_class, i64 is_triangle,
+          const double* terms, const double* more_terms, double* sums,
+          const double* own_a, const double* own_b, const double* floors, i64 floor_stride, i64 capacity, u64* found) {
+  const u32 per_a = BAND / u32(half_a), per_b = BAND / u32(half_b);
+  const u32 bands_a = (u32(n_a) + per_a - 1) / per_a, bands_b = (u32(n_b) + per_b - 1) / per_b;
+  const u32 band_a = blockIdx.x / BANDS_TOGETHER / bands_b * BANDS_TOGETHER + blockIdx.x % BANDS_TOGETHER;
+  const u32 band_b = blockIdx.x / BANDS_TOGETHER % bands_b;
+  if (band_a >= bands_a || (is_triangle && band_b < band_a)) return;
+
+  const u32 lane = threadIdx.x % WARP, n_tables = more_terms ? 2 : 1;
+  const u32 panel_a = band_a * PANEL + threadIdx.x / 64 * 4, panel_b = band_b * PANEL + threadIdx.x / WARP % 2 * 4;
+  double* const by_slots = reinterpret_cast<double*>(shared_memory);
+  for (u32 at = threadIdx.x; at < n_tables * SLOT_PAIRS; at += THREADS) by_slots[at] = 0;
+  for (u32 c = first_class; c < stop_class; c++) {
+    const u32 rows = classes[c].rows;
+    CrossCounts counts;
+    cross_count<TENSOR_CORES>(a + u64(panel_a) * n_steps * WARP, b + u64(panel_b) * n_steps * WARP, n_steps,
+                              classes[c].first, classes[c].stop, counts);
+    // The counts move up past one place, where they are summed. That keeps the code short and them in registers.
+#pragma unroll 1
+    for (u32 i = 0; i < 4; i++) {
+#pragma unroll 1
+      for (u32 j = 0; j < 4; j++) {
+#pragma unroll
+        for (u32 e = 0; e < 2; e++) {
+          const u32 p = counts[0][0][0][e], q = counts[0][0][1][e], r = counts[0][0][0][2 + e], s = counts[0][0][1][2 + e];
+          double* const out = by_slots + (8 * i + 2 * j + e) * THREADS + threadIdx.x;
+          if (!margins_a) {
+            out[0] += sum_four(Tabulated{terms}, p, q, r, s);
+            if (more_terms) out[SLOT_PAIRS] += sum_four(Tabulated{more_terms}, p, q, r, s);
+            continue;
+          }
+          const uint2 own = __ldg(margins_a + u64(c) * bands_a * BAND + (panel_a + i) * PANEL + lane / 4);
+          const uint2 other = __ldg(margins_b + u64(c) * bands_b * BAND + (panel_b + j) * PANEL + lane % 4 * 2 + e);
+          const auto sum = [&](auto term) { return sum_nine(term, p, q, r, s, own, other, rows); };
+          out[0] += terms ? sum(Tabulated{terms}) : sum(Rough());
+          if (more_terms) out[SLOT_PAIRS] += sum(Tabulated{more_terms});
+        }
+        move_up(counts[0]);
+      }
+      move_up(counts);
+    }
   }
-  for (int level = 0; level < n_levels; level++) {
-    u32 bits = present;
-#pragma unroll
-    for (int digit = 0; digit < 5; digit++) bits &= level >> digit & 1 ? digits[digit] : ~digits[digit];
-    planes[(word * n_levels + level) * width + column] = bits;
-    if (!bits) continue;
-    atomicAdd(margins + (word_classes[word] * n_levels + level) * width + column, u32(__popc(bits)));
-    atomicAdd(margins + (n_classes * n_levels + level) * width + column, u32(__popc(bits)));
+  __syncthreads();
+
+  for (u32 task = threadIdx.x; task < n_tables * per_a * per_b; task += THREADS) {
+    const u32 table = task / per_b / per_a, within_a = task / per_b % per_a, within_b = task % per_b;
+    const i64 x = band_a * per_a + within_a, w = band_b * per_b + within_b;
+    if (x >= n_a || w >= n_b || (is_triangle && w < x)) continue;
+    double sum = 0;
+    for (u32 s = within_a * half_a; s < (within_a + 1) * half_a; s++) {
+      const double* row = by_slots + table * SLOT_PAIRS + s / PANEL % 4 * 8 * THREADS + s / 32 * 64 + s % PANEL * 4;
+      for (u32 t = within_b * half_b; t < (within_b + 1) * half_b; t++)
+        sum += row[(t / PANEL % 4 * 2 + t % 2) * THREADS + t / 32 * WARP + t % PANEL / 2];
+    }
+    if (sums) {
+      sums[(table * n_a + x) * n_b + w] = sum;
+      if (is_triangle) sums[(table * n_a + w) * n_b + x] = sum;
+    } else if (!(is_triangle && w == x) && sum - own_a[x] - own_b[w] > floors[(x * n_b + w) * floor_stride]) {
+      const u64 place = atomicAdd(found, u64(1));
+      if (place < capacity) found[1 + place] = x * n_b + w;
+    }
   }
 }
 
-// The cells of two levels of a column with two levels of a partner.
-struct Quad {
-  u32 aa, ab, ba, bb;
-
-  DEVICE void count(u32 a, u32 b, u32 partner_a, u32 partner_b) {
-    aa += __popc(a & partner_a), ab += __popc(a & partner_b), ba += __popc(b & partner_a), bb += __popc(b & partner_b);
-  }
-  DEVICE void add(const Quad& other) { aa += other.aa, ab += other.ab, ba += other.ba, bb += other.bb; }
-
-  // With `HAS_THIRD`, also over the five cells of a third level of each, which follow from the margins.
-  template <bool HAS_THIRD>
-  DEVICE double sum(const double* terms, const u32* own, i64 width, const u32* partner, i64 partner_width, u32 n) const {
-    const auto term = [=](u32 count) { return __ldg(terms + count); };
-    double total = term(aa) + term(ab) + term(ba) + term(bb);
-    if (HAS_THIRD) {
-      const u32 ac = __ldg(own) - aa - ab, bc = __ldg(own + width) - ba - bb;
-      const u32 ca = __ldg(partner) - aa - ba, cb = __ldg(partner + partner_width) - ab - bb;
-      total += term(ac) + term(bc) + term(ca) + term(cb) + term(n - aa - ab - ba - bb - ac - bc - ca - cb);
-    }
-    return total;
-  }
-};
-
-// A block takes a tile of WARP columns by PARTNERS partners for each warp, and its warps share the columns' words
-// through L1. `class_rows` has the rows of each class, then of all. `sums` is (3, n_partners, n_columns): `terms`
-// over the pair's table, `terms` over its table with the classes, and `extra_terms` (or null) over the pair's.
-template <bool FEW_LEVELS>  // at most three on each side: two planes each are enough
-__global__ void __launch_bounds__(256)
-sum_tile(const u32* planes, const u32* margins, i64 n_levels, i64 width, i64 first_column, i64 n_columns,
-         const u32* partner_planes, const u32* partner_margins, i64 partner_levels, i64 n_partners,
-         const int* class_ends, const u32* class_rows, i64 n_classes,
-         const double* terms, const double* extra_terms, double* sums) {
-  const i64 place = i64(blockIdx.x) * WARP + threadIdx.x % WARP, column = first_column + place;
-  const i64 first = (i64(blockIdx.y) * (blockDim.x / WARP) + threadIdx.x / WARP) * PARTNERS;
-  if (first >= n_partners) return;
-
-  double pair[PARTNERS] = {}, triple[PARTNERS] = {}, extra[PARTNERS] = {};
-  const auto sum = [&](const Quad& quad, const double* table, i64 label, int partner) {
-    return quad.sum<FEW_LEVELS>(table, margins + label * n_levels * width + column, width,
-                                partner_margins + label * partner_levels * n_partners + first + partner, n_partners,
-                                __ldg(class_rows + label));
+// A warp takes one of the pairs that sum_pairs listed. `sums` is (3, n_listed): `terms` over the pair's table, `terms`
+// over its table with the classes, and `more_terms`, or 0 if that is null, over the pair's.
+__global__ void __launch_bounds__(128)
+sum_listed(const uint4* a, const uint2* margins_a, i64 half_a, i64 n_a, const uint4* b, const uint2* margins_b, i64 half_b,
+           i64 n_b, i64 n_steps, const Class* classes, i64 n_classes, const double* terms, const double* more_terms,
+           const i64* listed, i64 n_listed, double* sums) {
+  const u32 lane = threadIdx.x % WARP, item = blockIdx.x * (THREADS / WARP) + threadIdx.x / WARP;
+  if (item >= n_listed) return;
+  const u32 x = listed[item] / n_b, w = listed[item] % n_b;
+  const auto sum = [&](const double* table, const u32 (&n)[4], u64 c) {
+    if (!margins_a) return sum_four(Tabulated{table}, n[0], n[1], n[2], n[3]);
+    const uint2 own = margins_a[c * ((n_a + BAND - 1) / BAND * BAND) + x];
+    const uint2 other = margins_b[c * ((n_b + BAND - 1) / BAND * BAND) + w];
+    return sum_nine(Tabulated{table}, n[0], n[1], n[2], n[3], own, other, classes[c].rows);
   };
-  for (int a = 0; a < (FEW_LEVELS ? 2 : n_levels); a += 2) {
-    for (int b = 0; b < (FEW_LEVELS ? 2 : partner_levels); b += 2) {
-      const u32* own = planes + a * width + column;
-      const u32* others = partner_planes + b * n_partners + first;
-      Quad totals[PARTNERS] = {};
-      int word = 0;
-      for (int label = 0; label < n_classes; label++) {
-        Quad quads[PARTNERS] = {};
-#pragma unroll 2
-        for (const int end = __ldg(class_ends + label); word < end; word++) {
-          const u32 x = __ldg(own), x2 = __ldg(own + width);
-          const uint4 w = __ldg(reinterpret_cast<const uint4*>(others));
-          const uint4 w2 = __ldg(reinterpret_cast<const uint4*>(others + n_partners));
-          quads[0].count(x, x2, w.x, w2.x), quads[1].count(x, x2, w.y, w2.y);
-          quads[2].count(x, x2, w.z, w2.z), quads[3].count(x, x2, w.w, w2.w);
-          own += n_levels * width, others += partner_levels * n_partners;
-        }
-#pragma unroll
-        for (int partner = 0; partner < PARTNERS; partner++) {
-          triple[partner] += sum(quads[partner], terms, label, partner);
-          totals[partner].add(quads[partner]);
-        }
+  double pair = 0, triple = 0, more = 0;
+  for (u32 slots = 0; slots < half_a * half_b; slots++) {
+    const uint4* own = a + slot_offset(x, slots / u32(half_b), half_a, n_steps) + lane % 4;
+    const uint4* other = b + slot_offset(w, slots % u32(half_b), half_b, n_steps) + lane % 4;
+    u32 totals[4] = {};
+    for (u32 c = 0; c < n_classes; c++) {
+      int n[4] = {};
+      for (u32 step = classes[c].first + lane / 4; step < classes[c].stop; step += WARP / 4) {
+        const uint4 u = __ldg(own + step * WARP), v = __ldg(other + step * WARP);
+        count_bits(n[0], n[1], n[2], n[3], {u.x, u.y}, {v.x, v.y});
+        count_bits(n[0], n[1], n[2], n[3], {u.z, u.w}, {v.z, v.w});
       }
+      u32 cells[4];
 #pragma unroll
-      for (int partner = 0; partner < PARTNERS; partner++) {
-        pair[partner] += sum(totals[partner], terms, n_classes, partner);
-        if (extra_terms) extra[partner] += sum(totals[partner], extra_terms, n_classes, partner);
-      }
+      for (u32 cell = 0; cell < 4; cell++) totals[cell] += cells[cell] = warp_sum(u32(n[cell]));
+      triple += sum(terms, cells, c);
     }
+    pair += sum(terms, totals, n_classes);
+    if (more_terms) more += sum(more_terms, totals, n_classes);
   }
-#pragma unroll
-  for (int partner = 0; partner < PARTNERS; partner++) {
-    double* out = sums + (first + partner) * n_columns + place;
-    out[0] = pair[partner], out[n_partners * n_columns] = triple[partner], out[2 * n_partners * n_columns] = extra[partner];
-  }
+  if (lane == 0) sums[item] = pair, sums[n_listed + item] = triple, sums[2 * n_listed + item] = more;
 }

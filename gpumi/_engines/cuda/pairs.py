@@ -1,71 +1,144 @@
-"""Launches the pair kernels. Pairs with many levels go to the histogram kernels, as columns of joint codes."""
+"""Launches the pair kernels. Pairs with very many levels go to the histogram kernels, as columns of joint codes."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import functools
+import math
+import time
+from typing import Any
 
 import cupy as cp
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, to_host
-from gpumi._engines.cuda.kernel import Kernel
-from gpumi._engines.cuda.matrix import element_strides
+from gpumi._arrays import Array, HostArray
+from gpumi._engines.cuda.kernel import Kernel, hardware
+from gpumi._engines.cuda.planes import BAND, MOST_LEVELS, STEP, Planes, Steps, pack
+from gpumi._engines.cuda.pool import free_bytes
 from gpumi._engines.cuda.tiling import WARP, ceil_div
-from gpumi._engines.pair_kernels import WORD, Lookups, PairKernels, PairSums, rows_by_word, suits_bit_planes
+from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums, Passed, Screening
 from gpumi._lazy import lazy
 from gpumi._statistics.target import Target
 
-PACK_PLANES = Kernel("pairs.cu", "pack_planes")
-SUM_TILE = Kernel("pairs.cu", "sum_tile", (("false", "true"),))
+SUM_PAIRS = Kernel("pairs.cu", "sum_pairs", (("false", "true"),))
+SUM_LISTED = Kernel("pairs.cu", "sum_listed")
 
-_PARTNERS = 4
-_THREADS = 256
-
-
-class _Packed(NamedTuple):
-    """As pairs.cu describes them."""
-
-    planes: Array
-    margins: Array
-    class_ends: Array
-    class_rows: Array
+_THREADS = 128
+_BANDS_TOGETHER = 16
+_MOST_PAIRS = 8192**2
+_BYTES_PER_PAIR = 512  # a tile's callers make several float64 temporaries, and should keep to a third of the memory
+_PLANES_SHARE = 16  # one side of a tile may take one in so many of the free bytes
+_MOST_PASSING = 1 << 20
+_MOST_ROUGH_ROWS = 1 << 17  # with more, the allowance for float32 would let too many pairs pass
+_ROUGH_ERROR = 2e-6  # as a share of n log n
+_TIMED_STEPS = 8
+_NO_SCREENING = None, None, None, 0, 0, None
 
 
 class CudaPairKernels(PairKernels):
     def __init__(self, codes: Array, n_levels: int, target: Target) -> None:
-        self._codes, self._n_levels, self._target = codes, n_levels, target
-        self._has_planes = codes.itemsize == 1 and suits_bit_planes(len(codes), n_levels, target.n_classes)
-        if self._has_planes:
-            self.tile_cost = 0.002 * n_levels**2
+        self._codes, self._n_levels, self._target = codes, max(n_levels, 2), target
+        padding = target.n_classes * STEP  # at most, and it must not dwarf the rows
+        self.screens = codes.itemsize == 1 and n_levels <= MOST_LEVELS and padding <= max(8 * len(codes), 8192)
+        self._packed: dict[tuple[bytes, bool], Planes] = {}
+        if self.screens:
+            free = free_bytes()
+            self._room = free // _PLANES_SHARE
+            self.widest_tile = self._room // ((len(codes) + padding) * (self._n_levels + 1) // 6)
+            self.most_pairs = max(min(free // _BYTES_PER_PAIR, _MOST_PAIRS), 1)
+            self.tile_cost = (5e-5 if _prefers_tensor_cores(cp.cuda.runtime.getDevice()) else 0.002) * self._n_levels**2
 
     def tile(self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups) -> PairSums | None:
-        if not (isinstance(partners, CudaPairKernels) and self._has_planes and partners._has_planes):
+        if (sides := self._sides(columns, partners, places)) is None:
             return None
-        own, other, width = self._packed, partners._packed, columns.stop - columns.start
-        padded = cp.asarray(np.pad(places, (0, -len(places) % _PARTNERS), mode="edge"))
-        other_planes, other_margins = (cp.ascontiguousarray(cp.take(each, padded, axis=2)) for each in other[:2])
-        sums = cp.empty((3, len(padded), ceil_div(width, WARP) * WARP), np.float64)
-        warps = min(_THREADS // WARP, len(padded) // _PARTNERS)
-        SUM_TILE.launch(
-            (ceil_div(width, WARP), ceil_div(len(padded), warps * _PARTNERS)), warps * WARP,
-            own.planes, own.margins, *own.planes.shape[1:], columns.start, sums.shape[2],
-            other_planes, other_margins, *other_planes.shape[1:],
-            own.class_ends, own.class_rows, len(own.class_ends), *lookups, sums,
-            variant=["true" if max(self._n_levels, partners._n_levels) <= 3 else "false"],
+        n_classes, has_extra = self._steps.n_classes, lookups.extra is not None
+        shape = len(places), columns.stop - columns.start
+        sums = cp.empty((1 + has_extra, *shape), np.float64)
+        triple = cp.empty(shape, np.float64) if n_classes > 1 else sums[0]
+        _sum_pairs(*sides, self._steps.classes, range(n_classes, n_classes + 1), lookups, sums)
+        if n_classes > 1:
+            _sum_pairs(*sides, self._steps.classes, range(n_classes), Lookups(lookups.n_log_n, None), triple)
+        return PairSums(sums[0], triple, sums[1] if has_extra else cp.broadcast_to(cp.zeros(1), shape))
+
+    def passing(
+        self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups, screening: Screening
+    ) -> Passed | None:
+        if (sides := self._sides(columns, partners, places)) is None:
+            return None
+        (a, b), steps, n_rows = sides, self._steps, len(self._codes)
+        is_rough = a.margins is not None and n_rows <= _MOST_ROUGH_ROWS
+        allowance = (_ROUGH_ERROR if is_rough else 1e-12) * n_rows * math.log(n_rows)
+        capacity, floors = min(a.n_columns * b.n_columns, _MOST_PASSING), cp.ascontiguousarray(screening.floors)
+        found = cp.zeros(1 + capacity, np.int64)
+        _sum_pairs(
+            a, b, steps.classes, range(steps.n_classes), Lookups(None if is_rough else lookups.n_log_n, None), None,
+            (screening.partners - allowance, cp.ascontiguousarray(screening.columns), floors, int(floors.size > 1),
+             capacity, found),
         )  # fmt: skip
-        return PairSums(*(sums[each, : len(places), :width] for each in range(3)))
+        if (n_found := int(found[0])) > capacity:
+            return None
+        listed, sums = found[1 : 1 + n_found], cp.empty((3, n_found), np.float64)
+        if n_found:
+            SUM_LISTED.launch(
+                (ceil_div(n_found, _THREADS // WARP),), _THREADS,
+                *a, *b, a.n_steps, steps.classes, steps.n_classes, *lookups, listed, n_found, sums,
+            )  # fmt: skip
+        return Passed(listed, PairSums(sums[0], sums[1], sums[2]))
 
     @lazy
-    def _packed(self) -> _Packed:
-        (n_rows, n_columns), classes, n_classes = self._codes.shape, self._target.codes, self._target.n_classes
-        rows, ends = rows_by_word(None if classes is None else to_host(classes), n_rows, n_classes)
-        word_classes = np.repeat(np.arange(n_classes, dtype=np.int32), np.diff(ends, prepend=0))
-        class_rows = np.bincount(np.repeat(word_classes, WORD)[rows >= 0], minlength=n_classes)
-        shape = (ceil_div(self._n_levels, 2) * 2, ceil_div(n_columns, WARP) * WARP)
-        planes, margins = (cp.zeros((depth, *shape), np.uint32) for depth in (len(word_classes), n_classes + 1))
-        PACK_PLANES.launch(
-            (ceil_div(len(word_classes) * shape[1], _THREADS),), _THREADS,
-            self._codes, *element_strides(self._codes), n_columns, cp.asarray(rows), cp.asarray(word_classes),
-            len(word_classes), n_classes, *shape, planes, margins,
-        )  # fmt: skip
-        return _Packed(planes, margins, cp.asarray(ends), cp.asarray(np.append(class_rows, n_rows).astype(np.uint32)))
+    def _steps(self) -> Steps:
+        return Steps.of(self._target, len(self._codes))
+
+    def _sides(self, columns: slice, partners: PairKernels, places: HostArray) -> tuple[Planes, Planes] | None:
+        """The partners' planes and the columns'; one object if they are the same columns."""
+        if not (isinstance(partners, CudaPairKernels) and self.screens and partners.screens):
+            return None
+        derives_third = max(self._n_levels, partners._n_levels) == 3
+        own = self._planes(np.arange(columns.start, columns.stop), self._steps, derives_third=derives_third)
+        return partners._planes(places, self._steps, derives_third=derives_third), own
+
+    def _planes(self, places: HostArray, steps: Steps, *, derives_third: bool) -> Planes:
+        """Kept for the next tile, while there is room."""
+        key = places.astype(np.int64).tobytes(), derives_third
+        if key not in self._packed:
+            while sum(each.bits.nbytes for each in self._packed.values()) > self._room:
+                del self._packed[next(iter(self._packed))]
+            self._packed[key] = pack(self._codes, places, self._n_levels, steps, derives_third=derives_third)
+        self._packed[key] = planes = self._packed.pop(key)  # the latest to be used goes last
+        return planes
+
+
+def _sum_pairs(
+    a: Planes,
+    b: Planes,
+    classes: Array,
+    chosen: range,
+    lookups: Lookups,
+    sums: Array | None,
+    screening: tuple[Any, ...] = _NO_SCREENING,
+    tensor_cores: bool | None = None,
+) -> None:
+    tensor_cores = _prefers_tensor_cores(cp.cuda.runtime.getDevice()) if tensor_cores is None else tensor_cores
+    SUM_PAIRS.launch(
+        (ceil_div(len(a.bits), _BANDS_TOGETHER) * _BANDS_TOGETHER * len(b.bits),), _THREADS,
+        *a, *b, a.n_steps, classes, chosen.start, chosen.stop, int(a is b), *lookups, sums, *screening,
+        variant=[str(tensor_cores).lower()], shared_bytes=8 * BAND**2 * (1 + (lookups.extra is not None)),
+    )  # fmt: skip
+
+
+@functools.cache
+def _prefers_tensor_cores(device: int) -> bool:
+    """Both ways give the same counts. The 1-bit product came with sm_80, and later cards need not do it quickly."""
+    if cp.cuda.runtime.getDeviceProperties(device)["major"] < 8:
+        return False
+    a, b = (Planes.empty(8 * n_bands, BAND // 8, _TIMED_STEPS) for n_bands in (1, hardware().multiprocessors))
+    classes, sums = cp.asarray(np.array([0, _TIMED_STEPS, 0], np.uint32)), cp.empty((a.n_columns, b.n_columns))
+    lookups, stream = Lookups(cp.zeros(1), None), cp.cuda.get_current_stream()
+
+    def seconds(tensor_cores: bool) -> float:
+        stream.synchronize()
+        start = time.perf_counter()
+        _sum_pairs(a, b, classes, range(1), lookups, sums, tensor_cores=tensor_cores)
+        stream.synchronize()
+        return time.perf_counter() - start
+
+    return min(seconds(True) for _ in range(3)) < min(seconds(False) for _ in range(3))  # the first call compiles

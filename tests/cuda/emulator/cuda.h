@@ -67,6 +67,21 @@ template <class T, class Join> T emu_reduce(unsigned mask, int line, T value, Jo
 #define __reduce_max_sync(mask, value) emu_reduce(mask, __LINE__, value, [](auto a, auto b) { return max(a, b); })
 #endif
 
+// mma.sync.aligned.m16n8k256.row.col.s32.b1.b1.s32.and.popc
+#if __CUDA_ARCH__ >= 800
+inline void mma(int (&c)[4], uint4 a, unsigned b0, unsigned b1) {
+  const unsigned long long pairs[3] = {a.x | 1ull * a.z << 32, a.y | 1ull * a.w << 32, b0 | 1ull * b1 << 32};
+  const unsigned lane = emu::place().lane;
+  unsigned long long words[4][4];  // of two rows of A, and then of two columns of B
+  for (int i = 0; i < 3; i++) {
+    const unsigned long long* all = emu::meet_warp(~0u, __LINE__, false, pairs[i]);
+    __builtin_memcpy(words + i, all + (i < 2 ? lane / 4 * 4 : lane % 4 * 8), i < 2 ? 32 : 64);
+  }
+  for (int cell = 0; cell < 4; cell++)
+    for (int t = 0; t < 4; t++) c[cell] += __builtin_popcountll(words[cell / 2][t] & words[2 + cell % 2][t]);
+}
+#endif
+
 template <class T> struct EmuSame { typedef T Type; };
 template <class T, class Change> T emu_atomic(T* at, Change change) {
   T before, after;  // only one fiber runs at a time; the atomics are for ThreadSanitizer to see
