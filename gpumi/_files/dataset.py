@@ -15,7 +15,7 @@ from gpumi._inputs.read import read_features
 
 class Dataset(NamedTuple):
     X: Features  # with the target and the covariates
-    y: str
+    y: str | None
     given: list[str]
     frequency_weight: Features | None
     names: list[str]  # of the features
@@ -52,7 +52,7 @@ def as_dataset(X: Features, options: ReadOptions, notes: list[str]) -> Dataset:
 def used_part(frame: Any, options: ReadOptions) -> Any:
     """Without the ignored columns and the rows that have no target."""
     frame = frame.drop(columns=options.ignore, errors="ignore") if options.ignore else frame
-    if options.more_targets:
+    if options.target is None or options.more_targets:
         return frame
     target = frame[options.target]
     unlabelled = target.isna() | (target.dtype.kind == "f" and target.ne(target))  # to Arrow, NaN is no null
@@ -63,5 +63,5 @@ def used_part(frame: Any, options: ReadOptions) -> Any:
 
 def unlabelled_notes(n_rows: int, n_labelled: int, options: ReadOptions) -> list[str]:
     if not n_labelled:
-        raise ValueError(f"{options.file} has no row with a value for {options.target!r}")
+        raise ValueError(f"{options.file} has no row" + f" with a value for {options.target!r}" * bool(options.target))
     return [f"{n_rows - n_labelled:,} without {options.target!r} left out"] * (n_labelled < n_rows)

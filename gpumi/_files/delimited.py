@@ -100,10 +100,10 @@ def _parse(file: Any, head: _Head, options: ReadOptions, **keywords: Any) -> Any
 
 def _lossy_columns(frame: Any, options: ReadOptions) -> set[str]:
     """Those whose spelling matters, and that pandas may have changed: 007, NA, 19 digits beside a gap."""
-    target, floats = frame[options.target], frame.select_dtypes(float)
+    targets, floats = filter(None, [options.target]), frame.select_dtypes(float)
     is_long = (np.abs(floats.to_numpy()) >= 2**53).any(axis=0)
-    has_lost_words = target.dtype.kind == "O" and target.hasnans
-    return {*options.categories, *floats.columns[is_long], *[options.target] * has_lost_words}
+    with_lost_words = (name for name in targets if frame[name].dtype.kind == "O" and frame[name].hasnans)
+    return {*options.categories, *floats.columns[is_long], *with_lost_words}
 
 
 def _pointed_columns(frame: Any, head: _Head) -> set[str]:
@@ -155,8 +155,13 @@ def _read_head(file: Any, options: ReadOptions) -> _Head:
     header, *rows = _split(texts, separator)
     if options.no_header:
         return _Head(separator, [""] * len(header), n_above, [header, *rows])
-    if folded(options.target) not in map(folded, distinct_names(header)):
-        _explain_absent_target(itertools.islice(itertools.chain(first, lines), _SEARCHED_LINES), header, options)
+    if options.target is None:
+        if not all(each.isdecimal() or not each for each in header) or len(set(header)) < len(header):  # or 0, 1, 2
+            _refuse_numbers_as_names(header, options)
+    elif (target := folded(options.target)) not in map(folded, distinct_names(header)):
+        _explain_absent_target(
+            target, itertools.islice(itertools.chain(first, lines), _SEARCHED_LINES), header, options
+        )
     if len(rows) > 1 and (".tab" in options.file.suffixes or "class" in rows[1]):
         types, roles, *data = rows
         if any(types) and all(map(_ORANGE_TYPE.fullmatch, types)) and all(map(_ORANGE_ROLE.fullmatch, roles)):
@@ -181,9 +186,8 @@ def _sniff(lines: list[str]) -> str | None:
         return None
 
 
-def _explain_absent_target(lines: Any, header: list[str], options: ReadOptions) -> None:
+def _explain_absent_target(target: str, lines: Any, header: list[str], options: ReadOptions) -> None:
     """Raises if the header is elsewhere, or is split another way."""
-    target = folded(options.target)
     for place, (number, line) in enumerate(lines):
         for separator in _SEPARATORS + " " * (len(header) == 1 and not place) if target in folded(line) else "":
             fields = [folded(each.strip("\"' \n")) for each in line.split(separator)]
@@ -192,5 +196,9 @@ def _explain_absent_target(lines: Any, header: list[str], options: ReadOptions) 
             if target in fields and len(fields) > len(header):
                 mark = "tab" if separator == "\t" else repr(separator)
                 raise ValueError(f"the columns of {options.file} seem to be split by {mark}; pass --sep {mark}")
+    _refuse_numbers_as_names(header, options)
+
+
+def _refuse_numbers_as_names(header: list[str], options: ReadOptions) -> None:
     if 2 * sum(bool(re.fullmatch(r"-?\d*[.,]\d+|[01]", each)) for each in header) > len(header):
-        raise ValueError(f"{options.file} starts with numbers, not names; pass --no-header and a target such as x0")
+        raise ValueError(f"{options.file} starts with numbers, not names; pass --no-header, and names such as x0")

@@ -18,7 +18,7 @@ class ReadOptions:
     """docs/cli.md describes each under the flag of the same name."""
 
     file: Path
-    target: str
+    target: str | None  # a network has none
     given: Sequence[str] = ()
     frequency_weight: str | None = None
     ignore: Sequence[str] = ()
@@ -40,7 +40,8 @@ class ReadOptions:
     def matched(self, header: Sequence[str]) -> Self:
         """With each column spelt as `distinct_names` spells it."""
         names = distinct_names(header)
-        target, ignore = _find_name(self.target, names, "--target"), find_names(self.ignore, names, "--ignore")
+        target = None if self.target is None else _find_name(self.target, names, "--target")
+        ignore = find_names(self.ignore, names, "--ignore")
         covariates = list(dict.fromkeys(find_names(self.given, names, "--given")))
         weight = self.frequency_weight and _find_name(self.frequency_weight, names, "--frequency-weight")
         others = find_names(self.more_targets, names, "--target")
@@ -77,7 +78,7 @@ class ReadOptions:
                 raise ValueError(f"--{flag.replace('_', '-')} is for text files; {self.file} keeps the types it stores")
 
 
-def _refuse_two_roles(target: str, flags: dict[str, list[str]]) -> None:
+def _refuse_two_roles(target: str | None, flags: dict[str, list[str]]) -> None:
     roles = {target: "the target"}
     for flag, names in flags.items():
         for name in filter(roles.get, names):

@@ -29,12 +29,13 @@ def read_file(options: ReadOptions) -> Dataset:
         (whole, options), unused = read_parquet(options), list[str]()
     else:
         whole, options, unused = read_delimited(options)
-        whole[options.target] = read_text(whole[[options.target]], options)[options.target]
+        if options.target is not None:
+            whole[options.target] = read_text(whole[[options.target]], options)[options.target]
     frame = used_part(whole, replace(options, ignore=[*options.ignore, *unused]))
     notes = unlabelled_notes(len(whole), len(frame), options)
     if notes and frame[options.target].nunique() == 1:  # every score would be 0
         raise ValueError(f"{options.target!r} has only one value, with {notes[0]}; fill its gaps, or pass --not-na")
     if suffix not in PARQUET_SUFFIXES:  # only now, or the text of a row without a target could be taken for values
-        frame = read_text(frame, replace(options, categories=[*options.categories, options.target]))
+        frame = read_text(frame, replace(options, categories=[*options.categories, *filter(None, [options.target])]))
     notes += [f"not features: {', '.join(map(repr, unused))}"] * bool(unused)
     return as_dataset(read_columns(frame, options), options, notes)

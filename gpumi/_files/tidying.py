@@ -26,14 +26,14 @@ def data_only(frame: Any, header: list[str], options: ReadOptions) -> Any:
     # A note fills only the first cell of its row. As a class, it would change every score.
     is_bare = leading.iloc[:, 1:].isna().to_numpy().all(axis=1)
     if is_bare.any():
-        if names[0] == target:
+        if target in (names[0], None):
             is_lone_text = ~first.duplicated(keep=False) & first.astype(str).str.contains(r"[^\d\s.,eE+-]")
             is_bare &= (first.isna() | (is_lone_text & (len(names) > 2))).to_numpy()
         is_extra[is_bare] |= frame.iloc[is_bare, 1:].isna().to_numpy().all(axis=1)
     frame = frame[~is_extra] if is_extra.any() else frame
 
     last = str(frame.iloc[-1, 0]) if len(frame) else ""
-    if _TOTAL.fullmatch(last) and frame[target].notna().iloc[-1] and first.eq(last).sum() == 1:
+    if _TOTAL.fullmatch(last) and (target is None or frame[target].notna().iloc[-1]) and first.eq(last).sum() == 1:
         n_below = len(first) - frame.index[-1] + options.skip_footer
         raise ValueError(
             f"the last row of {options.file} starts with {last!r}; pass --skip-footer {n_below} to drop it"

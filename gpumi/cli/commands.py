@@ -18,6 +18,7 @@ from gpumi._files.parquet import accumulate, files_to_stream
 from gpumi._files.read import read_file
 from gpumi.cli.flags import DEFAULT_COUNT
 from gpumi.cli.markers import write_markers
+from gpumi.cli.network import find_network
 from gpumi.cli.output import check_outputs, write_result
 
 
@@ -73,6 +74,8 @@ def _in_memory(data: Dataset, options: Namespace, keywords: dict[str, Any]) -> R
     if options.command == "markers":
         Y = [data.y, *data.more_targets] if data.more_targets else data.y
         return gpumi.score_targets(data.X, Y, engine=engine(2 + len(data.more_targets)), **keywords)
+    if options.command == "network":
+        return find_network(data, options, keywords, engine(n_columns // 2))
     if options.command == "pairs":
         k = options.k or min(DEFAULT_COUNT, math.comb(n_columns, 2))
         return gpumi.top_pairs(data.X, data.y, k, engine=engine(n_columns // 2), **keywords)

@@ -49,27 +49,36 @@ def make_parser() -> ArgumentParser:
     ).add_argument
     flag("--column", required=True, metavar="NAME", help="the column to explain")
 
+    about = "find the pairs of columns that share information"
+    flag = _add_job(commands, "network", about, has_target=False).add_argument
+    flag("--alpha", type=float, default=0.05, help="the chance of any false edge (default: 0.05)")
+    flag("--no-prune", action="store_true", help="keep the weakest edge of each triangle")
+    flag("--top", type=_positive, metavar="K", help="only the best K (default: 20 on screen and in a plot, else all)")
+
     about = "say which engines and GPUs work here"
     commands.add_parser("check", help=about, description=about)
     return parser
 
 
-def _add_job(commands: Any, name: str, about: str) -> ArgumentParser:
+def _add_job(commands: Any, name: str, about: str, *, has_target: bool = True) -> ArgumentParser:
     """With the flags that every job on a file shares."""
     parser: ArgumentParser = commands.add_parser(name, help=about, description=about)
     names: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME"}
     texts: dict[str, Any] = {**names, "metavar": "TEXT"}
     flag = parser.add_argument
     flag("file", type=Path, metavar="FILE", help="CSV or TSV (also .gz, .bz2, .xz), Parquet or .npz")
-    several: dict[str, Any] = {"nargs": "+", "action": "extend"} if name == "markers" else {}
-    flag("--target", required=True, metavar="NAME", help="the column to predict", **several)
-    flag("--given", **names, help="covariates to hold fixed, all together")
-    flag("--frequency-weight", metavar="NAME", help="a column that says how many times each row occurs")
+    if has_target:
+        several: dict[str, Any] = {"nargs": "+", "action": "extend"} if name == "markers" else {}
+        flag("--target", required=True, metavar="NAME", help="the column to predict", **several)
+        flag("--given", **names, help="covariates to hold fixed, all together")
+        flag("--frequency-weight", metavar="NAME", help="a column that says how many times each row occurs")
+        about = "a gap is a level of its own (the default), or its row is left out for that column"
+        flag("--missing", choices=["category", "drop"], default="category", help=about)
+    else:
+        parser.set_defaults(target=None, given=[], frequency_weight=None, missing="category")
     flag("--ignore", **names, help="columns to leave out")
     flag("--categories", **names, help="columns to read as categories, whatever they hold")
     flag("--na", **texts, help="more values that mean missing, such as -999 or unknown")
-    about = "a gap is a level of its own (the default), or its row is left out for that column"
-    flag("--missing", choices=["category", "drop"], default="category", help=about)
     flag("--bins", type=_positive, metavar="N", help="bins for each quantity (default: by the number of rows)")
     flag("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU where one works and is worth starting)")
 

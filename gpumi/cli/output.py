@@ -53,7 +53,7 @@ def check_outputs(options: Namespace, inputs: Collection[Path]) -> None:
 
 def write_result(result: Ranked, options: Namespace, notes: list[str], source: Any = (None, None, {})) -> None:
     """CSV and JSON have no place for `notes`, which go to standard error. A report looks at the X, y and keywords."""
-    top = options.top if options.command == "score" else None if options.command == "explain" else sys.maxsize
+    top = getattr(options, "top", None if options.command == "explain" else sys.maxsize)
     suffix = options.output.suffix.lower() if options.output else ""
     form = options.format or _ENDINGS[suffix]
 
