@@ -11,7 +11,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import cupy as cp
@@ -95,6 +95,16 @@ def matrix(X, _):
     return gpumi.mutual_info_matrix(X)
 
 
+def targets(X, _):
+    """A quarter as many labels as columns."""
+    return gpumi.score_targets(X, labels((len(X), X.shape[1] // 4)), discrete=True)
+
+
+@lru_cache(1)
+def labels(shape):
+    return levels(2)(shape)
+
+
 def stream(X, y):
     accumulator = gpumi.Accumulator()
     for start in range(0, len(X), BATCH):
@@ -137,6 +147,7 @@ ON_THE_DEVICE = {
     "matrix, 3 levels": Workload(matrix, levels(3), (16_384, 20_480), 2, 32),
     "matrix, 8 levels": Workload(matrix, levels(8), (16_384, 8192), 2, 22),
     "matrix, 32 levels": Workload(matrix, levels(32), (16_384, 3072), 2, 45),
+    "targets, 32 levels, 1,024 labels": Workload(targets, levels(32), (65_536, 4096), 2, 20),
     "network, 3 levels": Workload(lambda X, _: gpumi.mutual_info_network(X), levels(3), (16_384, 20_480), 2),
     "pairs, 3 levels": Workload(partial(gpumi.top_pairs, k=10), levels(3), (16_384, 40_960), 2, 50),
     "pairs, 3 levels, tall": Workload(partial(gpumi.top_pairs, k=10), levels(3), (100_000, 20_480), 2, 60),

@@ -43,6 +43,8 @@ def test_the_flags(frame, capsys):
     assert main(["network", "data.csv", "--output", "edges.csv", "--plot", "edges.svg"]) == 0
     assert pd.read_csv("edges.csv")["first"].tolist() == ["b", "'=a"]
     assert "b + c" in Path("edges.svg").read_text()
+    assert main(["network", "data.csv", "--output", "edges.html"]) == 0
+    assert "2 edges among 4 columns" in Path("edges.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -107,10 +107,10 @@ def test_few_pairs_of_noise_get_a_p_value_and_none_is_an_edge(rng, monkeypatch):
 
 def test_a_chain_of_counts_keeps_only_its_links(rng):
     walk = np.cumsum(rng.normal(size=(1500, 6)), axis=1)
-    result = gpumi.mutual_info_network(np.rint(1000 * walk).astype(int), base=2)
+    result = gpumi.mutual_info_network(np.rint(1000 * walk).astype(int), base=2, names=list("abcdef"))
     assert sorted(result.indices.tolist()) == [[i, i + 1] for i in range(5)]
     assert result.n_pruned == 10
-    assert result.names[0] == ("x4", "x5")
+    assert result.names[0] == ("e", "f")
     adjacency = result.to_sparse().toarray()
     assert_array_equal(adjacency, adjacency.T)
     assert_array_equal(adjacency[tuple(result.indices.T)], result.scores)
