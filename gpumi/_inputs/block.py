@@ -154,6 +154,10 @@ class Block:
         """In the form from which columns are best taken."""
         return self
 
+    def loaded(self) -> Block:
+        """In memory, if it was in a file."""
+        return self
+
     def densified(self) -> Block:
         """A block that dense kernels can read."""
         return self

@@ -23,6 +23,7 @@ class Features:
     names: Sequence[str] | None = None
     labels: Mapping[int, HostArray] = field(default_factory=dict)  # by column: the values its codes stand for
     index: Any = None  # pandas' row labels
+    annotations: Any = None  # a pandas frame of columns that an argument may name, but that are never scored
 
     @property
     def n_rows(self) -> int:
