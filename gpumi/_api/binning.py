@@ -65,7 +65,7 @@ def _find_edges(features: Features, keywords: Keywords) -> BinEdges:
                     (positions, Edges(np.full((len(positions), 1), np.inf), np.zeros((len(positions), 1), bool)))
                 )
             for part in block.where(~is_category):
-                for entry in Plan(engine_for(part, call.engine), reading).binned(part):
+                for entry in Plan(engine_for(part, call.engine), reading).binned(part.loaded()):
                     assert isinstance(entry.coder, Edges)
                     found = entry.coder.to(HOST)
                     pieces.append((entry.block.positions, _in_float64(found)))

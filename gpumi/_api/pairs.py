@@ -60,7 +60,7 @@ def top_pairs(
     discrete: Discrete = "auto",
     discrete_y: Auto | bool = "auto",
     bins: BinsArgument = "auto",
-    missing: Missing = "category",
+    missing: Missing | Auto = "auto",
     missing_values: Any = None,
     sample_weight: Any = None,
     frequency_weight: Any = None,

@@ -26,7 +26,7 @@ def score_partitions(passed: Mapping[str, Any]) -> FeatureScores:
         )
     if passed["names"] is not None:
         raise ValueError("names does not work on a Dask dataframe; set X.columns")
-    keywords = {name: passed[name] for name in _KEYWORDS}
+    keywords = {name: passed[name] for name in _KEYWORDS if name != "missing" or passed[name] != "auto"}
     # Dask already runs a task on each of its threads.
     blank = delayed(Accumulator(n_jobs=passed["n_jobs"] or 1, **keywords), traverse=False)
     partitions, y = passed["X"].to_delayed(), passed["y"]

@@ -15,6 +15,7 @@ from gpumi._columns.reading import Reading, Use
 from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import choose_engine, engine_for
 from gpumi._inputs.block import SAMPLE_ROWS, sample_rows
+from gpumi._inputs.containers import Dataset
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import Discrete, Missing, Placement, check_choice, nats_per_unit
 from gpumi._inputs.rows import rows_that_count
@@ -41,6 +42,9 @@ class Keywords:
             return {each.name: arguments[each.name] for each in fields(kind) if each.name in arguments}
 
         keywords = cls(**among(cls), placement=Placement(**among(Placement)))
+        if isinstance(missing := arguments.get("missing"), str) and missing == "auto":
+            X = arguments.get("X")
+            keywords = replace(keywords, missing=X.missing if isinstance(X, Dataset) else "category")
         nats_per_unit(keywords.base)
         requested_bins(keywords.bins)
         check_choice("missing", keywords.missing, ("category", "raise", *["drop"] * may_drop))

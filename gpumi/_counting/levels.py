@@ -129,5 +129,5 @@ def count_rows(call: Call, reading: Reading, block: Block) -> Iterator[tuple[Cou
 def find_levels(call: Call, reading: Reading, blocks: Iterable[Block] | None = None) -> Iterator[Levels]:
     """Of all columns, or of those in `blocks`, in no particular order."""
     for block in steps(call, reading.features.blocks if blocks is None else blocks):
-        for ((entry, sums),) in count_rows(call, reading, block):
+        for ((entry, sums),) in count_rows(call, reading, block.loaded()):
             yield from Levels.of(engine_for(block, call.engine), entry, sums.level_counts)

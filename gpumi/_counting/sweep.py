@@ -47,7 +47,7 @@ def sweep(
     def run(worker: Engine, block: Block) -> list[Piece]:
         engine = engine_for(block, worker)
         pieces: list[Piece] = []
-        for readings in count_block(call, engine, reading, block, targets, wanted):
+        for readings in count_block(call, engine, reading, block.loaded(), targets, wanted):
             pieces += finish(engine, *readings)
             progress.advance(len(readings[0].sums))
         return pieces

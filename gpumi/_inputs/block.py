@@ -1,4 +1,4 @@
-"""The block protocol: a lazy selection of rows and columns from one 2-D array. Sparse and Dask blocks subclass it."""
+"""The block protocol: a lazy selection of rows and columns from one 2-D array. Other kinds of block subclass it."""
 
 from __future__ import annotations
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from gpumi._inputs.arrays import JointCodes
 from gpumi._inputs.chunked import alike_if_chunked
+from gpumi._inputs.containers import Dataset
 from gpumi._inputs.features import Features
 from gpumi._inputs.markers import Markers
 from gpumi._inputs.read import as_vector, read_arguments
@@ -24,6 +25,9 @@ class JobInput(NamedTuple):
         """From the job's `locals()`. Many targets are named `Y`, and stay a table."""
         target = "Y" if "Y" in passed else "y"
         data = {name: passed.get(name) for name in ("X", target, "given", "sample_weight", "frequency_weight")}
+        if isinstance(opened := data["X"], Dataset):
+            asked = {"given": opened.given or None, "frequency_weight": opened.frequency_weight}
+            data |= {name: value for name, value in asked.items() if data[name] is None}
         markers = Markers.of(passed.get("missing_values"))
         data = alike_if_chunked(markers, **data) if takes_dask else data
         weights = {name: data.pop(name) for name in ("sample_weight", "frequency_weight")}

@@ -64,5 +64,8 @@ class FileBlock(Block):
             return Block(values.view(np.uint8), self.origin, self.kind)
         return Block(values, self.origin, self.kind, markers=self.markers)
 
+    def copied(self, *, to_the_host: bool = False) -> Block:
+        return self.densified().copied()
+
     def densified(self) -> Block:
         return Block(self.gather(), self.origin, self.kind, markers=self.markers)

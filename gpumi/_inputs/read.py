@@ -11,6 +11,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from gpumi._inputs.arrays import read_array, refuse_dask
+from gpumi._inputs.containers import Dataset, anndata_matrix, is_anndata
 from gpumi._inputs.features import Features, nearest_name_hint
 from gpumi._inputs.frames import is_frame, read_frame
 from gpumi._inputs.markers import NO_MARKERS, Markers
@@ -30,6 +31,12 @@ def _read_container(data: Any, argument: str, markers: Markers) -> Features:
         return data
     if type(data) is np.ndarray:  # a stream pays for every check below in every batch
         return read_array(data, argument, markers)
+    if isinstance(data, Dataset):
+        return replace(data.X, argument=argument)
+    if is_anndata(data):  # NumPy would walk it cell by cell
+        matrix, names = anndata_matrix(data)
+        table = _read_container(matrix, argument, markers)
+        return replace(table, names=names, index=data.obs_names, annotations=data.obs)
     refuse_dask(data, argument)
     if is_frame(data):
         return replace(read_frame(data, argument, markers), index=row_labels(data))
@@ -75,7 +82,11 @@ def read_arguments(markers: Markers = NO_MARKERS, x_names: Any = None, /, **argu
             )
         columns = []
         for name in names:
-            read[table], column = read[table].split_off(_named_column(read[table], name, argument), argument)
+            if name in (annotated := _annotated(read[table])):
+                column = read_features(read[table].annotations.iloc[:, annotated.index(name)], argument, markers)
+                column = replace(column, names=[name], index=None)
+            else:
+                read[table], column = read[table].split_off(_named_column(read[table], name, argument), argument)
             columns.append(column)
         read[argument] = Features.side_by_side(columns) if len(columns) > 1 else columns[0]
         if argument == "Y" and isinstance(arguments[argument], list | tuple):
@@ -95,7 +106,12 @@ def names_columns(given: Any, table: Features | None) -> TypeGuard[Sequence[Any]
     """Whether it is a list of the table's names, rather than of a value for each row."""
     if table is None or not isinstance(given, list | tuple) or not given or not isinstance(given[0], str | int):
         return False
-    return len(given) != table.n_rows or len(set(table.names or ()).intersection(map(str, given))) == len(given)
+    known = {*_annotated(table), *(table.names or ())}
+    return len(given) != table.n_rows or len(known.intersection(map(str, given))) == len(given)
+
+
+def _annotated(table: Features) -> list[str]:
+    return [] if table.annotations is None else list(map(str, table.annotations))
 
 
 def row_labels(data: Any) -> Any:
@@ -118,7 +134,8 @@ def check_same_index(features: Features, index: Any, argument: str) -> None:
 def _named_column(table: Features, name: str, argument: str) -> int:
     names = list(table.names or ())
     if name not in names:
-        raise ValueError(f"{argument} names no column of {table.argument}: {name!r}; {nearest_name_hint(name, names)}")
+        hint = nearest_name_hint(name, [*_annotated(table), *names])
+        raise ValueError(f"{argument} names no column of {table.argument}: {name!r}; {hint}")
     if len(names) == 1:
         raise ValueError(f"{table.argument} has no column left beside {name!r}; it needs a feature too")
     return names.index(name)
