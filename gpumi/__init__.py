@@ -10,6 +10,7 @@ from gpumi._api.scores import FeatureScores
 from gpumi._api.scoring import score_features
 from gpumi._api.tables import Contingency, contingency, mutual_info_from_counts
 from gpumi._columns.bin_edges import BinEdges
+from gpumi._inputs.containers import Dataset
 
 if TYPE_CHECKING:
     from gpumi._api.accumulator import Accumulator
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from gpumi._api.matrix import mutual_info_matrix
     from gpumi._api.network import Network, mutual_info_network
     from gpumi._api.pairs import Pairs, top_pairs
+    from gpumi._api.reading import read
     from gpumi._api.results import Selection
     from gpumi._api.selection import select_features
     from gpumi._api.target_scores import TargetScores
@@ -28,6 +30,7 @@ __all__ = [
     "Accumulator",
     "BinEdges",
     "Contingency",
+    "Dataset",
     "Explanation",
     "FeatureScores",
     "Network",
@@ -47,6 +50,7 @@ __all__ = [
     "mutual_info_from_counts",
     "mutual_info_matrix",
     "mutual_info_network",
+    "read",
     "score_features",
     "score_targets",
     "select_features",
@@ -64,6 +68,7 @@ _ON_FIRST_USE = {
     "explain": "_api.explanation",
     "mutual_info_matrix": "_api.matrix",
     "mutual_info_network": "_api.network",
+    "read": "_api.reading",
     "score_targets": "_api.targets",
     "select_features": "_api.selection",
     "top_pairs": "_api.pairs",

@@ -24,7 +24,9 @@ def joint_levels(call: Call, reading: Reading) -> Levels:
     engine, space = call.engine, call.engine.space
     keys, n_keys = space.full((call.n_rows,), 0, "int64"), 1
     for block in steps(call, reading.features.blocks, keeps_codes=True):
-        for column in block.loaded().join([levels.numbered() for levels in find_levels(call, reading, [block])]).row_keys():
+        for column in (
+            block.loaded().join([levels.numbered() for levels in find_levels(call, reading, [block])]).row_keys()
+        ):
             width = int(space.xp.max(column)) + 1
             if n_keys * width >= 2**62:
                 levels = Levels.of_keys(engine, keys, n_keys)

@@ -1,58 +1,97 @@
-"""What every reader returns: the arguments of a job."""
+"""From what a reader found to the table that a call takes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from gpumi._files.contents import Contents
 from gpumi._files.options import ReadOptions
+from gpumi._files.text_columns import read_text
+from gpumi._inputs.containers import Dataset
 from gpumi._inputs.features import Features
 from gpumi._inputs.markers import Markers
 from gpumi._inputs.read import read_features
 
 
-class Dataset(NamedTuple):
-    X: Features  # with the target and the covariates
-    y: str | None
-    given: list[str]
-    frequency_weight: Features | None
-    names: list[str]  # of the features
-    keywords: dict[str, Any]  # which columns are categories, and which values are missing
-    notes: list[str]  # on what was left out
-    more_targets: Sequence[str] = ()
+def as_dataset(contents: Contents) -> Dataset:
+    options, table = contents.options, contents.table
+    frame, notes = _labelled_rows(contents)
+    markers, beside = Markers.of(options.missing_values), [name for name in contents.annotations if name in frame]
+    annotations, frame = _annotations(frame[beside], options), frame.drop(columns=beside) if beside else frame
+    parts = []
+    if table is not None and (table := _without(table, options.ignore)) is not None:
+        table = table.take_rows(frame.index.to_numpy() if len(frame) < table.n_rows else None)
+        parts.append(table if contents.is_genotypes else markers.applied(table))
+    parts += [read_features(frame, "X", markers)] if frame.shape[1] else []
+    columns, roles = [name for each in parts for name in each.names or ()], options.roles - set(beside)
+    if not (names := [name for name in columns if name not in roles]):
+        raise ValueError(f"{options.file} has no column to score beside {', '.join(map(repr, [*columns, *beside]))}")
+    X = _with_categories(Features.side_by_side(parts) if len(parts) > 1 else parts[0], options.categories)
+    X, weights = replace(X, index=None, annotations=annotations if beside else None), None
+    if (name := options.frequency_weight) in beside:
+        weights = replace(read_features(annotations[name], "--frequency-weight"), index=None)
+    elif name:
+        X, weights = X.split_off(columns.index(name), "--frequency-weight")
+    notes += [f"held fixed: {', '.join(map(repr, options.given))}"] * bool(options.given)
+    missing: Any = "drop" if contents.is_genotypes else "category"
+    return Dataset(X, options.target, list(options.given), weights, names, notes, missing, options.more_targets)
 
 
-def read_columns(frame: Any, options: ReadOptions) -> Features:
-    """No keyword makes categories of a covariate, or of one target among several, so its type has to."""
-    targets = [options.target, *options.more_targets] if options.more_targets else []
-    labels = [name for name in (*options.given, *targets) if name in options.categories and name in frame]
-    return read_features(frame.astype(dict.fromkeys(labels, "category")) if labels else frame, "X")
+def _labelled_rows(contents: Contents) -> tuple[Any, list[str]]:
+    """Of the columns that are used, with their text read; and notes on the rest."""
+    options, whole, target = contents.options, contents.frame, contents.options.target
+    unused = [name for name in contents.unused if name not in options.ignore]
+    if contents.is_text and target in whole and target not in contents.annotations:
+        whole = whole.copy(deep=False)
+        whole[target] = read_text(whole[[target]], options)[target]
+    frame = used_part(whole, replace(options, ignore=[*options.ignore, *unused]))
+    notes = unlabelled_notes(len(whole), len(frame), options)
+    if notes and frame[target].nunique() == 1:  # every score would be 0
+        raise ValueError(f"{target!r} has only one value, with {notes[0]}; fill its gaps, or pass --not-na")
+    if contents.is_text:  # only now, or the text of a row without a target could be taken for values
+        frame = read_text(frame, options, skipped={target, *contents.annotations})
+    return frame, [*contents.notes, *notes, *[f"not features: {', '.join(map(repr, unused))}"] * bool(unused)]
 
 
-def as_dataset(X: Features, options: ReadOptions, notes: list[str]) -> Dataset:
-    columns, roles, labels = list(X.names or ()), options.roles, set(options.categories)
-    names, weights = [name for name in columns if name not in roles], None
-    if not names:
-        raise ValueError(f"{options.file} has no column to score beside {', '.join(map(repr, columns))}")
-    if options.frequency_weight:
-        X, weights = X.split_off(columns.index(options.frequency_weight), "--frequency-weight")
-    keywords = {
-        "discrete": [place for place, name in enumerate(names) if name in labels] or "auto",
-        "discrete_y": (options.target in labels and not options.more_targets) or "auto",
-        "missing_values": options.missing_values,
-    }
-    held = [f"held fixed: {', '.join(map(repr, options.given))}"] * bool(options.given)
-    return Dataset(
-        X, options.target, list(options.given), weights, names, keywords, [*notes, *held], options.more_targets
-    )
+def _annotations(frame: Any, options: ReadOptions) -> Any:
+    if options.missing_values:
+        frame = frame.mask(frame.isin(options.missing_values))
+    labels = dict.fromkeys(set(options.categories).intersection(frame), "category")
+    return frame.astype(labels).reset_index(drop=True)
+
+
+def _without(table: Features, ignored: Collection[str]) -> Features | None:
+    is_kept = ~_are_among(table, ignored)
+    if is_kept.all():
+        return table
+    places = np.cumsum(is_kept) - 1
+    parts = (part for block in table.blocks for part in block.where(is_kept[block.positions]))
+    blocks = [replace(part, origin=places[part.positions]) for part in parts]
+    labels = {int(places[at]): each for at, each in table.labels.items() if is_kept[at]}
+    names = [name for name, kept in zip(table.names or (), is_kept, strict=True) if kept]
+    return replace(table, blocks=blocks, labels=labels, names=names) if names else None
+
+
+def _with_categories(table: Features, categories: Collection[str]) -> Features:
+    is_category, blocks = _are_among(table, categories), []
+    for block in table.blocks:
+        marks = is_category[block.positions]
+        blocks += [*block.where(~marks), *(replace(part, kind="labels") for part in block.where(marks))]
+    return replace(table, blocks=blocks)
+
+
+def _are_among(table: Features, names: Collection[str]) -> Any:
+    return np.fromiter(map(set(names).__contains__, table.names or ()), bool)
 
 
 def used_part(frame: Any, options: ReadOptions) -> Any:
     """Without the ignored columns and the rows that have no target."""
     frame = frame.drop(columns=options.ignore, errors="ignore") if options.ignore else frame
-    if options.target is None or options.more_targets:
+    if options.target is None or options.target not in frame or options.more_targets:
         return frame
     target = frame[options.target]
     unlabelled = target.isna() | (target.dtype.kind == "f" and target.ne(target))  # to Arrow, NaN is no null

@@ -17,16 +17,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from gpumi._files.contents import Contents
 from gpumi._files.options import ReadOptions, distinct_names, folded
 from gpumi._files.text_columns import MISSING_OR_CLASS, missing_markers
 from gpumi._files.tidying import data_only, row_labels
+from gpumi._files.transposing import transposed_text
 
-_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SEPARATORS = ",;\t|"
 _SNIFFED_LINES = 10
 _SEARCHED_LINES = 200  # for a header that is not where it was expected
 _RAGGED = "quote each field that holds the separator, or pass --sep or --skip-rows"
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*")
+_PLINK_HEADER = re.compile(r"\s*#?[FI]ID ")
 _ORANGE_TYPE = re.compile(r"|[cdst]|continuous|discrete|string|text|time|\S+( \S+)+")
 _ORANGE_ROLE = re.compile(r"(\b([cmiw]|class|meta|ignore|weight|\S+=\S*)( |$))*")
 
@@ -41,12 +44,17 @@ class _Head(NamedTuple):
     unused: Sequence[str] = ()
 
 
-def read_delimited(options: ReadOptions) -> tuple[Any, ReadOptions, list[str]]:
-    """A pandas frame, the options matched to its names, and the columns that the file shows to be no features."""
+def open_text(options: ReadOptions) -> Any:
+    return OPENERS.get(options.file.suffix.lower(), open)(options.file, "rt", encoding=options.encoding)
+
+
+def read_delimited(options: ReadOptions, text: Any = None) -> Contents:
+    """Of the file, or of an open `text` that stands for it."""
     path = options.file
     csv.field_size_limit(2**31 - 1)  # pandas has no limit either
     try:
-        with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=options.encoding) as file:
+        with text or open_text(options) as opened:
+            file, options = _transposed(opened, options) if options.transpose else (opened, options)
             head = _read_head(file, options)
             options = options.matched(head.header)
             options = replace(options, categories=[*options.categories, *head.categories])
@@ -77,7 +85,22 @@ def read_delimited(options: ReadOptions) -> tuple[Any, ReadOptions, list[str]]:
         raise ValueError(f"--encoding {options.encoding!r} is not a text encoding") from None
     except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
         raise ValueError(f"{path} is cut short or is not what its name says ({error})") from None
-    return frame, options, sorted({*head.unused, *labels} - {*options.ignore, *options.roles})
+    if options.transpose:  # the first column is the file's header
+        samples = frame.iloc[:, :1] if frame.iloc[:, 0].notna().any() else None
+        return Contents(options, frame.iloc[:, 1:], samples=samples, is_text=True)
+    return Contents(options, frame, unused=sorted({*head.unused, *labels} - options.roles), is_text=True)
+
+
+def _transposed(file: Any, options: ReadOptions) -> tuple[Any, ReadOptions]:
+    """The text with a row for each column, and the options that suit it."""
+    head = _read_head(file, replace(options, target=None))
+    file.seek(0)
+    quoting: Any = csv.QUOTE_NONE if options.quotes == "text" else csv.QUOTE_MINIMAL
+    lines = itertools.islice(file, head.n_lines, None)
+    rows = csv.reader(lines, delimiter=head.separator, quoting=quoting, skipinitialspace=True, strict=True)
+    options = replace(options, sep=head.separator, elsewhere=[*options.elsewhere, *head.header])
+    turned = transposed_text(head.header, rows, options)
+    return turned, replace(options, skip_rows=0, skip_footer=0, no_header=False, quotes="csv")
 
 
 def _parse(file: Any, head: _Head, options: ReadOptions, **keywords: Any) -> Any:
@@ -151,7 +174,8 @@ def _read_head(file: Any, options: ReadOptions) -> _Head:
     if "\0" in first[0][1]:
         raise UnicodeError("it holds NUL bytes")
     n_above, texts = first[0][0], [line for _, line in first]
-    separator = options.sep or _sniff(texts) or ("\t" if ".tsv" in options.file.suffixes else ",")
+    usual = " " if _PLINK_HEADER.match(texts[0]) else "\t" if ".tsv" in options.file.suffixes else ","
+    separator = options.sep or _sniff(texts) or usual
     header, *rows = _split(texts, separator)
     if options.no_header:
         return _Head(separator, [""] * len(header), n_above, [header, *rows])

@@ -1,4 +1,4 @@
-"""Reads Parquet: one file whole, or any number of files a batch at a time."""
+"""Reads Parquet and Feather: one file whole, or any number of Parquet files a batch at a time."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
-from pyarrow import dataset, parquet
+from pyarrow import dataset, ipc, parquet
 
-from gpumi._files.dataset import as_dataset, read_columns, unlabelled_notes, used_part
+from gpumi._files.contents import Contents, read_as
+from gpumi._files.dataset import unlabelled_notes, used_part
 from gpumi._files.options import ReadOptions, distinct_names
 from gpumi._files.text_columns import MISSING_OR_CLASS, read_text
+from gpumi._files.transposing import transposed_frame
 from gpumi._progress import Progress
 
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
@@ -24,13 +26,33 @@ _MOST_LOADED_CELLS = 1 << 26  # a single file with more is streamed too
 _BATCH_CELLS = 1 << 23
 
 
-def read_parquet(options: ReadOptions) -> tuple[Any, ReadOptions]:
-    """A pandas frame, and the options matched to its names."""
+def read_parquet(options: ReadOptions) -> Contents:
     with _opened(options.file) as file:
         table = file.read()
-    table = table.select([at for at, name in enumerate(table.column_names) if not _is_row_index(name)])
+    return _of_arrow(table, options)
+
+
+def read_feather(options: ReadOptions) -> Contents:
+    with read_as("Feather", options.file), pa.OSFile(str(options.file)) as file:
+        is_stream = file.read(4) == b"\xff" * 4
+        file.seek(0)
+        table = (ipc.open_stream if is_stream else ipc.open_file)(file).read_all()
+        table.validate(full=True)
+    return _of_arrow(table, options)
+
+
+def _of_arrow(table: Any, options: ReadOptions) -> Contents:
+    if options.transpose:
+        own = options.within(table.column_names).ignore
+        frame, samples = transposed_frame(_as_frame(table, options).drop(columns=own))
+        return Contents(
+            replace(options, elsewhere=[*options.elsewhere, *own]).matched(list(frame)), frame, samples=samples
+        )
+    index = [name for name in table.column_names if _is_row_index(name)]
+    samples = table.select(index[-1:]).to_pandas(ignore_metadata=True) if index else None
+    table = table.drop_columns(index)
     options = options.matched(table.column_names)
-    return _as_frame(table, options), options
+    return Contents(options, _as_frame(table, options), samples=samples)
 
 
 def files_to_stream(paths: list[Path]) -> dict[Path, Path]:
@@ -72,12 +94,21 @@ def accumulate(files: dict[Path, Path], options: ReadOptions, start: Callable[..
                     for name in spelt[place].keys() - set(batch.column_names):
                         batch = batch.append_column(name, pa.repeat(typed[name][place], len(batch)))
                     if len(frame := used_part(_as_frame(batch.select(header), options), options)):
-                        data = as_dataset(read_columns(frame, options), options, [])
-                        accumulator = accumulator or start(**data.keywords)
-                        accumulator.update(data.X, data.y, frequency_weight=data.frequency_weight)
+                        weights = frame.pop(options.frequency_weight) if options.frequency_weight else None
+                        accumulator = accumulator or start(**_keywords(options))
+                        accumulator.update(frame, options.target, frequency_weight=weights)
                     n_labelled += len(frame)
                     progress.advance(len(batch))
     return accumulator, unlabelled_notes(n_rows, n_labelled, options)
+
+
+def _keywords(options: ReadOptions) -> dict[str, Any]:
+    """An accumulator has to know the categories and markers itself, to read all batches alike."""
+    return {
+        "discrete": [name for name in options.categories if name not in (*options.roles, *options.ignore)] or "auto",
+        "discrete_y": options.target in options.categories or "auto",
+        "missing_values": options.missing_values,
+    }
 
 
 @contextlib.contextmanager

@@ -1,41 +1,89 @@
-"""Reads one file whole, by the reader that its name calls for."""
+"""Reads one file, by the reader that its name calls for."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+import codecs
+import re
+from pathlib import Path
 
-from gpumi._files.dataset import Dataset, as_dataset, read_columns, unlabelled_notes, used_part
-from gpumi._files.delimited import read_delimited
-from gpumi._files.npz import read_npz
+from gpumi._files.arff import read_arff
+from gpumi._files.arrays import read_libsvm, read_mat, read_npy, read_npz, read_safetensors
+from gpumi._files.contents import Contents, read_as
+from gpumi._files.dataset import as_dataset
+from gpumi._files.delimited import OPENERS, read_delimited
+from gpumi._files.excel import read_excel
+from gpumi._files.h5ad import read_h5ad
+from gpumi._files.labels import Reader, read_with_labels
 from gpumi._files.options import ReadOptions
-from gpumi._files.parquet import PARQUET_SUFFIXES, read_parquet
-from gpumi._files.text_columns import read_text
+from gpumi._files.parquet import PARQUET_SUFFIXES, read_feather, read_parquet
+from gpumi._files.plink import read_plink
+from gpumi._inputs.containers import Dataset
 
-_NOT_TABLES = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip", ".npy", ".pkl", ".feather", ".arrow", ".h5")
+# Each reader's endings, and which of --transpose and --layer it takes.
+_FORMATS: dict[Reader, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    read_delimited: ((".csv", ".tsv"), ("transpose",)),
+    read_excel: ((".xlsx", ".xlsm", ".xls"), ("transpose", "layer")),
+    read_parquet: (PARQUET_SUFFIXES, ("transpose",)),
+    read_feather: ((".feather", ".arrow"), ("transpose",)),
+    read_plink: ((".bed", ".bim", ".fam"), ()),
+    read_h5ad: ((".h5ad",), ("layer",)),
+    read_arff: ((".arff",), ()),
+    read_libsvm: ((".svm", ".libsvm", ".svmlight"), ()),
+    read_mat: ((".mat",), ("transpose", "layer")),
+    read_npz: ((".npz",), ("transpose", "layer")),
+    read_npy: ((".npy",), ("transpose",)),
+    read_safetensors: ((".safetensors",), ("transpose", "layer")),
+}
+_TEXT_READERS = (read_delimited, read_excel)
+_OTHER_FORMATS = (".ods", ".json", ".jsonl", ".zip", ".pkl", ".pickle", ".pt", ".h5", ".vcf", ".mtx")
+_CONTROLS = re.compile(rb"[\x01-\x08\x0e-\x19\x1c-\x1f]")
+_HEAD_BYTES = 4096
 
 
 def read_file(options: ReadOptions) -> Dataset:
-    path, suffix = options.file, options.file.suffix.lower()
+    is_text = _reader(options.file) in _TEXT_READERS
+    if not (is_text or (options.labels and _reader(options.labels) in _TEXT_READERS)):
+        options.refuse_text_flags()
+    if options.labels is None:
+        return as_dataset(_contents(options))
+    return as_dataset(read_with_labels(options, options.labels, _contents, is_text=is_text))
+
+
+def _contents(options: ReadOptions) -> Contents:
+    reader = _reader(options.file)
+    for flag in {"transpose", "layer"} - set(_FORMATS[reader][1]):
+        if getattr(options, flag):
+            raise ValueError(f"--{flag} does not apply to a file such as {options.file}")
+    if reader is read_delimited and _is_binary(options):
+        raise _unknown_error(options.file, "a binary file of a kind that gpumi does not know")
+    return reader(options)
+
+
+def _reader(path: Path) -> Reader:
     path.stat()  # the clearest message for a file that is not there
     if path.is_dir():
         raise ValueError(f"{path} is a folder, which only gpumi score reads; save it as one Parquet file")
-    if not path.is_file() or suffix in _NOT_TABLES:
-        raise ValueError(f"{path} is not a CSV, TSV, Parquet or .npz file; save it as one of those")
-    if suffix in (".npz", *PARQUET_SUFFIXES):
-        options.refuse_text_flags()
-    if suffix == ".npz":
-        return read_npz(options)
-    if suffix in PARQUET_SUFFIXES:
-        (whole, options), unused = read_parquet(options), list[str]()
-    else:
-        whole, options, unused = read_delimited(options)
-        if options.target is not None:
-            whole[options.target] = read_text(whole[[options.target]], options)[options.target]
-    frame = used_part(whole, replace(options, ignore=[*options.ignore, *unused]))
-    notes = unlabelled_notes(len(whole), len(frame), options)
-    if notes and frame[options.target].nunique() == 1:  # every score would be 0
-        raise ValueError(f"{options.target!r} has only one value, with {notes[0]}; fill its gaps, or pass --not-na")
-    if suffix not in PARQUET_SUFFIXES:  # only now, or the text of a row without a target could be taken for values
-        frame = read_text(frame, replace(options, categories=[*options.categories, *filter(None, [options.target])]))
-    notes += [f"not features: {', '.join(map(repr, unused))}"] * bool(unused)
-    return as_dataset(read_columns(frame, options), options, notes)
+    is_compressed = path.suffix.lower() in OPENERS
+    ending = (path.with_suffix("") if is_compressed else path).suffix.lower()
+    if not path.is_file() or ending in _OTHER_FORMATS:
+        raise _unknown_error(path, "not a table that gpumi reads")
+    reader = next((reader for reader, (endings, _) in _FORMATS.items() if ending in endings), read_delimited)
+    if is_compressed and reader not in (read_delimited, read_arff, read_libsvm):
+        raise ValueError(f"{path} is compressed; unpack it first")
+    return reader
+
+
+def _is_binary(options: ReadOptions) -> bool:
+    """Text in any encoding has next to no control characters, but for the halves of UTF-16."""
+    path = options.file
+    with read_as("what its name says", path), OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or re.search("16|32", options.encoding):
+        return False
+    head = head.replace(options.sep.encode(), b" ") if options.sep else head
+    return len(_CONTROLS.findall(head)) > max(2, len(head) / 100) or head.count(0) > 0.8 * len(head)
+
+
+def _unknown_error(path: Path, what: str) -> ValueError:
+    known = ", ".join(endings[0] for endings, _ in _FORMATS.values())
+    return ValueError(f"{path} is {what}; save it as one of {known}, with that ending")

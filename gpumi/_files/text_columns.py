@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 import unicodedata
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,9 @@ def missing_markers(options: ReadOptions) -> set[str]:
     return {*_MISSING, *MISSING_OR_CLASS, *options.na} - {*options.not_na}
 
 
-def read_text(frame: Any, options: ReadOptions) -> Any:
+def read_text(frame: Any, options: ReadOptions, skipped: Container[str | None] = ()) -> Any:
     """Text loses its padding, and becomes numbers or times where that is what it spells."""
-    is_text = np.array([dtype.kind in "OU" for dtype in frame.dtypes.tolist()], bool)
+    is_text = np.array([dtype.kind in "OU" and name not in skipped for name, dtype in frame.dtypes.items()], bool)
     if not is_text.any():
         return frame
     read = {name: _read_column(series, name, options) for name, series in frame.loc[:, is_text].items()}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from gpumi._inputs.features import Features, nearest_name_hint
@@ -25,7 +25,6 @@ class Dataset:
     notes: list[str]
     missing: Literal["category", "drop"] = "category"
     more_targets: Sequence[str] = ()
-    keywords: dict[str, Any] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -39,7 +38,9 @@ class Dataset:
 
     def __repr__(self) -> str:
         beside = [] if self.annotations is None else [f"annotations: {', '.join(map(repr, self.annotations))}"]
-        return "<Dataset of {}>".format("; ".join(["{:,} rows and {:,} columns".format(*self.shape), *beside, *self.notes]))
+        return "<Dataset of {}>".format(
+            "; ".join(["{:,} rows and {:,} columns".format(*self.shape), *beside, *self.notes])
+        )
 
 
 def is_anndata(data: Any) -> bool:
@@ -55,7 +56,7 @@ def anndata_matrix(data: Any, layer: str | None = None) -> tuple[Any, list[str]]
         hint = nearest_name_hint(layer, layers).replace("the columns", "the layers") if layers else "it has only X"
         raise ValueError(f"the AnnData has no layer {layer!r}; {hint}")
     holder = data.raw if layer == "raw" and layer not in data.layers else data
-    matrix = data.layers[layer] if layer in data.layers else holder.X
+    matrix = holder.X if layer is None or holder is not data else data.layers[layer]
     if matrix is None:
         raise ValueError(f"the AnnData has no X; name one of its layers, {layers}")
     if hasattr(matrix, "to_memory"):

@@ -56,7 +56,9 @@ class FileBlock(Block):
     def gather(self, rows: slice | None = None) -> Any:
         all_rows = np.arange(self.values.n_rows) if self.rows is None else self.rows
         columns = np.asarray(self.values.columns)
-        return self.values.read(all_rows[rows or slice(None)], columns if self.columns is None else columns[self.columns])
+        return self.values.read(
+            all_rows[rows or slice(None)], columns if self.columns is None else columns[self.columns]
+        )
 
     def loaded(self) -> Block:
         values = self.gather()

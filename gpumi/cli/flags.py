@@ -66,16 +66,19 @@ def _add_job(commands: Any, name: str, about: str, *, has_target: bool = True) -
     names: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME"}
     texts: dict[str, Any] = {**names, "metavar": "TEXT"}
     flag = parser.add_argument
-    flag("file", type=Path, metavar="FILE", help="CSV or TSV (also .gz, .bz2, .xz), Parquet or .npz")
+    flag("file", type=Path, metavar="FILE", help="CSV, Excel, Parquet, .bed, .h5ad, .arff, .svm, .mat, .npz, ...")
     if has_target:
         several: dict[str, Any] = {"nargs": "+", "action": "extend"} if name == "markers" else {}
         flag("--target", required=True, metavar="NAME", help="the column to predict", **several)
         flag("--given", **names, help="covariates to hold fixed, all together")
         flag("--frequency-weight", metavar="NAME", help="a column that says how many times each row occurs")
-        about = "a gap is a level of its own (the default), or its row is left out for that column"
-        flag("--missing", choices=["category", "drop"], default="category", help=about)
+        about = "a gap is a level of its own, or its row is left out for that column (default: drop only for PLINK)"
+        flag("--missing", choices=["category", "drop"], default="auto", help=about)
     else:
         parser.set_defaults(target=None, given=[], frequency_weight=None, missing="category")
+    flag("--labels", type=Path, metavar="FILE", help="a second file, with targets or covariates for each sample")
+    flag("--transpose", action="store_true", help="the file has a row for each feature and a column for each sample")
+    flag("--layer", "--sheet", metavar="NAME", help="which of several tables: an AnnData layer, a sheet or an array")
     flag("--ignore", **names, help="columns to leave out")
     flag("--categories", **names, help="columns to read as categories, whatever they hold")
     flag("--na", **texts, help="more values that mean missing, such as -999 or unknown")
