@@ -27,6 +27,7 @@ from gpumi._inputs.job import JobInput
 REPORTED_ROWS = 100
 _EXPLAINED = 10
 _EXAMINED = 30
+_SHOWN_LEVELS = 48
 _NEARLY_ALL = 0.9
 _FEWEST_ID_ROWS = 20
 _ID_RANGE = 16
@@ -60,7 +61,10 @@ def review(result: Ranked, X: Any, y: Any, keywords: dict[str, Any]) -> Review:
         explainer = Explainer(job, scores.target_kind == "binned")
         columns = {at: Column.of(job, job.reading, at, scores.kinds[at] == "binned") for at in best[:_EXAMINED]}
         flags = [*_from_scores(scores), *_from_rows(scores, columns, explainer), *_held_as_text(data.X, scores.names)]
-        return Review(flags, [explainer.explain(columns[at])._table(48) for at in best[:_EXPLAINED]], has_data=True)
+        copies = {flag.column for flag in flags if flag.kind == "Copy"}
+        is_long_noise = (scores.levels > _SHOWN_LEVELS) & (scores.q_values >= 0.05)
+        shown = [at for at in columns if scores.names[at] not in copies and not is_long_noise[at]][:_EXPLAINED]
+        return Review(flags, [explainer.explain(columns[at])._table(_SHOWN_LEVELS) for at in shown], has_data=True)
 
 
 def _from_scores(scores: FeatureScores) -> Iterator[Flag]:

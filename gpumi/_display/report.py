@@ -109,6 +109,7 @@ def _explanation(table: Table) -> str:
         bars = [_bar(list(zip(np.cumsum(each) - each, each, CLASS_COLOURS, strict=False))) for each in values.T]
         figures = [f"{each:,} row{'s' * (each != 1)}" for each in table.columns["rows"].tolist()]
     chart, numbers = _rows(table.labels, bars, figures), as_html(table, has_heading=False)
+    chart += f"<p>{table.footer}</p>" * bool(table.footer)
     return (
         f"<section><h3>{_text(table.heading, 200)}</h3>{_key(list(target), CLASS_COLOURS)}{chart}"
         f'<details><summary>The numbers</summary><div class="scrolls">{numbers}</div></details></section>'
