@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from gpumi._api.reading import read
     from gpumi._api.results import Selection
     from gpumi._api.selection import select_features
+    from gpumi._api.target_accumulator import TargetAccumulator
     from gpumi._api.target_scores import TargetScores
     from gpumi._api.targets import score_targets
 
@@ -36,6 +37,7 @@ __all__ = [
     "Network",
     "Pairs",
     "Selection",
+    "TargetAccumulator",
     "TargetScores",
     "bin_edges",
     "conditional_entropy",
@@ -64,6 +66,7 @@ _ON_FIRST_USE = {
     "Network": "_api.network",
     "Pairs": "_api.pairs",
     "Selection": "_api.results",
+    "TargetAccumulator": "_api.target_accumulator",
     "TargetScores": "_api.target_scores",
     "explain": "_api.explanation",
     "mutual_info_matrix": "_api.matrix",

@@ -1,12 +1,13 @@
-"""The public class."""
+"""The accumulator, and what it shares with the one for many targets."""
 
 from __future__ import annotations
 
 import math
 import os
 import threading
+from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -22,35 +23,18 @@ from gpumi._inputs.weights import check_counts, check_weight_column, check_weigh
 from gpumi._streaming import storage
 from gpumi._streaming.buffer import Buffer, Rows, form_of
 from gpumi._streaming.schema import Schema
-from gpumi._streaming.scoring import score_counts, score_rows
+from gpumi._streaming.scoring import StreamScores, score_counts, score_rows
 from gpumi._streaming.settings import Settings
 from gpumi._streaming.stream import Stream, one_weighing
 
 _WEIGHT_RANGE = 1e100  # squares of weights are added up, and a batch cannot be rescaled without knowing the others
 
 
-class Accumulator:
-    """`score_features` for data that comes in batches, in memory that does not grow with the rows.
+class Accumulating(ABC):
+    """All that accumulators share: everything but how targets are read and scored."""
 
-    Categories are counted exactly, and so is everything with `bins=bin_edges(...)`. Other numbers are counted in
-    fine cells that follow the data and are joined into bins by `scores`, so the order of batches hardly matters.
-    docs/streaming.md has the details, and docs/api.md the keywords that `score_features` has too.
-
-    Parameters
-    ----------
-    max_levels
-        The most distinct values that a column, or the target, keeps apart. None: as many as fit in 256 MB of counts.
-        Past that, numbers are binned and categories are pooled by a hash; `scores().capped` lists such columns.
-    buffer_rows
-        How many rows are collected before they are counted. None: 65,536, or fewer if those exceed 128 MB,
-        or more for as long as they are smaller than their counts.
-
-    >>> accumulator = Accumulator()
-    >>> accumulator.update([[1, "a"], [2, "a"]], ["no", "no"]).update([[3, "b"], [4, "b"]], ["yes", "yes"])
-    Accumulator(4 rows, 2 columns)
-    >>> accumulator.scores().top(1)
-    ['x1']
-    """
+    _kind: ClassVar[type[Stream]]
+    _name: ClassVar[str]  # in messages and files
 
     def __init__(
         self,
@@ -90,7 +74,7 @@ class Accumulator:
         )
         if _has_no_rows(X) and (isinstance(y, str | int) or _has_no_rows(y)):
             return self
-        features, target = read_features_and_target(X, y, self._settings.missing_values)
+        features, target = self._read(X, y)
         weights = None
         if weighing:
             weights = _batch_weights(
@@ -104,26 +88,27 @@ class Accumulator:
                     raise each.missing_error(position)
             old, rows = self._stream, Rows.of(features, target, weights, weighing == "frequency_weight")
             x_schema = old.x.schema if old else Schema.unseen("X", features.n_columns)
-            y_schema = old.y.schema if old else Schema.unseen("y", 1)
+            y_schema = old.y.schema if old else Schema.unseen("Y" if target.argument == "Y" else "y", target.n_columns)
             schemas = x_schema.with_batch(features), y_schema.with_batch(target)
-            stream = old.with_schemas(*schemas) if old else Stream.empty(self._settings, self._placement, *schemas)
-            stream = stream.weighed_by(weighing)
+            stream = old.with_schemas(*schemas) if old else self._kind.empty(self._settings, self._placement, *schemas)
+            stream = stream.weighed_by(weighing).with_names(target)
             if rows.repeats is not None:
                 check_counts(np.append(rows.repeats, stream.n_rows + self._buffer.n_observations))
             if old and not self._buffer.make_room(rows, stream.bytes_after):
                 # The same rows as before, and the buffer is free to overwrite.
                 self._stream, self._buffer = self._counted(old, self._buffer.rows()), self._buffer.emptied()
-                stream = self._stream.with_schemas(*schemas).weighed_by(weighing)
+                stream = self._stream.with_schemas(*schemas).weighed_by(weighing).with_names(target)
             self._add(stream, rows)
             has_checks = self._settings.missing == "raise" or self._settings.missing_values
             is_settled = schemas[0].is_all(features.blocks[0].kind) and schemas[1].is_all(target.blocks[0].kind)
             self._buffer.expect(form_of(X, y) if is_settled and not has_checks else None, rows)
         return self
 
-    def merge(self, other: Accumulator) -> Self:
+    def merge(self, other: Self) -> Self:
         """A new accumulator that has seen the rows of both. Neither is changed."""
-        if not isinstance(other, Accumulator):
-            raise TypeError(f"other must be an Accumulator, not {type(other).__name__}")
+        if not (isinstance(other, Accumulating) and other._kind is self._kind):
+            article = "an" if self._name == storage.ONE else "a"
+            raise TypeError(f"other must be {article} {self._name}, not {type(other).__name__}")
         merged = self._blank()
         merged._settings = self._settings.merged(other._settings)
         with call_scope():
@@ -132,24 +117,10 @@ class Accumulator:
                     merged._absorb(source)
         return merged
 
-    @shares_gpu
-    def scores(self) -> FeatureScores:
-        """The scores of all rows so far. More batches may follow; calling this does not change their result."""
-        with self._lock, call_scope():
-            stream, rows = self._stream, self._buffer.rows()
-            if stream is None:
-                raise ValueError("the accumulator has seen no rows; call update(X, y) first")
-            found = None if rows is None or stream.n_rows else score_rows(stream, rows)
-            found = found or score_counts(self._counted(stream, rows))
-            x, y = stream.x.schema, stream.y.schema
-            scores = FeatureScores.of(found.groups, found.target, x.names, found.n_rows, stream.settings.base)
-        capped = column_names(x.names, sorted(x.overflowed.union(found.is_capped.nonzero()[0].tolist())))
-        return replace(scores, capped=tuple(capped), target_capped=bool(found.is_target_capped or y.overflowed))
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .npz file, under exactly this name. An earlier file stays whole until the new one is."""
         with self._lock, call_scope():
-            storage.write(path, storage.to_arrays(self._settings, *self._settled()))
+            storage.write(path, storage.to_arrays(self._settings, *self._settled(), self._name))
 
     @classmethod
     def load(
@@ -163,25 +134,25 @@ class Accumulator:
     ) -> Self:
         """What `save` wrote, on any machine. The keywords say where further batches are counted."""
         accumulator = cls(buffer_rows=buffer_rows, device=device, engine=engine, n_jobs=n_jobs)
-        accumulator._restore(storage.read(path, accumulator._placement))
+        accumulator._restore(storage.read(path, accumulator._placement, cls._name))
         return accumulator
 
     def __getstate__(self) -> dict[str, Any]:
         """On the host, so that a process without this GPU can read it."""
         with self._lock, call_scope():
-            arrays = storage.to_arrays(self._settings, *self._settled())
+            arrays = storage.to_arrays(self._settings, *self._settled(), self._name)
         return {"arrays": arrays, "placement": self._placement, "buffer_rows": self._buffer.most_rows}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         self._placement, self._lock = pickled["placement"], threading.Lock()
         self._buffer = Buffer(pickled["buffer_rows"])
-        self._restore(storage.from_arrays(pickled["arrays"], self._placement))
+        self._restore(storage.from_arrays(pickled["arrays"], self._placement, self._name))
 
     def __repr__(self) -> str:
         stream = self._stream
         if stream is None:
-            return "Accumulator(0 rows)"
-        return f"Accumulator({stream.n_rows + self._buffer.n_observations:,} rows, {len(stream.x.status):,} columns)"
+            return f"{self._name}(0 rows)"
+        return f"{self._name}({stream.n_rows + self._buffer.n_observations:,} rows, {len(stream.x.status):,} columns)"
 
     def _blank(self) -> Self:
         blank = type(self)(buffer_rows=self._buffer.most_rows)
@@ -193,9 +164,9 @@ class Accumulator:
         if rows is not None:
             self._buffer.append(rows)
 
-    def _absorb(self, other: Accumulator) -> None:
+    def _absorb(self, other: Self) -> None:
         if theirs := other._stream:
-            mine = self._stream or Stream.empty(self._settings, self._placement, theirs.x.schema, theirs.y.schema)
+            mine = self._stream or self._kind.empty(self._settings, self._placement, theirs.x.schema, theirs.y.schema)
             self._add(mine.merged(theirs), other._buffer.rows())
 
     def _add(self, stream: Stream, rows: Rows | None) -> None:
@@ -216,6 +187,58 @@ class Accumulator:
         """For reading only: everything counted and on the host, or else nothing counted."""
         stream, rows = self._stream, self._buffer.rows()
         return (self._counted(stream, rows).on_host(), None) if stream and stream.n_rows else (stream, rows)
+
+    def _seen(self) -> tuple[Stream, Rows | None]:
+        if self._stream is None:
+            raise ValueError("the accumulator has seen no rows; call update(X, y) first")
+        return self._stream, self._buffer.rows()
+
+    @abstractmethod
+    def _read(self, X: Any, y: Any) -> tuple[Features, Features]: ...
+
+
+class Accumulator(Accumulating):
+    """`score_features` for data that comes in batches, in memory that does not grow with the rows.
+
+    Categories are counted exactly, and so is everything with `bins=bin_edges(...)`. Other numbers are counted in
+    fine cells that follow the data and are joined into bins by `scores`, so the order of batches hardly matters.
+    docs/streaming.md has the details, and docs/api.md the keywords that `score_features` has too.
+
+    Parameters
+    ----------
+    max_levels
+        The most distinct values that a column, or the target, keeps apart. None: as many as fit in 256 MB of counts.
+        Past that, numbers are binned and categories are pooled by a hash; `scores().capped` lists such columns.
+    buffer_rows
+        How many rows are collected before they are counted. None: 65,536, or fewer if those exceed 128 MB,
+        or more for as long as they are smaller than their counts.
+
+    >>> accumulator = Accumulator()
+    >>> accumulator.update([[1, "a"], [2, "a"]], ["no", "no"]).update([[3, "b"], [4, "b"]], ["yes", "yes"])
+    Accumulator(4 rows, 2 columns)
+    >>> accumulator.scores().top(1)
+    ['x1']
+    """
+
+    _kind, _name = Stream, storage.ONE
+
+    @shares_gpu
+    def scores(self) -> FeatureScores:
+        """The scores of all rows so far. More batches may follow; calling this does not change their result."""
+        with self._lock, call_scope():
+            stream, rows = self._seen()
+            found = None if rows is None or stream.n_rows else score_rows(stream, rows)
+            return stream_scores(found or score_counts(self._counted(stream, rows)), stream)
+
+    def _read(self, X: Any, y: Any) -> tuple[Features, Features]:
+        return read_features_and_target(X, y, self._settings.missing_values)
+
+
+def stream_scores(found: StreamScores, stream: Stream) -> FeatureScores:
+    x, y = stream.x.schema, stream.y.schema
+    scores = FeatureScores.of(found.groups, found.target, x.names, found.n_rows, stream.settings.base)
+    capped = column_names(x.names, sorted(x.overflowed.union(found.is_capped.nonzero()[0].tolist())))
+    return replace(scores, capped=tuple(capped), target_capped=bool(found.is_target_capped or y.overflowed))
 
 
 def _has_no_rows(data: Any) -> bool:

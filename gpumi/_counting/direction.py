@@ -16,7 +16,7 @@ from gpumi._engines.choose import engine_for
 from gpumi._inputs.block import Block, Origin
 from gpumi._inputs.features import Features
 from gpumi._statistics.entropy import ratio
-from gpumi._statistics.ranks import are_ordered, signs, standard_ranks
+from gpumi._statistics.ranks import signs, standard_ranks
 from gpumi._statistics.target import Target
 
 _ROWS_SHARE = 4  # of a table's cells that a rank counts for: a matrix product needs wide batches
@@ -39,7 +39,7 @@ def directions(
         return ranks.origin, signs(products / call.n_effective)
 
     (found,) = in_column_order(*zip(*call.engine.map(correlate, list(_batches(call, x[1]))), strict=True))
-    return np.asarray(found * are_ordered(x[0].labels, len(found))[:, None] * are_ordered(y[0].labels, found.shape[1]))
+    return np.asarray(found * x[0].are_ordered()[:, None] * y[0].are_ordered())
 
 
 def _deviations(call: Call, strata: Target | None, found: Iterable[Levels]) -> Iterator[tuple[HostArray, Array]]:

@@ -219,6 +219,13 @@ class Engine:
             tables = counts if tables is None else tables + counts
         return space.xp.reshape(tables, shape)
 
+    def count_marks(self, block: Block, coder: Coder, marks: Any, weights: Array | None) -> Array:
+        """As `count`, with the rows of each column of a SciPy CSC array of booleans in place of a class."""
+        space, codes = self.space, Block.of(self.encode(block, coder))
+        window, columns = Window.of_codes(codes.dtype, coder.n_codes), space.put(marks.T.toarray().view(np.uint8))
+        targets = (Target(columns[label, :], 2, weights) for label in range(marks.shape[1]))
+        return space.xp.stack([self.count(codes, window, each)[:, : coder.n_codes, 1] for each in targets], axis=2)
+
     def reduce(self, tables: Array, largest: int) -> tuple[Array, Array]:
         """Each table's sum of n log n over its cells, none above `largest`, and its totals over the last axis."""
         xp = self.space.xp

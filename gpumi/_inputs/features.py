@@ -24,6 +24,7 @@ class Features:
     labels: Mapping[int, HostArray] = field(default_factory=dict)  # by column: the values its codes stand for
     index: Any = None  # pandas' row labels
     annotations: Any = None  # a pandas frame of columns that an argument may name, but that are never scored
+    unordered: frozenset[int] = frozenset()  # columns whose codes stand for text that `labels` does not list
 
     @property
     def n_rows(self) -> int:
@@ -55,6 +56,13 @@ class Features:
             ((name, count),) = Counter(names).most_common(1)
             raise ValueError(f"names lists {name!r} {count} times; give each column a name of its own")
         return replace(self, names=names)
+
+    def are_ordered(self) -> HostArray:
+        """Numbers, times and booleans have an order, and other labels have none."""
+        is_ordered = np.isin(np.arange(self.n_columns), list(self.unordered), invert=True)
+        for position, values in self.labels.items():
+            is_ordered[position] = all(isinstance(each, int | float | np.number | np.bool_) for each in values)
+        return is_ordered
 
     def missing_error(self, position: int) -> ValueError:
         return ValueError(f"{self.describe(position)} has missing values; fill them, or pass missing='category'")

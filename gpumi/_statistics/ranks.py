@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from gpumi._arrays import HostArray
@@ -24,11 +22,3 @@ def standard_ranks(counts: HostArray, *, has_missing: bool) -> HostArray:
 
 def signs(correlations: HostArray) -> HostArray:
     return np.asarray(np.sign(correlations) * (np.abs(correlations) > _NO_CORRELATION), np.int8)
-
-
-def are_ordered(labels: Mapping[int, HostArray], n_columns: int) -> HostArray:
-    """Numbers, times and booleans have an order, and other labels have none."""
-    is_ordered = np.ones(n_columns, bool)
-    for position, values in labels.items():
-        is_ordered[position] = all(isinstance(each, int | float | np.number | np.bool_) for each in values)
-    return is_ordered

@@ -43,6 +43,8 @@ class Rows:
         blocks = [with_label_codes(block, features.labels) for block in features.blocks]
         if len(blocks) > 1 or blocks[0].columns is not None:  # a frame's columns stay sparse only if they are all of it
             blocks = [block.densified() for block in blocks]
+        if y.argument == "Y":
+            return cls(blocks, _as_one_block(y), weights, are_counts, _ranked(features))
         target = with_label_codes(y.blocks[0], y.labels)
         rows = cls(blocks, target, weights, are_counts, _ranked(features))
         rows = replace(rows, blocks=[rows.sparse.on_host()]) if rows.sparse else rows
@@ -76,7 +78,8 @@ class Rows:
 
     @lazy
     def bytes_per_row(self) -> float:
-        return max(sum(block.n_bytes for block in self.blocks) / len(self), _TARGET_BYTES)
+        targets = [self.target] * (self.target.shape[1] > 1)
+        return max(sum(block.n_bytes for block in (*self.blocks, *targets)) / len(self), _TARGET_BYTES)
 
     def stacks_with(self, other: Rows) -> bool:
         return type(self.blocks[0]) is type(other.blocks[0]) and not other.ranked
@@ -111,6 +114,21 @@ class Rows:
 
 def _stretch(rows: slice, block: Block) -> Block:
     return replace(block, values=block.values[rows, :]) if block.rows is None else replace(block, rows=block.rows[rows])
+
+
+def _as_one_block(Y: Features) -> Block:
+    """Many targets, dense. Beside others, an integer that no float holds is rounded."""
+    blocks, integers = [with_label_codes(block, Y.labels).densified() for block in Y.blocks], _ranked(Y)
+    if len(blocks) == 1 and not integers:
+        return blocks[0]
+    values = np.empty(
+        (Y.n_rows, Y.n_columns), np.result_type(*(each.dtype for each in blocks), *[float] * bool(integers))
+    )
+    for block in blocks:
+        values[:, block.positions] = to_host(block.read())
+    for position, listed in integers.items():
+        values[:, position] = np.append(listed, np.nan)[np.nan_to_num(values[:, position], nan=-1).astype(np.int64)]
+    return Block.of(values)
 
 
 def _ranked(features: Features) -> dict[int, HostArray]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -116,35 +116,58 @@ class Moves(NamedTuple):
         pieces = counts[self.source] * self.share[:, None] if counts.dtype.kind == "f" else self._dealt(counts)
         return add_rows(pieces, self.target, self.n_targets)
 
+    def apply_within(self, marks: HostArray, totals: HostArray) -> HostArray:
+        """For (old cells, labels) counts of some of the rows that `apply` moves as the (old cells, 1) `totals`."""
+        if len(self.source) == len(marks) or marks.dtype.kind == "f":
+            return np.asarray(self.apply(marks))
+        random = np.random.default_rng(zlib.crc32(marks.sum(axis=0).tobytes() + self.share.tobytes()))
+        sizes, pieces, rows_left = self._dealt(totals), marks[self.source], totals[self.source]
+        for active in self._rounds():
+            left = pieces[active]
+            taken = random.hypergeometric(left, rows_left[active] - left, sizes[active])
+            pieces[active], pieces[active + 1] = taken, left - taken
+            rows_left[active + 1] = rows_left[active] - sizes[active]
+        return np.asarray(add_rows(pieces, self.target, self.n_targets))
+
+    def _rounds(self) -> Iterator[HostArray]:
+        """The first piece of each split cell, then the second, and so on, but never its last."""
+        goes_on = np.diff(self.source, append=-1) == 0
+        active = np.flatnonzero(goes_on & (np.diff(self.source, prepend=-1) != 0))
+        while len(active):
+            yield active
+            active = active[goes_on[active + 1]] + 1
+
     def _dealt(self, counts: HostArray) -> HostArray:
         """Deal a split cell's rows out at random. Exact shares would be smoother than chance, and score too low."""
         # Seeded by the data: the result repeats, and yet no two splits share their noise.
         random = np.random.default_rng(zlib.crc32(counts.sum(axis=1).tobytes() + self.share.tobytes()))
-        pieces = counts[self.source]
-        goes_on = np.diff(self.source, append=-1) == 0
-        active = np.flatnonzero(goes_on & (np.diff(self.source, prepend=-1) != 0))
-        share_left = np.ones(len(active))
-        while len(active):
+        pieces, share_left = counts[self.source], np.ones(len(self.source))
+        for active in self._rounds():
             left, share = pieces[active], self.share[active]
-            chance, taken, is_used = share / np.maximum(share_left, share + 1e-300), np.zeros_like(left), left > 0
+            chance, taken, is_used = (
+                share / np.maximum(share_left[active], share + 1e-300),
+                np.zeros_like(left),
+                left > 0,
+            )
             taken[is_used] = random.binomial(left[is_used], np.broadcast_to(chance[:, None], left.shape)[is_used])
             pieces[active], pieces[active + 1] = taken, left - taken
-            still = goes_on[active + 1]
-            active, share_left = active[still] + 1, (share_left - share)[still]
+            share_left[active + 1] = share_left[active] - share
         return np.asarray(pieces)
 
 
 def add_rows(rows: Array, places: Array, n_places: int) -> Array:
     """The sum of the rows that go to each place."""
-    from scipy.sparse import csc_array
-
     if not (space := Space.of(rows)).is_host:
         xp, width = space.xp, rows.shape[1]
         sums = space.bincount(
             places[:, None] * width + space.arange(0, width), n_places * width, space.cast(rows, "float64")
         )
         return xp.astype(xp.reshape(sums, (n_places, width)), rows.dtype)
-    adder: Any = csc_array(
-        (np.ones(len(places), rows.dtype), places, np.arange(len(places) + 1)), (n_places, len(rows))
-    )
-    return np.asarray(adder @ rows)
+    return np.asarray(adder(places, n_places, np.ones(len(places), rows.dtype)) @ rows)
+
+
+def adder(places: HostArray, n_places: int, weights: HostArray) -> Any:
+    """The sparse matrix that adds up weighted rows by place."""
+    from scipy.sparse import csc_array
+
+    return csc_array((weights, places, np.arange(len(places) + 1)), (n_places, len(places)))

@@ -11,13 +11,24 @@ import numpy as np
 from gpumi._arrays import HOST, HostArray, slices
 from gpumi._lazy import lazy
 from gpumi._statistics.target import Target
-from gpumi._streaming.cells import Cells, Moves, add_rows
+from gpumi._streaming.cells import Cells, Moves, add_rows, adder
 from gpumi._streaming.limits import CELL_COST, EXACT, POOLED, Limits, is_capped
 from gpumi._streaming.recut import recut
 from gpumi._streaming.schema import Schema
 
 _PART_COUNTS = 1 << 22  # worked on at once
 _TRANSPOSED_COUNTS = 1 << 18  # few enough for the cache
+
+
+@dataclass(frozen=True, eq=False)
+class Marked(Target):
+    """With labels to be counted beside its classes."""
+
+    marks: Any = None  # a SciPy CSC array of booleans, (rows, labels)
+
+
+def marks_of(target: Target) -> Any:
+    return target.marks if isinstance(target, Marked) else None
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,7 @@ class Counts:
     cells: Cells
     table: HostArray  # (cells, classes): integers, or float64 total weights
     squares: HostArray  # each cell's total squared weight; a repeat weighs 1
+    marks: HostArray | None = None  # (cells, labels): as much of a table of one class as has each label
 
     @classmethod
     def of_atoms(cls, atoms: Cells, target: Target, dtype: Any) -> Self:
@@ -45,19 +57,24 @@ class Counts:
         keys = places if target.codes is None else places * target.n_classes + target.codes
         counts = np.bincount(keys, target.weights, cells.size * target.n_classes).astype(dtype)
         squares = np.bincount(places, (target.squared() or target).weights, cells.size)
-        return cls(cells, counts.reshape(cells.size, target.n_classes), squares.astype(np.float64))
+        if (marks := marks_of(target)) is not None:
+            weights = np.ones(len(places), dtype) if target.weights is None else target.weights.astype(dtype)
+            marks = (adder(places, cells.size, weights) @ marks).toarray()
+        return cls(cells, counts.reshape(cells.size, target.n_classes), squares.astype(np.float64), marks)
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]
         table, squares = (np.concatenate([getattr(part, name) for part in parts]) for name in ("table", "squares"))
-        return cls(Cells.concat([part.cells for part in parts]), table, squares)
+        return cls(
+            Cells.concat([part.cells for part in parts]), table, squares, _joined([each.marks for each in parts])
+        )
 
     @classmethod
     def collect(cls, parts: Iterable[Self]) -> Self:
         """As `concat`, of parts that are made one at a time, so that their counts are not all held twice."""
-        cells, squares = [], []
+        cells, squares, marks = [], [], []
         counts: HostArray = np.zeros(0)
         for part in parts:
             start = len(counts)
@@ -66,7 +83,8 @@ class Counts:
             counts[start:] = part.table
             cells.append(part.cells)
             squares.append(part.squares)
-        return cls(Cells.concat(cells), counts, np.concatenate(squares))
+            marks.append(part.marks)
+        return cls(Cells.concat(cells), counts, np.concatenate(squares), _joined(marks))
 
     @classmethod
     def of_parts(cls, parts: Sequence[Self]) -> Self:
@@ -80,7 +98,8 @@ class Counts:
         return np.asarray(np.einsum("ij->i", self.table, dtype=np.float64))
 
     def take(self, index: HostArray | slice) -> Self:
-        return type(self)(self.cells.take(index), self.table[index], self.squares[index])
+        marks = None if self.marks is None else self.marks[index]
+        return type(self)(self.cells.take(index), self.table[index], self.squares[index], marks)
 
     def columns(self, columns: slice) -> Self:
         return self.take(slice(*np.searchsorted(self.cells.column, [columns.start, columns.stop])))
@@ -89,10 +108,18 @@ class Counts:
         return np.bincount(self.cells.column, minlength=n_columns)
 
     def in_dtype(self, dtype: Any) -> Self:
-        return replace(self, table=self.table.astype(dtype, copy=False))
+        marks = None if self.marks is None else self.marks.astype(dtype, copy=False)
+        return replace(self, table=self.table.astype(dtype, copy=False), marks=marks)
 
     def moved(self, cells: Cells, moves: Moves) -> Self:
-        return type(self)(cells, moves.apply(self.table), moves.apply(self.squares[:, None])[:, 0])
+        marks = None if self.marks is None else moves.apply_within(self.marks, self.table)
+        return type(self)(cells, moves.apply(self.table), moves.apply(self.squares[:, None])[:, 0], marks)
+
+
+def _joined(marks: Sequence[HostArray | None]) -> HostArray | None:
+    """Beside counts that have marks, only empty ones have none."""
+    found = [each for each in marks if each is not None]
+    return np.concatenate(found) if found else None
 
 
 @dataclass(frozen=True)
@@ -104,6 +131,7 @@ class Argument:
     counts: Counts
     status: HostArray  # of each column
     n_classes: int = 1  # that its limits reckon with
+    n_labels: int = 0  # likewise: the marks of all streams that share its memory
 
     @classmethod
     def empty(cls, schema: Schema, limits: Limits, n_classes: int) -> Self:
@@ -113,7 +141,7 @@ class Argument:
 
     @lazy
     def limits(self) -> Limits:
-        return self.finest.with_classes(self.n_classes)
+        return self.finest.with_classes(self.n_classes).with_labels(self.n_labels)
 
     @lazy
     def is_discrete(self) -> HostArray:
@@ -166,7 +194,7 @@ def column_ranges(costs: HostArray) -> Iterator[slice]:
 
 def add_counts(settled: Counts, new: Counts, status: HostArray, limits: Limits) -> tuple[Counts, HostArray]:
     """Their sum, and the columns' status after it."""
-    n_classes = new.table.shape[1]
+    n_classes = new.table.shape[1] + limits.n_labels
     sizes = settled.sizes(len(status)) + new.sizes(len(status))
     status, limits = status.copy(), limits.against(n_classes, sizes)
 
@@ -222,16 +250,23 @@ def count_entries(
     (places, rows, values), n_rows = entries, len(target.codes)
     weights = None if target.weights is None else target.weights[rows]
     at_entries = replace(target, codes=target.codes[rows], weights=weights)
+    if isinstance(at_entries, Marked):
+        at_entries = replace(at_entries, marks=at_entries.marks.tocsr()[rows])
     listed = Counts.of_atoms(_atoms(positions[places], values, limits), at_entries, dtype)
     everything, _ = Counts.of_column(np.zeros(n_rows), target, dtype)
 
     unlisted = np.flatnonzero(np.bincount(places, minlength=len(positions)) < n_rows)
     column = np.searchsorted(positions, listed.cells.column)
-    counts, squares = (
-        np.maximum(whole - add_rows(part, column, len(positions))[unlisted], 0)
-        for whole, part in ((everything.table, listed.table), (everything.squares[:, None], listed.squares[:, None]))
+
+    def left(whole: Any, part: HostArray) -> HostArray:
+        return np.asarray(np.maximum(whole - add_rows(part, column, len(positions))[unlisted], 0))
+
+    rest = Counts(
+        _atoms(positions[unlisted], np.full(len(unlisted), elsewhere), limits),
+        left(everything.table, listed.table),
+        left(everything.squares, listed.squares[:, None])[:, 0],
+        None if listed.marks is None else left(everything.marks, listed.marks),
     )
-    rest = Counts(_atoms(positions[unlisted], np.full(len(unlisted), elsewhere), limits), counts, squares[:, 0])
     return Counts.of_parts([listed, rest])
 
 

@@ -14,7 +14,7 @@ from gpumi._inputs.block import Block
 from gpumi._statistics.entropy import ratio
 from gpumi._statistics.target import Target
 from gpumi._streaming.cells import Cells
-from gpumi._streaming.counts import Counts
+from gpumi._streaming.counts import Counts, marks_of
 
 _CACHED_COUNTS, _DEVICE_COUNTS = 1 << 16, 1 << 22  # worked on at once
 _SHARP = 0.004  # for each row and class, beyond twice what chance gives
@@ -35,6 +35,7 @@ class Grid:
     n_pools: int = 0  # if the coder takes the numbers of pools, and not values
     tables: Array | None = None  # (columns, codes, classes)
     squares: Array | None = None  # (columns, codes), if any row had a weight
+    marks: Array | None = None  # (columns, codes, labels), as in `Counts`
 
     def where(self, is_wanted: HostArray) -> list[Self]:
         """The marked columns as one grid, or as none."""
@@ -58,6 +59,7 @@ class Grid:
             shares=taken(self.shares),
             tables=taken(self.tables),
             squares=taken(self.squares),
+            marks=taken(self.marks),
         )
         return [part]
 
@@ -66,7 +68,7 @@ class Grid:
         is_all = len(self.positions) == block.shape[1]
         part = block if is_all else block.take_columns(np.searchsorted(block.positions, self.positions))
         part = _in_pools(part, self.n_pools) if self.n_pools else part
-        space, squared = engine.space, target.squared()
+        space, squared, marks = engine.space, target.squared(), marks_of(target)
         coder = self.coder.to(space) if isinstance(self.coder, Edges) else self.coder
         return replace(
             self,
@@ -74,6 +76,7 @@ class Grid:
             shares=space.put(self.shares),
             tables=space.cast(engine.count(part, coder, target), dtype),
             squares=None if squared is None else engine.count(part, coder, squared)[:, :, 0],
+            marks=None if marks is None else space.cast(engine.count_marks(part, coder, marks, target.weights), dtype),
         )
 
     def plus(self, older: Self) -> Self:
@@ -83,8 +86,11 @@ class Grid:
         squares = None
         if self.squares is not None or older.squares is not None:
             squares = self._squares() + space.put(older._squares())
-        tables = self.tables + space.xp.astype(space.put(older.tables), self.tables.dtype, copy=False)  # type: ignore[union-attr]
-        return replace(self, tables=tables, squares=squares)
+        tables, marks = (
+            None if new is None else new + space.xp.astype(space.put(old), new.dtype, copy=False)
+            for new, old in ((self.tables, older.tables), (self.marks, older.marks))
+        )
+        return replace(self, tables=tables, squares=squares, marks=marks)
 
     def totals(self) -> Array:
         space = Space.of(self.tables)
@@ -117,8 +123,9 @@ class Grid:
             tables = to_host(self.tables)
             totals = np.einsum("ijk->ij", tables, dtype=np.float64)
             squares = totals if self.squares is None else to_host(self.squares)
-        is_used = totals > 0
-        return Counts(self.cells.take(is_used), tables[is_used], squares[is_used])
+            is_used = totals > 0
+            marks = None if self.marks is None else to_host(self.marks)[is_used]
+        return Counts(self.cells.take(is_used), tables[is_used], squares[is_used], marks)
 
     def _squares(self) -> Array:
         return self.totals() if self.squares is None else self.squares

@@ -62,6 +62,7 @@ class Limits:
     n_slots: int  # of the counts on the host
     edges: BinEdges | None = None
     n_classes: int = 1  # that memory is reckoned with
+    n_labels: int = 0  # that each cell has a count for, beside its classes
 
     @property
     def has_edges(self) -> HostArray:
@@ -78,6 +79,15 @@ class Limits:
             n_cells=self.n_bins * max(self.n_cells // divisor, _FEWEST_CELLS_PER_BIN),
             n_slots=min(self.n_bins * max(self.n_slots // divisor, 2 * _FEWEST_SLOTS_PER_BIN), self.n_slots),
         )
+
+    def with_labels(self, n_labels: int) -> Limits:
+        """With fewer cells against many labels, down to one for each bin."""
+        if not n_labels:
+            return self
+        per_bin = max(_LEVEL_COUNTS // (len(self.modes) * n_labels * self.n_bins), 1)
+        n_cells = min(self.n_cells, self.n_bins * per_bin)
+        n_slots = min(self.n_slots, _FEWEST_SLOTS_PER_BIN * self.n_bins * per_bin)
+        return replace(self, n_classes=n_labels + 1, n_labels=n_labels, n_cells=n_cells, n_slots=n_slots)
 
     def for_target(self, values: HostArray) -> Limits:
         """Over 1,024 whole numbers are classes only if they fill their range, so that range has to fit."""
@@ -110,7 +120,7 @@ class Limits:
 
     def after_drift(self, n_classes: int) -> Limits:
         """Cells that no longer fit will be split, so their successors are finer, where that is affordable."""
-        affordable = min(_DRIFT_COUNTS // (len(self.modes) * n_classes), self.n_slots, _MOST_CELLS)
+        affordable = min(_DRIFT_COUNTS // (len(self.modes) * (n_classes + self.n_labels)), self.n_slots, _MOST_CELLS)
         return replace(self, n_cells=max(self.n_cells, affordable))
 
     @property

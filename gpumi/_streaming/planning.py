@@ -164,7 +164,11 @@ def _listed(engine: Engine, block: Block, n_values: int) -> Grid:
 
 
 def _with_ranges(engine: Engine, block: Block, rows: HostArray | None, limits: Limits) -> Grid:
-    sample, n_cells, tails = block.take_rows(rows), limits.n_cells, _tails(limits.n_cells, limits.n_classes)
+    sample, n_cells, tails = (
+        block.take_rows(rows),
+        limits.n_cells,
+        _tails(limits.n_cells, 2 if limits.n_labels else limits.n_classes),
+    )
     bins = Bins(n_cells, extra=(*tails.tolist(), *(1 - tails).tolist()))
     found = Edges.stack([edges.to(HOST) for _, edges in engine.edges(block, bins, None, rows)])
     width = max(np.count_nonzero(((found.values < largest_value(block.dtype)) | found.opens).any(axis=0)), 1)

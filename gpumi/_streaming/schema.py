@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpumi._arrays import HostArray, slices
+from gpumi._arrays import HostArray, Space, slices
 from gpumi._inputs.block import Block, Kind
 from gpumi._inputs.features import Features
 
@@ -46,8 +46,21 @@ class Schema:
         blocks = [Block(np.empty((0, len(at))), at, kind) for kind, at in groups if len(at)]
         return Features(self.argument, blocks, self.argument == "y", names=self.names)
 
+    def features(self, blocks: Sequence[Block]) -> Features:
+        """Of buffered rows, with the kinds of their columns again. Labels other than booleans count as text."""
+        kinds = np.where(self.kinds == UNSEEN, NUMBERS, self.kinds)
+        parts = [
+            replace(part, kind=kind)
+            for block in blocks
+            for number, kind in enumerate(KINDS)
+            for part in block.where(kinds[block.positions] == number)
+        ]
+        texts = (each.columns_where(lambda codes: codes > 1) for each in parts if each.kind == "labels")
+        unordered = frozenset(position for each in texts for position in each.tolist())
+        return replace(self.outline(), blocks=parts, home=Space.of(blocks[0].specimen), unordered=unordered)
+
     def with_batch(self, features: Features) -> Self:
-        schema = self._with_columns(features.n_columns, features.names)
+        schema = self._with_columns(features.argument, features.n_columns, features.names)
         for block in features.blocks:
             kind = KINDS.index(block.kind)
             for part in block.where(schema.kinds[block.positions] != kind):
@@ -55,12 +68,14 @@ class Schema:
         return schema
 
     def merged(self, other: Schema) -> Self:
-        schema = self._with_columns(len(other.kinds), other.names)
+        schema = self._with_columns(other.argument, len(other.kinds), other.names)
         for kind in range(len(KINDS)):
             schema = schema._with_kinds(np.flatnonzero(other.kinds == kind), kind)
         return replace(schema, overflowed=schema.overflowed | other.overflowed)
 
-    def _with_columns(self, n_columns: int, names: Sequence[str] | None) -> Self:
+    def _with_columns(self, argument: str, n_columns: int, names: Sequence[str] | None) -> Self:
+        if {argument, self.argument} == {"y", "Y"}:
+            raise ValueError("the targets are 1-D in some rows and a table in others; every batch needs the same form")
         if n_columns != len(self.kinds):
             raise ValueError(
                 f"{self.argument} has {n_columns} columns but earlier rows had {len(self.kinds)}; "
@@ -99,8 +114,12 @@ def with_label_codes(block: Block, labels: Mapping[int, HostArray]) -> Block:
         if position in labels:
             is_present = column == column
             used, places = np.unique(column[is_present].astype(np.int64), return_inverse=True)
-            column[is_present] = np.array([label_code(_key(each)) for each in labels[position][used].tolist()])[places]
+            column[is_present] = np.array([code_of(each) for each in labels[position][used].tolist()])[places]
     return Block(values, block.positions, block.kind)
+
+
+def code_of(label: Any) -> int:
+    return label_code(_key(label))
 
 
 def label_code(key: str) -> int:

@@ -47,6 +47,13 @@ class StreamScores(NamedTuple):
     is_target_capped: bool
 
 
+class SharedBins(NamedTuple):
+    """Of streams that differ only in their targets."""
+
+    rarest: float  # the share of the rarest class of any target
+    numbers: dict[tuple[int, int], Array]  # the bins of a group's cells, by its first column and its size
+
+
 def score_rows(stream: Stream, rows: Rows) -> StreamScores | None:
     """Of a stream that has counted nothing yet. None if `max_levels` caps a column, which only counts can do."""
     features, labels = rows.features, Features("y", [rows.target], True)
@@ -78,19 +85,29 @@ def _passes_max_levels(engine: Engine, reading: Reading, argument: Argument) -> 
     )
 
 
-def score_counts(stream: Stream) -> StreamScores:
+def score_counts(stream: Stream, shared: SharedBins | None = None) -> StreamScores:
     """Binned columns that have kept their first cells are joined where they were counted."""
     if not stream.n_rows:
         raise ValueError("y is missing in every row that counts")
     stream = stream.on_host(but_steady=not is_gpu_full())
-    x, y = stream.x, stream.y.counts
-    n_effective = effective_size(float(y.table.sum()), float(y.squares.sum())) if stream.is_weighted else stream.n_rows
-    reading, target_reading = stream.settings.readings(x.schema, stream.y.schema, n_effective)
-    ways, is_target_capped = _read_target(stream.y, replace(target_reading, n_rows=stream.n_rows))
-    scorers = [_Scorer.against(stream, reading, n_effective, bins) for bins in ways]
+    n_effective, reading, target_reading = _readings(stream)
+    ways, is_target_capped = _read_target(stream.y, target_reading)
+    scorers = [_Scorer.against(stream, reading, n_effective, bins)._replace(shared=shared) for bins in ways]
     _check_classes_left(stream, scorers[0].target, stream.has_unlabelled)
     groups, place = better_target(*(list(each.scored()) for each in scorers))
-    return StreamScores(groups, scorers[place].target, stream.n_rows, is_capped(x.status), is_target_capped)
+    return StreamScores(groups, scorers[place].target, stream.n_rows, is_capped(stream.x.status), is_target_capped)
+
+
+def reads_as_quantity(stream: Stream) -> bool:
+    return _read_target(stream.y, _readings(stream)[2])[0][0] is not None
+
+
+def _readings(stream: Stream) -> tuple[int, Reading, Reading]:
+    """The effective rows, and how so many make X and y be read."""
+    y = stream.y.counts
+    n_effective = effective_size(float(y.table.sum()), float(y.squares.sum())) if stream.is_weighted else stream.n_rows
+    reading, target_reading = stream.settings.readings(stream.x.schema, stream.y.schema, n_effective)
+    return n_effective, reading, replace(target_reading, n_rows=stream.n_rows)
 
 
 class _Scorer(NamedTuple):
@@ -101,6 +118,7 @@ class _Scorer(NamedTuple):
     bins: Bins
     few_values: int
     target: Target
+    shared: SharedBins | None = None
 
     @classmethod
     def against(cls, stream: Stream, reading: Reading, n_effective: int, target_bins: Bins | None) -> _Scorer:
@@ -151,11 +169,21 @@ class _Scorer(NamedTuple):
         return Scored.of(group.positions, False, sums)
 
     def _binned(self, group: Group) -> Scored:
-        numbers = group.bin_numbers(self.bins)
+        numbers = self._bin_numbers(group)
         sums = self._unblurred(self._sums(group, numbers, self.target, PLAIN), group, self.bins)
         if self.target.merged is not None:
             sums = replace(sums, merged=self._sums(group, group.quarters(numbers), self.target.merged, PLAIN))
         return Scored.of(group.positions, True, sums)
+
+    def _bin_numbers(self, group: Group) -> Array:
+        if self.shared is None:
+            return group.bin_numbers(self.bins)
+        (rarest, known), first = self.shared, (int(group.positions[0]), len(group.positions))
+        if first not in known:
+            known[first] = group.bin_numbers(
+                with_tails(self.bins, np.array([rarest, 1 - rarest])) if rarest < 1 else self.bins
+            )
+        return known[first]
 
     def _pools(self, group: Group) -> Scored:
         sums = self._sums(group, group.rank, self.target, _LONE)

@@ -30,14 +30,16 @@ from gpumi._streaming.migration import from_version_1
 from gpumi._streaming.schema import UNSEEN, Schema
 from gpumi._streaming.settings import Settings
 from gpumi._streaming.stream import Stream
+from gpumi._streaming.targets import Sheaf, Streams
 
-FORMAT = "gpumi.Accumulator"
+ONE, MANY = "Accumulator", "TargetAccumulator"
 VERSION = 2
 
 Arrays = dict[str, HostArray]
 Saved = tuple[Settings, Stream | None, Rows | None]  # the rows are those that the stream has not counted
 _ENTRY_COUNT_FROM_END = 12  # bytes, in the record that ends a zip file
 _COUNTED = ("column", "low", "high", "residue", "counts", "squares", "status")
+_OF_SHEAF = ("positions", "totals", "marks")
 _CSR = ("data", "indices", "indptr")
 _UNTAGGED: dict[str, Callable[[Any], Any]] = {
     "text": str,
@@ -58,17 +60,18 @@ def write(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None:
         np.savez(file, **arrays)
 
 
-def read(path: str | os.PathLike[str], placement: Placement) -> Saved:
+def read(path: str | os.PathLike[str], placement: Placement, name: str) -> Saved:
+    """`name` is that of the accumulator's class."""
     with open(path, "rb") as file:
         try:
-            return from_arrays(_members(file), placement)
+            return from_arrays(_members(file), placement, name)
         except _Unreadable as error:
             raise ValueError(f"{os.fspath(path)} {error}") from None
         except MemoryError:  # sizes have been checked, so the machine really is full
             raise
         except Exception as error:
             raise ValueError(
-                f"{os.fspath(path)} is truncated, damaged or not a saved Accumulator ({error}); save it again"
+                f"{os.fspath(path)} is truncated, damaged or not a saved {name} ({error}); save it again"
             ) from error
 
 
@@ -95,7 +98,7 @@ def _array(content: bytes) -> HostArray:
     return np.asarray(np.load(io.BytesIO(content), allow_pickle=False))
 
 
-def to_arrays(settings: Settings, stream: Stream | None, rows: Rows | None) -> Arrays:
+def to_arrays(settings: Settings, stream: Stream | None, rows: Rows | None, name: str = ONE) -> Arrays:
     arrays: Arrays = {}
     bins: Any = settings.bins
     if isinstance(bins, BinEdges):
@@ -107,23 +110,33 @@ def to_arrays(settings: Settings, stream: Stream | None, rows: Rows | None) -> A
     header: dict[str, Any] = {"settings": {**vars(settings), "bins": bins}, "columns": None}
     header["settings"]["missing_values"] = sorted(map(_tagged, settings.missing_values.values), key=str)
     if stream is not None:
-        header |= {"columns": {}, "counted_rows": stream.n_rows, "weighing": stream.weighing}
+        n_rows = 0 if isinstance(stream, Streams) else stream.n_rows
+        header |= {"columns": {}, "counted_rows": n_rows, "weighing": stream.weighing}
         header["has_unlabelled"] = stream.has_unlabelled
-        for name, argument in (("X", stream.x), ("y", stream.y)):
-            header["columns"][name] = {"names": argument.schema.names, "overflowed": sorted(argument.schema.overflowed)}
-            arrays[f"{name}.kind"] = argument.schema.kinds
-            if stream.n_rows:
+        for role, argument in (("X", stream.x), ("y", stream.y)):
+            header["columns"][role] = {"names": argument.schema.names, "overflowed": sorted(argument.schema.overflowed)}
+            arrays[f"{role}.kind"] = argument.schema.kinds
+            if n_rows:
                 fields = (*argument.counts.cells, argument.counts.table, argument.counts.squares, argument.status)
-                arrays |= {f"{name}.{key}": each for key, each in zip(_COUNTED, fields, strict=True)}
+                arrays |= {f"{role}.{key}": each for key, each in zip(_COUNTED, fields, strict=True)}
         arrays |= _of_rows("rows", rows) | _of_rows("sample", stream.sample)
+    if isinstance(stream, Streams):
+        header["targets"], parts = _of_parts(stream)
+        arrays |= parts
     header["members"] = sorted(arrays)
     text = json.dumps(header, default=lambda number: number.item())
-    return {"format": np.array(FORMAT), "version": np.array(VERSION), "header": np.array(text.encode()), **arrays}
+    return {
+        "format": np.array(f"gpumi.{name}"),
+        "version": np.array(VERSION),
+        "header": np.array(text.encode()),
+        **arrays,
+    }
 
 
-def from_arrays(arrays: Mapping[str, HostArray], placement: Placement) -> Saved:
-    if "format" not in arrays or arrays["format"].tolist() != FORMAT:
-        raise _Unreadable("is not a saved Accumulator; load reads only what Accumulator.save wrote")
+def from_arrays(arrays: Mapping[str, HostArray], placement: Placement, name: str = ONE) -> Saved:
+    if (found := arrays["format"].tolist() if "format" in arrays else None) != f"gpumi.{name}":
+        mend = f"use {found}.load" if found in (f"gpumi.{ONE}", f"gpumi.{MANY}") else None
+        raise _Unreadable(f"is not a saved {name}; {mend or f'load reads only what {name}.save wrote'}")
     if (version := int(arrays["version"])) > VERSION:
         raise _Unreadable(f"has format version {version}, and this gpumi reads up to version {VERSION}; upgrade gpumi")
     header = json.loads(arrays["header"].item())
@@ -131,11 +144,14 @@ def from_arrays(arrays: Mapping[str, HostArray], placement: Placement) -> Saved:
         arrays = dict(arrays)
         from_version_1(header, arrays)
     else:
-        _expect(version == VERSION and all(name in arrays for name in header["members"]), "the list of members")
+        _expect(version == VERSION and all(each in arrays for each in header["members"]), "the list of members")
     settings = _settings(header["settings"], arrays)
     if header["columns"] is None:
         return settings, None, None
-    stream = Stream.empty(settings, placement, *(_schema(name, header["columns"][name], arrays) for name in "Xy"))
+    x_schema, y_schema = (_schema(role, header["columns"][role], arrays) for role in "Xy")
+    stream = Stream.empty(settings, placement, x_schema, y_schema)
+    if name == MANY:
+        stream = _streams(stream, header["targets"], arrays)
     _expect(header["weighing"] in (None, "sample_weight", "frequency_weight"), "the kind of weights")
     stream = replace(stream, weighing=header["weighing"], has_unlabelled=header["has_unlabelled"])
     if n_rows := header["counted_rows"]:
@@ -146,6 +162,52 @@ def from_arrays(arrays: Mapping[str, HostArray], placement: Placement) -> Saved:
         _expect(np.allclose(totals, total, rtol=1e-9, atol=0), "the totals")
         stream = replace(stream, x=x, n_rows=n_rows, sample=_rows("sample", arrays, stream)).with_y(y)
     return settings, stream, _rows("rows", arrays, stream)
+
+
+def _of_parts(streams: Streams) -> tuple[dict[str, Any], Arrays]:
+    """Each part is saved as an `Accumulator` would be, under a prefix."""
+    parts = {f"target.{at}": to_arrays(streams.settings, each, None) for at, each in streams.others.items()}
+    for number, (positions, stream, totals) in enumerate(streams.sheaves):
+        own: dict[str, Any] = dict(zip(_OF_SHEAF, (positions, totals, stream.x.counts.marks), strict=True))
+        parts[f"labels.{number}"] = to_arrays(streams.settings, stream, None) | own
+    header = {
+        "is_table": not streams.has_classes,
+        "counted_rows": streams.n_rows,
+        "others": list(streams.others),
+        "labels": [each.stream.x.n_labels for each in streams.sheaves],
+        "class_names": list(streams.class_names.items()),
+    }
+    return header, {f"{prefix}.{key}": each for prefix, part in parts.items() for key, each in part.items()}
+
+
+def _streams(outline: Stream, given: Mapping[str, Any], arrays: Mapping[str, HostArray]) -> Streams:
+    members: dict[str, Arrays] = {}
+    for key, array in arrays.items():
+        if key.startswith(("target.", "labels.")):
+            kind, number, member = key.split(".", 2)
+            members.setdefault(f"{kind}.{number}", {})[member] = array
+
+    def part(prefix: str) -> Stream:
+        stream = from_arrays(members[prefix], outline.placement)[1]
+        assert stream is not None
+        return stream
+
+    def sheaf(prefix: str, n_labels: int) -> Sheaf:
+        stream, (positions, totals, marks) = part(prefix), (members[prefix][key] for key in _OF_SHEAF)
+        table = stream.x.counts.table
+        _expect(marks.shape == (len(table), len(positions)) and totals.shape == (2, len(positions)), "the labels")
+        _expect(marks.min() >= 0 and (marks <= table * (1 + 1e-9) + 1e-9 * table.max()).all(), "the labels' counts")
+        x = replace(stream.x, counts=replace(stream.x.counts, marks=marks), n_labels=n_labels)
+        return Sheaf(positions, replace(stream, x=x), totals)
+
+    sheaves = tuple(sheaf(f"labels.{number}", n_labels) for number, n_labels in enumerate(given["labels"]))
+    others = {position: part(f"target.{position}") for position in given["others"]}
+    held = sorted([*others, *(position for each in sheaves for position in each.positions.tolist())])
+    _expect(held == list(range(len(outline.y.status) * bool(given["counted_rows"]))), "the list of targets")
+    y = replace(outline.y.schema, argument="Y" if given["is_table"] else "y")
+    empty = Streams.empty(outline.settings, outline.placement, outline.x.schema, y)
+    names = dict(given["class_names"])
+    return replace(empty, n_rows=given["counted_rows"], sheaves=sheaves, others=others, class_names=names)
 
 
 def _expect(is_right: Any, subject: str) -> None:
@@ -198,7 +260,8 @@ def _counted(empty: Argument, arrays: Mapping[str, HostArray]) -> Argument:
 def _of_rows(prefix: str, rows: Rows | None) -> Arrays:
     if rows is None:
         return {}
-    arrays = {f"{prefix}.y": to_host(rows.target.read())[:, 0]}
+    y = to_host(rows.target.read())
+    arrays = {f"{prefix}.y": y[:, 0] if y.shape[1] == 1 else y}
     if rows.weights is not None:
         arrays[f"{prefix}.weights"] = rows.weights
     if rows.sparse:
@@ -225,7 +288,8 @@ def _rows(prefix: str, arrays: Mapping[str, HostArray], stream: Stream) -> Rows 
     _expect(
         np.array_equal(np.sort(np.concatenate([block.positions for block in blocks])), np.arange(n_columns))
         and all(block.values.shape == (len(y), block.shape[1]) for block in blocks)
-        and (weights is None or weights.shape == y.shape),
+        and (weights is None or weights.shape == y.shape[:1])
+        and y.size == len(y) * len(stream.y.status),
         "the shape of the rows",
     )
-    return Rows(blocks, Block.of(y[:, None]), weights, stream.weighing == "frequency_weight")
+    return Rows(blocks, Block.of(y.reshape(len(y), -1)), weights, stream.weighing == "frequency_weight")

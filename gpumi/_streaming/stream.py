@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from gpumi._memory import check_fits
 from gpumi._statistics.target import Target
 from gpumi._streaming.buffer import Rows, sample_of_both
 from gpumi._streaming.cells import Moves
-from gpumi._streaming.counts import Argument, Counts, add_counts, arrange, column_ranges, count_entries
+from gpumi._streaming.counts import Argument, Counts, Marked, add_counts, arrange, column_ranges, count_entries
 from gpumi._streaming.grids import Grid, fitting_columns
 from gpumi._streaming.limits import CAPPED, CELL_COST, CUT, EXACT
 from gpumi._streaming.planning import count_levels, edge_sample, plan_grids, sharpened
@@ -66,6 +66,10 @@ class Stream:
         x_limits, y_limits = self.settings.limits(x, y)
         return replace(self, x=replace(self.x, schema=x, finest=x_limits), y=replace(self.y, schema=y, finest=y_limits))
 
+    def with_names(self, target: Features) -> Self:
+        """Its labels' codes are all that one target needs."""
+        return self
+
     def weighed_by(self, weighing: str | None) -> Self:
         weighing = one_weighing(self.weighing, weighing)
         return self if weighing == self.weighing else replace(self, weighing=weighing)._grown(0)
@@ -94,7 +98,8 @@ class Stream:
         return float(sizes.sum()) * (n_classes + CELL_COST) * np.dtype(self.dtype).itemsize
 
     @shares_gpu
-    def with_rows(self, rows: Rows) -> Self:
+    def with_rows(self, rows: Rows, marks: Any = None) -> Self:
+        """`marks` are as in `Marked`, for a stream whose target is constant."""
         y = to_host(rows.target.read())[:, 0]
         kept = np.flatnonzero((y == y) if rows.weights is None else (y == y) & (rows.weights > 0))
         stream = replace(self, has_unlabelled=self.has_unlabelled or bool((y != y).any()))
@@ -106,7 +111,8 @@ class Stream:
         stream, moves = stream._with_classes(classes)
         stream = stream._with_sample(self, rows, rows.n_observations)
         codes = moves.target[class_of_row].astype(code_dtype(moves.n_targets))
-        target = replace(weighed, codes=codes, n_classes=moves.n_targets)
+        marks = marks if marks is None or len(kept) == len(y) else marks[kept]
+        target = Marked(codes, moves.n_targets, rows.weights, are_counts=rows.are_counts, marks=marks)
 
         if rows.sparse:
             return stream._with_sparse(rows.sparse, target)
@@ -125,7 +131,7 @@ class Stream:
         def stays(grid: Grid) -> bool:
             return but_steady and not self.x.counts.cells.size and bool((self.x.status[grid.positions] == CUT).all())
 
-        grids = [grid if stays(grid) else replace(grid, tables=None, squares=None) for grid in self.grids]
+        grids = [grid if stays(grid) else replace(grid, tables=None, squares=None, marks=None) for grid in self.grids]
         return replace(self, x=self._x_with(grid for grid in self.grids if not stays(grid)), grids=grids)
 
     def merged(self, other: Self) -> Self:
@@ -209,7 +215,7 @@ class Stream:
     def _with_sparse(self, block: SparseBlock, target: Target) -> Self:
         status, parts, limits, stored = self.x.status, [], self.x.bounded_limits(), block.stored
         self._check_fits(int(np.minimum(stored.lengths + 1, limits.n_slots).sum()))
-        for columns in column_ranges((stored.lengths + 1) * (target.n_classes + CELL_COST)):
+        for columns in column_ranges((stored.lengths + 1) * (target.n_classes + limits.n_labels + CELL_COST)):
             new = count_entries(
                 block.positions[columns], stored.take(columns).entries(), 0.0, target, self.dtype, limits
             )
@@ -242,7 +248,7 @@ class Stream:
         return choose_engine(Features("X", blocks, home=Space.of(blocks[0].values)), self.placement)
 
     def _check_fits(self, n_cells: int) -> None:
-        n_classes = self.y.counts.cells.size
+        n_classes = self.y.counts.cells.size + self.x.n_labels
         check_fits(
             3 * n_cells * n_classes * np.dtype(self.dtype).itemsize,
             f"the counts of {len(self.x.status)} columns against {n_classes} levels of y",

@@ -57,7 +57,10 @@ def count_reduced(values: HostArray, coder: Coder, target: Target, threads: int)
 def count_groups(values: HostArray, coder: Coder, groups: Sequence[HostArray], threads: int) -> HostArray:
     """(columns, codes, groups) tables of lists of rows, which may overlap. `values` must have strips."""
     matrix, limits = _prepared(values, coder)
-    order, ends = np.concatenate([*groups, np.zeros(BATCH, np.int32)]), np.cumsum([len(each) for each in groups])
+    order, ends = (
+        np.concatenate([*groups, np.zeros(BATCH, np.int32)], dtype=np.int32),
+        np.cumsum([len(each) for each in groups]),
+    )
     listed = matrix._replace(shape=(int(ends[-1]), matrix.shape[1]))
     tables = _count_ordered(listed, limits.by_strip(matrix.strip_starts), coder.n_codes, order, ends, threads)
     return _by_column(tables, matrix)

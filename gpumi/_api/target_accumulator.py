@@ -1,0 +1,96 @@
+"""An accumulator for many targets."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpumi._api.accumulator import Accumulating, stream_scores
+from gpumi._api.scores import FeatureScores
+from gpumi._api.target_scores import TargetScores
+from gpumi._api.targets import score_targets
+from gpumi._arrays import HostArray, call_scope, to_host
+from gpumi._engines.full_gpu import shares_gpu
+from gpumi._inputs.features import Features, class_names, quantity_error, target_names
+from gpumi._inputs.read import as_vector, read_arguments
+from gpumi._streaming import storage
+from gpumi._streaming.buffer import Rows
+from gpumi._streaming.schema import LABELS
+from gpumi._streaming.target_scoring import score_streams
+from gpumi._streaming.targets import Streams
+
+
+class TargetAccumulator(Accumulating):
+    """`score_targets` for data that comes in batches. It has the keywords and methods of `Accumulator`.
+
+    The `y` of a batch is what `score_targets` takes as `Y`: a table of targets, or one column whose classes each stand
+    against the rest. Labels that are 0 or 1, with no gaps, share their work and memory. See docs/targets.md.
+
+    >>> accumulator = TargetAccumulator().update([[1, 5], [1, 6]], [[1, 0], [1, 1]])
+    >>> accumulator.update([[0, 5], [0, 6]], [[0, 0], [0, 1]]).scores().top(1)
+    {'y0': ['x0'], 'y1': ['x1']}
+    """
+
+    _kind, _name = Streams, storage.MANY
+
+    @shares_gpu
+    def scores(self) -> TargetScores:
+        """The scores of all rows so far. More batches may follow; calling this does not change their result."""
+        with self._lock, call_scope():
+            streams, rows = self._seen()
+            assert isinstance(streams, Streams)
+            if rows is not None and not (streams.n_rows or streams.settings.max_levels or rows.ranked):
+                each, direction = _score_rows(streams, rows)
+                classes = _classes_in(rows) if streams.has_classes else None
+            else:
+                counted = self._counted(streams, rows)
+                assert isinstance(counted, Streams)
+                each, direction = _score_counts(counted)
+                classes = counted.others[0].y.counts.cells.low if streams.has_classes else None
+        if classes is None:
+            return TargetScores(np.array(target_names(streams.y.schema.outline()), object), direction, each)
+        labels = [_label(streams, code) for code in classes.tolist()]
+        order = sorted(range(len(labels)), key=lambda place: (isinstance(labels[place], str), labels[place]))
+        return TargetScores(
+            np.array(class_names(labels), object)[order], direction[:, order], [each[at] for at in order]
+        )
+
+    def _read(self, X: Any, y: Any) -> tuple[Features, Features]:
+        features, Y = read_arguments(self._settings.missing_values, X=X, Y=y)
+        if not Y.is_vector:
+            return features, Y
+        (block,) = (Y := as_vector(Y)).blocks
+        may_be_quantity = self._settings.discrete_y == "auto" and block.dtype.kind == "f"
+        if may_be_quantity and len(block.columns_where(lambda values: values % 1 > 0)):
+            raise quantity_error("Y")  # now, and not after the last batch
+        return features, replace(Y, argument="y")
+
+
+def _score_counts(streams: Streams) -> tuple[list[FeatureScores], HostArray]:
+    """P-values are worked out at once, since they take less room than what they come from."""
+    each, directions = {}, {}
+    for position, found, direction in score_streams(streams):
+        tested = found._replace(groups=[group.tested() for group in found.groups])
+        each[position], directions[position] = stream_scores(tested, streams), direction
+    return [each[at] for at in range(len(each))], np.stack([directions[at] for at in range(len(each))], axis=1)
+
+
+def _score_rows(streams: Streams, rows: Rows) -> tuple[list[FeatureScores], HostArray]:
+    """Nothing has been counted yet, so the rows are scored as they are in memory."""
+    X, Y = streams.x.schema.features(rows.blocks), streams.y.schema.features([rows.target])
+    keywords = {name: getattr(streams.settings, name) for name in ("base", "discrete", "discrete_y", "bins")}
+    weights = {streams.weighing: rows.weights} if streams.weighing else {}
+    result = score_targets(X, replace(Y, argument="Y"), **keywords, **weights, **vars(streams.placement))
+    return list(result._each), result.direction
+
+
+def _classes_in(rows: Rows) -> HostArray:
+    y = to_host(rows.target.read())[:, 0]
+    return np.unique(y[(y == y) & (True if rows.weights is None else rows.weights > 0)])
+
+
+def _label(streams: Streams, code: float) -> Any:
+    """Labels without a name are booleans."""
+    return streams.class_names.get(int(code), bool(code)) if streams.y.schema.kinds[0] == LABELS else code

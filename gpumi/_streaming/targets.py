@@ -1,0 +1,156 @@
+"""The counts against many targets: labels of 0 and 1 share streams, and every other target has its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from gpumi._arrays import HostArray, slices, to_host
+from gpumi._inputs.block import Block
+from gpumi._inputs.features import Features
+from gpumi._streaming.buffer import Rows
+from gpumi._streaming.cells import Cells
+from gpumi._streaming.counts import Argument, Counts
+from gpumi._streaming.limits import EXACT
+from gpumi._streaming.schema import NUMBERS, Schema, code_of
+from gpumi._streaming.stream import Stream
+
+SHEAF = 128  # labels in one stream, whose counts are copied whole at some steps
+_ROUNDING = 1e-13  # of the total weight
+NUMBER = Schema("y", np.array([NUMBERS], np.int8))
+
+
+class Sheaf(NamedTuple):
+    """Labels as the `marks` of a stream whose own target is constant."""
+
+    positions: HostArray
+    stream: Stream
+    totals: HostArray  # (2, labels): the weight of the rows that have each, and their squared weight
+
+    def with_rows(self, rows: Rows, Y: HostArray) -> Sheaf:
+        from scipy.sparse import csc_array
+
+        marks, weights = csc_array(Y[:, self.positions] == 1), np.ones(len(Y)) if rows.weights is None else rows.weights
+        totals = np.stack([weights, weights if rows.are_counts else weights**2]) @ marks
+        constant = replace(rows, target=Block.of(np.zeros((len(Y), 1), np.uint8)))
+        return Sheaf(self.positions, self.stream.with_rows(constant, marks), self.totals + totals)
+
+    def each(self, is_wanted: HostArray) -> Iterator[tuple[int, Stream]]:
+        """The stream that each of these labels would have had alone."""
+        stream = self.stream.on_host()
+        for place in np.flatnonzero(is_wanted[self.positions]):
+            marks = stream.x.counts.marks
+            assert marks is not None
+            yield int(self.positions[place]), against_rest(stream, marks[:, place], *self.totals[:, place])
+
+    def only(self, is_wanted: HostArray) -> list[Sheaf]:
+        if (is_kept := is_wanted[self.positions]).all() or not is_kept.any():
+            return [self] * bool(is_kept.any())
+        stream = self.stream.on_host()
+        assert stream.x.counts.marks is not None
+        x = replace(stream.x, counts=replace(stream.x.counts, marks=stream.x.counts.marks[:, is_kept]))
+        return [Sheaf(self.positions[is_kept], replace(stream, x=x), self.totals[:, is_kept])]
+
+
+def against_rest(stream: Stream, inside: HostArray, weight: float, square: float) -> Stream:
+    """With a target that is 1 in some rows. `inside` has those of each cell of X; the stream is on the host."""
+    x, y = stream.x.counts, stream.y.counts
+    table = np.stack([np.maximum(x.table.sum(axis=1, dtype=x.table.dtype) - inside, 0), inside], axis=1)
+    weights, squares = np.array([y.table.sum() - weight, weight]), np.array([y.squares.sum() - square, square])
+    used = np.flatnonzero(weights > _ROUNDING * weights.sum())
+    counts = Counts(Cells.atoms(0 * used, used), weights[used, None].astype(table.dtype), squares[used])
+    own = Argument(NUMBER, stream.settings.limits(stream.x.schema, NUMBER)[1], counts, np.array([EXACT], np.int8))
+    x_alone = replace(stream.x, counts=Counts(x.cells, table[:, used], x.squares), n_labels=0)
+    return replace(stream, x=x_alone, grids=(), sample=None).with_y(own)
+
+
+@dataclass(frozen=True)
+class Streams(Stream):
+    """Its own `x` and `y` have only their schemas. A 1-D target, whose argument is "y", is one of `others`."""
+
+    sheaves: tuple[Sheaf, ...] = ()
+    others: Mapping[int, Stream] = field(default_factory=dict)  # by position
+    class_names: Mapping[int, Any] = field(default_factory=dict)  # of a 1-D target's labels, by code
+
+    @property
+    def has_classes(self) -> bool:
+        return self.y.schema.argument == "y"
+
+    def with_names(self, target: Features) -> Self:
+        is_named = self.has_classes and target.blocks[0].kind == "labels" and target.labels
+        names = {code_of(each): _plain(each) for each in target.labels[0].tolist()} if is_named else {}
+        return replace(self, class_names={**self.class_names, **names}) if names else self
+
+    def bytes_after(self, rows: Rows) -> float:
+        """The buffer never grows to the size of the counts, which would double a large need."""
+        return 0
+
+    def with_rows(self, rows: Rows, marks: Any = None) -> Self:
+        Y = to_host(rows.target.read())
+        n_rows = rows.n_observations if rows.weights is None or rows.are_counts else np.count_nonzero(rows.weights)
+        if not n_rows:
+            return self
+        streams = self._with_labels(((Y == 0) | (Y == 1)).all(axis=0))
+        sheaves = tuple(each.with_rows(rows, Y) for each in streams.sheaves)
+        others = {
+            position: each.with_rows(replace(rows, target=Block.of(Y[:, [position]])))
+            for position, each in streams.others.items()
+        }
+        return replace(streams, sheaves=sheaves, others=others, n_rows=self.n_rows + int(n_rows))
+
+    def on_host(self, *, but_steady: bool = False) -> Self:
+        sheaves = tuple(each._replace(stream=each.stream.on_host()) for each in self.sheaves)
+        return replace(self, sheaves=sheaves, others={at: each.on_host() for at, each in self.others.items()})
+
+    def merged(self, other: Self) -> Self:
+        schemas = self.x.schema.merged(other.x.schema), self.y.schema.merged(other.y.schema)
+        mine = self.with_schemas(*schemas).weighed_by(other.weighing)
+        mine = replace(mine, class_names={**self.class_names, **other.class_names})
+        if not other.n_rows:
+            return mine
+        mine = mine._with_labels(other._are_labels)
+        theirs = other._with_labels(mine._are_labels)
+        sheaves = tuple(
+            Sheaf(first.positions, first.stream.merged(second.stream), first.totals + second.totals)
+            for first, second in zip(mine.sheaves, theirs.sheaves, strict=True)
+        )
+        others = {position: each.merged(theirs.others[position]) for position, each in mine.others.items()}
+        return replace(mine, sheaves=sheaves, others=others, n_rows=self.n_rows + other.n_rows)
+
+    @property
+    def _are_labels(self) -> HostArray:
+        may_be = not self.has_classes and self.settings.discrete_y is not False
+        return np.asarray(~np.isin(np.arange(len(self.y.status)), list(self.others)) & may_be)
+
+    def _with_labels(self, are_binary: HostArray) -> Self:
+        """With parts that are up to date, and of which the sheaves hold none but these."""
+        are_labels = self._are_labels & are_binary
+        if self.n_rows:
+            sheaves = [kept for each in self.sheaves for kept in each.only(are_labels)]
+            leaving = (each.each(~are_labels) for each in self.sheaves if not are_labels[each.positions].all())
+            others = {**self.others, **{position: stream for each in leaving for position, stream in each}}
+        else:
+            empty = Stream.empty(self.settings, self.placement, self.x.schema, NUMBER)
+            shared = replace(empty, x=replace(empty.x, n_labels=int(are_labels.sum())))
+            groups = (part.start + np.flatnonzero(are_labels[part]) for part in slices(len(are_labels), SHEAF))
+            sheaves = [Sheaf(each, shared, np.zeros((2, len(each)))) for each in groups if len(each)]
+            others = dict.fromkeys(np.flatnonzero(~are_labels).tolist(), empty)
+
+        def updated(stream: Stream, y: Schema) -> Stream:
+            return replace(stream, settings=self.settings).with_schemas(self.x.schema, y).weighed_by(self.weighing)
+
+        kinds = self.y.schema.kinds
+        return replace(
+            self,
+            sheaves=tuple(each._replace(stream=updated(each.stream, NUMBER)) for each in sheaves),
+            others={at: updated(each, Schema("y", kinds[[at]])) for at, each in others.items()},
+        )
+
+
+def _plain(label: Any) -> Any:
+    """As JSON holds it."""
+    label = label.item() if isinstance(label, np.number | np.bool_) else label
+    return label if isinstance(label, int | float) else str(label)
