@@ -1,8 +1,9 @@
 """What streaming costs. Exits 1 where a figure misses its target.
 
-    python benchmarks/streaming.py [speed] [accumulator] [dask] [parquet]
+    python benchmarks/streaming.py [speed] [accumulator] [dask] [parquet] [labels]
 
 speed: batches of 256 x 1,024 float32 against the call in memory on the same rows (target: at most 3x).
+labels: 4,096 units against 1,000 binary labels (target: under 3 GB; Linux only).
 The others score 8 GB, made as it is needed, in a process whose memory is capped at 2 GB (Linux only).
 parquet writes one 128 MB file to the temporary folder, and links to it 63 times.
 """
@@ -103,14 +104,31 @@ def capped(name):
     return best == SIGNAL and peak < CAP
 
 
+def many_labels(n_units=4096, n_labels=1000, n_batches=160):
+    """Label j follows unit j, and is on in about 1% to 20% of the rows."""
+    rng, accumulator = np.random.default_rng(0), gpumi.TargetAccumulator()
+    for _ in range(n_batches):
+        X = rng.standard_normal((BATCH, n_units), np.float32)
+        Y = X[:, :n_labels] + rng.standard_normal((BATCH, n_labels), np.float32) > np.linspace(1.2, 3.3, n_labels)
+        accumulator.update(np.maximum(X, 0), Y)
+    n_found = np.count_nonzero(accumulator.scores().scores.argmax(axis=0) == np.arange(n_labels))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    print(
+        f"labels: {n_batches * BATCH:,} rows of {n_units:,} units against {n_labels:,} labels, with a resident peak "
+        f"of {peak / 1e9:.2f} GB (under 3); the planted unit is best for {n_found:,}"
+    )
+    return n_found == n_labels and peak < 3e9
+
+
+UNCAPPED = {"speed": speed, "labels": many_labels}
 CAPPED = {"accumulator": by_accumulator, "dask": by_dask, "parquet": by_parquet}
 
 
 def main(names):
     if len(names) == 1:
-        return speed() if names == ["speed"] else capped(names[0])
+        return UNCAPPED[names[0]]() if names[0] in UNCAPPED else capped(names[0])
     failed = [
-        name for name in names or ["speed", *CAPPED] if subprocess.run([sys.executable, __file__, name]).returncode
+        name for name in names or [*UNCAPPED, *CAPPED] if subprocess.run([sys.executable, __file__, name]).returncode
     ]
     return not failed
 

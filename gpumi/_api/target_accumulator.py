@@ -81,8 +81,8 @@ def _score_rows(streams: Streams, rows: Rows) -> tuple[list[FeatureScores], Host
     """Nothing has been counted yet, so the rows are scored as they are in memory."""
     X, Y = streams.x.schema.features(rows.blocks), streams.y.schema.features([rows.target])
     keywords = {name: getattr(streams.settings, name) for name in ("base", "discrete", "discrete_y", "bins")}
-    weights = {streams.weighing: rows.weights} if streams.weighing else {}
-    result = score_targets(X, replace(Y, argument="Y"), **keywords, **weights, **vars(streams.placement))
+    keywords |= {streams.weighing: rows.weights} if streams.weighing else {}
+    result = score_targets(X, replace(Y, argument="Y"), **keywords, **vars(streams.placement))
     return list(result._each), result.direction
 
 

@@ -21,6 +21,7 @@ Direction = Literal["up", "down"] | None
 
 _SIGNS = {None: None, "up": 1, "down": -1}
 _FIELDS = {"score": "scores", "mutual_info": "mutual_info", "p_value": "p_values", "q_value": "q_values"}
+PLOTTED = 3  # features for each target
 _MOST_PLOTTED_TARGETS = 40
 
 
@@ -83,12 +84,12 @@ class TargetScores(Ranked):
         best = self._best(checked_count(k), direction)
         return {target: self.names[columns].tolist() for target, columns in zip(self.target_names, best, strict=True)}
 
-    def plot(self, k: int = 3, *, ax: Any = None) -> Any:
-        """A heat map of the `k` best features of each target, on `ax` or a new figure. Returns the axes.
+    def plot(self, k: int | None = None, *, ax: Any = None) -> Any:
+        """A heat map of the `k` best features of each target (3 by default), on `ax` or a new figure. Returns the axes.
 
         Red is up, and blue is down. Of more than 40 targets, it shows those with the highest scores.
         """
-        heat_map = self._heat_map(checked_count(k))
+        heat_map = self._heat_map(PLOTTED if k is None else checked_count(k))
         if ax is None:
             _, ax = optional("matplotlib.pyplot", "plot").subplots(figsize=heat_map.size, layout="constrained")
         heat_map.draw(ax)

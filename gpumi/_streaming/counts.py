@@ -249,9 +249,8 @@ def count_entries(
     assert target.codes is not None
     (places, rows, values), n_rows = entries, len(target.codes)
     weights = None if target.weights is None else target.weights[rows]
-    at_entries = replace(target, codes=target.codes[rows], weights=weights)
-    if isinstance(at_entries, Marked):
-        at_entries = replace(at_entries, marks=at_entries.marks.tocsr()[rows])
+    marks = None if (marks := marks_of(target)) is None else marks.tocsr()[rows]
+    at_entries = Marked(target.codes[rows], target.n_classes, weights, are_counts=target.are_counts, marks=marks)
     listed = Counts.of_atoms(_atoms(positions[places], values, limits), at_entries, dtype)
     everything, _ = Counts.of_column(np.zeros(n_rows), target, dtype)
 

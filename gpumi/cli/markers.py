@@ -6,13 +6,13 @@ import contextlib
 from argparse import Namespace
 from dataclasses import dataclass
 
-from gpumi import TargetScores
+from gpumi._api.target_scores import PLOTTED, TargetScores
 from gpumi._display.ranked import Ranked
 from gpumi._display.table import Table
 from gpumi._drafts import draft_of
 from gpumi.cli.output import write_result
 
-_SHOWN, _PLOTTED, _MOST_PLOTTED = 5, 3, 20  # for each target
+_SHOWN, _MOST_PLOTTED = 5, 20  # for each target
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +32,7 @@ def write_markers(result: TargetScores, options: Namespace, notes: list[str]) ->
         if options.plot:
             from matplotlib.figure import Figure  # not pyplot, which would look for a screen
 
-            heat_map = result._heat_map(min(options.top or _PLOTTED, _MOST_PLOTTED), options.direction)
+            heat_map = result._heat_map(min(options.top or PLOTTED, _MOST_PLOTTED), options.direction)
             figure = Figure(figsize=heat_map.size, layout="constrained")
             heat_map.draw(figure.subplots())
             draft = drafts.enter_context(draft_of(options.plot))

@@ -9,14 +9,15 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from torch import nn
 
 from gpumi._api.accumulator import Accumulator
-from gpumi._api.scores import FeatureScores
+from gpumi._api.target_accumulator import TargetAccumulator
 from gpumi._inputs.features import nearest_name_hint
 from gpumi._inputs.options import check_choice
-from gpumi.torch._pooling import MEND, POOLINGS, TELLING, Layout, Pooling, find_mask, pooled
+from gpumi.torch._pooling import MEND, POOLINGS, TELLING, Layout, Pooling, Unpooled, find_mask, pooled
 
 Layer: TypeAlias = str | nn.Module
 Forward = Callable[[Any, Any], Any]
@@ -27,13 +28,14 @@ def score_layers(
     loader: Iterable[Any],
     layers: Layer | Iterable[Layer],
     *,
-    pooling: Pooling = "mean",
+    pooling: Pooling = "auto",
     feature_axis: int | None = None,
     forward: Forward | None = None,
     **keywords: Any,
-) -> dict[str, FeatureScores]:
+) -> dict[str, Any]:
     """Score the units of some layers against the labels, in one pass. The result is keyed by the layers' names.
 
+    Each layer gets `FeatureScores`; or `TargetScores`, if a sample or token has several labels.
     The model runs in evaluation mode without gradients, and is left as it was found, also after an error.
 
     Parameters
@@ -45,7 +47,8 @@ def score_layers(
         Names from `model.named_modules()`, or the modules themselves.
     pooling
         What becomes of spatial or token axes: their "mean" or "max", the "first" position, a column for every
-        position ("flatten"), or a function from the layer's output to (samples, features).
+        position ("flatten"), or a function from the layer's output to (samples, features). With "tokens", each
+        position is a row, with labels of its own. "auto" is that if the labels have the positions' shape, else "mean".
         Padding is left out if the batch or the model's call has an `attention_mask` or `src_key_padding_mask`.
     feature_axis
         1 for channels, -1 for tokens. None follows the latest convolution, linear layer or normalization.
@@ -65,17 +68,17 @@ def accumulate_layers(
     loader: Iterable[Any],
     layers: Layer | Iterable[Layer],
     *,
-    pooling: Pooling = "mean",
+    pooling: Pooling = "auto",
     feature_axis: int | None = None,
     forward: Forward | None = None,
     **keywords: Any,
-) -> dict[str, Accumulator]:
+) -> dict[str, Any]:
     """As `score_layers`, but gives each layer's accumulator, to merge across ranks or to save."""
     if not callable(pooling):
         check_choice("pooling", pooling, POOLINGS)
     modules, layout = _find_layers(model, layers), Layout()
-    accumulators = {name: Accumulator(**keywords) for name in modules}
-    outputs: dict[str, torch.Tensor] = {}
+    accumulators: dict[str, Any] = {name: Accumulator(**keywords) for name in modules}
+    poolings, outputs = dict.fromkeys(modules, pooling), dict[str, torch.Tensor | Unpooled]()
     mask, parameters = None, _parameter_names(model)
 
     def note_mask(_module: nn.Module, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
@@ -86,7 +89,19 @@ def accumulate_layers(
     def keep(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
         if name in outputs:
             raise ValueError(f"layer {name!r} runs more than once in a forward pass; name a module that runs once")
-        outputs[name] = pooled(output, name, pooling, feature_axis, layout, mask)
+        whole = Unpooled.of(output, name, feature_axis, layout, mask) if poolings[name] in ("auto", "tokens") else None
+        outputs[name] = whole or pooled(output, name, poolings[name], feature_axis, layout, mask)
+
+    def rows_of(name: str, labels: Any) -> tuple[torch.Tensor, Any]:
+        """The first batch settles "auto"."""
+        output = _checked(outputs.pop(name, None), name, labels)
+        if poolings[name] == "auto":
+            poolings[name] = "tokens" if isinstance(output, Unpooled) and output.has_tokens_of(labels) else "mean"
+        if isinstance(output, Unpooled):
+            output, labels = output.tokens(labels) if poolings[name] == "tokens" else (output.mean(), labels)
+        if len(output) != len(labels):
+            raise ValueError(f"layer {name!r} gives {len(output)} rows for {len(labels)} labels; {MEND}")
+        return output, labels
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(_evaluating(model))
@@ -95,12 +110,15 @@ def accumulate_layers(
             stack.enter_context(module.register_forward_hook(layout.hook))
         for name, module in modules.items():
             stack.enter_context(module.register_forward_hook(functools.partial(keep, name)))
-        for batch in loader:
+        for number, batch in enumerate(loader):
             mask = find_mask(batch)
             with torch.no_grad():
                 labels = (forward or _forward)(model, batch)
-            for name, accumulator in accumulators.items():
-                accumulator.update(_checked(outputs.pop(name, None), name, labels), labels)
+            for name in modules:
+                X, y = rows_of(name, labels)
+                if not number and np.shape(y)[1:] not in ((), (1,)):
+                    accumulators[name] = TargetAccumulator(**keywords)
+                accumulators[name].update(X, y)
     return accumulators
 
 
@@ -163,11 +181,9 @@ def _forward(model: nn.Module, batch: Any) -> Any:
     return labels
 
 
-def _checked(output: torch.Tensor | None, name: str, labels: Any) -> torch.Tensor:
+def _checked(output: torch.Tensor | Unpooled | None, name: str, labels: Any) -> torch.Tensor | Unpooled:
     if output is None:
         raise ValueError(f"layer {name!r} did not run in the forward pass; name one that the model calls")
     if labels is None:
         raise ValueError("forward must return the labels of the batch")
-    if len(output) != len(labels):
-        raise ValueError(f"layer {name!r} gives {len(output)} rows for {len(labels)} labels; {MEND}")
     return output

@@ -1,15 +1,17 @@
-"""Turns a layer's output into one row for each sample."""
+"""Turns a layer's output into one row for each sample, or for each token."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
 import torch
 from torch import nn
 
-Pooling: TypeAlias = Literal["mean", "max", "first", "flatten"] | Callable[[Any], Any]
-POOLINGS = ("mean", "max", "first", "flatten")
+Pooling: TypeAlias = Literal["auto", "mean", "max", "first", "flatten", "tokens"] | Callable[[Any], Any]
+POOLINGS = ("auto", "mean", "max", "first", "flatten", "tokens")
+_IGNORED = -100  # the label that PyTorch's losses pass over
 
 _CHANNELS_FIRST = (nn.modules.conv._ConvNd, nn.modules.batchnorm._NormBase, nn.GroupNorm)
 TELLING = (*_CHANNELS_FIRST, nn.Linear, nn.LayerNorm, nn.RMSNorm, nn.Embedding, nn.RNNBase, nn.MultiheadAttention)
@@ -57,9 +59,7 @@ def pooled(
         raise ValueError(f"layer {name!r} gives no plain tensor with a row for each sample; {MEND}")
     if tensor.ndim <= 2 or (pooling == "flatten" and mask is None):
         return tensor.reshape(len(tensor), -1).clone()
-    axis = layout.feature_axis(tensor, name) if feature_axis is None else feature_axis
-    if not 0 < abs(axis) < tensor.ndim:
-        raise ValueError(f"feature_axis={axis} does not suit layer {name!r}, which gives shape {tuple(tensor.shape)}")
+    axis = _feature_axis(tensor, name, feature_axis, layout)
     wide = torch.promote_types(tensor.dtype, torch.float32)  # half precision would round neighbouring means together
     is_real = _real_positions(mask, tensor, axis, name)
     if pooling == "flatten":
@@ -73,6 +73,52 @@ def pooled(
     else:
         chosen = positions.take_along_dim(is_real.byte().argmax(2, keepdim=True), 2)[:, :, 0]
     return chosen if mask is None else chosen.where(is_real.any(2), torch.nan)
+
+
+class Unpooled(NamedTuple):
+    """A copy of a layer's output, for as long as the labels must be waited for."""
+
+    tensor: torch.Tensor
+    name: str
+    axis: int
+    mask: torch.Tensor | None
+
+    @classmethod
+    def of(cls, output: Any, name: str, feature_axis: int | None, layout: Layout, mask: Any) -> Unpooled | None:
+        """None if it has no positions."""
+        tensor = first_tensor(output)
+        if tensor is None or tensor.is_nested or tensor.ndim < 3:
+            return None
+        return cls(tensor.clone(), name, _feature_axis(tensor, name, feature_axis, layout), mask)
+
+    def has_tokens_of(self, labels: Any) -> bool:
+        """Whether there are labels for each position."""
+        positions, shape = self.tensor.movedim(self.axis, -1).shape[:-1], tuple(np.shape(labels))
+        return positions in (shape, shape[:-1])
+
+    def mean(self) -> torch.Tensor:
+        return pooled(self.tensor, self.name, "mean", self.axis, Layout(), self.mask)
+
+    def tokens(self, labels: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        """A row for each position that is neither padding nor ignored, and its labels."""
+        tensor, name, axis, mask = self
+        if not self.has_tokens_of(labels):
+            raise ValueError(
+                f"layer {name!r} gives shape {tuple(tensor.shape)}, but labels of shape {tuple(np.shape(labels))} are "
+                "not for each of its positions; pass pooling='mean' if they are for each sample"
+            )
+        is_real = _real_positions(mask, tensor, axis, name).squeeze(axis)
+        labels = torch.as_tensor(labels, device=tensor.device)
+        if labels.is_signed():
+            is_real = is_real & (labels != _IGNORED).reshape(*is_real.shape, -1).any(-1)
+        return tensor.movedim(axis, -1)[is_real], labels[is_real]
+
+
+def _feature_axis(tensor: torch.Tensor, name: str, feature_axis: int | None, layout: Layout) -> int:
+    axis = layout.feature_axis(tensor, name) if feature_axis is None else feature_axis
+    if not 0 < abs(axis) < tensor.ndim:
+        raise ValueError(f"feature_axis={axis} does not suit layer {name!r}, which gives shape {tuple(tensor.shape)}")
+    return axis
 
 
 def _real_positions(mask: torch.Tensor | None, tensor: torch.Tensor, axis: int, name: str) -> torch.Tensor:

@@ -176,6 +176,8 @@ def test_names_pick_the_targets(cells):
     result = gpumi.score_targets(cells, ["kind", "up"])
     assert (list(result.names), list(result.target_names)) == (["off", "flat"], ["kind", "up"])
     assert list(gpumi.score_targets(cells, ["kind"]).target_names) == ["kind"]
+    from_array = gpumi.score_targets(cells.iloc[:, :3].to_numpy(), ["b", "a"], names=["a", "b", "c"])
+    assert (list(from_array.names), list(from_array.target_names)) == (["c"], ["b", "a"])
 
 
 def test_the_result_prints_converts_plots_and_pickles(cells):

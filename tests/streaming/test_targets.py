@@ -45,9 +45,10 @@ def assert_same(got, want):
 
 
 def test_categories_score_as_in_memory(backend, data):
-    X, Y = data[0][:600], data[1][:600, 2:6]
-    accumulator = TargetAccumulator(buffer_rows=300, **backend.keywords)
-    assert_same(fed(backend.array(X), backend.array(Y), accumulator, 300).scores(), gpumi.score_targets(X, Y))
+    (X, Y), accumulator = data, TargetAccumulator(buffer_rows=N // 2, **backend.keywords)
+    for rows in (slice(0, N // 2), slice(N // 2, N)):
+        accumulator.update(backend.array(X[rows]), backend.array(Y[rows, 2:5].copy()))
+    assert_same(accumulator.scores(), gpumi.score_targets(X, Y[:, 2:5]))
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array, pd.DataFrame])
