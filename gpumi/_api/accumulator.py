@@ -18,7 +18,7 @@ from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.markers import Markers
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, is_integer
-from gpumi._inputs.read import check_same_index, read_features, read_features_and_target, row_labels
+from gpumi._inputs.read import as_vector, check_same_index, read_arguments, read_features, row_labels
 from gpumi._inputs.weights import check_counts, check_weight_column, check_weight_range
 from gpumi._streaming import storage
 from gpumi._streaming.buffer import Buffer, Rows, form_of
@@ -39,6 +39,7 @@ class Accumulating(ABC):
     def __init__(
         self,
         *,
+        names: Any = None,
         base: float = math.e,
         discrete: Discrete = "auto",
         discrete_y: Auto | bool = "auto",
@@ -55,6 +56,7 @@ class Accumulating(ABC):
             raise ValueError(f"buffer_rows must be None or a whole number, 1 or more, not {buffer_rows!r}")
         self._settings = Settings(base, discrete, discrete_y, bins, missing, max_levels, Markers.of(missing_values))
         self._placement = Placement(device, engine, n_jobs, progress=False)
+        self._names = names
         self._stream: Stream | None = None
         self._buffer = Buffer(buffer_rows)  # changed in place, which is the last thing that a step does
         self._lock = threading.Lock()
@@ -141,11 +143,16 @@ class Accumulating(ABC):
         """On the host, so that a process without this GPU can read it."""
         with self._lock, call_scope():
             arrays = storage.to_arrays(self._settings, *self._settled(), self._name)
-        return {"arrays": arrays, "placement": self._placement, "buffer_rows": self._buffer.most_rows}
+        return {
+            "arrays": arrays,
+            "names": self._names,
+            "placement": self._placement,
+            "buffer_rows": self._buffer.most_rows,
+        }
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         self._placement, self._lock = pickled["placement"], threading.Lock()
-        self._buffer = Buffer(pickled["buffer_rows"])
+        self._buffer, self._names = Buffer(pickled["buffer_rows"]), pickled.get("names")
         self._restore(storage.from_arrays(pickled["arrays"], self._placement, self._name))
 
     def __repr__(self) -> str:
@@ -155,7 +162,7 @@ class Accumulating(ABC):
         return f"{self._name}({stream.n_rows + self._buffer.n_observations:,} rows, {len(stream.x.status):,} columns)"
 
     def _blank(self) -> Self:
-        blank = type(self)(buffer_rows=self._buffer.most_rows)
+        blank = type(self)(names=self._names, buffer_rows=self._buffer.most_rows)
         blank._settings, blank._placement = self._settings, self._placement
         return blank
 
@@ -231,7 +238,8 @@ class Accumulator(Accumulating):
             return stream_scores(found or score_counts(self._counted(stream, rows)), stream)
 
     def _read(self, X: Any, y: Any) -> tuple[Features, Features]:
-        return read_features_and_target(X, y, self._settings.missing_values)
+        features, target = read_arguments(self._settings.missing_values, self._names, X=X, y=y)
+        return features, as_vector(target)
 
 
 def stream_scores(found: StreamScores, stream: Stream) -> FeatureScores:

@@ -58,7 +58,7 @@ class TargetAccumulator(Accumulating):
         )
 
     def _read(self, X: Any, y: Any) -> tuple[Features, Features]:
-        features, Y = read_arguments(self._settings.missing_values, X=X, Y=y)
+        features, Y = read_arguments(self._settings.missing_values, self._names, X=X, Y=y)
         if not Y.is_vector:
             return features, Y
         (block,) = (Y := as_vector(Y)).blocks

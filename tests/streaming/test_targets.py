@@ -107,6 +107,13 @@ def test_quantities_come_close_in_any_order(rng, is_sorted):
     assert got.p_values[3:].min() > 1e-4
 
 
+def test_names_are_given_to_an_array(data):
+    X, names = data[0], list("abcde")
+    assert list(Accumulator(names=names).update(X, "b").scores().names) == list("acde")
+    result = TargetAccumulator(names=names).update(X, ["e", "a"]).scores()
+    assert (list(result.names), list(result.target_names)) == (list("bcd"), ["e", "a"])
+
+
 def test_what_does_not_fit_is_refused_and_changes_nothing(tmp_path, data):
     X, Y = data
     accumulator = fed(X, pd.DataFrame(Y))
