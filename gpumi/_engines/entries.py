@@ -309,8 +309,9 @@ class _SparsePairKernels(PairKernels):
 
     def __init__(self, engine: Engine, codes: Any, n_levels: int, target: Target) -> None:
         self._engine, self._codes, self._n_levels, self._target = engine, codes, n_levels, target
-        self.widest_tile = 32 * engine.table_cells // codes.shape[0]
-        self.tile_cost = self.listed_cost = self.dense(np.arange(1))[0].tile_cost
+        dense, _ = self.dense(np.arange(1))
+        self.widest_tile = min(32 * engine.table_cells // codes.shape[0], dense.widest_tile)
+        self.tile_cost = self.listed_cost = dense.tile_cost
 
     def dense(self, places: HostArray) -> tuple[PairKernels, HostArray]:
         distinct, inverse = np.unique(places, return_inverse=True)

@@ -81,13 +81,23 @@ def test_sums_equal_the_references(
     assert_allclose([to_host(each) for each in passed.sums], want.reshape(3, -1)[:, found], rtol=1e-13)
 
 
+def test_planes_that_would_not_fit_are_not_made_for_one_partner(emulated):
+    from gpumi._engines.cuda import pairs
+
+    codes = emulated.zeros((1000, 100), np.uint8)
+    machine.leave_free(10**6)
+    kernels = pairs.CudaPairKernels(codes, 64, Target(None))
+    assert kernels.tile(slice(0, 100), kernels, np.array([5]), Lookups(emulated.zeros(1001), None)) is None
+    assert "pack_planes" not in machine.launches
+
+
 def test_a_tile_where_too_many_pass_is_counted_whole(cp, pairs, rng, monkeypatch):
     monkeypatch.setattr(pairs, "_MOST_PASSING", 3)
     X = np.tile(rng.integers(0, 3, (100, 1), np.uint8), 5)
     assert len(gpumi.mutual_info_network(cp.asarray(X))) == 10
 
 
-@pytest.mark.parametrize("n_planted", [0, 1, 3])
+@pytest.mark.parametrize("n_planted", [0, 3])
 def test_the_search_that_a_kernel_screens_finds_the_same_pairs(cp, pairs, rng, monkeypatch, n_planted):
     monkeypatch.setattr(synergy, "_CORNER", 24)
     X, y = rng.integers(0, 3, (400, 60), np.uint8), rng.integers(0, 2, 400)

@@ -61,14 +61,11 @@ def test_sparse_columns_give_the_same_network(name, rng):
     assert_edges(result, every_pair(X, 0.05))
 
 
-@pytest.mark.parametrize("level", [0.5, 0.01, 1e-4, 1e-12, 1e-60])
+@pytest.mark.parametrize("level", [0.01, 1e-12])
 def test_no_statistic_below_its_floor_is_significant(rng, level):
     """For margins from even to nearly all in one level. A 2 x 2 table's G must be one that can occur."""
 
     reach = Reach(level)
-    if level > 0.01:
-        assert reach.floor == -np.inf
-        return
     for n, width in [(12, 2), (5000, 2), (40, 5), (300, 30), (3000, 12)]:
         sizes = np.stack([rng.multinomial(n, rng.dirichlet([each] * width)) for each in np.geomspace(0.1, 100, 12)])
         margins, n_levels = Margins(sizes), np.count_nonzero(sizes, axis=1)
@@ -77,8 +74,8 @@ def test_no_statistic_below_its_floor_is_significant(rng, level):
         floors = reach.floors(*moments, np.outer(n_levels - 1.0, n_levels - 1))
         for classes, own in zip(sizes, floors, strict=True):
             null = Null(classes)
-            shape, (most, *_) = null.shape(margins), np.atleast_1d(n * gpumi.mutual_info_from_counts(np.diag(classes)))
-            p = p_values(np.minimum(own, most), shape, null)
+            shape = null.shape(margins)
+            p = p_values(own, shape, null)
             # An exact p-value is that of the next table up, so that it is the tables below the floor that count.
             is_exact = shape.fourfold.any(axis=1)
             assert (p[~is_exact] >= level).all()

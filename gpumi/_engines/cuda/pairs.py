@@ -92,6 +92,8 @@ class CudaPairKernels(PairKernels):
         """The partners' planes and the columns'; one object if they are the same columns."""
         if not (isinstance(partners, CudaPairKernels) and self.screens and partners.screens):
             return None
+        if len(places) == 1 and columns.stop - columns.start > self.widest_tile:
+            return None  # a selection asks for all columns at once, whose planes may be far larger than their codes
         derives_third = max(self._n_levels, partners._n_levels) == 3
         own = self._planes(np.arange(columns.start, columns.stop), self._steps, derives_third=derives_third)
         return partners._planes(places, self._steps, derives_third=derives_third), own
