@@ -79,6 +79,6 @@ def test_docs_run_and_their_links_lead_somewhere(page, tmp_path, monkeypatch):
     scope = {"__name__": "docs"}
     for excuse, code in re.findall(r"(<!-- not run.*\n)?```python\n((?s:.*?))```", text):
         if not excuse:
-            if "import torch" in code:
-                pytest.importorskip("torch")
+            for package in re.findall(r"(?:import|from) (torch|anndata)", code):
+                pytest.importorskip(package)
             exec(compile(code, page.name, "exec"), scope)

@@ -21,12 +21,13 @@ from gpumi._files.contents import Contents
 from gpumi._files.options import ReadOptions, distinct_names, folded
 from gpumi._files.text_columns import MISSING_OR_CLASS, missing_markers
 from gpumi._files.tidying import data_only, row_labels
-from gpumi._files.transposing import transposed_text
+from gpumi._files.transposing import CORNER, transposed_text
 
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SEPARATORS = ",;\t|"
 _SNIFFED_LINES = 10
 _SEARCHED_LINES = 200  # for a header that is not where it was expected
+_FEWEST_IN_A_RUN = 8
 _RAGGED = "quote each field that holds the separator, or pass --sep or --skip-rows"
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*")
 _PLINK_HEADER = re.compile(r"\s*#?[FI]ID ")
@@ -97,8 +98,13 @@ def _transposed(file: Any, options: ReadOptions) -> tuple[Any, ReadOptions]:
     file.seek(0)
     quoting: Any = csv.QUOTE_NONE if options.quotes == "text" else csv.QUOTE_MINIMAL
     lines = itertools.islice(file, head.n_lines, None)
-    rows = csv.reader(lines, delimiter=head.separator, quoting=quoting, skipinitialspace=True, strict=True)
+    rows: Any = csv.reader(lines, delimiter=head.separator, quoting=quoting, skipinitialspace=True, strict=True)
     options = replace(options, sep=head.separator, elsewhere=[*options.elsewhere, *head.header])
+    if options.no_header and re.fullmatch(r"[-+.,\deE]+", head.rows[0][0]):  # no names on either side
+        head, rows = (
+            head._replace(header=["", *head.header]),
+            ([f"x{at}", *row] for at, row in enumerate(filter(any, rows))),
+        )
     turned = transposed_text(head.header, rows, options)
     return turned, replace(options, skip_rows=0, skip_footer=0, no_header=False, quotes="csv")
 
@@ -180,7 +186,7 @@ def _read_head(file: Any, options: ReadOptions) -> _Head:
     if options.no_header:
         return _Head(separator, [""] * len(header), n_above, [header, *rows])
     if options.target is None:
-        if not all(each.isdecimal() or not each for each in header) or len(set(header)) < len(header):  # or 0, 1, 2
+        if not _may_be_names(header):
             _refuse_numbers_as_names(header, options)
     elif (target := folded(options.target)) not in map(folded, distinct_names(header)):
         _explain_absent_target(
@@ -221,6 +227,15 @@ def _explain_absent_target(target: str, lines: Any, header: list[str], options: 
                 mark = "tab" if separator == "\t" else repr(separator)
                 raise ValueError(f"the columns of {options.file} seem to be split by {mark}; pass --sep {mark}")
     _refuse_numbers_as_names(header, options)
+
+
+def _may_be_names(header: list[str]) -> bool:
+    """Numbers can be names: after a blank corner, as 0, 1, 2, or as a long run of wavelengths."""
+    numbers = pd.to_numeric(pd.Series(header), errors="coerce").dropna()
+    is_run = len(numbers) > _FEWEST_IN_A_RUN and (numbers.is_monotonic_increasing or numbers.is_monotonic_decreasing)
+    return header[0] in ("", CORNER) or (
+        numbers.is_unique and (is_run or all(each.isdecimal() or not each for each in header))
+    )
 
 
 def _refuse_numbers_as_names(header: list[str], options: ReadOptions) -> None:

@@ -32,7 +32,7 @@ def read_with_labels(options: ReadOptions, path: Path, read: Reader, *, is_text:
     except ValueError as error:
         is_misleading = is_text and any(f"--{flag.replace('_', '-')}" in str(error) for flag in _LAYOUT)
         raise ValueError(
-            f"--labels: {error}" + f" (but that flag would apply to {options.file})" * is_misleading
+            f"--labels: {error}" + f" (edit the file, since such flags apply to {options.file})" * is_misleading
         ) from None
     try:
         main = read(options.without(header))

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpumi._files.options import ReadOptions
 
-_TOTAL = re.compile(r"(?i)\s*(grand |sub-?)?totals?:?\s*")
+TOTAL = re.compile(r"(?i)\s*(grand |sub-?)?totals?:?\s*")
 
 
 def data_only(frame: Any, header: list[str], options: ReadOptions) -> Any:
@@ -33,7 +33,7 @@ def data_only(frame: Any, header: list[str], options: ReadOptions) -> Any:
     frame = frame[~is_extra] if is_extra.any() else frame
 
     last = str(frame.iloc[-1, 0]) if len(frame) else ""
-    if _TOTAL.fullmatch(last) and (target is None or frame[target].notna().iloc[-1]) and first.eq(last).sum() == 1:
+    if TOTAL.fullmatch(last) and (target is None or frame[target].notna().iloc[-1]) and first.eq(last).sum() == 1:
         n_below = len(first) - frame.index[-1] + options.skip_footer
         raise ValueError(
             f"the last row of {options.file} starts with {last!r}; pass --skip-footer {n_below} to drop it"

@@ -12,7 +12,9 @@ from typing import Any
 import pandas as pd
 
 from gpumi._files.options import ReadOptions, distinct_names, folded
+from gpumi._files.tidying import TOTAL
 
+CORNER = "(sample)"
 _CELLS_AT_ONCE = 1 << 20
 
 
@@ -24,7 +26,7 @@ def transposed_text(header: list[str], rows: Iterable[list[str]], options: ReadO
     writer = csv.writer(SimpleNamespace(write=pieces.append), delimiter=options.sep or ",")
     if options.skip_footer:
         rows = [row for row in rows if row][: -options.skip_footer]
-    lines = itertools.chain([["", *header[1:]]], _filled(header, rows, options))
+    lines = itertools.chain([[CORNER, *header[1:]]], _filled(header, rows, options))
     while some := list(itertools.islice(lines, _CELLS_AT_ONCE // len(header) + 1)):
         writer.writerows(itertools.compress(zip(*some, strict=True), is_kept))
     n_lines, text = sum(is_kept), io.BytesIO()
@@ -36,6 +38,7 @@ def transposed_text(header: list[str], rows: Iterable[list[str]], options: ReadO
 
 def _filled(header: list[str], rows: Iterable[list[str]], options: ReadOptions) -> Iterator[list[str]]:
     """Without blank rows, notes and repeats of the header."""
+    last = ""
     for row in rows:
         if row == header or not any(map(str.strip, row[1:])):
             continue
@@ -45,6 +48,9 @@ def _filled(header: list[str], rows: Iterable[list[str]], options: ReadOptions) 
                 "quote each field that holds the separator, or pass --sep or --skip-rows"
             )
         yield [*row, ""][: len(header)]
+        last = row[0]
+    if TOTAL.fullmatch(last) and folded(last) not in map(folded, [*filter(None, options.roles), *options.ignore]):
+        raise ValueError(f"the last row of {options.file} starts with {last!r}; pass --ignore {last!r} to drop it")
 
 
 def transposed_frame(frame: Any) -> tuple[Any, Any]:

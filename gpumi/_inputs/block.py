@@ -32,6 +32,7 @@ class Block:
     columns: HostArray | None = None
     markers: tuple[Any, ...] = ()  # stored numbers that are read as NaN
     is_sparse: ClassVar[bool] = False
+    is_on_disk: ClassVar[bool] = False
 
     @classmethod
     def of(cls, values: Array, kind: Kind = "numbers") -> Self:

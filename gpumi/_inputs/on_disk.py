@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -35,6 +35,8 @@ class Stretch:
 @dataclass(frozen=True)
 class FileBlock(Block):
     """`values` is a `Stretch`, small enough to be loaded whole."""
+
+    is_on_disk: ClassVar[bool] = True
 
     @classmethod
     def split(cls, whole: Stretch, marker: int) -> list[Block]:

@@ -21,6 +21,7 @@ from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import engine_for
 from gpumi._engines.pair_kernels import MOST_PLANE_LEVELS
 from gpumi._inputs.block import Block
+from gpumi._memory import check_fits
 from gpumi._statistics.target import Target
 
 # Work on a pair grows with both columns' levels, so a few wide columns must not share a group with the rest.
@@ -47,6 +48,7 @@ def encode_columns(call: Call, reading: Reading) -> list[Encoded]:
         for levels in Levels.of(engine, readings[-1].entry, readings[-1].sums.level_counts):
             yield from _encode(levels)
 
+    _check_room(reading, drops=False)
     return _grouped(sweep(call, reading, [constant_target(call)], finish))
 
 
@@ -64,6 +66,7 @@ def score_and_encode(job: Job, *, pools_lone: bool) -> tuple[list[Scored], Targe
         has_rows_by_code = not (drops or entry.block.is_sparse or entry.coder is None) and call.weights is None
         seen.append((entry, sums.level_counts if has_rows_by_code else None))
 
+    _check_room(job.reading, drops=drops)
     scored, place = score_job(job, look)
     is_binned = are_binned(scored)
 
@@ -81,6 +84,14 @@ def score_and_encode(job: Job, *, pools_lone: bool) -> tuple[list[Scored], Targe
 
     seen.sort(key=lambda item: item[0].block.origin[0])
     return scored, job.labels[place], _grouped(piece for each in call.engine.map(encode, seen) for piece in each)
+
+
+def _check_room(reading: Reading, *, drops: bool) -> None:
+    """A file can be far larger than memory. Codes are held twice as they are joined, and are float32 beside gaps."""
+    if blocks := [block for block in reading.features.blocks if block.is_on_disk]:
+        n_values, has_gaps = sum(block.n_elements for block in blocks), drops and bool(blocks[0].loaded().markers)
+        advice = "score the columns first, and ignore all but the best"
+        check_fits((9 if has_gaps else 2) * n_values, f"holding the file's {n_values:,} values", advice)
 
 
 def _as_they_are(engine: Engine, entry: Entry, counts: Array, *, pools_lone: bool) -> list[Encoded]:

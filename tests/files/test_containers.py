@@ -53,6 +53,12 @@ def test_other_calls_take_genotypes(study):
     assert_same(gpumi.Accumulator().update(data, "phenotype").scores(), gpumi.score_features(G, ill))
 
 
+def test_selection_from_a_set_larger_than_memory_is_refused(study, monkeypatch):
+    monkeypatch.setattr("gpumi._memory.usable_memory", lambda: N * P)
+    with pytest.raises(MemoryError, match="score the columns first"):
+        gpumi.select_features(gpumi.read("s.bed"), "phenotype")
+
+
 def test_the_command_on_genotypes(study, scores, refusal, run):
     G, ill, pop = study
     want = gpumi.score_features(G, ill, given=pop, missing="drop").scores

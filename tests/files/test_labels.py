@@ -26,6 +26,16 @@ def test_features_in_rows(genes, scores, monkeypatch):
     assert scores(described, "--transpose", "--ignore", "symbol,g0", target="y") == expected(genes.iloc[:, 1:], "y")
 
 
+def test_numbers_as_names_or_no_names(genes, scores, refusal):
+    genes[["y"]].to_csv("l.csv", index=False)
+    masses, flags = genes.set_axis(["80.5", "12.25", "33.5", "y"], axis=1), ("--transpose", "--labels", "l.csv")
+    rows = masses.drop(columns="y").T
+    assert scores(rows.to_csv(), *flags, target="y") == expected(masses, "y")
+    bare = scores(rows.to_csv(header=False, index=False), *flags, "--no-header", target="y")
+    assert bare == expected(genes.set_axis(["x0", "x1", "x2", "y"], axis=1), "y")
+    assert "'Total'" in refusal(rows.rename(index={"33.5": "Total"}).to_csv(), *flags, target="y")
+
+
 def test_stored_types_in_rows(genes, scores):
     genes["y"][::-1].to_csv("l.csv", index_label="sample")
     genes.drop(columns="y").T.to_parquet("t.parquet")
