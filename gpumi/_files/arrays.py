@@ -32,7 +32,7 @@ def read_npy(options: ReadOptions) -> Contents:
         array = np.asarray(np.lib.format.open_memmap(options.file, "r"))
     if array.dtype.names:
         return _of_arrays({name: array[name] for name in array.dtype.names}, options)
-    return _of_arrays({"x0" if _is_vector(array) else "an array": array}, options)
+    return _of_arrays({options.file.stem: array}, options)
 
 
 def read_safetensors(options: ReadOptions) -> Contents:

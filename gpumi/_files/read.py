@@ -81,7 +81,8 @@ def _is_binary(options: ReadOptions) -> bool:
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or re.search("16|32", options.encoding):
         return False
     head = head.replace(options.sep.encode(), b" ") if options.sep else head
-    return len(_CONTROLS.findall(head)) > max(2, len(head) / 100) or head.count(0) > 0.8 * len(head)
+    most_controls = 2 if "\ufffd" in head.decode(errors="replace")[:-1] else max(2, len(head) / 100)
+    return len(_CONTROLS.findall(head)) > most_controls or head.count(0) > 0.8 * len(head)
 
 
 def _unknown_error(path: Path, what: str) -> ValueError:

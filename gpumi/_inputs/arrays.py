@@ -12,6 +12,7 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices, unsharded
 from gpumi._inputs.block import Block
+from gpumi._inputs.containers import Dataset, is_anndata
 from gpumi._inputs.features import Features
 from gpumi._inputs.lists import list_as_array
 from gpumi._inputs.markers import NO_MARKERS, Markers
@@ -54,6 +55,8 @@ def as_array(data: Any, argument: str) -> Array:
     if type(data) is np.ndarray:
         return data
     refuse_dask(data, argument)
+    if isinstance(data, Dataset) or is_anndata(data):  # NumPy would walk an AnnData cell by cell
+        raise TypeError(f"{argument} must be an array or a dataframe here, such as an AnnData's .X or .to_df()")
     if isinstance(data, np.ma.MaskedArray):
         return data if np.ma.is_masked(data) else np.asarray(data)
     if compat.is_torch_array(data):

@@ -33,7 +33,7 @@ def _read_container(data: Any, argument: str, markers: Markers) -> Features:
         return read_array(data, argument, markers)
     if isinstance(data, Dataset):
         return replace(data.X, argument=argument)
-    if is_anndata(data):  # NumPy would walk it cell by cell
+    if is_anndata(data):
         matrix, names = anndata_matrix(data)
         table = _read_container(matrix, argument, markers)
         return replace(table, names=names, index=data.obs_names, annotations=data.obs)

@@ -91,7 +91,7 @@ def _check_room(reading: Reading, *, drops: bool) -> None:
     if blocks := [block for block in reading.features.blocks if block.is_on_disk]:
         n_values, has_gaps = sum(block.n_elements for block in blocks), drops and bool(blocks[0].loaded().markers)
         advice = "score the columns first, and ignore all but the best"
-        check_fits((9 if has_gaps else 2) * n_values, f"holding the file's {n_values:,} values", advice)
+        check_fits((9 if has_gaps else 3) * n_values, f"holding the file's {n_values:,} values", advice)
 
 
 def _as_they_are(engine: Engine, entry: Entry, counts: Array, *, pools_lone: bool) -> list[Encoded]:

@@ -67,6 +67,8 @@ def test_the_command_on_genotypes(study, scores, refusal, run):
     assert "--na 0" in refusal(Path("s.bed"), *flags, target="status")
     assert run(Path("s.bed"), "--output", "r.html", target="phenotype")[0] == 0
     assert "rs3" in Path("r.html").read_text(encoding="utf-8")
+    Path("s.dat").write_bytes(Path("s.bed").read_bytes())
+    assert "binary" in refusal(Path("s.dat"))
     Path("s.bed").write_bytes(Path("s.bed").read_bytes()[:-1])
     assert "s.bed has 461 bytes" in refusal(Path("s.bed"), target="phenotype")
     Path("s.fam").unlink()
@@ -85,6 +87,8 @@ def test_anndata(rng, scores, refusal, stored):
     want = gpumi.score_features(counts, kind, given=batch, names=names)
     for each in (cells, anndata.read_h5ad("c.h5ad", backed="r"), gpumi.read("c.h5ad")):
         assert_same(gpumi.score_features(each, "kind", given=["batch"]), want)
+    with pytest.raises(TypeError, match="to_df"):
+        gpumi.mutual_info_from_counts(cells)
     assert gpumi.read("c.h5ad").X.blocks[0].is_sparse == sparse.issparse(cells.X)
     seen = scores(Path("c.h5ad"), "--layer", "seen", target="Kind")
     assert_allclose(pd.Series(seen)[names], gpumi.score_features(counts > 0, kind).scores, atol=1e-12)
