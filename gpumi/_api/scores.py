@@ -75,7 +75,7 @@ class FeatureScores(Reported):
     def __getitem__(self, name: str) -> dict[str, Any]:
         """One column's row of the table, with its `rank` from 1."""
         if not isinstance(name, str):
-            raise TypeError(f"index the scores by a column's name, not {name!r}; the arrays take positions")
+            raise KeyError(f"index the scores by a column's name, not {name!r}; the arrays take positions")
         if not len(found := np.flatnonzero(self.names == name)):
             raise KeyError(f"{name!r} was not scored; {nearest_name_hint(name, self.names.tolist())}")
         row = {key: values.tolist()[0] for key, values in self._columns(found).items()}
