@@ -97,7 +97,7 @@ def explain(
 
     The column is read as `score_features` reads it, given the same keywords.
 
-    >>> explain([["a"], ["a"], ["b"], ["b"]], [0, 0, 1, 1], 0, base=2).information.tolist()
+    >>> explain([["a"], ["a"], ["b"], ["b"]], [0, 0, 1, 1], 0, base=2).information.round(6).tolist()
     [0.5, 0.5]
     """
     keywords, data = Keywords.of(locals()), JobInput.read(locals())

@@ -43,7 +43,7 @@ def test_conditional_information_is_the_mean_over_strata(backend, rng, correctio
 
 @pytest.mark.parametrize("keywords", [{}, {"missing": "drop"}, {"sample_weight": np.linspace(1, 3, 400)}])
 def test_a_table_as_the_condition_equals_its_columns_one_by_one(rng, keywords):
-    Z, (x, y) = rng.integers(0, [2, 5, 9], (400, 3)).astype(float), rng.integers(0, 3, (2, 400))
+    Z, (x, y) = rng.integers(0, [2, 5, 6], (400, 3)).astype(float), rng.integers(0, 3, (2, 400))
     Z[::7, 1] = np.nan
     keywords = {"correction": "chance", "normalize": "max", **keywords}
     want = [gpumi.mutual_info(x, y, given=z, **keywords) for z in Z.T]

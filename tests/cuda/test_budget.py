@@ -59,7 +59,7 @@ BUDGETS = {
 def test_operations_and_waits(emulated, rng, name):
     call, X, y, most_operations, most_waits = BUDGETS[name]
     X, y = (emulated.asarray(DATA[each](rng)) for each in (X, y))
-    gpumi.entropy(emulated.asarray([0, 1]))  # the first call also finds out whether the GPU works
+    gpumi.mutual_info_matrix(emulated.asarray(np.eye(2)))  # the first call also tries the GPU and times its kernels
     machine.reset()
     call(X, y)
     assert len(machine.launches) + machine.operations <= most_operations
