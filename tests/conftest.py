@@ -13,6 +13,19 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure():
+    """Workers inherit this. With one on each core, the idle threads of BLAS and PyTorch would only spin."""
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_modifyitems(items):
+    """The two longest tests start first, one in each half of the list that workers share out."""
+    longest = [item for item in items if getattr(item, "originalname", "") == "test_the_emulated_tests_pass_under"]
+    items[:] = [item for item in items if item not in longest]
+    for place, item in enumerate(longest):
+        items.insert(place * (len(items) + 1) // 2, item)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return _unless_lacking((yield))

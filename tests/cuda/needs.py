@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+IS_THOROUGH = os.environ.get("GPUMI_THOROUGH") == "1"
+
 
 def need_compiler():
     if sys.platform != "linux" or not shutil.which("g++"):

@@ -11,10 +11,11 @@ import pytest
 import gpumi
 from tests.cuda import compiled
 from tests.cuda.emulator import kernels, namespace
-from tests.cuda.needs import need_compiler, need_cupy, need_nvrtc
+from tests.cuda.needs import IS_THOROUGH, need_compiler, need_cupy, need_nvrtc
 
 PACKAGE = Path(gpumi.__file__).parent
 FILES = sorted(path.name for path in (PACKAGE / "_engines/cuda").glob("*.cu"))
+_FEW_VARIANTS = 8  # more take the architectures in turns
 
 
 def source(file):
@@ -39,7 +40,13 @@ def test_every_kernel_is_declared(file):
 @pytest.mark.parametrize("architecture", compiled.ARCHITECTURES)
 @pytest.mark.parametrize("file", FILES)
 def test_every_variant_compiles_without_faults(file, architecture):
-    variants = [variant for kernel in kernels_of(file) for variant in kernel.variants]
+    turn, n_turns = compiled.ARCHITECTURES.index(architecture), len(compiled.ARCHITECTURES)
+    variants = [
+        variant
+        for kernel in kernels_of(file)
+        for place, variant in enumerate(kernel.variants)
+        if IS_THOROUGH or len(kernel.variants) <= _FEW_VARIANTS or place % n_turns == turn
+    ]
     built = compiled.compile_kernels(source(file), variants, architecture)
     assert not {name: faults for name, kernel in built.items() if (faults := compiled.faults(name, kernel))}
     for name, kernel in built.items():

@@ -26,6 +26,10 @@ CALLS = {
     "select_features": lambda X, y, **where: gpumi.select_features(X, y, 2, **where).scores,
     "top_pairs": lambda X, y, **where: gpumi.top_pairs(X, y, 2, **where).scores,
     "Accumulator": lambda X, y, **where: gpumi.Accumulator(**where).update(X, y).scores().scores,
+    "TargetAccumulator": lambda X, y, **where: gpumi.TargetAccumulator(**where).update(X, y).scores().scores,
+    "explain": lambda X, y, **where: gpumi.explain(X, y, 0, **where).information,
+    "mutual_info_network": lambda X, y, **where: gpumi.mutual_info_network(X[:, [0, 0, 1]], **where).scores,
+    "score_targets": lambda X, y, **where: gpumi.score_targets(X, y, **where).scores,
 }
 
 

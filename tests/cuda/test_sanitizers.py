@@ -1,4 +1,4 @@
-"""Every emulated test again under the sanitizers, and planted bugs to show that each check can fail."""
+"""The emulated tests again under the sanitizers, and planted bugs to show that each check can fail."""
 
 import os
 import re
@@ -10,7 +10,7 @@ import pytest
 
 from tests.backends import files_using_backends
 from tests.cuda import compiled, planted
-from tests.cuda.needs import need_compiler, need_nvrtc
+from tests.cuda.needs import IS_THOROUGH, need_compiler, need_nvrtc
 
 ROOT = Path(__file__).parents[2]
 RUNTIMES = {"address,undefined": "libasan.so", "thread": "libtsan.so"}
@@ -43,7 +43,8 @@ def test_no_file_with_emulated_tests_imports_polars_at_the_top():
 @pytest.mark.parametrize("sanitizer", RUNTIMES)
 def test_the_emulated_tests_pass_under(sanitizer):
     options = ["-k", "cuda-emulated", "-qxs", "-p", "no:cacheprovider"]  # -s, or a report would die with the process
-    status, output = run_sanitized(sanitizer, "-m", "pytest", *options, *files_using_backends())
+    files = [path for path in files_using_backends() if IS_THOROUGH or path.parent.name in ("cuda", "engines")]
+    status, output = run_sanitized(sanitizer, "-m", "pytest", *options, *files)
     assert status == 0, output[-6000:]
     assert re.search(r"\d+ passed", output)
 

@@ -5,7 +5,6 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -63,6 +62,10 @@ def test_strays_are_told_from_markers(rng, markers):
     assert_array_equal(X, before)
 
 
+def as_polars(X):
+    return pytest.importorskip("polars").DataFrame(X)
+
+
 def as_dask(X):
     return pytest.importorskip("dask.array").from_array(X, chunks=(250, 25))
 
@@ -71,7 +74,7 @@ CONTAINERS = [
     pd.DataFrame,
     lambda X: pd.DataFrame(X).astype("Int16"),
     lambda X: pd.DataFrame(X).astype("category"),
-    pl.DataFrame,
+    as_polars,
     lambda X: pa.table(list(X.T), names=list(map(str, range(X.shape[1])))),
     np.ndarray.tolist,
     lambda X: X.astype(object),
@@ -120,7 +123,7 @@ def test_text_among_numbers(rng, y):
     assert_same(score_features(frame, y, missing_values="?"), score_features(np.where(is_gap, np.nan, numbers), y))
 
 
-@pytest.mark.parametrize("convert", [np.asarray, pd.DataFrame, pl.DataFrame, as_dask])
+@pytest.mark.parametrize("convert", [np.asarray, pd.DataFrame, as_polars, as_dask])
 def test_text_among_labels(calls, y, convert):
     text = calls.astype(str)
     got = score_features(convert(text), y + 1, missing="drop", missing_values=["-127", 0])

@@ -10,6 +10,7 @@ import types
 
 import array_api_compat
 
+from gpumi import _engines
 from tests.cuda.emulator import sparse
 from tests.cuda.emulator.namespace import cupy
 from tests.cuda.emulator.runtime import machine
@@ -41,9 +42,10 @@ def _swap(modules):
     ours = [name for name in list(sys.modules) if f"{name}.".startswith(_PACKAGES)]
     removed = {name: sys.modules.pop(name) for name in ours}
     sys.modules.update(modules)
-    vars(array_api_compat).pop("cupy", None)
-    if "array_api_compat.cupy" in modules:
-        array_api_compat.cupy = modules["array_api_compat.cupy"]
+    for parent, name in ((array_api_compat, "cupy"), (_engines, "cuda")):  # a package is also its parent's attribute
+        vars(parent).pop(name, None)
+        if package := modules.get(f"{parent.__name__}.{name}"):
+            setattr(parent, name, package)
     return removed
 
 
