@@ -30,6 +30,7 @@ SumGroups: TypeAlias = Iterator[tuple[HostArray | slice, Sums]]  # ascending pla
 _FEW_EDGES = 31  # comparing with each costs less than the gathers of a binary search
 _CELLS_PER_ROW = 8  # a table with more than this costs more than sorting its rows
 _ARRAYS_PER_BIN = 16  # what finding edges holds at once, in elements
+SHORT_ROWS = 256  # with so few, Python's own work shows unless more columns are taken at once
 _STEP_ELEMENTS = 1 << 31  # a second or so of work: how often a sweep reports, and can be interrupted
 _FEWEST_COLUMNS = 256  # narrower steps would read C-ordered rows in slivers
 
@@ -85,6 +86,7 @@ class Engine:
         elif self.space.is_host:
             # With many classes the tables are most of the work, and whole steps share it out best.
             by_tables = max(self.table_cells // n_classes // 2, 4 * _FEWEST_COLUMNS)
+            step *= 2 if n_rows <= SHORT_ROWS else 1
             step = min(step, max(_STEP_ELEMENTS // n_rows, _FEWEST_COLUMNS), by_tables)
         n_steps = -(-n_columns // step)
         return [block.take_columns(columns) for columns in slices(n_columns, -(-n_columns // n_steps))]

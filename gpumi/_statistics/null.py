@@ -91,7 +91,10 @@ class Null:
         means = self._means(self._kinds[rows], sizes) * self._scales.ravel()[rows] / self.totals[rows // self.n_strata]
         if space.is_host and margins.repeats is None and len(places) <= _FEW_LEVELS and not sizes[0]:
             # A level at a time stays in the cache, and that of strays is empty.
-            return sum((means[level] for level in places if level.any()), np.zeros(places.shape[1]))
+            total, found = np.zeros(places.shape[1]), np.empty(places.shape[1])
+            for level in filter(np.any, places):
+                total += means.take(level, mode="wrap", out=found)  # twice as fast as with a check of bounds
+            return total
         found = space.lookup(space.put(means), places)
         return space.xp.sum(found if margins.repeats is None else found * margins.repeats.T, axis=0)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpumi._arrays import HostArray, slices
 from gpumi._columns.coders import Coder, Window, code_dtype
+from gpumi._engines.array_api import SHORT_ROWS
 from gpumi._engines.numba import counting
 from gpumi._engines.numba.adders import BATCH, MOST_ROWS, PLANE_SLOTS
 from gpumi._engines.numba.layout import Limits, Matrix, aligned_zeros, tabulated, unsigned
@@ -179,7 +180,7 @@ def _count_ordered(
             _strip_scratch(matrix, n_codes, word), planes, tables, terms, sums,
         )  # fmt: skip
 
-    widest = _TILE_BYTES // (LANES * min(matrix.data.itemsize, 4))
+    widest = _TILE_BYTES * (4 if matrix.shape[0] <= SHORT_ROWS else 1) // (LANES * min(matrix.data.itemsize, 4))
     # Sums need each class whole, so their tasks do not split the rows.
     tasks = _tasks(matrix, len(starts), widest, n_codes * len(ends) if terms is None else len(order), threads)
     return _run(fill, tasks, (len(ends) if terms is None else 1, n_codes, len(starts) * LANES), Target(None), threads).T
