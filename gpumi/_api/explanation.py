@@ -24,6 +24,7 @@ from gpumi._inputs.features import column_names
 from gpumi._inputs.job import JobInput
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, find_columns
 from gpumi._memory import check_fits
+from gpumi._statistics.entropy import snap
 
 _SHOWN_CLASSES = 8
 
@@ -147,7 +148,7 @@ class Explainer:
 
     def _information(self, codes: HostArray, is_kept: HostArray | bool) -> HostArray:
         nats = information_by_level(codes, self._labels, self._job.strata, self._weights * is_kept)
-        return nats / self._job.call.keywords.unit
+        return np.asarray(snap(nats) / self._job.call.keywords.unit)
 
     def _target(self, codes: HostArray, n_levels: int) -> dict[str, HostArray]:
         y, totals = self._y, np.bincount(codes, self._weights)

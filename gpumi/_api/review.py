@@ -48,7 +48,7 @@ def review(result: Ranked, X: Any, y: Any, keywords: dict[str, Any]) -> Review:
     """Without the data, only what the scores themselves show."""
     scores = result if isinstance(result, FeatureScores) else None
     if X is None:
-        return Review([] if scores is None else list(_from_scores(scores)), [], has_data=False)
+        return Review(None if scores is None else list(_from_scores(scores)), [], has_data=False)
     passed = keywords | {"X": X, "y": y}
     scores = scores or score_features(**passed)
     data, table = JobInput.read(passed), result._table(_EXAMINED)

@@ -25,7 +25,7 @@ class Flag(NamedTuple):
 
 
 class Review(NamedTuple):
-    flags: Sequence[Flag]
+    flags: Sequence[Flag] | None  # None if nothing was checked
     explanations: Sequence[Table]
     has_data: bool
 
@@ -34,7 +34,7 @@ def as_page(table: Table, review: Review) -> str:
     style = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
     sections = [
         f"<h1>Mutual information report</h1><p>{_text(table.heading)}</p>",
-        f"<h2>To check</h2>{_flags(review)}",
+        "" if review.flags is None else f"<h2>To check</h2>{_flags(review.flags, review.has_data)}",
         f"<h2>The best</h2>{_chart(table)}" if len(table) else "",
         "<h2>Behind the scores</h2>" * bool(review.explanations) + "".join(map(_explanation, review.explanations)),
         f'<h2>Ranking</h2><div class="scrolls">{as_html(table, has_heading=False)}</div>' if len(table) else "",
@@ -52,16 +52,16 @@ def _text(text: str, longest: int | None = None) -> str:
     return html.escape(printable(text, longest))
 
 
-def _flags(review: Review) -> str:
+def _flags(raised: Sequence[Flag], has_data: bool) -> str:
     items = []
-    kinds = list(dict.fromkeys(flag.kind for flag in review.flags))
-    for kind, flags in groupby(sorted(review.flags, key=lambda flag: kinds.index(flag.kind)), lambda flag: flag.kind):
+    kinds = list(dict.fromkeys(flag.kind for flag in raised))
+    for kind, flags in groupby(sorted(raised, key=lambda flag: kinds.index(flag.kind)), lambda flag: flag.kind):
         for flag in islice(flags, _FLAGS_OF_A_KIND):
             items.append(f"<li><b>{kind}</b> <code>{_text(flag.column, 80)}</code> {_text(flag.about, 200)}</li>")
         if n_more := sum(1 for _ in flags):
             items.append(f"<li><b>{kind}</b> and {n_more:,} more columns.</li>")
     found = f'<ul class="flags">{"".join(items)}</ul>' if items else "<p>Nothing stood out.</p>"
-    return found + "<p>The data was not at hand, so only the scores were checked.</p>" * (not review.has_data)
+    return found + "<p>The data was not at hand, so only the scores were checked.</p>" * (not has_data)
 
 
 def _bar(parts: Sequence[tuple[float, float, str]]) -> str:

@@ -72,7 +72,7 @@ def write_result(result: Ranked, options: Namespace, notes: list[str], source: A
         elif isinstance(result, Reported):
             file.write(as_page(table, review(result, *source)))
         else:
-            file.write(as_page(table, Review([], [table] * (options.command == "explain"), has_data=True)))
+            file.write(as_page(table, Review(None, [table] * (options.command == "explain"), has_data=True)))
 
     if form == "html":
         table = best(min(top or REPORTED_ROWS, 10 * REPORTED_ROWS))
