@@ -21,6 +21,7 @@ DATA = {
     "2 classes": lambda rng: rng.integers(0, 2, ROWS),
     "10 classes": lambda rng: rng.integers(1, 11, ROWS),
     "100 classes": lambda rng: rng.integers(0, 100, ROWS),
+    "64 labels": lambda rng: rng.integers(0, 2, (ROWS, 64)),
     "quantity": lambda rng: rng.normal(size=ROWS),
 }
 GROUPS, WEIGHTS = np.arange(ROWS) % 4, np.linspace(1, 2, ROWS)
@@ -52,6 +53,9 @@ BUDGETS = {
     "corrected": (partial(gpumi.mutual_info, given=GROUPS, correction="chance"), "floats", "2 classes", 46, 4),
     "matrix": (lambda X, y: gpumi.mutual_info_matrix(X), "levels", "2 classes", 80, 6),
     "pairs": (partial(gpumi.top_pairs, k=5), "levels", "2 classes", 200, 17),
+    "classes against the rest": (gpumi.score_targets, "levels", "10 classes", 155, 15),
+    "labels": (gpumi.score_targets, "levels", "64 labels", 140, 14),
+    "network": (lambda X, y: gpumi.mutual_info_network(X), "levels", "2 classes", 82, 8),
 }
 
 
