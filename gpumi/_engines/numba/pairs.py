@@ -7,16 +7,27 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from llvmlite.binding import get_host_cpu_features
 
 from gpumi._arrays import HostArray, slices
 from gpumi._columns.coders import Window, code_dtype
 from gpumi._engines.numba import launch, pair_counting, pick_counting, reducing
 from gpumi._engines.numba.layout import Matrix, aligned_zeros, tabulated, unsigned
 from gpumi._engines.numba.vectors import LANES
-from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums, PickSums, rows_by_word, suits_bit_planes
+from gpumi._engines.pair_kernels import (
+    MOST_PLANE_LEVELS,
+    Lookups,
+    PairKernels,
+    PairSums,
+    PickSums,
+    rows_by_word,
+    suits_bit_planes,
+)
 from gpumi._engines.threads import is_worker, run_all
 from gpumi._statistics.target import Target
 
+# An x86 processor without a vector population count takes several times as long for each pair of planes.
+_PLANE_LEVELS = MOST_PLANE_LEVELS if get_host_cpu_features().get("avx512vpopcntdq", True) else 10
 _MOST_CELLS = 1 << 22  # in a table that is scattered into
 _MOST_POPCOUNTS = 64  # for each word; with more, counting the codes themselves is as fast
 _MOST_ADDED_LEVELS = 128
@@ -41,7 +52,8 @@ class NumbaPairKernels(PairKernels):
         self._values, (n_rows, n_columns) = codes, codes.shape
         self._classes = np.zeros(n_rows, np.int32) if target.codes is None else target.codes.astype(np.int32)
         self._n_classes = target.n_classes
-        self._has_planes = codes.itemsize == 1 and suits_bit_planes(n_rows, n_levels, target.n_classes)
+        is_narrow = codes.itemsize == 1 and n_levels <= _PLANE_LEVELS
+        self._has_planes = is_narrow and suits_bit_planes(n_rows, n_levels, target.n_classes)
         if self._n_levels**2 * target.n_classes <= _MOST_CELLS:
             self.listed_cost = 1.0
         self.tile_cost = 0.002 * self._n_levels**2 if self._has_planes else self.listed_cost
