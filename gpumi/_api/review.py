@@ -15,6 +15,7 @@ from gpumi._api.explanation import Explainer
 from gpumi._api.scores import FeatureScores
 from gpumi._api.scoring import score_features
 from gpumi._arrays import HostArray, call_scope
+from gpumi._columns.reading import ID_RANGE
 from gpumi._counting.breakdown import Column
 from gpumi._counting.call import Keywords
 from gpumi._counting.job import Job
@@ -30,7 +31,6 @@ _EXAMINED = 30
 _SHOWN_LEVELS = 48
 _NEARLY_ALL = 0.9
 _FEWEST_ID_ROWS = 20
-_ID_RANGE = 16
 _FEWEST_TEXTS = 11  # fewer distinct ones lose nothing as categories
 _AS_TEXT = {
     "Numbers": re.compile(r"\s*[-+$€£]?\s*(?!0\d)\d[\d, ]*\.?\d*([eE][-+]?\d+)?\s*%?\s*"),
@@ -98,9 +98,8 @@ def _from_rows(scores: FeatureScores, columns: dict[int, Column], explainer: Exp
 def _numbers_rows(values: HostArray) -> bool:
     if values.dtype.kind not in "iuf" or len(values) < _FEWEST_ID_ROWS or (np.floor(values) != values).any():
         return False
-    return len(np.unique(values)) == len(values) and float(values.max()) - float(values.min()) <= _ID_RANGE * len(
-        values
-    )
+    span = float(values.max()) - float(values.min())
+    return len(np.unique(values)) == len(values) and span <= ID_RANGE * len(values)
 
 
 def _same_groups(first: HostArray, second: HostArray) -> bool:

@@ -19,6 +19,7 @@ from gpumi._inputs.options import AUTO, BINNED, CATEGORIES, Discrete, read_discr
 # What a column is needed for decides what "auto" may assume of it.
 Use: TypeAlias = Literal["table", "entropy", "shared information", "feature", "target"]
 
+ID_RANGE = 16  # distinct whole numbers that span no more than this many times the rows only number them
 FEW_VALUES = 10  # so few whole numbers are categories, however few the bins
 MANY_VALUES = 32
 _ROWS_PER_CLASS = 4

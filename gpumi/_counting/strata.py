@@ -9,7 +9,7 @@ import numpy as np
 
 from gpumi._arrays import to_host
 from gpumi._columns.quantiles import Bins
-from gpumi._columns.reading import FEW_VALUES, Reading
+from gpumi._columns.reading import FEW_VALUES, ID_RANGE, Reading
 from gpumi._columns.targets import COVARIATE_SAMPLE, MOST_CONTINUOUS, bins_within, covariate_bins
 from gpumi._counting.call import Call
 from gpumi._counting.targets import joined, read_target
@@ -22,7 +22,6 @@ from gpumi._statistics.target import Target
 _FEW_STRATA = 3
 _THICK = 8  # rows for each class of a stratum, times the root of the strata: the null's small errors add up over them
 _SALT = 0x737472617461  # or the draws could repeat those that made the user's data
-_ID_RANGE = 16  # distinct whole numbers that span no more than this many times the rows only number them
 
 
 def read_covariates(call: Call, covariates: Sequence[Features]) -> list[Target]:
@@ -101,7 +100,7 @@ class _Covariate:
         self.reading, self.target = reading, read_target(call, reading.settled(np.array(False)))
         extent = call.engine.extent(block)
         self.is_whole = bool(extent.whole[0]) and block.kind != "times"
-        is_id = self.is_whole and _lone_share(self.target) == 1 and extent.widths[0] <= _ID_RANGE * call.n_rows
+        is_id = self.is_whole and _lone_share(self.target) == 1 and extent.widths[0] <= ID_RANGE * call.n_rows
         self.is_quantity = bool(reading.is_automatic(block)[0]) and self.target.n_classes > FEW_VALUES and not is_id
 
 
