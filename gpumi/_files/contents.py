@@ -23,6 +23,7 @@ class Contents:
     samples: Any = None  # the rows' names, as a frame of one or two columns, if the format has a place for them
     is_text: bool = False  # whether the frame's other columns have yet to be read as numbers, dates or labels
     is_genotypes: bool = False
+    default_given: Sequence[str] = ()  # annotations that some of the table's columns would stand in for
     notes: Sequence[str] = ()
 
     @classmethod

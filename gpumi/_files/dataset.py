@@ -38,7 +38,9 @@ def as_dataset(contents: Contents) -> Dataset:
         X, weights = X.split_off(columns.index(name), "--frequency-weight")
     notes += [f"held fixed: {', '.join(map(repr, options.given))}"] * bool(options.given)
     missing: Any = "drop" if contents.is_genotypes else "category"
-    return Dataset(X, options.target, list(options.given), weights, names, notes, missing, options.more_targets)
+    unasked = tuple(name for name in contents.default_given if name in beside and annotations[name].nunique() > 1)
+    given = list(options.given)
+    return Dataset(X, options.target, given, weights, names, notes, missing, options.more_targets, unasked)
 
 
 def _labelled_rows(contents: Contents) -> tuple[Any, list[str]]:

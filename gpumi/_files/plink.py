@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import csv
+from pathlib import Path
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -14,28 +18,31 @@ from gpumi._inputs.on_disk import FileBlock, Stretch
 MISSING_PHENOTYPE = -9
 _MISSING_CALL = -127
 _HEADER_BYTES = 3
+_SEXES = {"1": 1.0, "M": 1.0, "2": 2.0, "F": 2.0}  # any other code means unknown
+_SEX_CHROMOSOMES = {"X", "Y", "23", "24"}  # XY, or 25, is the part that both sexes have twice
 
 
 def read_plink(options: ReadOptions) -> Contents:
     path = options.file if options.file.suffix.lower() == ".bed" else options.file.with_suffix(".bed")
     open_bed = library("bed_reader", "plink", path).open_bed
     with read_as("PLINK genotypes", path):
-        bed = open_bed(path, num_threads=1)  # the engine's threads each read their own variants
-        is_by_variant = bed.major == "SNP"
+        is_by_variant = open_bed(path).major == "SNP"
     with read_as("a list of samples", path.with_suffix(".fam")):
-        samples = pd.DataFrame({"FID": bed.fid, "IID": bed.iid})
-        frame = pd.DataFrame({"phenotype": _phenotype(bed.pheno), "sex": np.where(bed.sex > 0, bed.sex, np.nan)})
+        fam = _read_list(path.with_suffix(".fam"), {0: "FID", 1: "IID", 4: "sex", 5: "phenotype"})
+        frame = pd.DataFrame({"phenotype": _phenotype(fam["phenotype"]), "sex": fam["sex"].str.upper().map(_SEXES)})
     with read_as("a list of variants", path.with_suffix(".bim")):
-        variants = zip(bed.sid.tolist(), bed.chromosome.tolist(), bed.bp_position.tolist(), strict=True)
-        names = [f"{chromosome}:{place}" if name == "." else name for name, chromosome, place in variants]
+        bim = _read_list(path.with_suffix(".bim"), {0: "chromosome", 1: "name", 3: "position"})
+        names = bim["name"].mask(bim["name"] == ".", bim["chromosome"] + ":" + bim["position"]).tolist()
     if not is_by_variant:
         raise ValueError(f"{path} is stored sample by sample; rewrite it with plink --make-bed")
-    size, expected = path.stat().st_size, _HEADER_BYTES + len(names) * -(-len(frame) // 4)
-    if size != expected or size == _HEADER_BYTES:
+    size = path.stat().st_size
+    expected = _HEADER_BYTES + len(names) * -(-len(frame) // 4)
+    if size != expected:
         raise ValueError(
             f"{path} has {size:,} bytes, but {len(frame):,} samples of {len(names):,} variants take {expected:,}; "
             "it is cut short, or belongs to other .fam and .bim files"
         )
+    bed = open_bed(path, len(frame), len(names), num_threads=1)  # the engine's threads each read their own variants
 
     def read(rows: HostArray, columns: HostArray) -> HostArray:
         with read_as("PLINK genotypes", path):
@@ -43,13 +50,21 @@ def read_plink(options: ReadOptions) -> Contents:
 
     blocks = FileBlock.split(Stretch(read, len(frame), range(len(names))), _MISSING_CALL)
     table = Features("X", blocks, names=distinct_names(names))
-    return Contents.annotated(options, table, frame, samples=samples, is_genotypes=True)
+    chromosomes = {each.upper().removeprefix("CHR") for each in bim["chromosome"].unique()}
+    covariates = ["sex"] if chromosomes & _SEX_CHROMOSOMES else []
+    samples = fam[["FID", "IID"]]
+    return Contents.annotated(options, table, frame, samples=samples, is_genotypes=True, default_given=covariates)
 
 
-def _phenotype(texts: HostArray) -> HostArray:
+def _read_list(path: Path, columns: dict[int, str]) -> Any:
+    """Reads some columns of a .fam or .bim file. bed_reader would pad every cell to the length of the longest."""
+    keywords = {"header": None, "dtype": object, "na_filter": False, "quoting": csv.QUOTE_NONE}
+    return pd.read_csv(path, sep=r"\s+", usecols=list(columns), **keywords).rename(columns=columns)
+
+
+def _phenotype(texts: Any) -> HostArray:
     """0 is missing beside cases (2) and controls (1), but not in a quantity, nor beside 1 alone."""
-    written = pd.Series(texts).mask(np.isin(np.char.lower(texts), ["na", "nan", "."]))
-    values = pd.to_numeric(written).astype(float)
+    values = pd.to_numeric(texts.mask(texts.str.lower().isin(["na", "nan", "."]))).astype(float)
     values = values.mask(values == MISSING_PHENOTYPE)
     present = set(values.dropna())
     return np.asarray(values.mask(values == 0) if present <= {0, 1, 2} and present != {0, 1} else values)

@@ -25,6 +25,7 @@ class Dataset:
     notes: list[str]
     missing: Literal["category", "drop"] = "category"
     more_targets: Sequence[str] = ()
+    default_given: tuple[str, ...] = ()  # annotations to hold fixed unasked: sex, beside variants on X or Y
 
     @property
     def shape(self) -> tuple[int, int]:

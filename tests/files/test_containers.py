@@ -1,5 +1,6 @@
 """PLINK sets and AnnData, from Python and from the command."""
 
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,47 @@ def test_the_command_on_genotypes(study, scores, refusal, run):
     assert "s.fam" in refusal(Path("s.bed"), target="phenotype")
 
 
+def write_set(chromosomes, sexes, names=None, separator="\t"):
+    """Saves t.bed, with a variant on each chromosome and a sample of each sex."""
+    pytest.importorskip("bed_reader").to_bed("t.bed", np.zeros((len(sexes), len(chromosomes)), "int8"))
+    names = names or [f"rs{at}" for at in range(len(chromosomes))]
+    variants = zip(chromosomes, names, strict=True)
+    Path("t.bim").write_text("".join(f"{on} {name} 0 77 {name} G\n" for on, name in variants).replace(" ", separator))
+    Path("t.fam").write_text("".join(f"f s#{at} 0 0 {sex} {1 + at % 2}\n" for at, sex in enumerate(sexes)))
+
+
+@pytest.mark.parametrize(
+    ("chromosome", "sexes", "held"),
+    [
+        *((each, "1 2 0", ("sex",)) for each in ("X", "Y", "23", "24", "chrX", "x")),
+        *((each, "1 2 0", ()) for each in ("22", "XY", "25", "PAR1", "MT")),
+        *(("X", each, ()) for each in ("2 2 2", "0 0 0", "1 1 9")),
+    ],
+)
+def test_sex_is_marked_as_a_covariate_of_variants_on_x_or_y(run, chromosome, sexes, held):
+    write_set(["1", chromosome], sexes.split())
+    assert gpumi.read("t.bed").default_given == held
+    assert gpumi.read("t.bed", ignore="sex").default_given == ()
+
+
+@pytest.mark.parametrize("separator", ["\t", " "])
+def test_other_codes_of_sex_are_unknown(run, separator):
+    write_set(["1", "2"], ["1", "2", "M", "f", "0", "9", "-9", "NA"], ["NA", "."], separator)
+    data = gpumi.read("t.bed")
+    assert_allclose(data.annotations["sex"], [1, 2, 1, 2, *[np.nan] * 4])
+    assert data.names == ["NA", "2:77"]
+
+
+def test_one_long_allele_or_name_costs_only_its_own_length(run):
+    write_set(["1"] * 5000, "1212", ["A" * 2000, *(f"rs{at}" for at in range(1, 5000))])
+    gpumi.read("t.bed")
+    tracemalloc.start()
+    gpumi.read("t.bed")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5000 * 2000 / 2
+
+
 @pytest.mark.parametrize("stored", [sparse.csr_matrix, np.asarray])
 def test_anndata(rng, scores, refusal, stored):
     anndata = pytest.importorskip("anndata")
@@ -93,3 +135,21 @@ def test_anndata(rng, scores, refusal, stored):
     seen = scores(Path("c.h5ad"), "--layer", "seen", target="Kind")
     assert_allclose(pd.Series(seen)[names], gpumi.score_features(counts > 0, kind).scores, atol=1e-12)
     assert "'seen'" in refusal(Path("c.h5ad"), "--layer", "sen", target="kind")
+
+
+@pytest.mark.parametrize("stored", [sparse.csr_matrix, np.asarray])
+def test_only_the_wanted_matrix_of_an_h5ad_file_is_loaded(rng, run, stored):
+    anndata = pytest.importorskip("anndata")
+    counts, large = rng.poisson(0.01, (500, 400)).astype(np.int8), stored(rng.random((500, 400)))
+    layers = {"counts": stored(counts), "scaled": large}
+    cells = anndata.AnnData(large, layers=layers, obsp={"graph": rng.random((500, 500))})
+    cells.raw = anndata.AnnData(stored(counts[:, :7]))
+    with anndata.settings.override(allow_write_nullable_strings=True):
+        cells.write_h5ad("c.h5ad")
+    assert_allclose(gpumi.entropy(gpumi.read("c.h5ad", layer="raw")), gpumi.entropy(counts[:, :7]), atol=1e-12)
+    tracemalloc.start()
+    data = gpumi.read("c.h5ad", layer="counts")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 500 * 400 * 8
+    assert_allclose(gpumi.entropy(data), gpumi.entropy(counts), atol=1e-12)
