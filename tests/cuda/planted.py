@@ -21,9 +21,9 @@ _SHARED_ADD = "atomicAdd(reinterpret_cast<u32*>(reinterpret_cast<u8*>(histogram.
 BUGS = {
     "no barrier after clearing": Bug("__syncthreads();  // cleared", "", "", "wrong counts"),
     "no barrier before flushing": Bug("__syncthreads();  // counted across", "", "", "wrong counts"),
-    "no barrier before listing rows": Bug("__syncthreads();  // placed", "", "", "wrong counts"),
+    "no barrier before listing rows": Bug("__syncthreads();  // placed", "", "thread", "ThreadSanitizer: data race"),
     "no barrier after bucketing": Bug("__syncthreads();  // bucketed", "", "thread", "ThreadSanitizer: data race"),
-    "rows between classes counted": Bug("if (at + k < stop) Tally::add", "Tally::add", "", "wrong counts"),
+    "rows between classes counted": Bug("-= at - stop;", "-= 0;", "", "wrong counts"),
     "divergent barrier": Bug("__syncthreads();  // cleared", "if (threadIdx.x) __syncthreads();", "", "divergent"),
     "shared memory not cleared": Bug("counts[i] = 0;", ";", "", "wrong counts"),
     "write past shared memory": Bug("i < cells * slots;", "i <= cells * slots;", "", "past the end"),

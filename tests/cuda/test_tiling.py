@@ -43,7 +43,7 @@ def test_every_plan_covers_the_matrix_within_the_limits(tiling, hardware, n_rows
 @pytest.mark.parametrize("hardware", [(40, 64 * 1024), H100])
 @given(sizes, st.integers(1, 2**20), st.integers(2, 300), st.sampled_from([4, 16]), st.sampled_from([0, 4, 8]))
 def test_grouped_plans_keep_to_the_limits(tiling, hardware, n_segments, n_columns, n_codes, cell_bytes, word):
-    hardware, cut_bytes = tiling.Hardware(*hardware), word * max(n_codes, 4)
+    hardware, cut_bytes = tiling.Hardware(*hardware), word * max(n_codes, 17)
     assume(tiling.can_group(n_codes, cell_bytes, hardware))
     plan = tiling.grouped(n_columns, n_segments, n_codes, cell_bytes, cut_bytes, hardware)
     assert plan.grid[0] * plan.tile >= n_columns

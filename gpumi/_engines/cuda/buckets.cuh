@@ -142,20 +142,29 @@ struct Ranks {
   }
 };
 
-// A column's rows in the order of their buckets.
+// A column in the order of its buckets. Its `store` holds the keys themselves, or else their rows, which take less
+// room and lead to the weights.
 template <class F>
 struct Buckets {
   typedef typename F::Word Word;
   Column<F> column;
   Word mode;
-  const u32* ends;  // of each bucket in `rows`
-  const u16* rows;
+  const u32* ends;  // of each bucket in the store
+  void* store;
+  bool holds_keys;
+
+  DEVICE Word* keys() const { return static_cast<Word*>(store); }
+  DEVICE u16* rows() const { return static_cast<u16*>(store); }
+  DEVICE Word key_at(u32 place) const { return holds_keys ? keys()[place] : column.key(rows()[place]); }
 
   // By the whole block. It moves each of the `bounds` from its bucket's start to its end.
-  DEVICE Buckets(const Column<F>& column, const Spread<F>& spread, u32* bounds, u16* rows)
-      : column(column), mode(spread.mode), ends(bounds), rows(rows) {
+  DEVICE Buckets(const Column<F>& column, const Spread<F>& spread, u32* bounds, void* store, bool holds_keys)
+      : column(column), mode(spread.mode), ends(bounds), store(store), holds_keys(holds_keys) {
     column.for_each([&](u32 row, Word key) {
-      if (key != mode) rows[atomicAdd(&bounds[spread.bucket(key)], 1)] = u16(row);
+      if (key == mode) return;
+      const u32 place = atomicAdd(&bounds[spread.bucket(key)], 1);
+      if (holds_keys) keys()[place] = key;
+      else rows()[place] = u16(row);
     });
     __syncthreads();  // bucketed
   }
@@ -178,9 +187,9 @@ struct Buckets {
     const Rank before = bucket ? stops[bucket - 1] : 0;
 
     Word low = ~Word(0), high = 0;
-#pragma unroll 2
+#pragma unroll 1
     for (u32 i = first; i < last; i += WARP) {
-      const Word key = column.key(rows[i]);
+      const Word key = key_at(i);
       low = min(low, key), high = max(high, key);
     }
     low = warp_min(low), high = warp_max(high);
@@ -191,8 +200,8 @@ struct Buckets {
       Rank reached = 0;
 #pragma unroll 1
       for (u32 i = first; i < last; i += WARP) {
-        const Word key = column.key(rows[i]);
-        if (key <= middle) reached += ranks.amount(rows[i]), under = max(under, key);
+        const Word key = key_at(i);
+        if (key <= middle) reached += ranks.amount(rows()[i]), under = max(under, key);
         else over = min(over, key);
       }
       reached = before + warp_sum(reached);

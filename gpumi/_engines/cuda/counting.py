@@ -104,7 +104,8 @@ def count_grouped(
         )
         COUNT_GROUPED.launch(
             (*plan.grid, 1 if totals.squares is None else 2), plan.threads,
-            bits, bits.shape[1], bits.strides[0], bits.strides[1] // bits.itemsize, plan.tile, plan.shared_bytes,
+            bits, bits.shape[1], np.uint32(bits.strides[0]), bits.strides[1] // bits.itemsize,
+            plan.tile, plan.shared_bytes,
             limits.words[:, columns], *limits.arguments[1:], n_columns,
             groups.summary, groups.segments, groups.order, groups.amounts, groups.squares,
             stratum_of, n_strata, totals.n_levels, totals.tables.shape[1], groups.n_classes,

@@ -4,6 +4,7 @@
 
 constexpr u32 MOST_BINS = 128, MOST_EXTRA = 64, MOST_LISTED = 3 * MOST_BINS + MOST_EXTRA, LIST_BYTES = 8192;
 constexpr u64 PARTS_OF_ROUNDING = 10000000000;  // 1 / WEIGHT_ROUNDING
+constexpr int BLOCKS_AT_ONCE = __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000 ? 3 : 2;
 
 // The weights of the sampled `rows`, or of all, as whole numbers that add up to about 2^54; and then that sum.
 // One block, with WARP doubles of shared memory.
@@ -68,13 +69,14 @@ struct Lists {
 };
 
 // A block for each column of at most 2^16 rows, which are contiguous. After LIST_BYTES, shared memory holds the
-// bounds of `Ranks` for the weights, if there are `amounts`, then those for the rows, and then a u16 for each row.
+// bounds of `Ranks` for the weights, if there are `amounts`, then those for the rows, and then for each row a Word if
+// it `holds_keys`, which needs no weights, or else a u16.
 // `all_rows` is the `n_rows` of Bins, or 0. The outputs start at zero: `edges` and `opens` are (columns, depth), and
 // `limits` is as coders.cuh describes, with rows `pitch` apart.
 template <class F, class Rank>
-__global__ void __launch_bounds__(512, sizeof(Rank) == 4 && sizeof(typename F::Word) == 4 ? 2 : 1)
+__global__ void __launch_bounds__(512, sizeof(Rank) == 4 && sizeof(typename F::Word) == 4 ? BLOCKS_AT_ONCE : 1)
 select_edges(const typename F::Stored* values, i64 n_rows, i64 column_stride, i64 sign, const u64* amounts,
-             i64 bins, i64 all_rows, const double* extra, i64 n_extra,
+             i64 holds_keys, i64 bins, i64 all_rows, const double* extra, i64 n_extra,
              i64 depth, typename F::Wide* edges, bool* opens, i64 n_limits, i64 pitch, typename F::Word* limits) {
   typedef typename F::Word Word;
   constexpr bool IS_WEIGHTED = sizeof(Rank) == 8;
@@ -87,10 +89,10 @@ select_edges(const typename F::Stored* values, i64 n_rows, i64 column_stride, i6
   u32* row_bounds = reinterpret_cast<u32*>(weight_bounds + IS_WEIGHTED * n_bounds);
   if (threadIdx.x == 0) list.length = list.n_highest = list.n_edges = 0, shared.keeps_own = false;
 
-  const Column<F> column{values + blockIdx.x * column_stride, u32(n_rows), Word(sign)};
+  const Column<F> column{worked_out(values + blockIdx.x * column_stride), u32(n_rows), Word(sign)};
   const Spread<F> spread(column.key((2 * lane + 1) * column.n_rows / (2 * WARP)), n_buckets);
   const Ranks<u32> places(column, spread, nullptr, row_bounds, shared.scratch);
-  const Buckets<F> buckets(column, spread, row_bounds, reinterpret_cast<u16*>(row_bounds + n_bounds));
+  const Buckets<F> buckets(column, spread, row_bounds, row_bounds + n_bounds, !IS_WEIGHTED && holds_keys);
   const Ranks<Rank> ranks = [&] {
     if constexpr (IS_WEIGHTED) return Ranks<u64>(column, spread, amounts, weight_bounds, shared.scratch);
     else return places;

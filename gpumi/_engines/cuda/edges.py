@@ -22,10 +22,11 @@ _MOST_BINS = 128  # these three as in edges.cu
 _MOST_EXTRA = 64
 _LIST_BYTES = 8192
 _MOST_ROWS = 1 << 16
+_ROW_BYTES = 2  # of a row's number
 
 
 def can_select(n_rows: int, bins: Bins, is_weighted: bool) -> bool:
-    fits = n_rows <= _MOST_ROWS and _shared_bytes(n_rows, is_weighted) <= hardware().shared_bytes
+    fits = n_rows <= _MOST_ROWS and _shared_bytes(n_rows, is_weighted, _ROW_BYTES) <= hardware().shared_bytes
     return fits and bins.count <= _MOST_BINS and len(bins.extra) <= _MOST_EXTRA
 
 
@@ -50,14 +51,16 @@ def select_edges(
         arguments = (cp.ascontiguousarray(weights), _listed(rows), n_rows, amounts)
         WEIGH_SAMPLE.launch((1,), _threads(n_rows), *arguments, shared_bytes=8 * WARP)
     extra = cp.asarray(np.array(bins.extra, np.float64)) if bins.extra else None
+    # Bisection is faster among the keys than among their rows, if that leaves room for a second block.
+    holds_keys = weights is None and 2 * _shared_bytes(n_rows, False, format.word.itemsize) <= hardware().shared_bytes
+    shared_bytes = _shared_bytes(n_rows, weights is not None, format.word.itemsize if holds_keys else _ROW_BYTES)
     for columns in slices(n_columns, room // n_rows):
         bits, format = _by_columns(feed, sample.take_columns(columns))
         SELECT_EDGES.launch(
             (bits.shape[1],), _threads(n_rows), bits, n_rows, bits.strides[1] // bits.itemsize, format.sign, amounts,
-            bins.count, bins.n_rows or 0, extra, len(bins.extra),
+            int(holds_keys), bins.count, bins.n_rows or 0, extra, len(bins.extra),
             depth, values[columns], opens[columns], len(words), n_columns, words[:, columns],
-            variant=[format.name, "u32" if weights is None else "u64"],
-            shared_bytes=_shared_bytes(n_rows, weights is not None),
+            variant=[format.name, "u32" if weights is None else "u64"], shared_bytes=shared_bytes,
         )  # fmt: skip
         del bits  # so that the next copy takes its place
     return EdgesWithLimits(values, opens, words)
@@ -81,5 +84,5 @@ def _threads(n_rows: int) -> int:
     return min(max(power_of_two(n_rows // WARP + 1), 2 * WARP), 512)
 
 
-def _shared_bytes(n_rows: int, is_weighted: bool) -> int:
-    return _LIST_BYTES + (4 * _threads(n_rows) + 4) * (12 if is_weighted else 4) + 2 * n_rows
+def _shared_bytes(n_rows: int, is_weighted: bool, row_bytes: int) -> int:
+    return _LIST_BYTES + (4 * _threads(n_rows) + 4) * (12 if is_weighted else 4) + row_bytes * n_rows

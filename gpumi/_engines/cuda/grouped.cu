@@ -29,14 +29,12 @@ struct Weights {
   static DEVICE double term(double total, const Summary*) { return n_log_n(total); }
 };
 
-constexpr u32 MOST_CUTS = 512;
-constexpr int BLOCKS_AT_ONCE = __CUDA_ARCH__ >= 1200 ? 1 : 2;  // sm_120 needs more registers, and has room for one
-
 template <class Word>
 DEVICE u32 place_of(u32 code) { return (code * WARP + threadIdx.x % WARP) * sizeof(Word); }
 
 // A coder for one column, with registers for AT_ONCE values. NaN has the code after `depth`. `places` gives each
 // value's code as an offset in bytes, into an array (codes, WARP) of Words, at this lane: a search scales nothing.
+// FITS_THREE says whether it leaves the registers for three blocks on a multiprocessor.
 template <class F, class Coder>
 struct Finder;
 
@@ -44,16 +42,19 @@ template <class F>
 struct Finder<F, Window> {
   typedef typename F::Word Word;
   static constexpr u32 AT_ONCE = sizeof(Word) == 4 ? STRIDE : STRIDE / 2, n_cuts = 0;
+  static constexpr bool FITS_THREE = false;
   Word low;
   u32 depth;
 
   DEVICE Finder(Coding<F> coding, const Word* limits, i64) : low(limits[0]), depth(coding.depth) {}
 
   template <int N>
-  DEVICE void places(const Word (&values)[N], u32 (&found)[N]) const {
+  DEVICE void places(const Word* stored, u32 (&found)[N]) const {
 #pragma unroll
-    for (int k = 0; k < N; k++)
-      found[k] = place_of<Word>(F::is_nan(values[k]) ? depth + 1 : F::offset(values[k], low, depth));
+    for (int k = 0; k < N; k++) {
+      const Word value = F::unpack(stored[k]);
+      found[k] = place_of<Word>(F::is_nan(value) ? depth + 1 : F::offset(value, low, depth));
+    }
   }
 };
 
@@ -63,8 +64,10 @@ template <class F>
 struct Finder<F, Edges> {
   typedef typename F::Word Word;
   static constexpr u32 AT_ONCE = sizeof(Word) == 4 && F::IS_FLOAT ? STRIDE : STRIDE / 2;
-  static constexpr u32 ROW = WARP * sizeof(Word);
-  Word sign, middle, left, right;
+  static constexpr u32 ROW = WARP * sizeof(Word), MOST_CUTS = 512;
+  static constexpr u32 LEAST_SPAN = 16;  // that of 32 bins, whose search then has no branch
+  static constexpr bool FITS_THREE = AT_ONCE == STRIDE;
+  Word sign, middle;
   u32 depth, n_cuts, span, lowest;
 
   static DEVICE Word& cut(u32 place) { return *reinterpret_cast<Word*>(shared_memory + place); }
@@ -76,31 +79,34 @@ struct Finder<F, Edges> {
     u32 passed[1];
     Edges::encode(coding, highest, anchor, limits, origin, pitch, passed);
     depth = warp_max(passed[0]);
-    n_cuts = max(depth, 3u) + 1;
+    n_cuts = max(depth, LEAST_SPAN) + 1;
     span = 1u << (31 - __clz(n_cuts - 1));
     for (u32 i = threadIdx.x / WARP; i < n_cuts; i += blockDim.x / WARP)
       cut(place_of<Word>(i)) = i < coding.n_limits ? __ldg(limits + i * pitch) : ~Word(0);
     __syncthreads();  // cut
     middle = cut(place_of<Word>(span));
-    left = cut(place_of<Word>(span / 2)), right = cut(place_of<Word>(n_cuts - span / 2));
   }
 
   template <int N>
-  DEVICE void places(const Word (&values)[N], u32 (&found)[N]) const {
+  DEVICE void places(const Word* stored, u32 (&found)[N]) const {
     Word keys[N];
 #pragma unroll
     for (int k = 0; k < N; k++) {
-      keys[k] = F::key(values[k], sign);
+      keys[k] = F::key(F::unpack(stored[k]), sign);
       found[k] = keys[k] > middle ? place_of<Word>(n_cuts - span) : place_of<Word>(0);
-      if (keys[k] > (keys[k] > middle ? right : left)) found[k] += span / 2 * ROW;
     }
-#pragma unroll
-    for (u32 step = MOST_CUTS / 8; step; step /= 2) {
-      if (step > span / 4) continue;
+    const auto halve = [&](u32 step) {
 #pragma unroll
       for (int k = 0; k < N; k++)
         if (keys[k] > *(&cut(found[k]) + step * WARP)) found[k] += step * ROW;
+    };
+    if (span > LEAST_SPAN) {
+#pragma unroll
+      for (u32 step = MOST_CUTS / 4; step >= LEAST_SPAN; step /= 2)
+        if (step < span) halve(step);
     }
+#pragma unroll
+    for (u32 step = LEAST_SPAN / 2; step; step /= 2) halve(step);
 #pragma unroll
     for (int k = 0; k < N; k++) {
       if constexpr (F::IS_FLOAT) found[k] = F::is_nan_key(keys[k]) ? place_of<Word>(depth + 1) : found[k];
@@ -119,10 +125,15 @@ DEVICE void load_rows(const typename F::Stored* column, u32 row_bytes, const u32
 #pragma unroll
     for (int k = 0; k < 4; k++) {
       const u8* at = reinterpret_cast<const u8*>(column) + u64(rows[k]) * row_bytes;
-      values[i + k] = F::unpack(__ldg(reinterpret_cast<const typename F::Stored*>(at)));
+      values[i + k] = __ldg(reinterpret_cast<const typename F::Stored*>(at));
     }
   }
 }
+
+// On a multiprocessor. sm_90 and sm_100 have the shared memory for three, and sm_120 for one.
+template <class F, class Coder, class Tally>
+constexpr int BLOCKS_AT_ONCE = Tally::IS_WEIGHTED || __CUDA_ARCH__ >= 1200 ? 1
+                               : Finder<F, Coder>::FITS_THREE && __CUDA_ARCH__ >= 900 ? 3 : 2;
 
 // A block takes `tile` columns, at most WARP (grid x), and shares the segments with the others on grid y. As many of
 // its warps work as have counts that fit in `room` bytes. Grid z is 1 for `squares`. Rows of `limits` and of the
@@ -130,8 +141,8 @@ DEVICE void load_rows(const typename F::Stored* column, u32 row_bytes, const u32
 //
 // With `reduced`, only a class that has a slot gets a table, and the others are reduced at once.
 template <class F, class Coder, class Tally>
-__global__ void __launch_bounds__(512, Tally::IS_WEIGHTED ? 1 : BLOCKS_AT_ONCE)
-count_grouped(const typename F::Stored* values, i64 n_columns, i64 row_bytes, i64 column_stride, i64 tile, i64 room,
+__global__ void __launch_bounds__(512, (BLOCKS_AT_ONCE<F, Coder, Tally>))
+count_grouped(const typename F::Stored* values, i64 n_columns, u32 row_bytes, i64 column_stride, i64 tile, i64 room,
               const typename F::Word* limits, i64 n_limits, i64 depth, i64 sign, i64 pitch,
               const Summary* summary, const Segment* segments, const u32* order, const Amount* amounts,
               const Amount* squared_amounts, const int* stratum_of, i64 n_strata, i64 n_levels, i64 n_tables,
@@ -142,8 +153,10 @@ count_grouped(const typename F::Stored* values, i64 n_columns, i64 row_bytes, i6
   typedef typename Tally::Cell Cell;
   typedef typename Tally::Total Total;
   constexpr int N = Tally::IS_WEIGHTED ? STRIDE / 2 : Finder<F, Coder>::AT_ONCE;
-  const i64 column = i64(blockIdx.x) * tile + (threadIdx.x & u32(tile - 1));
-  const Finder<F, Coder> finder({u32(n_limits), u32(depth), Word(sign)}, limits + min(column, n_columns - 1), pitch);
+  constexpr int SEARCHES = BLOCKS_AT_ONCE<F, Coder, Tally> == 3 ? 2 : N;  // that overlap, as registers allow
+  const u32 column = blockIdx.x * u32(tile) + (threadIdx.x & u32(tile - 1));
+  const Coding<F> coding{u32(n_limits), u32(depth), Word(sign)};
+  const Finder<F, Coder> finder(coding, limits + min(column, u32(n_columns) - 1), pitch);
 
   const u32 n_codes = finder.depth + 1 + F::IS_FLOAT, cut_bytes = finder.n_cuts * WARP * sizeof(Word);
   const u32 warp = threadIdx.x / WARP, warp_bytes = n_codes * WARP * sizeof(Cell);
@@ -153,6 +166,7 @@ count_grouped(const typename F::Stored* values, i64 n_columns, i64 row_bytes, i6
     place = sizeof(Cell) < sizeof(Word) ? place / 2 : place * u32(sizeof(Cell) / sizeof(Word));
     return *reinterpret_cast<Cell*>(shared_memory + (counts + place));
   };
+#pragma unroll 1
   for (u32 code = 0; code < n_codes; code++) cell_at(place_of<Word>(code)) = {};
 
   const bool is_squared = Tally::IS_WEIGHTED && blockIdx.z;
@@ -162,21 +176,22 @@ count_grouped(const typename F::Stored* values, i64 n_columns, i64 row_bytes, i6
   u32 n_cells = 0;
   for (u32 s = blockIdx.y * teams + (threadIdx.x >> shift); s < summary->n_segments; s += gridDim.y * teams) {
     const u32 stop = segments[s].stop;
-    for (u32 at = segments[s].start; at < stop; at += N) {
+    u32 at = segments[s].start, places[SEARCHES];
+    do {
       Word loaded[N];
-      u32 places[N];
       load_rows<F>(values, row_bytes, order + at, loaded);
-      finder.places(loaded, places);
       const Amount* own = Tally::IS_WEIGHTED ? (is_squared ? squared_amounts : amounts) + at : nullptr;
-      if (Tally::IS_WEIGHTED || at + N <= stop) {  // places between classes weigh nothing
 #pragma unroll
-        for (int k = 0; k < N; k++) Tally::add(cell_at(places[k]), Tally::IS_WEIGHTED ? own + k : nullptr);
-      } else {
+      for (int first = 0; first < N; first += SEARCHES) {
+        finder.places(loaded + first, places);
 #pragma unroll
-        for (int k = 0; k < N; k++)
-          if (at + k < stop) Tally::add(cell_at(places[k]), nullptr);
+        for (int k = 0; k < SEARCHES; k++)
+          Tally::add(cell_at(places[k]), Tally::IS_WEIGHTED ? own + first + k : nullptr);
       }
-    }
+      at += N;
+    } while (at < stop);
+    // The places past a class's end all list one row. They weigh nothing, but they have been counted.
+    if constexpr (!Tally::IS_WEIGHTED) cell_at(places[SEARCHES - 1]) -= at - stop;
 
     const u32 label = segments[s].label, table = reduced ? segments[s].slot : label;
     const bool is_whole = table == NO_SLOT && !is_squared, is_by_stratum = table == NO_SLOT || is_squared;

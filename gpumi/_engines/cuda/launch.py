@@ -17,6 +17,7 @@ from gpumi._engines.cuda.tiling import WARP, ceil_div, power_of_two
 
 CODERS = ("Window", "Edges")
 _PLAIN_FORMATS = (*INTEGERS, "Float32", "Float64")
+_LEAST_SPAN = 16  # as in grouped.cu
 _SORT_GROUP = 16
 _THREADS = 256
 _TRANSPOSED_ROWS = 128
@@ -78,7 +79,7 @@ class Limits(NamedTuple):
     @property
     def cut_bytes(self) -> int:
         """What a column's edges may take of shared memory in `count_grouped`."""
-        return 0 if self.coder == "Window" else max(self.depth + 1, 4) * int(self.words.itemsize)
+        return 0 if self.coder == "Window" else (max(self.depth, _LEAST_SPAN) + 1) * int(self.words.itemsize)
 
 
 def encode(matrix: Matrix, limits: Limits, codes: Array) -> None:

@@ -40,10 +40,8 @@ DEVICE void cross_count(const uint4* a, const uint4* b, u32 n_steps, u32 first, 
   for (u32 i = 0; i < 128; i++) counts[i / 32][i / 8 % 4][i / 4 % 2][i % 4] = 0;
 #if __CUDA_ARCH__ >= 800
   if constexpr (TENSOR_CORES) {
-    a += lane, b += lane;
-#ifdef __CUDACC__
-    asm("" : "+l"(a), "+l"(b));  // or each load would add up its address from the parts again
-#endif
+    a = worked_out(a + lane);
+    b = worked_out(b + lane);
     uint4 now[8], next[8];
     const auto load = [&](uint4 (&into)[8], u32 step) {
 #pragma unroll

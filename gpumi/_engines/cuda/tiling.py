@@ -19,7 +19,7 @@ _BLOCKS_PER_MULTIPROCESSOR = 16  # so that the last wave of blocks is a small pa
 _MOST_GRID_Y = 65_535
 _MOST_BLOCK_ROWS = 1 << 31  # no 32-bit count can overflow
 _MOST_GROUPED_CODES = 300  # each segment's counts are read through, which with more would take longer than counting
-_GROUPED_BYTES = 75 << 10  # of shared memory: an A100 then runs two blocks on a multiprocessor
+_GROUPED_BYTES = 75 << 10  # of shared memory: a multiprocessor of an H100 then runs three blocks, and an A100's two
 _MOST_TERMS = 1 << 18  # that `add_exactly` takes
 
 
