@@ -139,7 +139,7 @@ class Space:
         return self.is_host or dtype in self.xp.__array_namespace_info__().dtypes(device=self.device)
 
     def put(self, array: Array) -> Array:
-        """`array` in this space, copied only if it is in other memory."""
+        """`array` in this space, copied only if it is in other memory, or is another library's on a GPU."""
         if self.is_host:
             return to_host(array)
         source = Space.of(array)
@@ -149,7 +149,11 @@ class Space:
             if compat.is_cupy_array(array) and not (array.flags.c_contiguous or array.flags.f_contiguous):
                 with source.current():
                     array = array.copy()  # JAX takes no gaps, and PyTorch no negative strides
-            return self.xp.from_dlpack(array)
+            # Its owner will reuse the memory without waiting for this library's stream, so it is held until it is read.
+            shared = self.xp.from_dlpack(array)
+            copy = copy_of(shared)
+            to_host(copy[(slice(0, 1),) * copy.ndim])
+            return copy
         if source.xp is not self.xp or is_on_host(array):
             # A copy, since PyTorch takes neither read-only nor reversed memory.
             return self.xp.asarray(np.array(to_host(array)), device=self.device)

@@ -133,7 +133,6 @@ class Untidy(NamedTuple):
             numbers[kept_rows] = np.arange(len(kept_rows))
             rows = space.put(numbers)[rows]
             is_kept &= rows >= 0
-        # Always a copy, since another library may reuse its memory without waiting for our kernels.
         places, shape = xp.nonzero(is_kept)[0], (n_rows if kept_rows is None else len(kept_rows), n_columns)
         return Stored.of_entries(keys[places] // n_rows, rows[places], values[places], shape)
 

@@ -54,6 +54,42 @@ def test_a_tensor_of_a_rare_type_is_converted_by_pytorch(pretend, rng):
         assert_allclose(gpumi.mutual_info(pretend(X, dtype), y, engine="cuda"), gpumi.mutual_info(X, y), atol=1e-12)
 
 
+def test_the_emulator_notices_a_tensor_that_is_let_go_too_early(emulated, pretend, data):
+    with emulated.cuda.Device(1):
+        emulated.from_dlpack(pretend(data[0], "float32")).sum()
+    with pytest.raises(RuntimeError, match="let go while queued work still used it"):
+        machine.raise_faults()
+
+
+CALLS = {
+    "scores": lambda X, y, **where: gpumi.score_features(X, y, **where).q_values,
+    "weights": lambda X, y, **where: gpumi.mutual_info(X, y, sample_weight=X[:, 0].abs() + 1, **where),
+    "selection": lambda X, y, **where: gpumi.select_features(X, y, 3, **where).p_values,
+    "matrix": lambda X, y, **where: gpumi.mutual_info_matrix(X, **where),
+    "codes": lambda X, y, **where: gpumi.discretize(X, **where),
+    "tables": lambda X, y, **where: gpumi.contingency(X, y, **where),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_tensor_is_held_until_its_readers_end(pretend, data, name):
+    X, y, _ = data
+    CALLS[name](pretend(X[:, :4], "float32"), pretend(y, "uint8"), engine="cuda")
+    assert machine.launches
+    machine.raise_faults()
+
+
+def test_a_result_does_not_stay_in_cupys_memory(emulated, monkeypatch):
+    """Its pool would take that back without waiting for PyTorch's side streams."""
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(torch.Tensor, "__dlpack_device__", lambda _: (2, 0))
+    monkeypatch.setattr("array_api_compat.torch.from_dlpack", lambda array: torch.from_numpy(array._buffer))
+    ours = emulated.arange(5)
+    theirs = Space.of(torch.zeros(1)).result(ours)
+    ours[...] = 0
+    assert theirs.tolist() == [0, 1, 2, 3, 4]
+
+
 def test_a_tensor_on_a_gpu_needs_no_cupy(pretend, data):
     machine.n_devices = 0
     X, y, want = data
@@ -100,6 +136,21 @@ def test_a_tensor_that_a_side_stream_is_still_writing(data, dtype):
         got = gpumi.mutual_info(tensor.copy_(source), y, engine="cuda")
         assert (got.device, got.dtype) == (source.device, torch.float64)
         assert_allclose(got.cpu(), want, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("buffer_rows", [200, 400], ids="gpu-{}".format)
+def test_batches_that_a_side_stream_overwrites(rng, buffer_rows):
+    torch = need_gpu("torch")
+    X, y = rng.integers(0, 3, (1200, 8), dtype=np.uint8), rng.integers(0, 2, 1200)
+    source, accumulator = torch.asarray(X, device="cuda"), gpumi.Accumulator(buffer_rows=buffer_rows, engine="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for start in range(0, 1200, 400):
+            batch = source[start : start + 400].clone()
+            accumulator.update(batch, y[start : start + 400])
+            batch.zero_()
+        got = accumulator.scores()
+    assert_allclose(got.scores, gpumi.score_features(X, y).scores, rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"], ids="gpu-{}".format)

@@ -83,6 +83,24 @@ def test_half_precision_waits_as_it_is_and_is_copied(pretend, cost, data, dtype)
     assert_same(accumulator.scores(), streamed(X.float().numpy(), y, 100, buffer_rows=300).scores())
 
 
+@pytest.mark.parametrize("buffer_rows", [100, 300])
+@pytest.mark.parametrize("kind", ["levels", "floats", "labels"])
+def test_no_kernel_reads_a_batch_once_update_has_returned(pretend, rng, kind, buffer_rows):
+    """PyTorch could give its memory to the next batch. A first count is not followed by a download."""
+    X = (
+        pretend(rng.normal(size=(200, 5)), "float32")
+        if kind == "floats"
+        else pretend(rng.random((200, 5)) * 3, "uint8")
+    )
+    y = rng.integers(0, 2, (200, 3) if kind == "labels" else 200)
+    accumulate = gpumi.TargetAccumulator if kind == "labels" else gpumi.Accumulator
+    accumulator = accumulate(buffer_rows=buffer_rows, engine="cuda")
+    for _ in range(3):
+        accumulator.update(X, y)
+        machine.raise_faults()
+    assert any(name.startswith("count_") for name in machine.launches)
+
+
 @pytest.mark.parametrize("kind", ["rare class", "quantity", "weights"])
 def test_cells_are_joined_alike_on_a_device_and_on_the_host(backend, rng, kind):
     z, noise = rng.normal(size=(2, 1000))

@@ -115,12 +115,7 @@ class Feed:
     def _read(self, block: Block, rows: slice | None) -> Array:
         with Space.of(block.values).current():  # which may be another GPU
             values = block.read(rows)
-        ours = self._space.put(values)
-        if not (is_on_host(values) or isinstance(values, cp.ndarray)):
-            # Its library will reuse this memory on a stream of its own, without waiting for our kernels.
-            ours = ours.copy()
-            cp.cuda.get_current_stream().synchronize()
-        return ours
+        return self._space.put(values)
 
     def _parts(self, block: Block, format: Format, most_bytes: int) -> list[slice]:
         n_rows, n_columns = block.shape

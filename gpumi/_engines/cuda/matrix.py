@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import array_api_compat as compat
 import cupy as cp
 import numpy as np
 
-from gpumi._arrays import Array, cuda_index, is_on_host, to_host
+from gpumi._arrays import Array, cuda_index, hold, is_on_host, to_host
 from gpumi._inputs.block import Block
 
 INTEGERS = ("Int8", "Int16", "Int32", "Int64")
@@ -118,7 +120,18 @@ def stored_bits(block: Block) -> tuple[Array, Format] | None:
         return None
     elif not isinstance(values, cp.ndarray):
         values = cp.from_dlpack(values)  # which also makes the current stream wait for the owner's
+        hold(_until_read(values))
     return values.view(format.stored), format
+
+
+@contextlib.contextmanager
+def _until_read(borrowed: Array) -> Iterator[None]:
+    """Holds another library's array, whose owner may change or reuse it without waiting for our kernels."""
+    try:
+        yield
+    finally:
+        with cp.cuda.Device(borrowed.device.id):
+            cp.cuda.get_current_stream().synchronize()
 
 
 @functools.cache  # NumPy is slow to name a dtype

@@ -33,7 +33,9 @@ def emulated_gpu():
     real_modules = _swap(_emulated_modules)
     try:
         yield cupy
+        machine.raise_faults()
     finally:
+        machine.faults.clear()
         _forget_the_machine()
         _emulated_modules.update(_swap(real_modules))
 

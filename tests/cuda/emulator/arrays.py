@@ -100,6 +100,7 @@ class ndarray:
 
     def get(self, out=None):
         machine.downloads += 1
+        machine.wait(self._memory.device)
         if out is None:
             return self._buffer.copy()
         if (out.dtype, out.shape) != (self.dtype, self.shape):

@@ -95,7 +95,7 @@ def from_dlpack(array):
     with runtime.Device(array.__dlpack_device__()[1]):
         capsule = array.__dlpack__(stream=1)
         exporter = types.SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=lambda: (1, 0))
-        return ndarray(np.from_dlpack(exporter), runtime.Memory(0))
+        return ndarray(np.from_dlpack(exporter), runtime.BorrowedMemory())
 
 
 def _ufunc(name):

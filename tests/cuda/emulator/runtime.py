@@ -1,7 +1,8 @@
 """`cupy.cuda` for a machine with two small GPUs: devices, memory that runs out, streams and events.
 
 Work on the current stream is done at once. A copy on another stream is put off for as long as its events allow, so
-that a missing wait, or a buffer that is refilled too early, gives wrong data.
+that a missing wait, or a buffer that is refilled too early, gives wrong data. Work counts as queued until the host
+next waits, and to let go of another library's memory while queued work uses it is a fault.
 """
 
 import ctypes
@@ -31,6 +32,8 @@ class Machine:
         self.used_bytes = 0
         self.clock = itertools.count(1)
         self._thread = threading.local()
+        self.waited_at = {}  # for each device, when the host last waited for its current stream
+        self.faults = []  # that came up where nothing can be raised
         self.reset()
 
     def reset(self):
@@ -45,6 +48,14 @@ class Machine:
         self.operations = 0  # of CuPy's own
         self.downloads = 0  # each one waits for the device
         self.uploaded_bytes = 0
+
+    def wait(self, device):
+        self.waited_at[device] = next(self.clock)
+
+    def raise_faults(self):
+        faults, self.faults = self.faults, []
+        if faults:
+            raise RuntimeError(faults[0])
 
     def become_oldest(self):
         """The least of the cards that gpumi supports."""
@@ -86,6 +97,17 @@ class Memory:
     def __del__(self, machine=machine):
         machine.used_bytes -= self.size
         machine.pooled_bytes += self.size
+
+
+class BorrowedMemory:
+    """Another library's, which may reuse it at once on a stream of its own when CuPy lets go."""
+
+    def __init__(self):
+        self.device, self.last_use = machine.current, 0
+
+    def __del__(self, machine=machine):
+        if self.last_use > machine.waited_at.get(self.device, 0):
+            machine.faults.append("another library's memory was let go while queued work still used it")
 
 
 class MemoryPointer:
@@ -161,6 +183,8 @@ class Stream:
 
     def synchronize(self):
         self.record().synchronize()
+        if self is _CURRENT_STREAM:
+            machine.wait(machine.current)
 
 
 _CURRENT_STREAM = Stream()
