@@ -143,7 +143,7 @@ def _gpu_engine(features: Features, placement: Placement, work: int, may_use_cpu
     from gpumi._engines.cuda.availability import gpu_space, has_room, obstacle
 
     if reason := obstacle(index):
-        if is_required:
+        if is_required or (is_there and compat.is_cupy_array(values)):  # whose own library is the one at fault
             raise RuntimeError(f"{'engine' if name == 'cuda' else 'device'}='cuda' needs a working GPU, but {reason}")
         return None
     if not (is_required or is_there or has_room(index)):

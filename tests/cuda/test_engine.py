@@ -157,6 +157,7 @@ def test_data_on_the_second_gpu(emulated, rng):
 
 
 def _without_cupy(monkeypatch, cupy):
+    gpumi.entropy([0, 1])  # array-api-compat fails on a None in sys.modules, for types that it has not yet met
     monkeypatch.setitem(sys.modules, "cupy", None)
 
 
@@ -171,12 +172,23 @@ def _without_compiler(monkeypatch, cupy):
     monkeypatch.setattr(cupy, "arange", fail)
 
 
+def _with_an_old_cupy(monkeypatch, cupy):
+    monkeypatch.setattr(cupy, "__version__", "14.1.1")
+
+
+def test_an_old_cupy_does_not_count_its_own_arrays_either(emulated, monkeypatch):
+    _with_an_old_cupy(monkeypatch, emulated)
+    with pytest.raises(RuntimeError, match="too old"):
+        gpumi.entropy(emulated.arange(4))
+
+
 @pytest.mark.parametrize(
     ("remove", "message"),
     [
         (_without_cupy, "CuPy cannot be imported.*pip install"),
         (_without_driver, "no NVIDIA driver.*nvidia-smi"),
         (_without_compiler, "needs NVRTC.*libnvrtc.*pip install"),
+        (_with_an_old_cupy, "CuPy 14.1.1 is too old; upgrade it to 14.2"),
     ],
 )
 def test_what_is_missing_is_named_or_passed_over(emulated, monkeypatch, remove, message):

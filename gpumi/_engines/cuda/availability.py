@@ -9,6 +9,7 @@ from gpumi._arrays import Space
 from gpumi._engines.full_gpu import is_exhaustion
 
 _INSTALL = "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' if nvidia-smi shows CUDA 12"
+_OLDEST_CUPY = (14, 2)  # before it, `bincount` can write out of bounds
 _ROOM = 1 << 28  # bytes; in less, a GPU would count in pieces so small that the CPU is faster
 
 
@@ -44,6 +45,8 @@ def _obstacle(index: int | None, process: int) -> str | None:
         import cupy as cp
     except ImportError as error:
         return f"CuPy cannot be imported ({_gist(error)}); {_INSTALL}"
+    if tuple(map(int, cp.__version__.split(".")[:2])) < _OLDEST_CUPY:
+        return f"CuPy {cp.__version__} is too old; upgrade it to {'.'.join(map(str, _OLDEST_CUPY))} or later"
     try:
         n_devices = cp.cuda.runtime.getDeviceCount()
     except RuntimeError as error:

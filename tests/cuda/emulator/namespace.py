@@ -107,7 +107,7 @@ vars(cupy).update(
     {name: _function(name, parameters) for name, parameters in {**COMPUTING, **MOVING, **CREATING}.items()},
     **{name: _ufunc(name) for name in UFUNCS.split()},
     **{name: getattr(np, name) for name in SHARED_WITH_NUMPY.split()},
-    __version__="emulated",
+    __version__="14.2.0",
     RawModule=kernels.RawModule,
     asarray=asarray,
     cuda=runtime.cuda,
