@@ -4,7 +4,6 @@ import datetime
 import decimal
 import pickle
 
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -159,6 +158,7 @@ def test_a_marker_that_is_a_class_is_refused(buffer_rows):
 
 
 def test_a_dask_dataframe(tallied):
+    dd = pytest.importorskip("dask.dataframe")  # which ci/gpu does without
     X, y, repeats = tallied
     table = pd.DataFrame(X, columns=list("abcd")).assign(y=y, n=repeats)
     frame = dd.from_pandas(table, npartitions=6)
