@@ -17,11 +17,11 @@ from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice
 from gpumi._inputs.read import read_arguments
 from gpumi._memory import check_fits
-from gpumi._selection.context import PairContext
-from gpumi._selection.encode import encode_columns
-from gpumi._selection.group import Group
-from gpumi._selection.matrix import measure_tile
-from gpumi._selection.tiles import Tile, visit_tiles
+from gpumi._pairs.context import PairContext
+from gpumi._pairs.encode import encode_columns
+from gpumi._pairs.group import Group
+from gpumi._pairs.matrix import measure_tile
+from gpumi._pairs.tiles import Tile, visit_tiles
 from gpumi._statistics.entropy import CORRECTIONS, NORMALIZERS, Correction, Normalize
 
 

@@ -21,7 +21,7 @@ from gpumi._inputs.features import column_names
 from gpumi._inputs.markers import Markers
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice
 from gpumi._inputs.read import read_features
-from gpumi._selection.network import pruned, significant_edges
+from gpumi._pairs.network import pruned, significant_edges
 
 
 @dataclass(frozen=True, eq=False, repr=False)

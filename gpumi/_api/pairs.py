@@ -19,7 +19,7 @@ from gpumi._inputs.features import column_names
 from gpumi._inputs.job import JobInput
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_k
 from gpumi._memory import check_fits
-from gpumi._selection.synergy import search_pairs
+from gpumi._pairs.synergy import search_pairs
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -18,7 +18,7 @@ from gpumi._inputs.features import target_names
 from gpumi._inputs.job import JobInput
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing
 from gpumi._progress import Progress
-from gpumi._selection.targets import ManyJobs
+from gpumi._targets.shared import ManyJobs
 
 
 @shares_gpu

@@ -1,1 +1,1 @@
-"""Choosing sets and pairs of features."""
+"""The criteria, the greedy loop, and where it stops."""

@@ -11,7 +11,7 @@ from gpumi._arrays import Array, HostArray, to_host
 from gpumi._engines.choose import host_engine
 from gpumi._inputs.block import Block
 from gpumi._inputs.options import Placement
-from gpumi._selection.encode import Encoded
+from gpumi._pairs.encode import Encoded
 from gpumi._selection.terms import Setting, corrected
 from gpumi._statistics.significance import significance_of
 from gpumi._statistics.sums import Sums

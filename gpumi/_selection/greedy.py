@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import Array, HostArray
+from gpumi._pairs.encode import Encoded
 from gpumi._selection.criteria import Criterion, Terms
-from gpumi._selection.encode import Encoded
 from gpumi._selection.terms import GroupTerms, Setting
 from gpumi._statistics.entropy import TIE, snap
 

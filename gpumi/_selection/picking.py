@@ -16,10 +16,10 @@ from gpumi._counting.sweep import in_column_order
 from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import engine_for
 from gpumi._inputs.block import Block, as_positions
+from gpumi._pairs.encode import score_and_encode
 from gpumi._progress import Progress
 from gpumi._selection.criteria import CRITERIA, Criterion
 from gpumi._selection.device import DeviceGreedy
-from gpumi._selection.encode import score_and_encode
 from gpumi._selection.evidence import Evidence
 from gpumi._selection.greedy import USELESS, Greedy, Problem
 from gpumi._selection.published import PublishedGreedy

@@ -7,11 +7,11 @@ import numpy as np
 from gpumi._arrays import Array, HostArray
 from gpumi._counting.targets import constant_target
 from gpumi._inputs.block import Block
-from gpumi._selection.context import Joint, PairContext
+from gpumi._pairs.context import Joint, PairContext
+from gpumi._pairs.encode import Encoded
+from gpumi._pairs.group import Group
 from gpumi._selection.criteria import Terms
-from gpumi._selection.encode import Encoded
 from gpumi._selection.greedy import Greedy, Problem
-from gpumi._selection.group import Group
 from gpumi._statistics.entropy import snap
 
 _FEW_LEVELS = 9

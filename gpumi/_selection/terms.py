@@ -17,10 +17,10 @@ from gpumi._counting.targets import constant_target, joined, target_of, within
 from gpumi._engines.array_api import SumGroups, Wanted
 from gpumi._engines.choose import engine_for
 from gpumi._engines.pair_kernels import PairKernels
-from gpumi._selection.context import MOST_TABULATED_ROWS
+from gpumi._pairs.context import MOST_TABULATED_ROWS
+from gpumi._pairs.encode import Encoded
+from gpumi._pairs.group import measure_codes
 from gpumi._selection.criteria import Terms
-from gpumi._selection.encode import Encoded
-from gpumi._selection.group import measure_codes
 from gpumi._statistics.entropy import TIE, n_log_n, ratio, snap
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.target import Target

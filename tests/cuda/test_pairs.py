@@ -12,7 +12,7 @@ from gpumi._columns.coders import Window
 from gpumi._engines.array_api import Engine
 from gpumi._engines.pair_kernels import Lookups, Screening
 from gpumi._inputs.block import Block
-from gpumi._selection import synergy
+from gpumi._pairs import synergy
 from gpumi._statistics.entropy import n_log_n
 from gpumi._statistics.target import Target
 from tests.cuda.emulator import machine
@@ -113,7 +113,7 @@ def test_the_search_that_a_kernel_screens_finds_the_same_pairs(cp, pairs, rng, m
 
 def test_a_tile_is_8192_columns_wide_and_takes_a_few_launches_and_waits(emulated, monkeypatch):
     from gpumi._engines.cuda import pairs
-    from gpumi._selection import network
+    from gpumi._pairs import network
 
     machine.memory_bytes = 80 << 30
     monkeypatch.setattr(pairs, "_prefers_tensor_cores", lambda device: True)

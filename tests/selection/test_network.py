@@ -9,8 +9,8 @@ from scipy.stats import hypergeom
 import gpumi
 from gpumi import _memory
 from gpumi._arrays import HOST
-from gpumi._selection import network
-from gpumi._selection.network import Edges, pruned
+from gpumi._pairs import network
+from gpumi._pairs.network import Edges, pruned
 from gpumi._statistics.margins import Margins
 from gpumi._statistics.null import Null
 from gpumi._statistics.reach import Reach

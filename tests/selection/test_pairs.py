@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse, special
 
 import gpumi
-from gpumi._selection import fitting, screen, synergy
+from gpumi._pairs import fitting, screen, synergy
 from gpumi._statistics import interaction
 from tests import reference
 from tests.selection.test_selection import MIXED

@@ -13,11 +13,11 @@ from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
 from gpumi._counting.targets import constant_target
 from gpumi._memory import check_fits
-from gpumi._selection.context import PairContext
-from gpumi._selection.dependence import dependent_pairs
-from gpumi._selection.encode import encode_columns
-from gpumi._selection.group import Group
-from gpumi._selection.tiles import Tile, visit_tiles
+from gpumi._pairs.context import PairContext
+from gpumi._pairs.dependence import dependent_pairs
+from gpumi._pairs.encode import encode_columns
+from gpumi._pairs.group import Group
+from gpumi._pairs.tiles import Tile, visit_tiles
 from gpumi._statistics.entropy import TIE
 from gpumi._statistics.margins import Margins
 from gpumi._statistics.null import Null, NullShape

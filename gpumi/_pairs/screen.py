@@ -11,10 +11,10 @@ from gpumi._arrays import Array, HostArray, to_host
 from gpumi._counting.call import Call
 from gpumi._counting.levels import Levels
 from gpumi._counting.targets import target_of
-from gpumi._selection.context import Joint, PairContext
-from gpumi._selection.dependence import screened_by_kernel
-from gpumi._selection.group import Group
-from gpumi._selection.tiles import Tile
+from gpumi._pairs.context import Joint, PairContext
+from gpumi._pairs.dependence import screened_by_kernel
+from gpumi._pairs.group import Group
+from gpumi._pairs.tiles import Tile
 from gpumi._statistics.interaction import leftover_bound, prospects
 from gpumi._statistics.margins import equal_rows
 from gpumi._statistics.target import Target

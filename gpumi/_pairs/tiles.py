@@ -12,8 +12,8 @@ import numpy as np
 from gpumi._arrays import Array, HostArray, slices, to_host
 from gpumi._counting.call import Call
 from gpumi._engines.pair_kernels import WORD
+from gpumi._pairs.group import Group
 from gpumi._progress import Progress
-from gpumi._selection.group import Group
 
 Result = TypeVar("Result")
 _TILE_WORK = 1 << 11  # chunks of pair-rows at the speed of scattering: a fraction of a second, so that Ctrl-C works

@@ -6,8 +6,8 @@ import math
 
 from gpumi._arrays import Array
 from gpumi._engines.pair_kernels import Screening
-from gpumi._selection.context import Joint
-from gpumi._selection.tiles import Tile
+from gpumi._pairs.context import Joint
+from gpumi._pairs.tiles import Tile
 
 
 def dependent_pairs(tile: Tile, floors: Array | float) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import engine_for
 from gpumi._inputs.block import Block
 from gpumi._memory import check_fits
-from gpumi._selection.group import Group
+from gpumi._pairs.group import Group
 from gpumi._statistics.interaction import Needs, Outcome, measure_interactions
 from gpumi._statistics.pair_tables import Cells
 from gpumi._statistics.target import Target

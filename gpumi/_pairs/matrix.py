@@ -7,9 +7,9 @@ import numpy as np
 from gpumi._arrays import Array, HostArray
 from gpumi._engines.array_api import Wanted
 from gpumi._inputs.block import Block
-from gpumi._selection.context import Joint
-from gpumi._selection.group import Group, measure_codes
-from gpumi._selection.tiles import Tile
+from gpumi._pairs.context import Joint
+from gpumi._pairs.group import Group, measure_codes
+from gpumi._pairs.tiles import Tile
 from gpumi._statistics.entropy import Correction, Entropies
 from gpumi._statistics.sums import Sums
 

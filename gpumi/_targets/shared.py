@@ -27,11 +27,11 @@ from gpumi._inputs.features import Features, class_names, quantity_error
 from gpumi._inputs.job import JobInput
 from gpumi._inputs.options import Placement
 from gpumi._memory import check_fits
-from gpumi._selection.context import PairContext
-from gpumi._selection.encode import encode_levels
-from gpumi._selection.group import Group
-from gpumi._selection.labels import Labels
+from gpumi._pairs.context import PairContext
+from gpumi._pairs.encode import encode_levels
+from gpumi._pairs.group import Group
 from gpumi._statistics.target import Target
+from gpumi._targets.labels import Labels
 
 _BYTES_PER_PAIR = 64
 _TARGETS_PER_PASS = 8  # that are counted in the time of one pass over X

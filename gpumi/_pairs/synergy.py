@@ -15,12 +15,12 @@ from gpumi._columns.quantiles import Bins
 from gpumi._counting.job import Job
 from gpumi._counting.scoring import settle
 from gpumi._counting.targets import read_target
-from gpumi._selection.context import PairContext
-from gpumi._selection.encode import encode_columns
-from gpumi._selection.fitting import Fitter
-from gpumi._selection.group import Group
-from gpumi._selection.screen import Screen
-from gpumi._selection.tiles import Tile, visit_tiles
+from gpumi._pairs.context import PairContext
+from gpumi._pairs.encode import encode_columns
+from gpumi._pairs.fitting import Fitter
+from gpumi._pairs.group import Group
+from gpumi._pairs.screen import Screen
+from gpumi._pairs.tiles import Tile, visit_tiles
 from gpumi._statistics.entropy import TIE
 from gpumi._statistics.interaction import Needs, least_excess
 from gpumi._statistics.significance import rank_order

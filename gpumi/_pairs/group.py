@@ -18,8 +18,8 @@ from gpumi._engines.array_api import PLAIN, Engine, Wanted
 from gpumi._engines.choose import engine_for
 from gpumi._engines.pair_kernels import PairKernels, PairSums
 from gpumi._inputs.block import Block
-from gpumi._selection.context import Joint, PairContext
-from gpumi._selection.encode import Encoded
+from gpumi._pairs.context import Joint, PairContext
+from gpumi._pairs.encode import Encoded
 from gpumi._statistics.margins import Margins, equal_rows
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.tabulated import ColumnsNull

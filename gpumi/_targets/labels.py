@@ -18,10 +18,10 @@ from gpumi._counting.scoring import Scored, better_of
 from gpumi._counting.sweep import in_column_order
 from gpumi._engines.choose import engine_for
 from gpumi._engines.finisher import Scores, with_merged
-from gpumi._selection.context import PairContext
-from gpumi._selection.encode import encode_levels
-from gpumi._selection.group import Group
-from gpumi._selection.tiles import Tile, visit_tiles
+from gpumi._pairs.context import PairContext
+from gpumi._pairs.encode import encode_levels
+from gpumi._pairs.group import Group
+from gpumi._pairs.tiles import Tile, visit_tiles
 from gpumi._statistics.entropy import entropy_from_sum, n_log_n, snap
 from gpumi._statistics.margins import Margins
 from gpumi._statistics.significance import Significance, significance_of

@@ -1,0 +1,1 @@
+"""Work on pairs of encoded columns: the matrix, interactions and networks."""

@@ -1,0 +1,1 @@
+"""Scores against many targets at once."""
