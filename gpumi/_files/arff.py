@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,8 @@ from gpumi._files.delimited import open_text
 from gpumi._files.options import ReadOptions, distinct_names
 from gpumi._inputs.read import read_features
 
+_INTEGER = re.compile(r"(?i)^(\s*@attribute\s.*\s)integer\s*$")
+
 
 def read_arff(options: ReadOptions) -> Contents:
     arff = library("arff", "arff", options.file)
@@ -21,7 +24,8 @@ def read_arff(options: ReadOptions) -> Contents:
         last = next((line for line in _below_header(file) if line.strip() and not line.startswith("%")), "")
         is_sparse = last.lstrip().startswith("{")
         file.seek(0)
-        loaded = arff.load(file, encode_nominal=True, return_type=arff.LOD if is_sparse else arff.DENSE)
+        lines = (_INTEGER.sub(r"\1numeric", line) for line in file)  # as in Weka; the library would cut off fractions
+        loaded = arff.load(lines, encode_nominal=True, return_type=arff.LOD if is_sparse else arff.DENSE)
     header, kinds = map(list, zip(*loaded["attributes"], strict=True))
     options, names, rows = options.matched(header), distinct_names(header), loaded["data"]
     # A sparse file may declare each of 50,000 words as {0, 1}, whose codes are its values.

@@ -54,6 +54,8 @@ def read_cells(cells: Sequence[str], name: str, options: ReadOptions) -> HostArr
     for form in (*options.date_format, "mixed"):
         if 2 * np.isnat(_as_dates(sample, form)).sum() < len(sample):
             return _dates(cells, form, name, options)
+    if cells and all(each.isdecimal() and len(each) < 16 for each in cells):  # a short cut, for a million padded IDs
+        return np.array(cells, float)
     is_numeric = 2 * sum(bool(_NUMBER.fullmatch(each) or _BOUND.match(each)) for each in sample) > len(sample)
     if is_numeric and (numbers := _numbers(cells, name, options)) is not None:
         return numbers
@@ -124,8 +126,14 @@ def _number(part: re.Match[str], mark: str) -> float:
     return (int(digits) if digits.isdecimal() else float(digits)) * (-1 if is_negative else 1)
 
 
+def example_date(form: str) -> str:
+    return "" if form == "mixed" else str(pd.Timestamp("2001-01-01").strftime(form))
+
+
 def _as_dates(texts: list[str], form: str) -> HostArray:
     tried = [each if form != "mixed" or _WORTH_TRYING_AS_DATE.search(each) else "" for each in texts]
+    width = len(example_date(form))
+    tried = [each.zfill(width) if each.isdecimal() else each for each in tried]  # a spreadsheet drops the 0 of 01032024
     with warnings.catch_warnings(action="ignore"):
         return np.asarray(pd.to_datetime(tried, format=form, utc=True, errors="coerce").to_numpy("M8[us]"))
 

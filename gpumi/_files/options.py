@@ -8,6 +8,7 @@ import os
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ _CHOICES = {
     "spelling": ("exact", "loose"),
     "quotes": ("csv", "text"),
 }
+_LEAST = {"skip_rows": 0, "skip_footer": 0, "header_rows": 1}
 
 
 class UnknownName(ValueError):
@@ -34,7 +36,8 @@ class ReadOptions:
     target: str | None = None
     given: Sequence[str] = ()
     frequency_weight: str | None = None
-    labels: Path | None = None
+    labels: Sequence[Path] = ()
+    key: Sequence[str] = ()
     transpose: bool = False
     layer: str | None = None
     ignore: Sequence[str] = ()
@@ -47,16 +50,16 @@ class ReadOptions:
     skip_rows: int = 0
     skip_footer: int = 0
     no_header: bool = False
+    header_rows: int | None = None
     date_order: str | None = None
     date_format: Sequence[str] = ()
     spelling: str | None = None
     quotes: str | None = None
     more_targets: Sequence[str] = ()  # with any, a row without one target still serves the others
-    elsewhere: Sequence[str] = ()  # names that --ignore and --categories may list, though this file lacks them
 
     @classmethod
     def flags(cls) -> list[str]:
-        return [each.name for each in fields(cls) if each.name not in ("file", "elsewhere")]
+        return [each.name for each in fields(cls) if each.name != "file"]
 
     @classmethod
     def of(cls, path: str | os.PathLike[str], flags: dict[str, Any]) -> Self:
@@ -67,60 +70,39 @@ class ReadOptions:
         for flag, value in flags.items():
             if getattr(cls, flag) == ():
                 is_several = isinstance(value, Iterable) and not isinstance(value, str)
-                flags[flag] = list(map(str, value if is_several else [value]))
+                flags[flag] = list(map(Path if flag == "labels" else str, value if is_several else [value]))
             elif flag in _CHOICES:
                 check_choice(flag, value, _CHOICES[flag])
-            elif flag in ("labels", "target"):
-                flags[flag] = Path(value) if flag == "labels" else str(value)
-            elif flag.startswith("skip_") and not (is_integer(value) and value >= 0):
-                raise ValueError(f"{flag} must be a whole number, 0 or more, not {value!r}")
+            elif flag == "target":
+                flags[flag] = str(value)
+            elif flag in _LEAST and not (is_integer(value) and value >= _LEAST[flag]):
+                raise ValueError(f"{flag} must be a whole number, {_LEAST[flag]} or more, not {value!r}")
         flags |= {"sep": "\t"} if flags.get("sep") == "tab" else {}
         return cls(Path(path), **flags)
 
     def matched(self, header: Sequence[str]) -> Self:
-        """With each column spelt as `distinct_names` spells it."""
+        """Spells each column as `distinct_names` does. With --labels, a name may be left for another file to match."""
         names = distinct_names(header)
-        absent = set(map(folded, self.elsewhere)) - set(map(folded, names)) if self.elsewhere else set()
-
-        def find(wanted: Sequence[str], flag: str) -> list[str]:
-            return find_names(_parts(wanted, absent, are_among=False) if absent else wanted, names, flag)
-
-        target = None if self.target is None else _find_name(self.target, names, "--target")
-        ignore, others = find(self.ignore, "--ignore"), find(self.more_targets, "--target")
-        covariates = list(dict.fromkeys(find_names(self.given, names, "--given")))
-        weight = self.frequency_weight and _find_name(self.frequency_weight, names, "--frequency-weight")
+        find = partial(find_names, names=names, is_strict=not self.labels)
+        target = self.target and _find_name(self.target, names, "--target", is_strict=not self.labels)
+        weight = self.frequency_weight
+        weight = weight and _find_name(weight, names, "--frequency-weight", is_strict=not self.labels)
+        ignore = find(self.ignore, flag="--ignore")
+        others = find(self.more_targets, flag="--target")
+        covariates = list(dict.fromkeys(find(self.given, flag="--given")))
         flags = {"--target": others, "--given": covariates, "--frequency-weight": [weight] if weight else []}
         _refuse_two_roles(target, flags | {"--ignore": ignore})
         for name, given in zip(names, header, strict=True):
             if given.strip() == target != name and name not in ignore:
                 raise ValueError(f"several columns are named {target!r}; pass --ignore {name!r} to use the first")
         found = replace(self, target=target, more_targets=others, given=covariates, frequency_weight=weight)
-        return replace(found, ignore=ignore, categories=find(self.categories, "--categories"))
+        return replace(found, ignore=ignore, categories=find(self.categories, flag="--categories"))
 
-    def within(self, header: Sequence[str]) -> Self:
-        """With only the names that are among these."""
-        return self._keeping(("ignore", "categories"), header, are_among=True)
-
-    def without(self, header: Sequence[str]) -> Self:
-        """With no role for the names that are among these, which are another file's."""
-        return replace(self._keeping((), header, are_among=False), elsewhere=header)
-
-    def _keeping(self, also: Sequence[str], header: Sequence[str], *, are_among: bool) -> Self:
-        keys = set(map(folded, header))
-        kept: dict[str, Any] = {
-            flag: _parts(getattr(self, flag), keys, are_among=are_among) for flag in ("given", "more_targets", *also)
-        }
-        for flag, name in (("target", self.target), ("frequency_weight", self.frequency_weight)):
-            kept[flag] = name if name is not None and (folded(name) in keys) == are_among else None
-        return replace(self, **kept)
-
-    def joined(self, other: Self) -> Self:
-        """With the roles and categories that another file has found."""
-        lists = {
-            flag: [*getattr(self, flag), *getattr(other, flag)] for flag in ("given", "more_targets", "categories")
-        }
-        names = {flag: getattr(self, flag) or getattr(other, flag) for flag in ("target", "frequency_weight")}
-        return replace(self, **(lists | names))  # type: ignore[arg-type]
+    def ignored_among(self, header: Sequence[str]) -> tuple[set[str], Self]:
+        """Takes out of --ignore the samples of a file that is to be transposed."""
+        names = find_names(self.ignore, header, "--ignore", is_strict=False)
+        samples = set(header).intersection(names)
+        return samples, replace(self, ignore=[name for name in names if name not in samples])
 
     @property
     def roles(self) -> set[str | None]:
@@ -137,12 +119,6 @@ class ReadOptions:
         for flag in ("decimal", "date_order", "date_format", "spelling"):
             if getattr(self, flag):
                 raise ValueError(f"--{flag.replace('_', '-')} is for text files; {self.file} keeps the types it stores")
-
-
-def _parts(wanted: Sequence[str], keys: set[str], *, are_among: bool) -> list[str]:
-    """The names that are, or are not, among some folded ones. A list with commas is split if any of it is."""
-    lists = (each.split(",") if keys & set(map(folded, each.split(","))) else [each] for each in wanted)
-    return [name for each in lists for name in each if (folded(name) in keys) == are_among]
 
 
 def _refuse_two_roles(target: str | None, flags: dict[str, list[str]]) -> None:
@@ -169,7 +145,7 @@ def folded(name: str) -> str:
     return as_typed(name.replace("_", " ").replace("-", " ").casefold())
 
 
-def _find_name(wanted: str, names: Sequence[str], flag: str) -> str:
+def _find_name(wanted: str, names: Sequence[str], flag: str, *, is_strict: bool) -> str:
     """Case and padding matter only where they tell two columns apart."""
     if wanted in names:
         return wanted
@@ -177,16 +153,19 @@ def _find_name(wanted: str, names: Sequence[str], flag: str) -> str:
     matches = [name for name in names if folded(name) == key]
     if len(matches) > 1:
         raise ValueError(f"{flag} {wanted!r} could be {' or '.join(map(repr, matches))}; spell it as the file does")
-    if not matches:
+    if is_strict and not matches:
         raise UnknownName(f"{flag} {wanted!r} names no column; {nearest_name_hint(wanted, names)}")
-    return matches[0]
+    return matches[0] if matches else wanted
 
 
-def find_names(wanted: Sequence[str], names: Sequence[str], flag: str) -> list[str]:
-    """Each may also be several names with commas between them."""
+def find_names(wanted: Sequence[str], names: Sequence[str], flag: str, *, is_strict: bool = True) -> list[str]:
+    """Each may also be several names with commas between them. Unless `is_strict`, an unknown one stays as it is."""
     known = set(names)
-    split = [part for each in wanted for part in ([each] if each in known else each.split(","))]
-    return [name if name in known else _find_name(name, names, flag) for name in split]
+    found = []
+    for each in wanted:
+        parts = [each] if each in known else [_find_name(x, names, flag, is_strict=is_strict) for x in each.split(",")]
+        found += [each] if known.isdisjoint(parts) else parts
+    return found
 
 
 def distinct_names(header: Sequence[str]) -> list[str]:

@@ -18,7 +18,6 @@ from gpumi._files.contents import Contents, read_as
 from gpumi._files.dataset import unlabelled_notes, used_part
 from gpumi._files.options import ReadOptions, distinct_names
 from gpumi._files.text_columns import MISSING_OR_CLASS, read_text
-from gpumi._files.transposing import transposed_frame
 from gpumi._progress import Progress
 
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
@@ -43,16 +42,24 @@ def read_feather(options: ReadOptions) -> Contents:
 
 def _of_arrow(table: Any, options: ReadOptions) -> Contents:
     if options.transpose:
-        own = options.within(table.column_names).ignore
-        frame, samples = transposed_frame(_as_frame(table, options).drop(columns=own))
-        return Contents(
-            replace(options, elsewhere=[*options.elsewhere, *own]).matched(list(frame)), frame, samples=samples
-        )
+        ignored, rest = options.ignored_among(table.column_names)
+        frame, samples = _transposed(_as_frame(table.drop_columns(list(ignored)), rest))
+        return Contents(rest.matched(list(frame)), frame, samples=samples)
     index = [name for name in table.column_names if _is_row_index(name)]
     samples = table.select(index[-1:]).to_pandas(ignore_metadata=True) if index else None
     table = table.drop_columns(index)
     options = options.matched(table.column_names)
     return Contents(options, _as_frame(table, options), samples=samples)
+
+
+def _transposed(frame: Any) -> tuple[Any, Any]:
+    """Returns the turned frame, and the samples' names. One column of text may name the features."""
+    texts = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf"]
+    if len(texts) > 1:
+        raise ValueError(f"--transpose needs numbers, and one column of names, not {texts[:3]}; pass --ignore")
+    header = frame.pop(texts[0]).astype("string").fillna("").tolist() if texts else [""] * len(frame)
+    turned = pd.DataFrame(frame.to_numpy(float, na_value=float("nan")).T, columns=distinct_names(header))
+    return turned, pd.DataFrame({"": frame.columns})
 
 
 def files_to_stream(paths: list[Path]) -> dict[Path, Path]:

@@ -37,16 +37,16 @@ _FORMATS: dict[Reader, tuple[tuple[str, ...], tuple[str, ...]]] = {
 _TEXT_READERS = (read_delimited, read_excel)
 _OTHER_FORMATS = (".ods", ".json", ".jsonl", ".zip", ".pkl", ".pickle", ".pt", ".h5", ".vcf", ".mtx")
 _CONTROLS = re.compile(rb"[\x01-\x08\x0e-\x19\x1c-\x1f]")
+# Most LIBSVM files have no ending. Below any comments and rows of zeros, they start as in `+1 3:0.5 7:1`.
+_LIBSVM = re.compile(rb"(?:#.*\n|[-+.\d]* ?\r?\n)*+[-+.\deE]+(?:[ \t]+(?:\d+|qid):[-+.\deE]+)++\s*?(?:[#\n]|\d*:?\Z)")
 _HEAD_BYTES = 4096
 
 
 def read_file(options: ReadOptions) -> Dataset:
     is_text = _reader(options.file) in _TEXT_READERS
-    if not (is_text or (options.labels and _reader(options.labels) in _TEXT_READERS)):
+    if not (is_text or any(_reader(path) in _TEXT_READERS for path in options.labels)):
         options.refuse_text_flags()
-    if options.labels is None:
-        return as_dataset(_contents(options))
-    return as_dataset(read_with_labels(options, options.labels, _contents, is_text=is_text))
+    return as_dataset(read_with_labels(options, _contents, is_text=is_text) if options.labels else _contents(options))
 
 
 def _contents(options: ReadOptions) -> Contents:
@@ -70,14 +70,17 @@ def _reader(path: Path) -> Reader:
     reader = next((reader for reader, (endings, _) in _FORMATS.items() if ending in endings), read_delimited)
     if is_compressed and reader not in (read_delimited, read_arff, read_libsvm):
         raise ValueError(f"{path} is compressed; unpack it first")
-    return reader
+    return read_libsvm if reader is read_delimited and _LIBSVM.match(_first_bytes(path)) else reader
+
+
+def _first_bytes(path: Path) -> bytes:
+    with read_as("what its name says", path), OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+        return bytes(file.read(_HEAD_BYTES))
 
 
 def _is_binary(options: ReadOptions) -> bool:
     """Text in any encoding has next to no control characters, but for the halves of UTF-16."""
-    path = options.file
-    with read_as("what its name says", path), OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
-        head = file.read(_HEAD_BYTES)
+    head = _first_bytes(options.file)
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or re.search("16|32", options.encoding):
         return False
     head = head.replace(options.sep.encode(), b" ") if options.sep else head

@@ -1,106 +1,168 @@
-"""Finds the names of two files' rows, and pairs the rows by them."""
+"""Pairs the rows of two files by their key: a column that both have, and whose values name the rows."""
 
 from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpumi._arrays import HostArray
 from gpumi._files.contents import Contents
-from gpumi._files.options import as_typed, folded
+from gpumi._files.options import as_typed, find_names, folded
 
-_ABOUT_NAMES = re.compile(r"(.* )?id|(sample|subject|patient|individual|cell|row|name|barcode)s? ?(id|name)?s?")
-_LEADING_COLUMNS = 5  # names that no header announces are looked for among so many
+_ABOUT_NAMES = re.compile(r"(.* |[fi])?id|(sample|subject|patient|individual|cell|row|name|barcode)s? ?(id|name)?s?")
+_LEFTOVER = re.compile(r"|[xy]0|index|(index )?level \d+|unnamed: 0.*")  # headings that a library chose
+_LEADING_COLUMNS = 5  # a key whose heading the other file lacks is looked for among so many
+_SETTLE = "pass --key and the columns that name the rows, or --key none to match rows by position"
+_NO_KEY, _ROW_NUMBERS, _FLAWED, _SOUND = range(4)  # from the weakest key to the strongest
 
 
-class _Names(NamedTuple):
-    cells: Any  # a frame of one column, or of FID and IID
-    is_sure: bool  # that they are meant as names, even if the other file has none of them
+class Names:
+    """Holds one or more columns as a name for each row, spelt alike however the file stores them."""
 
-    def keys(self, other: _Names) -> list[str]:
-        """Empty for no name. A spreadsheet makes 7 of 007, and a gap among whole numbers makes it 7.0."""
-        cells = self.cells.iloc[:, -other.cells.shape[1] :]
+    def __init__(self, cells: Any, *, is_sure: bool = False) -> None:
+        self.columns = list(cells)
+        self.heading = _heading(self.columns[-1])
         rows = cells.astype(object).where(cells.notna(), "").to_numpy().tolist()
-        return [
-            " ".join(re.sub(r"^0*(\d+)(\.0)?$", r"\1", as_typed(str(each))) for each in row).strip() for row in rows
-        ]
+        texts = (" ".join(str(each).removesuffix(".0").removesuffix(" 00:00:00") for each in row) for row in rows)
+        self.exact = pd.Index(list(map(as_typed, texts)), dtype=object)
+        self.bare = self.exact.str.replace(r"(?<!\S)0+(?=\d+\b)", "", regex=True)  # as a spreadsheet saves 007
+        self.repeats = self.exact[self.exact.duplicated() & (self.exact != "")]
+        self.counts_rows = any(list(self.bare) == [str(at + first) for at in range(len(rows))] for first in (0, 1))
+        self.is_leftover = bool(_LEFTOVER.fullmatch(self.heading) and self.exact.str.isdecimal().all())
+        self.is_sure = is_sure and not self.counts_rows  # that these are names, even if the other file has none of them
 
-    @property
-    def is_numbering(self) -> bool:
-        """Rows that are only counted from 0 or 1, as any library does when it has no names."""
-        numbers = pd.to_numeric(self.cells.iloc[:, -1].astype(object), errors="coerce").astype(float)
-        return bool(numbers.iloc[:1].isin([0, 1]).all() and numbers.diff().iloc[1:].eq(1).all())
+    def places_in(self, other: Names) -> HostArray:
+        """Leading zeros count only if they tell two rows apart."""
+        zeros_count = any(each.bare.nunique() < each.exact.nunique() for each in (self, other))
+        ours, theirs = (each.exact if zeros_count else each.bare for each in (self, other))
+        known = {name: place for place, name in enumerate(theirs) if name}
+        return np.array([known.get(name, -1) for name in ours], int)
 
 
-def paired_rows(main: Contents, labels: Contents) -> tuple[HostArray, list[str], list[str], list[str]]:
-    """Each row's place among the labels, or -1; the columns of each file that paired them; and notes."""
-    files, n_rows, n_labels = (main.options.file, labels.options.file), len(main.frame), len(labels.frame)
-    pairs = list(itertools.product(_candidates(main, labels), _candidates(labels, main)))
-    if (best := max(pairs, key=_fit, default=None)) is None or not _fit(best)[0]:
-        if n_rows != n_labels:
+def paired_rows(main: Contents, labels: Contents, all_rows: Any) -> tuple[HostArray, list[str], list[str], list[str]]:
+    """Returns each row's place among the labels, or -1; the key's columns in each file; and notes.
+
+    `all_rows` is the index of the first file, before other labels left any of its rows out.
+    """
+    first, second = main.options.file, labels.options.file
+    key = None if main.options.key == ["none"] else _key(main, labels)
+    if key is None:
+        if len(all_rows) != len(labels.frame):
             raise ValueError(
-                f"{files[0]} has {n_rows:,} samples and {files[1]} has {n_labels:,}; they are matched by position "
-                "unless both files name their samples, in a column such as 'sample'"
+                f"{first} has {len(all_rows):,} samples and {second} has {len(labels.frame):,}; they are matched by "
+                "position unless both files name their samples, in a column such as 'sample' or that of --key"
             )
-        return np.arange(n_rows), [], [], [f"{files[1].name} matched by position"]
-    ours, theirs = best[0].keys(best[1]), best[1].keys(best[0])
-    for path, keys in zip(files, (ours, theirs), strict=True):
-        if len(repeated := (named := pd.Index(list(filter(None, keys))))[named.duplicated()]):
-            raise ValueError(f"{path} has the sample {repeated[0]!r} more than once; keep one row for each")
-    known = {key: place for place, key in enumerate(theirs) if key}
-    places = np.array([known.get(key, -1) for key in ours], int)
+        return all_rows.get_indexer(main.frame.index), [], [], [f"{second.name} matched by position"]
+    ours, theirs = key
+    for path, repeats in ((first, ours.repeats), (second, theirs.repeats)):
+        if len(repeats):
+            raise ValueError(f"{path} has the sample {repeats[0]!r} more than once; keep one row of each, or {_SETTLE}")
+    places = ours.places_in(theirs)
     if not (n_matched := int(np.sum(places >= 0))):
         raise ValueError(
-            f"no sample of {files[0]}, such as {ours[0]!r}, is in {files[1]}, which has names such as {theirs[0]!r}; "
-            "spell them alike, or remove the names to match rows by position"
+            f"no sample of {first}, such as {ours.exact[0]!r}, is in {second}, which has names such as "
+            f"{theirs.exact[0]!r}; spell them alike, or {_SETTLE}"
         )
-    notes = [f"{n_rows - n_matched:,} not in {files[1].name} left out"] * (n_matched < n_rows)
-    notes += [f"{n_labels - n_matched:,} in {files[1].name} without a match"] * (n_matched < n_labels)
-    first, second = (
-        [] if each.samples is not None else list(own.cells) for each, own in zip((main, labels), best, strict=True)
-    )
-    return places, first, second, notes
+    n_absent, n_spare = (len(each.exact) - n_matched for each in key)
+    renumbered = sum(each.is_leftover and each.counts_rows for each in key)
+    if (n_absent or n_spare) and renumbered + (n_absent == n_spare) > 1 and not main.options.key:
+        raise ValueError(f"the row numbers of {first} and {second} differ, as if one was numbered anew; {_SETTLE}")
+    notes = [f"{n_absent:,} not in {second.name} left out"] * bool(n_absent)
+    notes += [f"{n_spare:,} in {second.name} without a match"] * bool(n_spare)
+    # A part of a key, such as the number of a visit, may be a feature too.
+    own, other = (each.columns if len(each.columns) == 1 else list(filter(_is_id, each.columns)) for each in key)
+    return places, own, other, notes
 
 
-def _fit(pair: tuple[_Names, _Names]) -> tuple[int, int]:
-    """Higher for the pair to go by: shared names, then names that should be shared, then row numbers; 0 for no pair."""
-    ours, theirs = (set(one.keys(other)) - {""} for one, other in (pair, pair[::-1]))
-    n_shared, are_sure = len(ours & theirs), all(each.is_sure for each in pair)
-    are_shared = n_shared > (0 if are_sure else min(len(ours), len(theirs)) / 2)
-    if any(each.is_numbering for each in pair):
-        are_announced = all(
-            each.is_sure and any(_ABOUT_NAMES.fullmatch(folded(name)) for name in each.cells) for each in pair
-        )
-        return (3 if are_announced else int(are_sure)) * are_shared, n_shared
-    return 4 if are_shared else 2 * (are_sure and bool(ours and theirs)), n_shared
+def _key(main: Contents, labels: Contents) -> tuple[Names, Names] | None:
+    """Chooses the strongest key. Raises if another as strong disagrees, or if there is none but the order differs."""
+    files = f"{main.options.file} and {labels.options.file}"
+    ours, theirs = map(_free_columns, (main, labels))
+    if main.options.key:
+        return _asked_for(main, ours), _asked_for(labels, theirs)
+    headings = {_heading(name): name for name in theirs if not _LEFTOVER.fullmatch(_heading(name))}
+    shared = {name: headings[_heading(name)] for name in ours if _heading(name) in headings}
+    pairs = list(itertools.product(_candidates(main, ours, shared), _candidates(labels, theirs, shared.values())))
+    whole = [name for name in shared if not _has_fractions(ours[name])]
+    if whole[1:] and not any(ours[name].is_unique and theirs[shared[name]].is_unique for name in whole):
+        pairs += [
+            (Names(ours[each]), Names(theirs[[shared[name] for name in each]])) for each in (whole[:2], whole[:3])
+        ]
+    if "fid" in map(_heading, ours.columns[:1]):  # PLINK's files start with FID and IID, with or without a header
+        pairs.insert(0, (Names(ours.iloc[:, :2]), Names(theirs.iloc[:, :2])))
+    fits = {pair: _fit(*pair) for pair in pairs}
+    best = max(fits, key=fits.__getitem__, default=None)
+    if best is not None and fits[best][0] != _NO_KEY:
+        for rival in pairs if fits[best][0] == _SOUND or fits[best][:2] == (_ROW_NUMBERS, True) else ():
+            one, other = (Names.places_in(*pair) for pair in (best, rival))
+            if fits[rival][:2] == fits[best][:2] and np.any((one != other) & (one >= 0) & (other >= 0)):
+                raise ValueError(f"{files} pair one way by {best[0].columns}, another by {rival[0].columns}; {_SETTLE}")
+        return best
+    for name in shared if len(ours) == len(theirs) else ():
+        own, their = Names(ours[[name]]), Names(theirs[[shared[name]]])
+        if np.mean(own.places_in(their) >= 0) > 0.5 and not own.bare.equals(their.bare):
+            raise ValueError(f"{files} differ row by row in {name!r}, whose values repeat or are fractions; {_SETTLE}")
+    return None
 
 
-def _candidates(contents: Contents, other: Contents) -> Iterator[_Names]:
-    frame = contents.frame
-    free = {folded(name).lstrip("#"): name for name in frame if name not in contents.options.roles}
-    if contents.samples is not None:
-        yield _Names(contents.samples, True)
-    elif "iid" in free:
-        yield _Names(frame[[free[each] for each in ("fid", "iid") if each in free]], True)
-    else:
-        shared = set(map(folded, other.frame))
-        for place, (key, name) in enumerate(free.items()):
-            is_announced = bool(_ABOUT_NAMES.fullmatch(key)) or name in contents.unused
-            if not (is_announced or key in shared or place < _LEADING_COLUMNS):
-                continue
-            column, is_first = frame[name].dropna(), name == frame.columns[0]
-            numbers = pd.to_numeric(column.astype(object), errors="coerce").astype(float)
+def _fit(ours: Names, theirs: Names) -> tuple[int, bool, int]:
+    """Returns the strength of a key, whether it has the same heading in both files, and how many rows it pairs."""
+    n_matched = int(np.sum(ours.places_in(theirs) >= 0))
+    has_one_heading = ours.heading == theirs.heading
+    n_repeating = bool(len(ours.repeats)) + bool(len(theirs.repeats))
+    is_sound = 2 * n_matched > min(len(ours.exact), len(theirs.exact)) and not n_repeating
+    is_meant = (ours.is_sure and theirs.is_sure) or (has_one_heading and len(ours.columns) == 1 and n_repeating < 2)
+    strength = _SOUND if is_sound else _FLAWED if is_meant else _NO_KEY
+    if ours.is_leftover or theirs.is_leftover or (ours.counts_rows and theirs.counts_rows):
+        strength = min(strength, _ROW_NUMBERS)
+    return strength, has_one_heading, n_matched
+
+
+def _candidates(contents: Contents, frame: Any, shared: Collection[str]) -> Iterator[Names]:
+    """Yields each column that may name the rows. A file's only column is no key."""
+    n_own = 0 if contents.samples is None else contents.samples.shape[1]
+    for place, name in enumerate(frame if n_own or contents.table or contents.frame.shape[1] > 1 else ()):
+        is_announced = place < n_own or name in contents.unused or _is_id(name)
+        if is_announced or name in shared or place < _LEADING_COLUMNS:
+            column = frame[name].dropna()
             is_varied = 2 * column.nunique() > len(column)
-            is_sure = (is_announced and (is_varied or is_first)) or (is_first and is_varied and _are_words(column))
-            is_possible = numbers.isna().all() or ((is_first or key in shared) and numbers.mod(1).eq(0).all())
-            if is_sure or (is_possible and (column.is_unique if numbers.notna().any() else is_varied)):
-                yield _Names(frame[[name]], is_sure)
+            is_sure = is_announced or (not place and is_varied and column.astype(str).str.match(r"[^\W\d]").all())
+            is_possible = is_sure or name in shared or not place or column.dtype.kind not in "iuf"
+            if is_possible and (is_varied or (is_sure and not place)) and not _has_fractions(column):
+                yield Names(frame[[name]], is_sure=is_sure)
 
 
-def _are_words(column: Any) -> bool:
-    return bool(column.astype(str).str.match(r"[^\W\d]").all())
+def _free_columns(contents: Contents) -> Any:
+    """Returns the format's own names of the rows, and then the columns that have no role."""
+    frame = contents.frame.loc[:, ~contents.frame.columns.isin(contents.options.roles)]
+    if contents.samples is None:
+        return frame
+    own = contents.samples.loc[frame.index]
+    own = own.mask(own.isin(contents.options.na))  # as in a text file, where --na 0 also blanks a family ID of 0
+    return own.join(frame.drop(columns=list(own), errors="ignore"))
+
+
+def _asked_for(contents: Contents, frame: Any) -> Names:
+    """A file that has none of the columns of --key goes by its format's names of the rows."""
+    names = [name for name in find_names(contents.options.key, list(frame), "--key", is_strict=False) if name in frame]
+    own = [] if contents.samples is None else list(contents.samples)
+    if not (names or own):
+        raise ValueError(f"--key names no column of {contents.options.file}, other than the target and covariates")
+    return Names(frame[list(dict.fromkeys(names or own))])
+
+
+def _heading(name: str) -> str:
+    return folded(name).lstrip("#")
+
+
+def _is_id(name: str) -> bool:
+    return bool(_ABOUT_NAMES.fullmatch(_heading(name)))
+
+
+def _has_fractions(column: Any) -> bool:
+    return column.dtype.kind == "f" and bool(np.any(column.dropna().to_numpy(float) % 1 > 0))

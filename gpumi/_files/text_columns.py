@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpumi._files.cells import FEW_VALUES, read_cells, stray_error
+from gpumi._files.cells import FEW_VALUES, doubt, read_cells, stray_error
 from gpumi._files.options import ReadOptions, as_typed
 
 # pandas would also take "None" for missing, which is a common answer in a survey.
 _MISSING = {"", "NaN", "nan", "#N/A", "<NA>", "?", r"\N"}
 MISSING_OR_CLASS = {"NA", "N/A", "n/a", "NULL", "null"}
 # Missing among numbers and dates, in any case; among words they could be answers.
-_GAP = re.compile(r"(?i)none|nil|null|na[nt]?|n[./]a\.?|missing|unknown|[-\u2013\u2014.?*]*|#[a-z/0]+[!?]")
+GAP = re.compile(r"(?i)none|nil|null|na[nt]?|n[./]a\.?|missing|unknown|[-\u2013\u2014.?*]*|#[a-z/0]+[!?]")
 _RARE = 0.05  # of the rows
 
 
@@ -38,7 +38,9 @@ def read_text(frame: Any, options: ReadOptions, skipped: Container[str | None] =
 def _read_column(series: Any, name: str, options: ReadOptions) -> Any:
     codes, written = series.array.factorize()
     places, distinct = pd.factorize(np.array([as_typed(str(each)) for each in written.tolist()], object))
-    codes, cells, markers = np.append(places, -1)[codes], distinct.tolist(), missing_markers(options)
+    codes = np.append(places, -1)[codes]
+    cells = distinct.tolist()
+    markers = missing_markers(options)
     present = [each for each in cells if each not in markers]
     values = None if name in options.categories else _quantities(present, name, name == options.target, options)
     if values is None:
@@ -54,17 +56,28 @@ def _read_column(series: Any, name: str, options: ReadOptions) -> Any:
 
 def _quantities(cells: list[str], name: str, is_target: bool, options: ReadOptions) -> Any:
     """A series of numbers or times, indexed by the cells that are no gaps; None for labels."""
-    gaps = dict.fromkeys(each for each in cells if _GAP.fullmatch(each) and each not in options.not_na)
+    gaps = dict.fromkeys(each for each in cells if GAP.fullmatch(each) and each not in options.not_na)
     texts = [each for each in cells if each not in gaps]
     values = read_cells(texts, name, options)
     if values is None:
         return None
+    if values.dtype.kind not in "mM" and options.spelling != "loose" and (twins := _padded_twins(texts)):
+        if options.spelling == "exact":
+            return None
+        raise doubt(name, "holds both {!r} and {!r}; pass --spelling loose if they are one number".format(*twins))
     if gaps and values.dtype == float and len(values) <= FEW_VALUES and (np.floor(values) == values).all():
         # Among a few codes, "none" may be one more. Only a target's rows would be lost by a wrong guess.
         if is_target:
             raise stray_error(name, "numbers", list(gaps))
         return None
     return pd.Series(values, texts)
+
+
+def _padded_twins(texts: list[str]) -> tuple[str, str] | None:
+    """Finds two cells that differ only in their leading zeros."""
+    first: dict[str, str] = {}
+    pairs = ((first.setdefault(each.lstrip("0"), each), each) for each in texts if each.isdecimal())
+    return next((pair for pair in pairs if pair[0] != pair[1]), None)
 
 
 def _refuse_missing_class(shares: dict[str, float], name: str, labels: list[str], options: ReadOptions) -> None:

@@ -35,7 +35,7 @@ def run(options: Namespace) -> None:
                 "of files is read in batches; save the rows as one Parquet file"
             )
         files = {}
-    check_outputs(options, [*(files or [options.file]), *filter(None, [options.labels])])
+    check_outputs(options, [*(files or [options.file]), *options.labels])
     if not files:
         data = _load(options.file, flags)
         keywords |= {"missing": options.missing}

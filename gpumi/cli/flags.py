@@ -76,7 +76,9 @@ def _add_job(commands: Any, name: str, about: str, *, has_target: bool = True) -
         flag("--missing", choices=["category", "drop"], default="auto", help=about)
     else:
         parser.set_defaults(target=None, given=[], frequency_weight=None, missing="category")
-    flag("--labels", type=Path, metavar="FILE", help="a second file, with targets or covariates for each sample")
+    about = "another file, with targets or covariates for each sample; may be given several times"
+    flag("--labels", type=Path, action="append", default=[], metavar="FILE", help=about)
+    flag("--key", **names, help="the columns that name the rows for --labels, or 'none' to match them by position")
     flag("--transpose", action="store_true", help="the file has a row for each feature and a column for each sample")
     flag("--layer", "--sheet", metavar="NAME", help="which of several tables: an AnnData layer, a sheet or an array")
     flag("--ignore", **names, help="columns to leave out")
@@ -98,6 +100,7 @@ def _add_job(commands: Any, name: str, about: str, *, has_target: bool = True) -
     flag("--skip-rows", type=_positive, default=0, metavar="N", help="lines above the header")
     flag("--skip-footer", type=_positive, default=0, metavar="N", help="rows below the data, such as totals")
     flag("--no-header", action="store_true", help="the first line is data, and columns are named x0, x1, ...")
+    flag("--header-rows", type=_positive, metavar="N", help="rows in the header, of which the first has the names")
     flag("--not-na", **texts, help="spellings that are values here, such as NA for Namibia")
     flag("--date-order", choices=["dmy", "mdy", "ymd"], help="how to read a date such as 01/02/03")
     flag("--date-format", **texts, help="other spellings of dates, as for strptime: %%d/%%b/%%Y:%%H:%%M")

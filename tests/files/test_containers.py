@@ -76,6 +76,21 @@ def test_the_command_on_genotypes(study, scores, refusal, run):
     assert "s.fam" in refusal(Path("s.bed"), target="phenotype")
 
 
+def test_a_file_of_phenotypes_and_one_of_covariates(study):
+    G, ill, pop = study
+    both = pd.read_csv("s.cov", sep=" ")
+    both[["FID", "IID", "pop"]].rename(columns={"FID": "#FID"}).to_csv("a.cov", sep="\t", index=False)
+    both[["FID", "IID", "status"]][::-1].to_csv("a.phe", sep=" ", index=False)
+    data = gpumi.read("s.bed", labels=["a.phe", "a.cov"], target="status", na=0)
+    assert_same(
+        gpumi.score_features(data, "status", given="pop"), gpumi.score_features(G, ill, given=pop, missing="drop")
+    )
+    assert gpumi.read("s.bed", labels="a.phe", na=0).annotations["status"].count() == len(G)
+    both[["FID", "IID", "pop"]].to_csv("a.cov", sep=" ", index=False, header=False)
+    bare = gpumi.read("s.bed", labels="a.cov", no_header=True, sep=" ", target="phenotype")
+    assert list(bare.annotations["x2"]) == list(pop)
+
+
 def write_set(chromosomes, sexes, names=None, separator="\t"):
     """Saves t.bed, with a variant on each chromosome and a sample of each sex."""
     pytest.importorskip("bed_reader").to_bed("t.bed", np.zeros((len(sexes), len(chromosomes)), "int8"))

@@ -128,3 +128,25 @@ def test_an_absent_library_names_its_extra(refusal, monkeypatch):
     monkeypatch.setitem(sys.modules, "bed_reader", None)
     Path("data.bed").touch()
     assert "gpumi[plink]" in refusal(Path("data.bed"))
+
+
+def test_an_arff_integer_keeps_its_fraction(run):
+    pytest.importorskip("arff")
+    head = "@relation r\n@ATTRIBUTE 'an integer' Integer \n@attribute y {a,b}\n@data\n"
+    Path("a.arff").write_text(head + "0.25,a\n0.75,b\n" * 9)
+    assert gpumi.mutual_info(gpumi.read("a.arff"), "y") == pytest.approx([np.log(2)])
+
+
+@pytest.mark.parametrize("name", ["heart_scale", "a1a.t", "train.txt", "rcv1.binary.gz"])
+@pytest.mark.parametrize("comment", [None, "made up"])
+def test_libsvm_under_any_name(counts, scores, name, comment):
+    X, y = counts
+    X[0] = 0
+    with (gzip.open if name.endswith("gz") else open)(name, "wb") as file:
+        pytest.importorskip("sklearn.datasets").dump_svmlight_file(X, y, file, comment=comment)
+    assert scores(Path(name), target="y") == expected(pd.DataFrame(X).add_prefix("x").assign(y=y), "y")
+
+
+def test_times_of_day_are_not_libsvm(run):
+    Path("log").write_text("1 12:30 a\n0 14:45 b\n")
+    assert gpumi.read("log", no_header=True, sep=" ").shape == (2, 3)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import gpumi
 from tests.command import expected, saved
 
 
@@ -240,3 +241,69 @@ def test_row_labels_are_no_feature(table, run, scores):
 def test_no_header(table, scores):
     renamed = table.set_axis([f"x{place}" for place in range(7)], axis=1)
     assert scores(saved(table, header=False), "--no-header", target="x0") == expected(renamed, "x0")
+
+
+SURVEYS = {
+    "answers": lambda rng: pd.DataFrame(rng.integers(1, 6, (60, 70))),
+    "one answer": lambda rng: pd.DataFrame(rng.integers(1, 6, (60, 1))),
+    "words": lambda rng: pd.DataFrame(rng.choice(["agree", "neutral", "disagree"], (60, 70))),
+    "one word": lambda rng: pd.DataFrame(rng.choice(["agree", "neutral", "disagree"], (60, 1))),
+    "measures": lambda rng: pd.DataFrame(rng.normal(size=(60, 3)).round(2)),
+}
+
+
+@pytest.mark.parametrize("survey", SURVEYS)
+@pytest.mark.parametrize("n_rows", [1, 2, 3])
+def test_rows_of_text_under_the_header(rng, scores, refusal, survey, n_rows):
+    clean = SURVEYS[survey](rng).add_prefix("q").assign(plan=rng.choice(["a", "b"], 60))
+    forms = ["1. How is {}?\nPick one", '{{"ImportId":"{}"}}', "about {}"][:n_rows]
+    text = pd.DataFrame([map(form.format, clean) for form in forms], columns=clean.columns)
+    data = saved(pd.concat([text, clean]))
+    assert f"--header-rows {n_rows + 1} " in refusal(data, "--quotes", "csv")
+    assert scores(data, "--header-rows", str(n_rows + 1)) == expected(clean)
+
+
+def test_units_under_some_names(table, scores, refusal):
+    header, rows = saved(table).split("\n", 1)
+    assert scores(data := f"{header}\n\n,,EUR,EUR,%,,\n{rows}") == expected(table)
+    with pytest.raises(ValueError, match="--header-rows 3 "):
+        gpumi.read("data.csv")
+    assert scores(data, "--header-rows", "3") == expected(table)
+
+
+def test_a_first_row_of_rare_labels_may_be_data(table, scores, refusal):
+    table = table[["city", "plan"]].copy()
+    table.loc[0, "city"] = "Lima"
+    assert scores(saved(table)) == expected(table)
+    table.loc[0, "plan"] = "trial"
+    assert "--header-rows 1 " in refusal(saved(table))
+    assert scores(saved(table), "--header-rows", "1") == expected(table)
+
+
+@pytest.mark.parametrize("flags", [(), ("--transpose",)])
+@pytest.mark.parametrize("gap", [None, "9"])
+def test_codes_that_differ_in_their_leading_zeros(table, scores, refusal, flags, gap):
+    table["code"] = table["plan"].map({"None": "007", "basic": "7", "gold": gap})
+    data = table.T.to_csv() if flags else saved(table)
+    assert "'007' and '7'" in refusal(data, *flags) or "'7' and '007'" in refusal(data, *flags)
+    assert scores(data, *flags, "--categories", "code") == expected(table)
+    assert scores(data, *flags, "--spelling", "exact") == expected(table)
+    assert scores(data, *flags, "--spelling", "loose") == expected(table.astype({"code": float}))
+
+
+def test_numbers_padded_alike_are_numbers(table, scores):
+    assert scores(spelt(table, "income", "{:06}")) == expected(table)
+
+
+@pytest.mark.parametrize("form", ["%d%m%Y", "%m%d%y", "%Y%m%d", "%d%m%Y%H%M"])
+@pytest.mark.parametrize("stored", [str, float])
+def test_dates_of_digits_alone(table, scores, form, stored):
+    table["joined"] = table["joined"].mask(table.index == 3)
+    written = table["joined"].dt.strftime(form).map(stored, na_action="ignore")
+    assert scores(saved(table.assign(joined=written), float_format="%.15g"), "--date-format", form) == expected(table)
+
+
+def test_three_decimals_are_not_read_cell_by_cell(rng, scores, monkeypatch):
+    table = pd.DataFrame(rng.integers(1000, 9999, (200, 3)) / 10).add_prefix("m").assign(plan=np.arange(200) % 2)
+    monkeypatch.delattr("gpumi._files.text_columns.read_cells")
+    assert scores(saved(table, float_format="%.3f")) == expected(table)
