@@ -15,6 +15,7 @@ from gpumi._api.scores import FeatureScores
 from gpumi._arrays import HostArray, call_scope, to_host
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._engines.full_gpu import shares_gpu
+from gpumi._inputs.containers import Dataset
 from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.markers import Markers
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, is_integer
@@ -71,6 +72,10 @@ class Accumulating(ABC):
         with self._lock:
             if sample_weight is None and frequency_weight is None and self._buffer.append_alike(X, y):
                 return self
+        if isinstance(X, Dataset) and X.given:
+            raise ValueError("X was read with given=, and an accumulator holds nothing fixed; use score_features")
+        if isinstance(X, Dataset) and frequency_weight is None:
+            frequency_weight = X.frequency_weight
         weighing = one_weighing(
             None if sample_weight is None else "sample_weight", None if frequency_weight is None else "frequency_weight"
         )

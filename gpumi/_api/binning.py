@@ -114,7 +114,8 @@ def discretize(
     edges = bins if isinstance(bins, BinEdges) else _find_edges(features, keywords)
     dtype = np.min_scalar_type(-2 - max([edges.values.shape[1], *map(len, edges.categories.values())]))
     with call_scope():
-        call = Call.start(features, replace(keywords, discrete="auto", bins=edges, sample_weight=None))
+        unweighted = replace(keywords, discrete="auto", bins=edges, sample_weight=None, frequency_weight=None)
+        call = Call.start(features, unweighted)
         pieces = [
             (levels.block.origin, levels.looked_up(_bin_numbers(levels, features, edges).astype(dtype)))
             for levels in find_levels(call, call.reading(features, "table"))

@@ -13,6 +13,7 @@ from gpumi._columns.reading import Use
 from gpumi._counting.strata import evened
 from gpumi._counting.targets import constant_target, reweighed, within
 from gpumi._engines.full_gpu import shares_gpu
+from gpumi._inputs.containers import Dataset
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice
 from gpumi._statistics.entropy import CORRECTIONS, NORMALIZERS, Correction, Normalize, snap
 
@@ -144,6 +145,8 @@ def mutual_info(
     """
     check_choice("normalize", normalize, NORMALIZERS)
     check_choice("correction", correction, CORRECTIONS)
+    if given is None and isinstance(x, Dataset):
+        given = x.given or None
     uses: dict[str, Use] = dict.fromkeys(("x", "y") if given is None else ("x", "y", "given"), "shared information")
     with call_scope():
         arguments = Arguments.read(locals(), **uses)

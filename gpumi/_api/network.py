@@ -98,6 +98,8 @@ def mutual_info_network(
     if not isinstance(alpha, Real) or not 1e-280 <= float(alpha) < 1:
         raise ValueError(f"alpha must be a probability of at least 1e-280 and below 1, not {alpha!r}")
     check_choice("prune", prune, (True, False))
+    if keywords.frequency_weight is not None:
+        raise ValueError("X was read with frequency_weight=, and a network takes no weights; repeat the rows instead")
     features = read_features(X, "X", Markers.of(missing_values)).named(names)
     if features.n_columns < 2:
         raise ValueError("X needs at least two columns to have a pair")

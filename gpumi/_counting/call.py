@@ -45,6 +45,9 @@ class Keywords:
         if isinstance(missing := arguments.get("missing"), str) and missing == "auto":
             X = arguments.get("X")
             keywords = replace(keywords, missing=X.missing if isinstance(X, Dataset) else "category")
+        for data in arguments.values():
+            if isinstance(data, Dataset) and keywords.frequency_weight is None:
+                keywords = replace(keywords, frequency_weight=data.frequency_weight)
         nats_per_unit(keywords.base)
         requested_bins(keywords.bins)
         check_choice("missing", keywords.missing, ("category", "raise", *["drop"] * may_drop))
