@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from gpumi._api.reading import read
     from gpumi._api.results import Selection
     from gpumi._api.selection import select_features
+    from gpumi._api.sets import SetScore, score_set
     from gpumi._api.target_accumulator import TargetAccumulator
     from gpumi._api.target_scores import TargetScores
     from gpumi._api.targets import score_targets
@@ -37,6 +38,7 @@ __all__ = [
     "Network",
     "Pairs",
     "Selection",
+    "SetScore",
     "TargetAccumulator",
     "TargetScores",
     "bin_edges",
@@ -54,6 +56,7 @@ __all__ = [
     "mutual_info_network",
     "read",
     "score_features",
+    "score_set",
     "score_targets",
     "select_features",
     "top_pairs",
@@ -66,12 +69,14 @@ _ON_FIRST_USE = {
     "Network": "_api.network",
     "Pairs": "_api.pairs",
     "Selection": "_api.results",
+    "SetScore": "_api.sets",
     "TargetAccumulator": "_api.target_accumulator",
     "TargetScores": "_api.target_scores",
     "explain": "_api.explanation",
     "mutual_info_matrix": "_api.matrix",
     "mutual_info_network": "_api.network",
     "read": "_api.reading",
+    "score_set": "_api.sets",
     "score_targets": "_api.targets",
     "select_features": "_api.selection",
     "top_pairs": "_api.pairs",

@@ -14,7 +14,7 @@ SOURCES = sorted(PACKAGE.rglob("*.py"))
 LAYERS = [
     {"_lazy", "_machine", "_progress", "_drafts", "_arrays"},
     {"_memory", "_inputs", "_statistics"},
-    {"_columns", "_files", "_display"},
+    {"_columns", "_files", "_display", "_sets"},
     {"_engines"},
     {"_counting"},
     {"_scoring"},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -107,6 +108,9 @@ def discretize(
     >>> discretize([0.0, 0.3, 9.0], bins=bin_edges([0.1, 0.2, 0.3, 0.4, 0.5, 0.6], bins=3)).tolist()
     [0, 1, 2]
     """
+    torch = sys.modules.get("torch")
+    if torch and isinstance(X, torch.Tensor) and (torch.jit.is_tracing() or torch.compiler.is_compiling()):
+        raise TypeError("discretize cannot be traced, compiled or exported; inside a model, use gpumi.torch.Bins")
     keywords, features = Keywords.of(locals(), may_drop=False), read_features(X, "X")
     check_result_fits(features, 2, "the measures take bins= directly")
     if isinstance(bins, BinEdges) and not (isinstance(discrete, str) and discrete == "auto"):

@@ -28,6 +28,7 @@ class Selection(Reported):
     scores: HostArray
     method: str
     base: float
+    n_columns: int  # that `indices` count through: those of X, less any that other arguments named
     _test: Callable[[int], HostArray]  # the p-values of so many of the first picks
 
     @cached_property

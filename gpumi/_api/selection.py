@@ -88,7 +88,7 @@ def select_features(
         job = Job.start(data, keywords, features.n_rows * features.n_columns * (1 + (count or 16) // 4))
         indices, scores, test = pick_columns(job, count, kept, method, is_corrected=correction is not None)
     scores[: 1 if CRITERIA[method].is_ratio else None] /= keywords.unit
-    return Selection(indices, column_names(features.names, indices), scores, method, base, test)
+    return Selection(indices, column_names(features.names, indices), scores, method, base, features.n_columns, test)
 
 
 def read_keep(keep: Sequence[int | str] | None, features: Features, k: int) -> np.ndarray[Any, Any]:

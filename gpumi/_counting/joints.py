@@ -44,8 +44,8 @@ def joint_bins(call: Call, reading: Reading) -> Bins:
     if count < _FEWEST_JOINT_BINS:
         raise ValueError(
             f"{call.n_effective} rows are too few for the joint bins of several continuous columns, such as "
-            f"{reading.features.describe(min(cut))}: chance would pass for information. Join fewer columns, or pass "
-            "bins= (2 or 3, say) and measure with correction='chance', which gives a lower bound"
+            f"{reading.features.describe(min(cut))}: chance would pass for information. gpumi.score_set(X, y) says "
+            "what they hold together. Or join fewer, or pass bins= (2 or 3, say) and measure with correction='chance'"
         )
     return replace(reading.bins, count=min(count, reading.bins.count))
 

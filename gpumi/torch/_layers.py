@@ -1,4 +1,4 @@
-"""One pass over a loader, with an accumulator behind each of some layers."""
+"""One pass over a loader, which hands on what some layers give."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import contextlib
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,24 +15,21 @@ import torch
 from torch import nn
 
 from gpumi._api.accumulator import Accumulator
+from gpumi._api.sets import SetScore, score_set
 from gpumi._api.target_accumulator import TargetAccumulator
+from gpumi._arrays import to_host
+from gpumi._inputs.arrays import as_array
 from gpumi._inputs.features import nearest_name_hint
-from gpumi._inputs.options import check_choice
+from gpumi._inputs.options import check_choice, is_integer
 from gpumi.torch._pooling import MEND, POOLINGS, TELLING, Layout, Pooling, Unpooled, find_mask, pooled
+from gpumi.torch._sample import RowSample
 
 Layer: TypeAlias = str | nn.Module
 Forward = Callable[[Any, Any], Any]
 
 
 def score_layers(
-    model: nn.Module,
-    loader: Iterable[Any],
-    layers: Layer | Iterable[Layer],
-    *,
-    pooling: Pooling = "auto",
-    feature_axis: int | None = None,
-    forward: Forward | None = None,
-    **keywords: Any,
+    model: nn.Module, loader: Iterable[Any], layers: Layer | Iterable[Layer], **keywords: Any
 ) -> dict[str, Any]:
     """Score the units of some layers against the labels, in one pass. The result is keyed by the layers' names.
 
@@ -41,13 +39,13 @@ def score_layers(
     Parameters
     ----------
     loader
-        Gives `(inputs, labels)`, or `(input, ..., labels)`. Inputs are moved to the model's device, and a
-        dict of them is passed as keywords.
+        Gives `(inputs, labels)`, `(input, ..., labels)`, or a mapping with "labels" among its keys. Inputs are
+        moved to the model's device, and a mapping of them is passed as keywords.
     layers
-        Names from `model.named_modules()`, or the modules themselves.
+        Names from `model.named_modules()`, patterns such as "encoder.layer.*", modules, or a `ModuleList`.
     pooling
-        What becomes of spatial or token axes: their "mean" or "max", the "first" position, a column for every
-        position ("flatten"), or a function from the layer's output to (samples, features). With "tokens", each
+        What becomes of spatial or token axes: their "mean" or "max", the "first" or "last" position, a column for
+        every position ("flatten"), or a function from the layer's output to (samples, features). With "tokens", each
         position is a row, with labels of its own. "auto" is that if the labels have the positions' shape, else "mean".
         Padding is left out if the batch or the model's call has an `attention_mask` or `src_key_padding_mask`.
     feature_axis
@@ -57,9 +55,7 @@ def score_layers(
     **keywords
         Those of `Accumulator`.
     """
-    found = accumulate_layers(
-        model, loader, layers, pooling=pooling, feature_axis=feature_axis, forward=forward, **keywords
-    )
+    found = accumulate_layers(model, loader, layers, **keywords)
     return {name: accumulator.scores() for name, accumulator in found.items()}
 
 
@@ -74,10 +70,57 @@ def accumulate_layers(
     **keywords: Any,
 ) -> dict[str, Any]:
     """As `score_layers`, but gives each layer's accumulator, to merge across ranks or to save."""
+    modules = _find_layers(model, layers)
+    accumulators: dict[str, Any] = {name: Accumulator(**keywords) for name in modules}
+    with contextlib.closing(_layer_rows(model, loader, modules, pooling, feature_axis, forward)) as batches:
+        for number, (name, X, y, _) in enumerate(batches):
+            if number < len(modules) and np.shape(y)[1:] not in ((), (1,)):
+                accumulators[name] = TargetAccumulator(**keywords)
+            accumulators[name].update(X, y)
+    return accumulators
+
+
+def rank_layers(
+    model: nn.Module,
+    loader: Iterable[Any],
+    layers: Layer | Iterable[Layer],
+    *,
+    pooling: Pooling = "auto",
+    feature_axis: int | None = None,
+    forward: Forward | None = None,
+    max_rows: int = 16_384,
+    **keywords: Any,
+) -> dict[str, SetScore]:
+    """What each layer as a whole says about the label, best first. It takes what `score_layers` takes.
+
+    One pass keeps a random sample of `max_rows` rows of each layer on its device. Those go to `score_set` with the
+    `keywords`, and the tokens of one sample are a group.
+    """
+    if not is_integer(max_rows) or max_rows < 1:
+        raise ValueError(f"max_rows must be a whole number, 1 or more, not {max_rows!r}")
+    score_set([0], [0], **keywords)  # a wrong keyword is better refused before the pass
+    modules = _find_layers(model, layers)
+    kept = {name: RowSample(max_rows) for name in modules}
+    with contextlib.closing(_layer_rows(model, loader, modules, pooling, feature_axis, forward)) as batches:
+        for name, X, y, samples in batches:
+            if np.shape(y)[1:] not in ((), (1,)):
+                raise ValueError("rank_layers takes one label for each sample or token; pick one in the loader")
+            kept[name].add(X, *(np.array(to_host(as_array(each, "labels"))) for each in (y, samples)))
+    scores = {}
+    for name in modules:
+        X, y, samples = kept.pop(name).rows()
+        with torch.autocast(X.device.type, enabled=False):
+            scores[name] = score_set(X, y, groups=samples, **keywords)
+    return dict(sorted(scores.items(), key=lambda item: -item[1].score))
+
+
+def _layer_rows(
+    model: nn.Module, loader: Any, modules: dict[str, nn.Module], pooling: Pooling, axis: int | None, forward: Any
+) -> Generator[tuple[str, torch.Tensor, Any, Any], None, None]:
+    """For each batch and layer: the name, the rows, their labels and their samples' numbers. Closing it unhooks."""
     if not callable(pooling):
         check_choice("pooling", pooling, POOLINGS)
-    modules, layout = _find_layers(model, layers), Layout()
-    accumulators: dict[str, Any] = {name: Accumulator(**keywords) for name in modules}
+    layout = Layout()
     poolings, outputs = dict.fromkeys(modules, pooling), dict[str, torch.Tensor | Unpooled]()
     mask, parameters = None, _parameter_names(model)
 
@@ -89,37 +132,40 @@ def accumulate_layers(
     def keep(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
         if name in outputs:
             raise ValueError(f"layer {name!r} runs more than once in a forward pass; name a module that runs once")
-        whole = Unpooled.of(output, name, feature_axis, layout, mask) if poolings[name] in ("auto", "tokens") else None
-        outputs[name] = whole or pooled(output, name, poolings[name], feature_axis, layout, mask)
+        whole = Unpooled.of(output, name, axis, layout, mask) if poolings[name] in ("auto", "tokens") else None
+        outputs[name] = whole or pooled(output, name, poolings[name], axis, layout, mask)
 
-    def rows_of(name: str, labels: Any) -> tuple[torch.Tensor, Any]:
+    def rows_of(name: str, labels: Any) -> tuple[torch.Tensor, Any, Any]:
         """The first batch settles "auto"."""
-        output = _checked(outputs.pop(name, None), name, labels)
+        if (output := outputs.pop(name, None)) is None:
+            raise ValueError(f"layer {name!r} did not run in the forward pass; name one that the model calls")
         if poolings[name] == "auto":
             poolings[name] = "tokens" if isinstance(output, Unpooled) and output.has_tokens_of(labels) else "mean"
-        if isinstance(output, Unpooled):
-            output, labels = output.tokens(labels) if poolings[name] == "tokens" else (output.mean(), labels)
+        if isinstance(output, Unpooled) and poolings[name] == "tokens":
+            return output.tokens(labels)
+        output = output.mean() if isinstance(output, Unpooled) else output
         if len(output) != len(labels):
             raise ValueError(f"layer {name!r} gives {len(output)} rows for {len(labels)} labels; {MEND}")
-        return output, labels
+        return output, labels, np.arange(len(labels))
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(_evaluating(model))
         stack.enter_context(model.register_forward_pre_hook(note_mask, with_kwargs=True))
-        for module in (each for each in model.modules() if isinstance(each, TELLING) and feature_axis is None):
+        for module in (each for each in model.modules() if isinstance(each, TELLING) and axis is None):
             stack.enter_context(module.register_forward_hook(layout.hook))
         for name, module in modules.items():
             stack.enter_context(module.register_forward_hook(functools.partial(keep, name)))
-        for number, batch in enumerate(loader):
+        n_samples = 0
+        for batch in loader:
             mask = find_mask(batch)
             with torch.no_grad():
                 labels = (forward or _forward)(model, batch)
+            if labels is None:
+                raise ValueError("forward must return the labels of the batch")
             for name in modules:
-                X, y = rows_of(name, labels)
-                if not number and np.shape(y)[1:] not in ((), (1,)):
-                    accumulators[name] = TargetAccumulator(**keywords)
-                accumulators[name].update(X, y)
-    return accumulators
+                X, y, samples = rows_of(name, labels)
+                yield name, X, y, samples + n_samples
+            n_samples += len(labels)
 
 
 def _parameter_names(model: nn.Module) -> list[str]:
@@ -132,19 +178,27 @@ def _parameter_names(model: nn.Module) -> list[str]:
 def _find_layers(model: nn.Module, layers: Layer | Iterable[Layer]) -> dict[str, nn.Module]:
     by_name = dict(model.named_modules(remove_duplicate=False))
     names = {id(module): name for name, module in reversed(by_name.items())}
-    found = {}
+    found: dict[str, nn.Module] = {}
     is_single = isinstance(layers, str | nn.Module) and not isinstance(layers, nn.ModuleList)
     for layer in [layers] if is_single else layers:
         name = layer if isinstance(layer, str) else names.get(id(layer))
         if name is None:
             raise ValueError(f"layers lists a {type(layer).__name__} that is neither a name nor a part of the model")
-        if name not in by_name:
+        matches = [name] if name in by_name else _matching(name, list(by_name)[1:])
+        if not matches:
             hint = nearest_name_hint(name, list(by_name)[1:]).replace("the columns are", "its layers are")
             raise ValueError(f"the model has no layer {name!r}; {hint}")
-        found[name] = by_name[name]
+        for match in matches:  # a ModuleList never runs, so it stands for its members
+            members = _matching(f"{match}.*", by_name) if isinstance(by_name[match], nn.ModuleList) else [match]
+            found |= {each: by_name[each] for each in members}
     if not found:
         raise ValueError("layers is empty; name at least one of model.named_modules()")
     return found
+
+
+def _matching(pattern: str, names: Iterable[str]) -> list[str]:
+    """A star does not cross a dot, or it would take in every part of a block."""
+    return [name for name in names if name.count(".") == pattern.count(".") and fnmatchcase(name, pattern)]
 
 
 @contextlib.contextmanager
@@ -163,10 +217,12 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
 
 
 def _forward(model: nn.Module, batch: Any) -> Any:
+    if isinstance(batch, Mapping) and "labels" in batch:
+        batch = ({key: value for key, value in batch.items() if key != "labels"}, batch["labels"])
     if not isinstance(batch, tuple | list) or len(batch) < 2:
         raise TypeError(
-            f"loader must give (inputs, labels), not this {type(batch).__name__}; for other batches pass forward=, "
-            "a function of the model and a batch that runs the model and returns the labels"
+            f"loader must give (inputs, labels) or a mapping with 'labels', not this {type(batch).__name__}; for "
+            "other batches pass forward=, a function of the model and a batch that runs it and returns the labels"
         )
     some_tensor = next(itertools.chain(model.parameters(), model.buffers()), None)
 
@@ -179,11 +235,3 @@ def _forward(model: nn.Module, batch: Any) -> Any:
     else:
         model(*map(moved, inputs))
     return labels
-
-
-def _checked(output: torch.Tensor | Unpooled | None, name: str, labels: Any) -> torch.Tensor | Unpooled:
-    if output is None:
-        raise ValueError(f"layer {name!r} did not run in the forward pass; name one that the model calls")
-    if labels is None:
-        raise ValueError("forward must return the labels of the batch")
-    return output

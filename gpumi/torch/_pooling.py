@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
-Pooling: TypeAlias = Literal["auto", "mean", "max", "first", "flatten", "tokens"] | Callable[[Any], Any]
-POOLINGS = ("auto", "mean", "max", "first", "flatten", "tokens")
+Pooling: TypeAlias = Literal["auto", "mean", "max", "first", "last", "flatten", "tokens"] | Callable[[Any], Any]
+POOLINGS = ("auto", "mean", "max", "first", "last", "flatten", "tokens")
 _IGNORED = -100  # the label that PyTorch's losses pass over
 
 _CHANNELS_FIRST = (nn.modules.conv._ConvNd, nn.modules.batchnorm._NormBase, nn.GroupNorm)
@@ -24,8 +24,8 @@ class Layout:
     _axis, _size = 1, 0
 
     def hook(self, module: nn.Module, _: Any, output: Any) -> None:
-        tensor = first_tensor(output)
-        if tensor is not None and tensor.ndim > 2 and not tensor.is_nested:
+        tensor = first_item(output)
+        if torch.is_tensor(tensor) and tensor.ndim > 2 and not tensor.is_nested:
             is_image_norm = isinstance(module, nn.LayerNorm) and len(module.normalized_shape) > 2
             self._axis = 1 if isinstance(module, _CHANNELS_FIRST) or is_image_norm else -1
             self._size = tensor.shape[self._axis]
@@ -43,19 +43,19 @@ class Layout:
         )
 
 
-def first_tensor(output: Any) -> torch.Tensor | None:
-    """Recurrent and attention layers return their main output first."""
+def first_item(output: Any) -> Any:
+    """Recurrent and attention layers return their main output first, as loaders do their inputs."""
     while isinstance(output, tuple | list | Mapping) and len(output):
         output = next(iter(output.values() if isinstance(output, Mapping) else output))
-    return output if isinstance(output, torch.Tensor) else None
+    return output
 
 
 def pooled(
     output: Any, name: str, pooling: Pooling, feature_axis: int | None, layout: Layout, mask: torch.Tensor | None
 ) -> torch.Tensor:
     """(samples, features), in memory of its own: the next layer may work in place."""
-    tensor = first_tensor(pooling(output) if callable(pooling) else output)
-    if tensor is None or tensor.ndim == 0 or tensor.is_nested or (callable(pooling) and tensor.ndim > 2):
+    tensor = first_item(pooling(output) if callable(pooling) else output)
+    if not torch.is_tensor(tensor) or tensor.ndim == 0 or tensor.is_nested or (callable(pooling) and tensor.ndim > 2):
         raise ValueError(f"layer {name!r} gives no plain tensor with a row for each sample; {MEND}")
     if tensor.ndim <= 2 or (pooling == "flatten" and mask is None):
         return tensor.reshape(len(tensor), -1).clone()
@@ -71,7 +71,8 @@ def pooled(
     if pooling == "max":
         chosen = (positions if mask is None else positions.where(is_real, -torch.inf)).amax(2)
     else:
-        chosen = positions.take_along_dim(is_real.byte().argmax(2, keepdim=True), 2)[:, :, 0]
+        rising = is_real.cumsum(2) if pooling == "last" else is_real.byte()  # each first peaks at the place wanted
+        chosen = positions.take_along_dim(rising.argmax(2, keepdim=True), 2)[:, :, 0]
     return chosen if mask is None else chosen.where(is_real.any(2), torch.nan)
 
 
@@ -86,8 +87,8 @@ class Unpooled(NamedTuple):
     @classmethod
     def of(cls, output: Any, name: str, feature_axis: int | None, layout: Layout, mask: Any) -> Unpooled | None:
         """None if it has no positions."""
-        tensor = first_tensor(output)
-        if tensor is None or tensor.is_nested or tensor.ndim < 3:
+        tensor = first_item(output)
+        if not torch.is_tensor(tensor) or tensor.is_nested or tensor.ndim < 3:
             return None
         return cls(tensor.clone(), name, _feature_axis(tensor, name, feature_axis, layout), mask)
 
@@ -99,8 +100,8 @@ class Unpooled(NamedTuple):
     def mean(self) -> torch.Tensor:
         return pooled(self.tensor, self.name, "mean", self.axis, Layout(), self.mask)
 
-    def tokens(self, labels: Any) -> tuple[torch.Tensor, torch.Tensor]:
-        """A row for each position that is neither padding nor ignored, and its labels."""
+    def tokens(self, labels: Any) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """A row for each position that is neither padding nor ignored, its labels, and the number of its sample."""
         tensor, name, axis, mask = self
         if not self.has_tokens_of(labels):
             raise ValueError(
@@ -111,7 +112,7 @@ class Unpooled(NamedTuple):
         labels = torch.as_tensor(labels, device=tensor.device)
         if labels.is_signed():
             is_real = is_real & (labels != _IGNORED).reshape(*is_real.shape, -1).any(-1)
-        return tensor.movedim(axis, -1)[is_real], labels[is_real]
+        return tensor.movedim(axis, -1)[is_real], labels[is_real], is_real.nonzero()[:, 0]
 
 
 def _feature_axis(tensor: torch.Tensor, name: str, feature_axis: int | None, layout: Layout) -> int:

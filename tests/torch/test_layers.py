@@ -40,6 +40,7 @@ def outputs(model, X):
         ("mean", lambda out: out.mean((2, 3))),
         ("max", lambda out: out.amax((2, 3))),
         ("first", lambda out: out[:, :, 0, 0]),
+        ("last", lambda out: out[:, :, -1, -1]),
         ("flatten", lambda out: out.flatten(1)),
         (lambda out: out.std((2, 3)),) * 2,
     ],
@@ -119,7 +120,12 @@ def padded():
 
 @pytest.mark.parametrize(
     ("pooling", "pool"),
-    [("mean", lambda real: real.mean(0)), ("max", lambda real: real.amax(0)), ("first", lambda real: real[0])],
+    [
+        ("mean", lambda real: real.mean(0)),
+        ("max", lambda real: real.amax(0)),
+        ("first", lambda real: real[0]),
+        ("last", lambda real: real[-1]),
+    ],
 )
 def test_padding_is_left_out(pooling, pool):
     model, (X, mask, y) = Tokens(), padded()
@@ -134,6 +140,7 @@ def test_padding_is_left_out(pooling, pool):
         (({"x": X, "attention_mask": mask.long()}, y), {}),
         (({"x": X, "src_key_padding_mask": ~mask}, y), {}),
         ((X, mask.float(), y), {}),
+        ({"x": X, "attention_mask": mask, "labels": y}, {}),
         ({"x": X, "attention_mask": mask}, {"forward": forward}),
     ]:
         for scores in score_layers(model, [batch], ["linear", "channels"], pooling=pooling, **keywords).values():

@@ -34,7 +34,7 @@ def test_select_features_saves_its_axis():
     loaded = nn.Sequential(SelectFeatures())
     loaded.load_state_dict(saved)
     assert torch.equal(loaded(images), images[:, [3, 0]])
-    assert list(saved) == ["0.indices", "0.dim"]
+    assert list(saved) == ["0.indices", "0.dim", "0.in_features"]
     assert torch.equal(torch.export.export(loaded, (images,)).module()(images), images[:, [3, 0]])
 
     released = nn.Sequential(SelectFeatures(dim=1))
@@ -49,3 +49,14 @@ def test_select_features_on_channels():
     for selection in ([0.5], [True, False], [-1], ["a"], [[0, 1]], gpumi.score_features([0, 1], [0, 1])):
         with pytest.raises(ValueError, match="selection must be"):
             SelectFeatures(selection)
+
+
+def test_select_features_knows_its_width_also_after_loading():
+    X = torch.randn(500, 4, generator=torch.Generator().manual_seed(0))
+    layer = SelectFeatures(gpumi.select_features(X, X[:, 2] > 0, 1, names=list("abcd"), given="a"))
+    loaded = SelectFeatures()
+    loaded.load_state_dict(layer.state_dict())
+    for each in layer, loaded:
+        assert torch.equal(each(X[:, 1:]), X[:, [2]])
+        with pytest.raises(ValueError, match=r"has 4 columns, but the module was made for 3.*given"):
+            each(X)
