@@ -20,7 +20,7 @@ from gpumi._memory import check_fits
 from gpumi._pairs.context import PairContext
 from gpumi._pairs.encode import encode_columns
 from gpumi._pairs.group import Group
-from gpumi._pairs.matrix import measure_tile
+from gpumi._pairs.matrix import filled_by_kernel, measure_tile
 from gpumi._pairs.tiles import Tile, visit_tiles
 from gpumi._statistics.entropy import CORRECTIONS, NORMALIZERS, Correction, Normalize
 
@@ -70,6 +70,8 @@ def mutual_info_matrix(
         mirrored = {"x": "y", "y": "x"}.get(normalize or "", normalize)
 
         def fill(tile: Tile) -> None:
+            if out is None and filled_by_kernel(tile, result, normalize, correction, mirrors=Y is None):
+                return
             entropies, expected = measure_tile(tile, correction)
             rows, columns = tile.partners.positions[tile.rows], tile.group.positions[tile.columns]
             values = entropies.normalized(normalize, expected) / (1 if normalize else keywords.unit)

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpumi._arrays import Array, HostArray
+from gpumi._statistics.entropy import Normalize
 from gpumi._statistics.target import Target
 
 WORD = 32  # rows in a word of a bit plane, and columns in a strip of them
@@ -30,18 +31,30 @@ class PairSums(NamedTuple):
 
 
 class Screening(NamedTuple):
-    """Picks the pairs whose `PairSums.triple`, less a number for each of its two columns, is above a floor."""
+    """Picks the pairs whose `Passed.statistic` less its mean is above a floor."""
 
-    partners: Array  # (places,)
+    partners: Array  # (places, 3), from `Group.screening`
     columns: Array
     floors: Array  # 0-D, or (places, columns)
 
 
 class Passed(NamedTuple):
-    """The pairs that a `Screening` picks, in no particular order, and perhaps a few that fall just short."""
+    """The pairs that a `Screening` picks, in no particular order."""
 
-    found: Array  # flat places in the (places, columns) tile
-    sums: PairSums
+    found: HostArray  # flat places in the (places, columns) tile
+    statistic: HostArray  # n I(X; W | Y); or with `Lookups.extra`, n x the `leftover_bound`
+    mean: HostArray  # of the leftover under shuffles; 0 without `Lookups.extra`
+
+
+class MatrixTile(NamedTuple):
+    """What turns a tile's sums into entries of the matrix."""
+
+    partners: tuple[HostArray, Array, Array]  # their rows of the matrix, their entropies and their numbers of levels
+    columns: tuple[HostArray, Array, Array]
+    expected: Array | None  # (places, columns)
+    normalize: Normalize
+    unit: float
+    mirrors: bool
 
 
 class PickSums(NamedTuple):
@@ -60,7 +73,7 @@ class PairKernels:
     listed_cost = tile_cost = 16.0  # the time that a pair takes, where scattering its rows in a tuned kernel takes 1
     widest_tile = 1 << 62  # columns
     most_pairs: int | None = None  # in a tile, if not as many as the engine's chunks allow
-    screens = False  # whether `passing` is worth asking
+    screens = False  # whether `passing` and `fill` are worth asking
 
     def dense(self, places: HostArray) -> tuple[PairKernels, HostArray]:
         """Kernels that can be the partners of others and have the columns at `places`, and their places there."""
@@ -78,6 +91,12 @@ class PairKernels:
         If the partners are the columns themselves, only the pairs above the diagonal can pass.
         """
         return None
+
+    def fill(
+        self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups, tile: MatrixTile, out: Array
+    ) -> bool:
+        """Write a tile's entries into the whole matrix, which is in the engine's space. False if it declines."""
+        return False
 
     def listed(self, columns: HostArray, partners: PairKernels, places: HostArray, lookups: Lookups) -> PairSums | None:
         """The sums of `columns[i]` with the partner at `places[i]`."""

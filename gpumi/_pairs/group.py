@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -80,6 +81,13 @@ class Group:
             lambda sums: (*context.pair_sums(sums), sums.n_levels, *sums.margins.stackable()),
         )
         return Singles(context.joint(PairSums(*sums)), to_host(n_levels), Margins(sizes, repeats).to_host())
+
+    @cached_property
+    def screening(self) -> Array:
+        """(columns, 3): an offset, n H(Y | X) and `extra`. n I(X; W | Y) is `PairSums.triple` less both offsets."""
+        joint, n = self.singles.joint, self.context.call.n_rows
+        offset = n * ((math.log(n) + self.context.target.host_entropy) / 2 - joint.with_target)
+        return self.context.space.xp.stack([offset, n * (joint.with_target - joint.entropy), joint.extra], axis=1)
 
     def null(self, columns: slice) -> ColumnsNull:
         return ColumnsNull(self.singles.margins.take(columns), self.context.call.n_effective, self.context.space)

@@ -57,16 +57,12 @@ class Screen:
         is_plain = self._strata is None and self._context.call.keywords.missing != "drop"
         return is_plain and tile.group.kernels.screens and freedom <= _FEW_FREEDOMS
 
-    def bounds_above(self, tile: Tile, floor: float) -> tuple[Array, Array, Array] | None:
-        """If a kernel finds the pairs whose leftover may exceed `floor`: their flat places, and their `bounds`."""
-        if not (screened := screened_by_kernel(tile, floor)):
+    def bounds_above(self, tile: Tile, floor: float) -> tuple[HostArray, HostArray, HostArray] | None:
+        """If a kernel finds the pairs whose leftover may exceed its mean by `floor`: their flat places and `bounds`."""
+        if not (passed := screened_by_kernel(tile, floor)):
             return None
-        (found, pair), context = screened, self._context
-        singles = zip(tile.partners.singles.joint, tile.group.singles.joint, strict=True)
-        taken = (tile.at(found, partners[tile.rows], own[tile.columns]) for partners, own in singles)
-        x, w = map(Joint._make, zip(*taken, strict=True))
-        leftover, mean = _leftover_and_mean(context, x, w, pair)
-        return found, *prospects(context.space.clip(leftover, 0), mean, context.total, self._level)
+        n_rows = np.array(float(self._context.call.n_rows))
+        return passed.found, *prospects(passed.statistic, passed.mean, n_rows, self._level)
 
     def _by_stratum(self, group: Group) -> list[Group]:
         """The same columns, on the rows of each stratum in which y varies."""

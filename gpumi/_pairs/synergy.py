@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, slices, to_host
+from gpumi._arrays import Array, HostArray, Space, slices, to_host
 from gpumi._columns.quantiles import Bins
 from gpumi._counting.job import Job
 from gpumi._counting.scoring import settle
@@ -79,13 +79,13 @@ class _Search:
 
     def contenders(self, tile: Tile) -> _Contenders:
         """A tile's pairs that may be among the best; only these leave the device."""
-        xp = tile.group.context.space.xp
         if screened := self._screened(tile):
             found, bounds, may_be_significant = screened
             is_wanted = self._may_enter(bounds, may_be_significant)
         else:
             found, (bounds, may_be_significant) = None, self._screen.bounds(tile)
             is_wanted = tile.once(self._may_enter(bounds, may_be_significant))
+        xp = Space.of(bounds).xp
         (wanted,) = xp.nonzero(xp.reshape(is_wanted, (-1,)))
         bounds, may_be_significant = (xp.reshape(each, (-1,)) for each in (bounds, may_be_significant))
 

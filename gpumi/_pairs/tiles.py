@@ -37,11 +37,6 @@ class Tile(NamedTuple):
     def meets_diagonal(self) -> bool:
         return self.partners is self.group and self.columns.start < self.rows.stop
 
-    def at(self, found: Array, of_partners: Array, of_columns: Array) -> tuple[Array, Array]:
-        """What is given for the tile's partners and for its columns, for the pairs at these flat places."""
-        xp, width = self.group.context.space.xp, self.columns.stop - self.columns.start
-        return xp.take(of_partners, found // width), xp.take(of_columns, found % width)
-
     def in_groups(self, found: Array) -> tuple[HostArray, HostArray]:
         """The places among `partners` and in `group` of the pairs at these flat places."""
         rows, columns = np.divmod(to_host(found), self.columns.stop - self.columns.start)

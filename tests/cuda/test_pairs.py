@@ -7,13 +7,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpumi
+from gpumi._api import matrix
 from gpumi._arrays import HOST, to_host
 from gpumi._columns.coders import Window
 from gpumi._engines.array_api import Engine
 from gpumi._engines.pair_kernels import Lookups, Screening
 from gpumi._inputs.block import Block
 from gpumi._pairs import synergy
-from gpumi._statistics.entropy import n_log_n
+from gpumi._statistics.entropy import CORRECTIONS, NORMALIZERS, n_log_n
 from gpumi._statistics.target import Target
 from tests.cuda.emulator import machine
 
@@ -72,13 +73,35 @@ def test_sums_equal_the_references(
     lookups = Lookups(cp.asarray(n_log_n(counts)), cp.asarray(np.sqrt(counts)))
     assert_allclose([to_host(each) for each in kernels.tile(columns, partners, places, lookups)], want, rtol=1e-13)
 
-    own = rng.normal(size=len(places)), rng.normal(size=width)
-    is_wanted = rng.random(want[1].shape) < 0.4
-    floors = want[1] - own[0][:, None] - own[1] + np.where(is_wanted, -1e-9, 0.1)
-    passed = kernels.passing(columns, partners, places, lookups, Screening(*map(cp.asarray, (*own, floors))))
-    found = to_host(passed.found)
-    assert_array_equal(np.sort(found), np.flatnonzero(is_wanted if partner_levels else np.triu(is_wanted, 1)))
-    assert_allclose([to_host(each) for each in passed.sums], want.reshape(3, -1)[:, found], rtol=1e-13)
+    own = rng.normal(size=(len(places), 3)), rng.normal(size=(width, 3))
+    (offset, left, extra), (other_offset, other_left, other_extra) = own[0].T[:, :, None], own[1].T
+    dependence = want[1] - offset - other_offset
+    leftover = np.minimum(dependence, want[1] - want[0] + np.minimum(left, other_left)).clip(0)
+    for asked, statistic, mean in [
+        (Lookups(lookups.n_log_n, None), dependence, 0 * dependence),
+        (lookups, leftover, (want[2] - extra - other_extra).clip(0)),
+    ]:
+        is_wanted = rng.random(want[1].shape) < 0.4
+        floors = statistic - mean + np.where(is_wanted, -1e-8, 1e-8)
+        passed = kernels.passing(columns, partners, places, asked, Screening(*map(cp.asarray, (*own, floors))))
+        is_wanted = is_wanted if partner_levels else np.triu(is_wanted, 1)
+        assert_array_equal(np.sort(passed.found), np.flatnonzero(is_wanted))
+        assert_allclose(passed[1:], [statistic.flat[passed.found], mean.flat[passed.found]], atol=1e-9)
+
+
+@pytest.mark.parametrize("correction", CORRECTIONS)
+def test_a_kernel_writes_the_matrix_in_every_form(cp, pairs, rng, monkeypatch, correction):
+    X = rng.integers(0, [3, 7, 1] * 14, (150, 42), np.uint8)  # two groups, whose columns alternate
+    X[:, 3] = X[:, 1] % 3
+    monkeypatch.setattr(pairs, "_MOST_PAIRS", 32 * 10)  # so that tiles cross the diagonal
+    monkeypatch.setattr(matrix, "measure_tile", None)
+    forms = [((X,), normalize) for normalize in NORMALIZERS] + [((X[:, :5], X), "x")]
+    keywords = {"correction": correction, "base": 2}
+    got = [gpumi.mutual_info_matrix(*map(cp.asarray, sides), normalize=form, **keywords) for sides, form in forms]
+    monkeypatch.undo()
+    for found, (sides, form) in zip(got, forms, strict=True):
+        assert_allclose(to_host(found), gpumi.mutual_info_matrix(*sides, normalize=form, **keywords), atol=1e-9)
+    assert_array_equal(to_host(got[0]), to_host(got[0]).T)
 
 
 def test_planes_that_would_not_fit_are_not_made_for_one_partner(emulated):
@@ -108,7 +131,7 @@ def test_the_search_that_a_kernel_screens_finds_the_same_pairs(cp, pairs, rng, m
     got, want = gpumi.top_pairs(cp.asarray(X), y, 2), gpumi.top_pairs(X, y, 2, engine="array_api")
     assert_array_equal(got.indices, want.indices)
     assert_allclose([got.scores, got.p_values], [want.scores, want.p_values], rtol=1e-9)
-    assert 0 < len(screened[0].found) < 800  # of 1,770
+    assert 0 < len(screened[0].found) < 100  # of 1,770
 
 
 def test_a_tile_is_8192_columns_wide_and_takes_a_few_launches_and_waits(emulated, monkeypatch):
@@ -136,9 +159,9 @@ def test_a_tile_is_8192_columns_wide_and_takes_a_few_launches_and_waits(emulated
     gpumi.mutual_info_network(emulated.asarray(np.tile(np.uint8([[0], [1], [2]]), (2, 2 * 8192))))
     sizes, launches, operations, waits = np.transpose(costs[1:])  # the first also counts each column alone
     assert sizes.tolist() == [8192**2] * 2
-    assert launches.tolist() == [2, 1]  # each range of columns is packed once
-    assert operations.max() < 50
-    assert waits.tolist() == [1, 1]
+    assert launches.tolist() == [3, 2]  # each range of columns is packed once
+    assert operations.max() < 10
+    assert waits.tolist() == [3, 3]
 
 
 @pytest.mark.parametrize(

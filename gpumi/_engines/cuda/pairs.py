@@ -10,17 +10,19 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
-from gpumi._arrays import Array, HostArray
+from gpumi._arrays import Array, HostArray, to_host
 from gpumi._engines.cuda.kernel import Kernel, hardware
 from gpumi._engines.cuda.planes import BAND, MOST_LEVELS, STEP, Planes, Steps, pack
 from gpumi._engines.cuda.pool import free_bytes
 from gpumi._engines.cuda.tiling import WARP, ceil_div
-from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums, Passed, Screening
+from gpumi._engines.pair_kernels import Lookups, MatrixTile, PairKernels, PairSums, Passed, Screening
 from gpumi._lazy import lazy
+from gpumi._statistics.entropy import NORMALIZERS
 from gpumi._statistics.target import Target
 
 SUM_PAIRS = Kernel("pairs.cu", "sum_pairs", (("false", "true"),))
 SUM_LISTED = Kernel("pairs.cu", "sum_listed")
+FINISH_PAIRS = Kernel("pairs.cu", "finish_pairs")
 
 _THREADS = 128
 _BANDS_TOGETHER = 16
@@ -31,7 +33,7 @@ _MOST_PASSING = 1 << 20
 _MOST_ROUGH_ROWS = 1 << 17  # with more, the allowance for float32 would let too many pairs pass
 _ROUGH_ERROR = 2e-6  # as a share of n log n
 _TIMED_STEPS = 8
-_NO_SCREENING = None, None, None, 0, 0, None
+_NO_SCREENING = None, None, None, 0, 0.0, 0, None, None
 
 
 class CudaPairKernels(PairKernels):
@@ -67,22 +69,38 @@ class CudaPairKernels(PairKernels):
         (a, b), steps, n_rows = sides, self._steps, len(self._codes)
         is_rough = a.margins is not None and n_rows <= _MOST_ROUGH_ROWS
         allowance = (_ROUGH_ERROR if is_rough else 1e-12) * n_rows * math.log(n_rows)
-        capacity, floors = min(a.n_columns * b.n_columns, _MOST_PASSING), cp.ascontiguousarray(screening.floors)
-        found = cp.zeros(1 + capacity, np.int64)
+        listed = cp.empty(min(a.n_columns * b.n_columns, _MOST_PASSING), np.int64)
+        counts = cp.zeros(2, np.int64)  # of the pairs that are listed, and of those that pass
+        screen = *map(cp.ascontiguousarray, screening), int(screening.floors.size > 1)
         _sum_pairs(
             a, b, steps.classes, range(steps.n_classes), Lookups(None if is_rough else lookups.n_log_n, None), None,
-            (screening.partners - allowance, cp.ascontiguousarray(screening.columns), floors, int(floors.size > 1),
-             capacity, found),
+            (*screen, allowance, len(listed), listed, counts),
         )  # fmt: skip
-        if (n_found := int(found[0])) > capacity:
+        if (n_listed := int(counts[0])) > len(listed):
             return None
-        listed, sums = found[1 : 1 + n_found], cp.empty((3, n_found), np.float64)
-        if n_found:
-            SUM_LISTED.launch(
-                (ceil_div(n_found, _THREADS // WARP),), _THREADS,
-                *a, *b, a.n_steps, steps.classes, steps.n_classes, *lookups, listed, n_found, sums,
-            )  # fmt: skip
-        return Passed(listed, PairSums(sums[0], sums[1], sums[2]))
+        passed = cp.empty((n_listed, 3))
+        SUM_LISTED.launch(
+            (n_listed // (_THREADS // WARP) + 1,), _THREADS,
+            *a, *b, a.n_steps, steps.classes, steps.n_classes, *lookups, *screen, listed, n_listed, passed, counts[1:],
+        )  # fmt: skip
+        found, statistic, mean = to_host(passed[: int(counts[1])]).T
+        return Passed(found.astype(np.int64), statistic, mean)
+
+    def fill(
+        self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups, tile: MatrixTile, out: Array
+    ) -> bool:
+        if (sums := self.tile(columns, partners, places, lookups)) is None:
+            return False
+        n_rows, (height, width) = float(len(self._codes)), sums.pair.shape
+        a, b = ([cp.ascontiguousarray(cp.asarray(each)) for each in side] for side in (tile.partners, tile.columns))
+        levels = None if lookups.extra is None else sums.extra
+        expected = None if tile.expected is None else cp.ascontiguousarray(tile.expected)
+        FINISH_PAIRS.launch(
+            (ceil_div(height, 32) * ceil_div(width, 8),), 256,
+            sums.pair, levels, expected, n_rows, n_rows * math.log(n_rows), *a, height, *b, width,
+            NORMALIZERS.index(tile.normalize), tile.unit, int(tile.mirrors), int(partners is self), out, out.shape[1],
+        )  # fmt: skip
+        return True
 
     @lazy
     def _steps(self) -> Steps:
