@@ -14,7 +14,7 @@ from gpumi._inputs.containers import Dataset
 
 if TYPE_CHECKING:
     from gpumi._api.accumulator import Accumulator
-    from gpumi._api.explanation import Explanation, explain
+    from gpumi._api.explanation import explain
     from gpumi._api.matrix import mutual_info_matrix
     from gpumi._api.network import Network, mutual_info_network
     from gpumi._api.pairs import Pairs, top_pairs
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from gpumi._api.target_accumulator import TargetAccumulator
     from gpumi._api.target_scores import TargetScores
     from gpumi._api.targets import score_targets
+    from gpumi._report.explanation import Explanation
 
 __version__ = "0.1.0"
 
@@ -65,7 +66,7 @@ __all__ = [
 # These would add a third to the time that `import gpumi` takes.
 _ON_FIRST_USE = {
     "Accumulator": "_api.accumulator",
-    "Explanation": "_api.explanation",
+    "Explanation": "_report.explanation",
     "Network": "_api.network",
     "Pairs": "_api.pairs",
     "Selection": "_api.results",

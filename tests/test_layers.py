@@ -19,7 +19,7 @@ LAYERS = [
     {"_counting"},
     {"_scoring"},
     {"_pairs"},
-    {"_selection", "_targets", "_streaming"},
+    {"_selection", "_targets", "_streaming", "_report"},
     {"_api"},
     {"__init__"},
     {"sklearn", "torch", "cli"},

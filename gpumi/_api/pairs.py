@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpumi._api.reported import Reported
+from gpumi._api.rescored import Rescored
 from gpumi._arrays import HostArray, call_scope
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.call import Keywords
@@ -23,7 +23,7 @@ from gpumi._pairs.synergy import search_pairs
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Pairs(Reported):
+class Pairs(Rescored):
     """Pairs of columns, best first. Arrays are NumPy.
 
     `indices` is (k, 2), with the lower index first. `scores` is each pair's interaction. `p_values` are already

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from gpumi._api.reported import Reported
+from gpumi._api.rescored import Rescored
 from gpumi._arrays import HostArray
 from gpumi._display.table import Table, unit_name
 from gpumi._selection.criteria import CRITERIA
@@ -16,7 +16,7 @@ from gpumi._selection.picking import first
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Selection(Reported):
+class Selection(Rescored):
     """Columns in the order in which they were picked. Arrays are NumPy.
 
     `scores` holds the criterion's value for each pick at its step; the first is the column's own relevance.

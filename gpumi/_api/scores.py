@@ -126,6 +126,9 @@ class FeatureScores(Reported):
         """The names of the `k` best columns, or of all if there are fewer."""
         return column_names(self._names, self.order[: checked_count(k)])
 
+    def _column_scores(self, passed: dict[str, Any]) -> Self:
+        return self
+
     def _columns(self, best: HostArray) -> dict[str, HostArray]:
         return {
             "feature": np.array(column_names(self._names, best.tolist()), object),

@@ -36,6 +36,10 @@ class Column:
         return int(self.levels.n_levels[0])
 
     @property
+    def is_labels(self) -> bool:
+        return self.levels.block.kind == "labels"
+
+    @property
     def is_missing(self) -> HostArray:
         return np.asarray(self.codes >= self.levels.n_values[0])
 

@@ -14,8 +14,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from gpumi import FeatureScores
-from gpumi._api.reported import Reported
-from gpumi._api.review import REPORTED_ROWS, review
+from gpumi._api.reported import REPORTED_ROWS, Reported
 from gpumi._display.files import write_csv, write_json
 from gpumi._display.plot import draw_bars, figure_size
 from gpumi._display.ranked import Ranked, optional
@@ -70,7 +69,7 @@ def write_result(result: Ranked, options: Namespace, notes: list[str], source: A
         if form != "html":
             WRITERS[form](table, file)
         elif isinstance(result, Reported):
-            file.write(as_page(table, review(result, *source)))
+            file.write(as_page(table, result._review(*source)))
         else:
             file.write(as_page(table, Review(None, [table] * (options.command == "explain"), has_data=True)))
 

@@ -67,7 +67,7 @@ def test_levels_add_up_to_the_score(table, target, keywords):
     scores = gpumi.score_features(table, target, **keywords)
     for name in scores.names:
         found = gpumi.explain(table, target, name, **keywords)
-        assert len(found) == scores[name]["levels"]
+        assert len(found) == scores[name]["levels"] or scores[name]["levels"] > 40
         assert found.information.sum() == pytest.approx(scores[name]["mutual_info"], abs=1e-12)
         assert found.rows.sum() == scores.n_rows or "missing" in keywords
 
@@ -96,6 +96,42 @@ def test_other_columns_decide_how_a_whole_number_target_is_read(backend, rng):
     found = backend(gpumi.explain, X, y, 0)
     assert found.information.sum() == pytest.approx(gpumi.score_features(X, y).mutual_info[0])
     assert (len(found.target), len(repr(found).splitlines()[1].split("share of"))) == (40, 9)
+
+
+@pytest.mark.parametrize("keywords", [{}, {"discrete": True}, {"bins": 200}, {"discrete": True, "missing": "drop"}])
+def test_a_number_with_many_values_is_shown_in_ranges(rng, keywords):
+    delay = np.where(rng.random(9000) < 0.05, np.nan, rng.integers(-70, 400, 9000))
+    late = delay > 15
+    found = gpumi.explain(delay, late, 0, **keywords)
+    assert found.information.sum() == pytest.approx(gpumi.score_features(delay, late, **keywords).mutual_info[0])
+    assert (found.level[-1] == "(missing)") == ("missing" not in keywords)
+    ranges = found.to_pandas().dropna()
+    assert 8 <= len(ranges) <= 40
+    assert (ranges["low"].min(), ranges["high"].max()) == (-70, 399)
+    assert ranges["rows"].sum() == np.isfinite(delay).sum()
+    for each in ranges.to_dict("records"):
+        is_inside = (each["low"] <= delay) & (delay <= each["high"])
+        assert (each["rows"], each["share of True"]) == (is_inside.sum(), pytest.approx(late[is_inside].mean()))
+
+
+def test_rare_values_beside_a_common_one_get_ranges_too(rng):
+    fee = rng.integers(1, 300, 20000) * (rng.random(20000) < 0.05)
+    found = gpumi.explain(fee, fee % 2, 0, discrete=True)
+    assert found.level[0] == "0"
+    assert 15 <= len(found) <= 40
+
+
+def test_a_target_of_many_whole_numbers_is_shown_by_its_mean(rng):
+    age = rng.integers(18, 90, 5000)
+    assert_allclose(gpumi.explain(age % 2, age, 0).target["mean"], pd.Series(age).groupby(age % 2).mean())
+    assert len(gpumi.explain(age % 2, age, 0, discrete_y=True).target) == 72
+
+
+def test_many_labels_are_cut_short_to_the_most_telling(rng):
+    shop = rng.integers(100, 300, 9000)
+    found = gpumi.explain(shop.astype(str), (shop == 299) | (rng.random(9000) < 0.2), 0)
+    assert len(found) == 200
+    assert re.search(r"^\s*(\d+\s+)?299\s", repr(found), re.MULTILINE)
 
 
 def flags_of(path):
@@ -131,6 +167,30 @@ def test_a_report_flags_what_a_person_would_check_and_nothing_else(table, rng, t
     }
     with pytest.raises(ValueError, match="other columns"):
         scores.to_html(page, table[["dose", "y"]], "y")
+
+
+@pytest.mark.parametrize("n_rows", [100, 3000])
+@pytest.mark.parametrize("target", ["price", "whole", "class"])
+def test_a_near_copy_of_the_target_is_a_leak_whatever_the_bins(rng, tmp_path, n_rows, target):
+    price = np.sort(rng.lognormal(4, 0.4, n_rows))
+    y = {"price": price, "whole": price.round().astype(int), "class": price > 60}[target]
+    fee = 0.03 * price * (1 + 0.003 * rng.normal(size=n_rows))
+    X = pd.DataFrame({"fee": fee, "rebate": np.where(rng.random(n_rows) < 0.2, np.nan, -fee)})
+    X["area"] = np.log(price) + 0.2 * rng.normal(size=n_rows)
+    X["floor"] = np.digitize(X["area"], [3.8, 4.2])
+    X["noise"] = rng.normal(size=n_rows)
+    gpumi.score_features(X, y, bins=4).to_html(page := tmp_path / "r.html", X, y, bins=4)
+    assert flags_of(page) == {("Likely leak", "fee"), ("Likely leak", "rebate")}
+
+
+@pytest.mark.parametrize("base", [2, np.e])
+def test_the_scores_alone_show_a_near_copy_of_a_quantity(rng, tmp_path, base):
+    y = rng.normal(size=3000)
+    X = y[:, None] + rng.normal(size=(3000, 2)) * [0.05, 0.4]
+    gpumi.score_features(X, y, base=base).to_html(page := tmp_path / "r.html")
+    assert flags_of(page) == {("Likely leak", "x0")}
+    gpumi.score_features(X, y, base=base).to_html(page, X, y)
+    assert page.read_text(encoding="utf-8").count("Likely leak") == 1
 
 
 def test_names_and_labels_stay_text(table, tmp_path):

@@ -2,35 +2,30 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from itertools import combinations
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpumi._api.explanation import Explainer
-from gpumi._api.scores import FeatureScores
-from gpumi._api.scoring import score_features
 from gpumi._arrays import HostArray, call_scope
 from gpumi._columns.reading import ID_RANGE
 from gpumi._counting.breakdown import Column
 from gpumi._counting.call import Keywords
 from gpumi._counting.job import Job
 from gpumi._display.ranked import Ranked
-from gpumi._display.report import Flag, Review, as_page
-from gpumi._drafts import draft_of
+from gpumi._display.report import Flag, Review
 from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.job import JobInput
+from gpumi._report.explanation import FEWEST_ROWS, Explainer
 
-REPORTED_ROWS = 100
+Scores: TypeAlias = Any  # a FeatureScores, whose own module imports this one
 _EXPLAINED = 10
 _EXAMINED = 30
 _SHOWN_LEVELS = 48
 _NEARLY_ALL = 0.9
-_FEWEST_ID_ROWS = 20
+_LEAKED = 0.95  # a share of the target's variance, which is easier to explain than its entropy
 _FEWEST_TEXTS = 11  # fewer distinct ones lose nothing as categories
 _AS_TEXT = {
     "Numbers": re.compile(r"\s*[-+$€£]?\s*(?!0\d)\d[\d, ]*\.?\d*([eE][-+]?\d+)?\s*%?\s*"),
@@ -38,19 +33,10 @@ _AS_TEXT = {
 }
 
 
-def write_report(result: Ranked, path: str | os.PathLike[str], X: Any, y: Any, keywords: dict[str, Any]) -> None:
-    page = as_page(result._table(REPORTED_ROWS), review(result, X, y, keywords))
-    with draft_of(Path(path)) as draft:
-        draft.write_text(page, encoding="utf-8")
-
-
-def review(result: Ranked, X: Any, y: Any, keywords: dict[str, Any]) -> Review:
-    """Without the data, only what the scores themselves show."""
-    scores = result if isinstance(result, FeatureScores) else None
-    if X is None:
+def review(result: Ranked, scores: Scores | None, passed: dict[str, Any]) -> Review:
+    """Checks the columns of a result. Without an X among what was `passed`, it has only the scores to go by."""
+    if scores is None or passed["X"] is None:
         return Review(None if scores is None else list(_from_scores(scores)), [], has_data=False)
-    passed = keywords | {"X": X, "y": y}
-    scores = scores or score_features(**passed)
     data, table = JobInput.read(passed), result._table(_EXAMINED)
     if column_names(data.X.names, range(data.X.n_columns)) != scores.names.tolist():
         raise ValueError("X has other columns than were scored; pass the X, y and keywords that gave this result")
@@ -61,23 +47,31 @@ def review(result: Ranked, X: Any, y: Any, keywords: dict[str, Any]) -> Review:
         explainer = Explainer(job, scores.target_kind == "binned")
         columns = {at: Column.of(job, job.reading, at, scores.kinds[at] == "binned") for at in best[:_EXAMINED]}
         flags = [*_from_scores(scores), *_from_rows(scores, columns, explainer), *_held_as_text(data.X, scores.names)]
+        flags = list({(flag.kind, flag.column): flag for flag in flags}.values())
         copies = {flag.column for flag in flags if flag.kind == "Copy"}
         is_long_noise = (scores.levels > _SHOWN_LEVELS) & (scores.q_values >= 0.05)
         shown = [at for at in columns if scores.names[at] not in copies and not is_long_noise[at]][:_EXPLAINED]
         return Review(flags, [explainer.explain(columns[at])._table(_SHOWN_LEVELS) for at in shown], has_data=True)
 
 
-def _from_scores(scores: FeatureScores) -> Iterator[Flag]:
+def _from_scores(scores: Scores) -> Iterator[Flag]:
     shares = scores.scores / (scores.target_entropy or np.inf)
+    if scores.target_kind == "binned":  # bins blur even a near copy, so take Linfoot's squared correlation too
+        squared = 1 - scores.base ** (-2.0 * scores.scores)
+        shares = np.maximum(shares, squared * (squared > _LEAKED))
     for position in scores.order[shares[scores.order] > _NEARLY_ALL]:
-        about = f"It explains {min(shares[position], 1):.0%} of the target. Is it known before the target is?"
-        yield Flag("Likely leak", scores.names[position], about)
-    is_id = (scores.kinds == "categories") & (scores.levels > _NEARLY_ALL * max(scores.n_rows, _FEWEST_ID_ROWS))
+        yield _leak(scores.names[position], shares[position])
+    is_id = (scores.kinds == "categories") & (scores.levels > _NEARLY_ALL * max(scores.n_rows, FEWEST_ROWS))
     for name in scores.names[is_id]:
         yield Flag("ID", name, "Nearly every row has its own value, so a model could only learn it by heart.")
 
 
-def _from_rows(scores: FeatureScores, columns: dict[int, Column], explainer: Explainer) -> Iterator[Flag]:
+def _leak(name: str, share: float) -> Flag:
+    about = f"It explains {min(share, 1):.0%} of the target. Is it known before the target is?"
+    return Flag("Likely leak", name, about)
+
+
+def _from_rows(scores: Scores, columns: dict[int, Column], explainer: Explainer) -> Iterator[Flag]:
     telling = {at: column for at, column in columns.items() if scores.q_values[at] < 0.05}
     for at, column in columns.items():
         values = column.values[~column.is_missing]
@@ -85,6 +79,8 @@ def _from_rows(scores: FeatureScores, columns: dict[int, Column], explainer: Exp
             about = "Its whole numbers all differ, as row numbers do. Any score comes from the order of the rows."
             yield Flag("ID", scores.names[at], about)
     for at, column in telling.items():
+        if (share := explainer.predicted_share(column)) > _LEAKED:
+            yield _leak(scores.names[at], share)
         if column.is_missing.any() and (missing := explainer.missingness(column)) > scores.scores[at] / 2 > 0:
             about = f"{min(missing / scores.scores[at], 1):.0%} of its score comes from whether it is missing at all."
             yield Flag("Missingness", scores.names[at], about)
@@ -96,7 +92,7 @@ def _from_rows(scores: FeatureScores, columns: dict[int, Column], explainer: Exp
 
 
 def _numbers_rows(values: HostArray) -> bool:
-    if values.dtype.kind not in "iuf" or len(values) < _FEWEST_ID_ROWS or (np.floor(values) != values).any():
+    if values.dtype.kind not in "iuf" or len(values) < FEWEST_ROWS or (np.floor(values) != values).any():
         return False
     span = float(values.max()) - float(values.min())
     return len(np.unique(values)) == len(values) and span <= ID_RANGE * len(values)

@@ -1,0 +1,14 @@
+"""Results that hold no score for each column, so that their report scores the data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpumi._api.reported import Reported
+from gpumi._api.scores import FeatureScores
+from gpumi._api.scoring import score_features
+
+
+class Rescored(Reported):
+    def _column_scores(self, passed: dict[str, Any]) -> FeatureScores | None:
+        return None if passed["X"] is None else score_features(**passed)
