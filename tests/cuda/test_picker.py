@@ -43,6 +43,29 @@ def test_more_rows_or_columns_than_one_block_takes_at_once(cp, rng, shape):
     assert_as_on_the_host(cp, X, X[:, -1] + X[:, 1] + rng.integers(0, 3, len(X)) > 2, 3)
 
 
+@pytest.mark.parametrize(
+    ("levels", "n_classes", "are_packed"),
+    [([4], 2, [True]), ([3], 3, [True]), ([2, 7], 2, [True, False]), ([3], 4, [False]), ([5], 2, [False])],
+)
+def test_few_levels_are_counted_packed(cp, rng, monkeypatch, levels, n_classes, are_packed):
+    from gpumi._engines.cuda.kernel import Kernel
+
+    X = rng.integers(0, levels * 5, (4300, 5 * len(levels)), np.uint8)
+    y = (X[:, 1] + X[:, 2] + (rng.random(4300) < 0.2)) % n_classes
+    if len(levels) > 1:  # binned columns form a group of their own
+        X = X + np.float32([0, 1] * 5) * rng.random(X.shape, np.float32)
+    have_masks, launch = [], Kernel.launch
+
+    def watched(kernel, grid, threads, *arguments, **keywords):
+        if kernel.name == "weigh_candidates":
+            have_masks.append(arguments[7] is not None)
+        launch(kernel, grid, threads, *arguments, **keywords)
+
+    monkeypatch.setattr(Kernel, "launch", watched)
+    assert_as_on_the_host(cp, X, y, 4, method="jmi", bins=7)
+    assert have_masks == 3 * are_packed
+
+
 def test_tables_that_shared_memory_cannot_hold_take_the_plain_route(emulated, rng):
     machine.shared_bytes = 64 * 1024
     X = rng.integers(0, 30, (3000, 3), dtype=np.uint8)

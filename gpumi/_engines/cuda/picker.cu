@@ -1,15 +1,25 @@
 // A greedy step that never waits for the host: the twins of Greedy._first_best and of GroupTerms._by_kernel.
 //
-// `codes` is (candidates, pitch) bytes, and the pitch a multiple of 16. A row's key numbers its pick's level, stratum
+// `codes` is (candidates, pitch) bytes, and the pitch a multiple of SPAN. A row's key numbers its pick's level, stratum
 // and label, the last changing fastest; the rows of the padding have the key after these. `sizes` has a row of
 // `n_sizes` for each level and stratum, with the counts of its labels, and then one for each stratum, with those of
 // the pick's levels: what the two chance tables are made from.
+//
+// `masks`, (keys, pitch / 32), has a bit for each row with each key. It is null unless some candidates have few levels.
+// A span is the 8 packs of 16 rows that are pitch / 8 apart, and has 4 words of each mask; `planes_of` orders the bits.
 #include "chance.cuh"
 #include "warp.cuh"
 
 enum : u8 { DETERMINED = 1, TAKEN = 3 };
 enum : u32 { CONDITIONAL, TOGETHER, ENTROPY, REDUNDANCY, PARTNERSHIP };  // the rows of `terms`
+enum : u32 { SPAN = 128 };
 constexpr double TIE = 1e-12;
+
+// The low and the high bits of 32 codes below 4. Bit 8 b + 2 w + p is byte b of word w of pack p.
+DEVICE uint2 planes_of(uint4 p, uint4 q) {
+  const u32 even = p.x + 4 * p.y + 16 * p.z + 64 * p.w, odd = q.x + 4 * q.y + 16 * q.z + 64 * q.w, LOW = 0x55555555u;
+  return {(even & LOW) | (odd << 1 & ~LOW), (even >> 1 & LOW) | (odd & ~LOW)};
+}
 
 // Joins the values of all threads, for each of them. `scratch` has room for WARP.
 template <class T, class Join>
@@ -30,7 +40,7 @@ DEVICE T block_joined(T value, T* scratch, Join join) {
 __global__ void __launch_bounds__(1024)
 pick_best(const double* scores, const u8* standing, const i64* positions, i64 n_candidates, i64 kept,
           const u8* codes, i64 pitch, i64 n_rows, const int* classes, i64 n_levels, i64 n_strata, i64 n_labels,
-          i64 n_sizes, double* found, u16* keys, u64* sizes, u64* next_sizes) {
+          i64 n_sizes, double* found, u16* keys, u32* masks, u64* sizes, u64* next_sizes) {
   u64* scratch = reinterpret_cast<u64*>(shared_memory);
   u32* counts = reinterpret_cast<u32*>(scratch + WARP);
   const auto least = [](u64 a, u64 b) { return min(a, b); };
@@ -54,10 +64,16 @@ pick_best(const double* scores, const u8* standing, const i64* positions, i64 n_
   const u32 n_classes = n_strata * n_labels, n_keys = n_levels * n_classes;
   for (u32 key = threadIdx.x; key <= n_keys; key += blockDim.x) counts[key] = 0;
   __syncthreads();  // cleared
-  for (i64 row = blockIdx.x * blockDim.x + threadIdx.x; row < pitch; row += gridDim.x * blockDim.x) {
+  for (u32 at = blockIdx.x * blockDim.x + threadIdx.x; at < pitch; at += gridDim.x * blockDim.x) {
+    const u32 bit = at % WARP, pack = at / SPAN + (at / WARP % 4 * 2 + bit % 2) * u32(pitch / SPAN);
+    const u32 row = 16 * pack + bit / 2 % 4 * 4 + bit / 8;
     const u32 key = row < n_rows ? codes[pick * pitch + row] * n_classes + (classes ? classes[row] : 0) : n_keys;
     keys[row] = key;
     atomicAdd(counts + key, 1);
+    for (u32 other = 0; masks && other < n_keys; other++) {
+      const u32 mask = __ballot_sync(ALL_LANES, key == other);
+      if (!bit) masks[(other * pitch + at) / WARP] = mask;
+    }
   }
   __syncthreads();  // counted
   for (u32 key = threadIdx.x; key < n_keys; key += blockDim.x) {
@@ -76,9 +92,9 @@ pick_best(const double* scores, const u8* standing, const i64* positions, i64 n_
 // banks. `n_log_n_of` is a table. Without a chance `table`, nothing is corrected.
 __global__ void __launch_bounds__(512)
 weigh_candidates(const u8* codes, i64 pitch, i64 n_rows, i64 first, i64 own_levels, i64 copies, const u16* keys,
-                 i64 n_levels, i64 n_strata, i64 n_labels, i64 n_sizes, const u64* sizes, const double* n_log_n_of,
-                 const double* table, i64 table_pitch, i64 side, const double* found, const double* relevance,
-                 double luck, i64 demotes, i64 n_candidates, double* terms, u8* standing) {
+                 const uint4* masks, i64 n_levels, i64 n_strata, i64 n_labels, i64 n_sizes, const u64* sizes,
+                 const double* n_log_n_of, const double* table, i64 table_pitch, i64 side, const double* found,
+                 const double* relevance, double luck, i64 demotes, i64 n_candidates, double* terms, u8* standing) {
   const u32 width = own_levels, n_pairs = n_levels * n_strata, n_margins = n_strata * width;
   double* scratch = reinterpret_cast<double*>(shared_memory);
   u32 *margins = reinterpret_cast<u32*>(scratch + WARP), *cells = margins + n_margins;
@@ -90,8 +106,28 @@ weigh_candidates(const u8* codes, i64 pitch, i64 n_rows, i64 first, i64 own_leve
   const u32 shift = log2_of(copies);
   const uint4* packs = reinterpret_cast<const uint4*>(codes + candidate * pitch);
   u32* own_copy = cells + (threadIdx.x & u32(copies - 1));
+  const u32 n_spans = pitch / SPAN, n_keys = n_pairs * n_labels;
+  for (u32 span = threadIdx.x; masks && span < n_spans; span += blockDim.x) {
+    const auto planes = [=](u32 word) {
+      return planes_of(__ldg(packs + span + 2 * word * n_spans), __ldg(packs + span + (2 * word + 1) * n_spans));
+    };
+    const uint2 x = planes(0), y = planes(1), z = planes(2), w = planes(3);
+#pragma unroll 1
+    for (u32 key = 0; key < n_keys; key++) {
+      const uint4 mask = __ldg(masks + key * n_spans + span);
+#pragma unroll
+      for (u32 code = 0; code < 4; code++) {
+        const auto count = [=](uint2 bits, u32 rows) {
+          return __popc(rows & (code & 1 ? bits.x : ~bits.x) & (code & 2 ? bits.y : ~bits.y));
+        };
+        if (code >= width) break;
+        const u32 total = count(x, mask.x) + count(y, mask.y) + count(z, mask.z) + count(w, mask.w);
+        atomicAdd(own_copy + ((key * width + code) << shift), total);
+      }
+    }
+  }
 #pragma unroll 2
-  for (u32 pack = threadIdx.x; pack < u32(pitch / 16); pack += blockDim.x) {
+  for (u32 pack = threadIdx.x; !masks && pack < u32(pitch / 16); pack += blockDim.x) {
     const uint4 own = __ldg(packs + pack), *both = reinterpret_cast<const uint4*>(keys) + 2 * pack;
     const uint4 low = __ldg(both), high = __ldg(both + 1);
     const u32 bytes[4] = {own.x, own.y, own.z, own.w};

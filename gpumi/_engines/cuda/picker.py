@@ -19,6 +19,9 @@ PICK_BEST = Kernel("picker.cu", "pick_best")
 WEIGH_CANDIDATES = Kernel("picker.cu", "weigh_candidates")
 
 _SCRATCH_BYTES = 8 * WARP
+_SPAN = 128  # rows
+_MOST_PACKED_LEVELS = 4
+_MOST_PACKED_CELLS = 32  # each takes a population count for 32 rows; with more, an atomic for each row is cheaper
 _MOST_KEYS = (1 << 16) - 1
 _BLOCK_ROWS = 1 << 15  # that a block gives keys to: each must first find the pick for itself
 _THREAD_ROWS = 512  # enough to repay a thread's part in the sums
@@ -34,15 +37,18 @@ class CudaPicker(Picker):
         n_labels = classes.n_classes // self._n_strata
         self._shape = self._n_levels, self._n_strata, n_labels, max(self._n_levels, n_labels)
         self._classes = None if classes.codes is None else cp.ascontiguousarray(classes.codes, dtype=np.int32)
-        self._pitch = ceil_div(self._n_rows, PACK_BYTES) * PACK_BYTES
+        self._pitch = ceil_div(self._n_rows, _SPAN) * _SPAN
+        self._n_keys = self._n_levels * classes.n_classes
+        self._packed_levels = min(_MOST_PACKED_LEVELS, _MOST_PACKED_CELLS // self._n_keys)  # the most that count packed
         self._starts = np.cumsum([0, *(each.shape[1] for each in candidates.codes)]).tolist()
         self._codes = cp.empty((self._n_candidates, self._pitch), np.uint8)
         counts = cp.arange(self._pitch + 1)
         rows, self._n_log_n = counts[: self._pitch] % self._n_rows, n_log_n(counts)
         for codes, start, stop in zip(candidates.codes, self._starts, self._starts[1:], strict=False):
             launch.transpose(Matrix.of(codes), rows, self._codes[start:stop])
-        self._keys, self._sizes, self._terms, self.found = zeroed(
+        self._keys, self._masks, self._sizes, self._terms, self.found = zeroed(
             ((self._pitch,), np.uint16),
+            ((self._n_keys, self._pitch // 32), np.uint32) if min(candidates.n_levels) <= self._packed_levels else None,
             ((2, (self._n_levels + 1) * self._n_strata, self._shape[3]), np.int64),
             ((2, 5, self._n_candidates), np.float64),
             ((self._n_candidates, 2), np.float64),
@@ -51,34 +57,34 @@ class CudaPicker(Picker):
     @staticmethod
     def suits(candidates: Candidates) -> bool:
         """Whether a table fits in shared memory, and a copy of the codes in the rest."""
-        widest, n_bytes = max(candidates.n_levels), sum(each.nbytes for each in candidates.codes)
+        widest = max(candidates.n_levels)
+        n_bytes = len(candidates.positions) * (len(candidates.codes[0]) + _SPAN)
         n_keys = widest * candidates.classes.n_classes
         fits = _shared_bytes(widest, candidates.n_strata, n_keys, 1) <= hardware().shared_bytes
         are_bytes = all(each.dtype == np.uint8 for each in candidates.codes)
         return are_bytes and fits and n_keys + candidates.n_strata <= _MOST_KEYS and 2 * n_bytes < free_bytes()
 
     def pick(self, step: int, scores: Array, standing: Array, kept: int) -> None:
-        n_keys = self._n_levels * self._candidates.classes.n_classes
         threads = min(max(power_of_two(max(self._n_candidates, self._n_rows) // 16), WARP), 1024)
         PICK_BEST.launch(
             (min(ceil_div(self._n_rows, _BLOCK_ROWS), hardware().multiprocessors),), threads,
             cp.ascontiguousarray(scores), standing, self._candidates.positions, self._n_candidates, kept,
             self._codes, self._pitch, self._n_rows, self._classes, *self._shape,
-            self.found[step], self._keys, self._sizes[step % 2], self._sizes[1 - step % 2],
-            shared_bytes=_SCRATCH_BYTES + 4 * (n_keys + 1),
+            self.found[step], self._keys, self._masks, self._sizes[step % 2], self._sizes[1 - step % 2],
+            shared_bytes=_SCRATCH_BYTES + 4 * (self._n_keys + 1),
         )  # fmt: skip
 
     def terms(self, step: int, relevance: Array, standing: Array, luck: float | None, *, is_corrected: bool) -> Array:
         sizes, terms = self._sizes[step % 2], self._terms[min(step, 1)]
         chance = ChanceTable.of(sizes, self._n_rows).arguments[:3] if is_corrected else (None, 0, 0)
-        n_keys = self._n_levels * self._candidates.classes.n_classes
         for n_levels, start, stop in zip(self._candidates.n_levels, self._starts, self._starts[1:], strict=False):
-            room = min(_COPIED_WORDS, self._n_rows // 4) // ((n_keys + 1) * n_levels)
+            room = min(_COPIED_WORDS, self._n_rows // 4) // ((self._n_keys + 1) * n_levels)
             copies = min(power_of_two(room + 1) // 2 or 1, WARP)
-            shared_bytes = _shared_bytes(n_levels, self._n_strata, n_keys, copies)
+            shared_bytes = _shared_bytes(n_levels, self._n_strata, self._n_keys, copies)
             WEIGH_CANDIDATES.launch(
                 (stop - start,), self._threads(stop - start, shared_bytes),
                 self._codes, self._pitch, self._n_rows, start, n_levels, copies, self._keys,
+                self._masks if n_levels <= self._packed_levels else None,
                 *self._shape, sizes, self._n_log_n, *chance, self.found[step], relevance,
                 float(luck or 0), int(luck is not None), self._n_candidates, terms, standing,
                 shared_bytes=shared_bytes,
