@@ -1,6 +1,8 @@
 """Bins."""
 
 import io
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -147,3 +149,9 @@ def test_discretize_refuses_to_be_traced(table):
     for trace in torch.jit.trace, torch.export.export:
         with pytest.raises(TypeError, match=r"gpumi\.torch\.Bins"):
             trace(Model(), (table,))
+
+
+def test_the_example_gains_from_bins():
+    compare = runpy.run_path(str(Path(__file__).parents[2] / "examples/bins_in_a_network.py"))["compare"]
+    found = compare(0, "uneven", steps=100)
+    assert min(found["codes"], found["piecewise"]) > found["standardised"] + 0.05

@@ -1,6 +1,8 @@
 """rank_layers, and batches as Hugging Face's loaders give them."""
 
+import runpy
 from collections import UserDict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,3 +101,13 @@ def test_mistakes_are_named(planted):
     ]:
         with pytest.raises(ValueError, match=message):
             rank_layers(Blocks(), data, layers, **keywords)
+
+
+def test_the_example_orders_layers_as_probes_do(planted, rng):
+    compare = runpy.run_path(str(Path(__file__).parents[2] / "examples/layers_against_probes.py"))["compare"]
+    x, y = planted
+    rows = rng.permutation(1200).reshape(400, 3)
+    model = Blocks()
+    model.blocks[0] = nn.Linear(24, 24)  # which tells the features' axis
+    wholes, _, accuracies = zip(*compare(model, batches(x=x[rows], labels=y[rows]), "blocks").values(), strict=True)
+    assert np.argsort(wholes).tolist() == np.argsort(accuracies).tolist() == [0, 1, 2]
