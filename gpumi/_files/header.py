@@ -15,6 +15,7 @@ SEPARATORS = ",;\t|"
 SEARCHED_ROWS = 200  # for a header that is not where it was expected
 _SAMPLED_ROWS = 9
 _FEWEST_IN_A_RUN = 8
+_DATUM = re.compile(r"-?\d*[.,]\d+|[01]")
 _ORANGE_TYPE = re.compile(r"|[cdst]|continuous|discrete|string|text|time|\S+( \S+)+")
 _ORANGE_ROLE = re.compile(r"(\b([cmiw]|class|meta|ignore|weight|\S+=\S*)( |$))*")
 
@@ -43,8 +44,7 @@ def read_head(all_rows: Iterable[list[str]], options: ReadOptions) -> Head:
     if options.no_header:
         return Head([""] * len(header), n_above, [header, *rows])
     if options.target is None or options.transpose or options.labels:
-        if not _may_be_names(header):
-            _refuse_numbers_as_names(header, options)
+        _refuse_numbers_as_names(header, options)
     elif (target := folded(options.target)) not in map(folded, distinct_names(header)):
         _explain_absent_target(target, itertools.chain([(n_above, header)], below, numbered), header, options)
     if len(rows) > 1 and (".tab" in options.file.suffixes or "class" in rows[1]) and not options.header_rows:
@@ -74,13 +74,15 @@ def _explain_absent_target(
     _refuse_numbers_as_names(header, options)
 
 
-def _may_be_names(header: list[str]) -> bool:
-    """Numbers can be names: after a blank corner, as 0, 1, 2, or as a long run of wavelengths."""
-    numbers = pd.to_numeric(pd.Series(header), errors="coerce").dropna()
+def are_data(names: list[str]) -> bool:
+    """Numbers can also be names: after a blank corner, as 0, 1, 2, or as a long run of wavelengths."""
+    if not (names and names[0]) or 2 * sum(map(bool, map(_DATUM.fullmatch, names))) <= len(names):
+        return False
+    numbers = pd.to_numeric(pd.Series(names), errors="coerce").dropna()
     is_run = len(numbers) > _FEWEST_IN_A_RUN and (numbers.is_monotonic_increasing or numbers.is_monotonic_decreasing)
-    return not header[0] or (numbers.is_unique and (is_run or all(each.isdecimal() or not each for each in header)))
+    return not (numbers.is_unique and (is_run or all(each.isdecimal() or not each for each in names)))
 
 
 def _refuse_numbers_as_names(header: list[str], options: ReadOptions) -> None:
-    if 2 * sum(bool(re.fullmatch(r"-?\d*[.,]\d+|[01]", each)) for each in header) > len(header):
+    if are_data(header):
         raise ValueError(f"{options.file} starts with numbers, not names; pass --no-header, and names such as x0")

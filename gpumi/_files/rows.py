@@ -14,7 +14,7 @@ import pandas as pd
 from gpumi._arrays import HostArray
 from gpumi._files.cells import example_date
 from gpumi._files.contents import Contents
-from gpumi._files.header import SEARCHED_ROWS, Head, read_head
+from gpumi._files.header import SEARCHED_ROWS, Head, are_data, read_head
 from gpumi._files.options import ReadOptions, distinct_names, folded
 from gpumi._files.text_columns import MISSING_OR_CLASS, missing_markers
 from gpumi._files.tidying import RAGGED, TOTAL, tidied
@@ -44,6 +44,8 @@ def read_rows(rows: Iterator[list[str]], options: ReadOptions) -> Contents:
             column[pd.Index(column).isin(markers - MISSING_OR_CLASS)] = None
         header.append(name)
         columns.append(column)
+    if options.transpose and not options.header_rows and are_data([head.header[0], *header[1:]]):
+        raise ValueError(f"{options.file} starts its rows with numbers; pass --header-rows 1 if they name the features")
     frame = pd.DataFrame(dict(zip(distinct_names(header), columns, strict=True)))
     return tidied(frame, head._replace(header=header), options.matched(header))
 

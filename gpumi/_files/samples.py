@@ -16,6 +16,7 @@ from gpumi._files.options import as_typed, find_names, folded
 
 _ABOUT_NAMES = re.compile(r"(.* |[fi])?id|(sample|subject|patient|individual|cell|row|name|barcode)s? ?(id|name)?s?")
 _LEFTOVER = re.compile(r"|[xy]0|index|(index )?level \d+|unnamed: 0.*")  # headings that a library chose
+_FORMATTING = re.compile(r"(?<!\S)0+(?=\d+\b)|(?<=\d)[,.' ](\d{3})(?=(?:[,.' ]\d{3})*$)")  # as in 007 and 1,234
 _LEADING_COLUMNS = 5  # a key whose heading the other file lacks is looked for among so many
 _SETTLE = "pass --key and the columns that name the rows, or --key none to match rows by position"
 _NO_KEY, _ROW_NUMBERS, _FLAWED, _SOUND = range(4)  # from the weakest key to the strongest
@@ -30,16 +31,16 @@ class Names:
         rows = cells.astype(object).where(cells.notna(), "").to_numpy().tolist()
         texts = (" ".join(str(each).removesuffix(".0").removesuffix(" 00:00:00") for each in row) for row in rows)
         self.exact = pd.Index(list(map(as_typed, texts)), dtype=object)
-        self.bare = self.exact.str.replace(r"(?<!\S)0+(?=\d+\b)", "", regex=True)  # as a spreadsheet saves 007
+        self.bare = self.exact.str.replace(_FORMATTING, r"\1", regex=True)
         self.repeats = self.exact[self.exact.duplicated() & (self.exact != "")]
         self.counts_rows = any(list(self.bare) == [str(at + first) for at in range(len(rows))] for first in (0, 1))
         self.is_leftover = bool(_LEFTOVER.fullmatch(self.heading) and self.exact.str.isdecimal().all())
         self.is_sure = is_sure and not self.counts_rows  # that these are names, even if the other file has none of them
 
     def places_in(self, other: Names) -> HostArray:
-        """Leading zeros count only if they tell two rows apart."""
-        zeros_count = any(each.bare.nunique() < each.exact.nunique() for each in (self, other))
-        ours, theirs = (each.exact if zeros_count else each.bare for each in (self, other))
+        """Leading zeros and marks between thousands count only if they tell two rows apart."""
+        is_exact = any(each.bare.nunique() < each.exact.nunique() for each in (self, other))
+        ours, theirs = (each.exact if is_exact else each.bare for each in (self, other))
         known = {name: place for place, name in enumerate(theirs) if name}
         return np.array([known.get(name, -1) for name in ours], int)
 
@@ -50,6 +51,8 @@ def paired_rows(main: Contents, labels: Contents, all_rows: Any) -> tuple[HostAr
     `all_rows` is the index of the first file, before other labels left any of its rows out.
     """
     first, second = main.options.file, labels.options.file
+    for each in filter(lambda each: not len(each.frame), (main, labels)):
+        raise ValueError(f"{each.options.file} has no row")
     key = None if main.options.key == ["none"] else _key(main, labels)
     if key is None:
         if len(all_rows) != len(labels.frame):
@@ -63,10 +66,12 @@ def paired_rows(main: Contents, labels: Contents, all_rows: Any) -> tuple[HostAr
         if len(repeats):
             raise ValueError(f"{path} has the sample {repeats[0]!r} more than once; keep one row of each, or {_SETTLE}")
     places = ours.places_in(theirs)
-    if not (n_matched := int(np.sum(places >= 0))):
+    n_matched = int(np.sum(places >= 0))
+    if 2 * n_matched <= (0 if main.options.key else min(len(ours.exact), len(theirs.exact))):
         raise ValueError(
-            f"no sample of {first}, such as {ours.exact[0]!r}, is in {second}, which has names such as "
-            f"{theirs.exact[0]!r}; spell them alike, or {_SETTLE}"
+            f"{f'only {n_matched:,} of the samples' if n_matched else 'no sample'} of {first} can be found in "
+            f"{second}, which has {np.delete(theirs.exact, places[places >= 0])[0]!r} "
+            f"but not {ours.exact[places < 0][0]!r}; spell them alike, or {_SETTLE}"
         )
     n_absent, n_spare = (len(each.exact) - n_matched for each in key)
     renumbered = sum(each.is_leftover and each.counts_rows for each in key)
@@ -104,9 +109,8 @@ def _key(main: Contents, labels: Contents) -> tuple[Names, Names] | None:
                 raise ValueError(f"{files} pair one way by {best[0].columns}, another by {rival[0].columns}; {_SETTLE}")
         return best
     for name in shared if len(ours) == len(theirs) else ():
-        own, their = Names(ours[[name]]), Names(theirs[[shared[name]]])
-        if np.mean(own.places_in(their) >= 0) > 0.5 and not own.bare.equals(their.bare):
-            raise ValueError(f"{files} differ row by row in {name!r}, whose values repeat or are fractions; {_SETTLE}")
+        if not Names(ours[[name]]).bare.equals(Names(theirs[[shared[name]]]).bare):
+            raise ValueError(f"{files} differ row by row in {name!r}, which does not name the rows; {_SETTLE}")
     return None
 
 

@@ -30,6 +30,7 @@ def test_numbers_as_names_or_no_names(genes, scores, refusal):
     masses, flags = genes.set_axis(["80.5", "12.25", "33.5", "y"], axis=1), ("--transpose", "--labels", "l.csv")
     rows = masses.drop(columns="y").T
     assert scores(rows.to_csv(), *flags, target="y") == expected(masses, "y")
+    assert scores(rows.to_csv(index_label="mz"), *flags, "--header-rows", "1", target="y") == expected(masses, "y")
     bare = scores(rows.to_csv(header=False, index=False), *flags, "--no-header", target="y")
     assert bare == expected(genes.set_axis(["x0", "x1", "x2", "y"], axis=1), "y")
     assert "'Total'" in refusal(rows.rename(index={"33.5": "Total"}).to_csv(), *flags, target="y")
@@ -72,6 +73,13 @@ def test_rows_without_names_are_matched_by_position(genes, scores, refusal):
     want = expected(genes.set_axis(["x0", "x1", "x2", "y"], axis=1), "y")
     assert scores(Path("t.npy"), "--transpose", "--labels", "l.csv", target="y") == want
     assert "has 3 samples" in refusal(Path("t.npy"), "--labels", "l.csv", target="y")
+
+
+def test_a_transposed_file_needs_its_names_first(genes, refusal):
+    genes[["y"]].to_csv("l.csv", index_label="sample")
+    turned = genes.drop(columns="y").T
+    for frame in (turned, turned.assign(gene=turned.index)):
+        assert "name the features" in refusal(frame.to_csv(index=False), "--transpose", "--labels", "l.csv", target="y")
 
 
 def test_labels_that_do_not_fit(genes, refusal):
@@ -133,6 +141,32 @@ def test_zeros_that_tell_rows_apart_count_in_both_files(genes):
     named.drop(columns="y").to_csv("t.csv", index=False)
     named[["code", "y"]][1::2].to_csv("l.csv", index=False)
     assert_joined(genes[1::2])
+
+
+@pytest.mark.parametrize("mark", ",. '")
+@pytest.mark.parametrize("first", [901, 1001])
+def test_a_key_that_a_spreadsheet_grouped_in_thousands(genes, mark, first):
+    named = genes.assign(SEQN=first + 13 * np.arange(40))
+    named.drop(columns="y").to_csv("t.csv", index=False)
+    named["SEQN"] = [f"{each:,}".replace(",", mark) for each in named["SEQN"]]
+    named[["SEQN", "y"]][::-1].to_csv("l.csv", index=False)
+    if (mark, first) == (".", 1001):  # all read as fractions
+        with pytest.raises(ValueError, match="row by row in 'SEQN'"):
+            gpumi.read("t.csv", labels="l.csv")
+    else:
+        assert_joined(genes)
+
+
+def test_files_that_share_few_samples_stop(genes):
+    named = genes.reset_index(names="sample")
+    named.drop(columns="y")[:25].to_csv("t.csv", index=False)
+    named[["sample", "y"]][15:].to_csv("l.csv", index=False)
+    with pytest.raises(ValueError, match=r"only 10 of the samples .* has '032' but not '007'"):
+        gpumi.read("t.csv", labels="l.csv")
+    assert_joined(genes[15:25], key="sample")
+    named[["sample", "y"]][:0].to_csv("l.csv", index=False)
+    with pytest.raises(ValueError, match=r"l\.csv has no row"):
+        gpumi.read("t.csv", labels="l.csv")
 
 
 def test_two_keys_that_disagree_stop(genes):
