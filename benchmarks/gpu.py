@@ -10,6 +10,7 @@ import importlib
 import statistics
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -205,22 +206,29 @@ def on_the_host(workload, X, y, bus):
 
 
 def main(wanted=(), copy_bytes=2**30):
+    """Returns 1 if a workload failed or gave wrong scores; the others are timed all the same."""
     bandwidth, bus = copy_rates(copy_bytes)
+    card = cp.cuda.runtime.getDeviceProperties(cp.cuda.runtime.getDevice())["name"].decode()
+    print(f"{card}: copy {bandwidth / 1e6:,.0f} GB/s, pinned transfer {bus / 1e6:.1f} GB/s", flush=True)
+    n_failed = 0
     for workloads, measure, rate in ((ON_THE_DEVICE, on_the_device, bandwidth), (ON_THE_HOST, on_the_host, bus)):
         for name, workload in workloads.items():
             if wanted and not any(word in name for word in wanted):
                 continue
-            cp.get_default_memory_pool().free_all_blocks()
             rows, columns = workload.shape
             try:
+                cp.get_default_memory_pool().free_all_blocks()
                 y = cp.asarray(rng.integers(0, workload.classes, rows, dtype=np.int32))
                 figures = measure(workload, workload.make(workload.shape), y, rate)
             except MemoryError:
                 figures = "  skipped: it does not fit"
+            except Exception:
+                figures = f"  FAILED\n{traceback.format_exc(limit=-3)}"
+                n_failed += 1
             print(f"{name:<32}{f'{rows:,} x {columns:,}':>20}{figures}", flush=True)
-    card = cp.cuda.runtime.getDeviceProperties(cp.cuda.runtime.getDevice())["name"].decode()
-    print(f"{card}: copy {bandwidth / 1e6:,.0f} GB/s, pinned transfer {bus / 1e6:.1f} GB/s")
+    print(f"{n_failed} failed")
+    return int(n_failed > 0)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(main(sys.argv[1:]))

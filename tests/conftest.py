@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.backends import BACKENDS, SLOW_BACKENDS, open_backend
+from tests.cuda.card import most_telling_first
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -18,8 +19,11 @@ def pytest_configure():
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+@pytest.hookimpl(trylast=True)  # after -k has chosen
 def pytest_collection_modifyitems(items):
     """The two longest tests start first, one in each half of the list that workers share out."""
+    if os.environ.get("GPUMI_REQUIRE_GPU") == "1":  # ci/gpu, whose time may run out
+        items[:] = most_telling_first(items)
     longest = [item for item in items if getattr(item, "originalname", "") == "test_the_emulated_tests_pass_under"]
     items[:] = [item for item in items if item not in longest]
     for place, item in enumerate(longest):

@@ -11,6 +11,7 @@ from importlib import metadata
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 import gpumi
 from gpumi._arrays import Array, HostArray, call_scope, to_host
@@ -36,6 +37,7 @@ class Case(NamedTuple):
     call: Callable[..., Array]
     X: HostArray
     needs_tuned_engine: bool = False
+    tolerance: float = 0.0  # for results that engines work out in different ways
 
 
 def main() -> int:
@@ -121,6 +123,9 @@ def _cases() -> Iterator[Case]:
     yield Case("strata", partial(scores, given=rng.integers(0, 40, len(y))), np.asfortranarray(many))
     yield Case("weights", partial(scores, sample_weight=rng.random(len(y))), floats)
     yield Case("pairs", gpumi.mutual_info_matrix, few[:, :64].copy())
+    yield Case("sparse", lambda X, **where: scores(csr_array(to_host(X)), **where), few)
+    yield Case("p-values", lambda X, **where: gpumi.score_features(X, y, **where).p_values, floats, tolerance=1e-5)
+    yield Case("selection", lambda X, **where: gpumi.select_features(X, y, 3, **where).scores, few, tolerance=1e-9)
 
 
 def _compare(place: Place, cases: list[Case], references: list[HostArray]) -> tuple[str, bool, str]:
@@ -130,12 +135,12 @@ def _compare(place: Place, cases: list[Case], references: list[HostArray]) -> tu
         with call_scope():
             features = read_features(place.convert(cases[0].X), "X")
             engine = choose_engine(features, Placement(place.device), WORTH_A_GPU).name
-        for (label, call, X, needs_tuned_engine), reference in zip(cases, references, strict=True):
+        for (label, call, X, needs_tuned_engine, tolerance), reference in zip(cases, references, strict=True):
             if needs_tuned_engine and engine == "array_api":
                 continue
             result = to_host(call(place.convert(X), engine=engine, device=place.device))
             difference = float(np.abs(result - reference).max())
-            if not difference <= _TOLERANCES[result.itemsize]:
+            if not difference <= max(_TOLERANCES[result.itemsize], tolerance):
                 return engine, False, f"WRONG by {difference:.1e} ({label})"
             largest = max(largest, difference)
     except Exception as error:  # one broken device should not hide the others

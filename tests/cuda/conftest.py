@@ -3,6 +3,7 @@ import os
 import pytest
 
 from gpumi._arrays import Space
+from tests.cuda.card import allocate_apart
 from tests.cuda.emulator import emulated_gpu
 from tests.cuda.needs import may_have_gpu, need_gpu
 
@@ -22,6 +23,7 @@ def cp(request):
     cupy = need_gpu()
     if os.environ.get("GPUMI_EXACT_ALLOCATIONS") == "1":  # the pool would hide an overrun from compute-sanitizer
         cupy.cuda.set_allocator(None)
+        allocate_apart(cupy)
     return cupy
 
 

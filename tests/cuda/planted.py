@@ -31,6 +31,9 @@ BUGS = {
     "narrower parameter": Bug("i64 n_classes, i64 tile", "int n_classes, i64 tile", "", "must be i4"),
     "subnormals flushed": Bug("if (value & 0x7f800000u) return", "if (true) return", "", "wrong edges"),
     "read past the matrix": Bug("high + PACK_BYTES + 4 <= size", "true", "address,undefined", "heap-buffer-overflow"),
+    "write into the next zeroed array": Bug(
+        "count <= SEGMENT_ROWS;", "count <= SEGMENT_ROWS + 1;", "address,undefined", "heap-buffer-overflow"
+    ),
     "shift too far": Bug("high << 8 | low >> 56", "high << 8 | low >> (b + 56)", "address,undefined", "shift exponent"),
     "plain add in shared memory": Bug(
         _SHARED_ADD, "histogram.counts[offset / 4] += 1", "thread", "ThreadSanitizer: data race"

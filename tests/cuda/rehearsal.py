@@ -10,6 +10,8 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from tests.cuda.card import sanitized
+
 SCRIPT = Path(__file__).parents[2] / "ci" / "gpu"
 
 
@@ -31,15 +33,45 @@ def unlisted_packages():
     return unlisted - {"tests", "benchmarks"}
 
 
+class Launches:
+    """A pytest plugin that notes the emulated kernels that the tests launch."""
+
+    def __init__(self, machine):
+        self._machine = machine
+        self.names = set()
+
+    def pytest_runtest_teardown(self):
+        self.names |= {name.partition("<")[0] for name in self._machine.launches}
+
+
+def unsanitized_kernels():
+    """Those that compute-sanitizer would never see, by a run of its tests on the emulator."""
+    from tests.cuda.compiled import declared_kernels
+    from tests.cuda.emulator import emulated_gpu, machine
+
+    launches = Launches(machine)
+    if pytest.main(["-q", "-p", "no:cacheprovider", *sanitized("cuda-emulated")], plugins=[launches]):
+        sys.exit("the tests for compute-sanitizer fail on the emulator")
+    with emulated_gpu():
+        return {kernel.name for kernel in declared_kernels()} - launches.names
+
+
 def main():
     os.environ["GPUMI_REQUIRE_GPU"] = "1"  # so that the tests of a GPU are listed
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     os.environ.pop("GPUMI_REQUIRE_ALL", None)
-    for name in unlisted_packages():
-        sys.modules.setdefault(name, None)
+    hidden = unlisted_packages() - set(sys.modules)
+    sys.modules.update(dict.fromkeys(hidden))
     from tests.backends import files_using_backends
 
-    return pytest.main(["--collect-only", "-qq", "-p", "no:cacheprovider", "-k", "gpu-", *files_using_backends()])
+    arguments = ["--collect-only", "-qq", "-p", "no:cacheprovider", "-k", "gpu-", *files_using_backends()]
+    if status := pytest.main(arguments):
+        return status
+    for name in hidden:
+        del sys.modules[name]
+    if missed := unsanitized_kernels():
+        return f"no test that SANITIZED_WORDS selects launches {', '.join(sorted(missed))}"
+    return 0
 
 
 if __name__ == "__main__":

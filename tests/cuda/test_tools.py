@@ -6,14 +6,17 @@ import re
 import runpy
 import subprocess
 import sys
+from collections import namedtuple
 from pathlib import Path
 
 import pytest
 
 from gpumi import cli
+from tests.cuda.card import most_telling_first
 from tests.cuda.emulator import machine
 
 ROOT = Path(__file__).parents[2]
+Item = namedtuple("Item", "nodeid name")
 
 
 @pytest.fixture
@@ -46,15 +49,20 @@ def test_check_says_why_there_is_no_gpu(check):
 
 
 @pytest.mark.parametrize(
-    ("wrong", "verdict"),
-    [("counts[i] = i < 512;", r"WRONG by .* \(3 levels\)"), ("counts[i] =;", r"FAILED \(3 levels\)")],
+    ("broken", "right", "wrong", "verdict"),
+    [
+        ("packed.cu", "counts[i] = 0;", "counts[i] = i < 512;", r"WRONG by .* \(3 levels\)"),
+        ("packed.cu", "counts[i] = 0;", "counts[i] =;", r"FAILED \(3 levels\)"),
+        ("picker.cu", "count(w, mask.w)", "count(z, mask.w)", r"WRONG by .* \(selection\)"),
+        ("finish.cu", "p_values[column] =", "p_values[column] = 1e-4 +", r"WRONG by .* \(p-values\)"),
+        ("entries.cu", "classes ? classes[row] : 0", "0", r"WRONG by .* \(sparse\)"),
+    ],
 )
-def test_check_fails_where_an_engine_does(check, monkeypatch, wrong, verdict):
+def test_check_fails_where_an_engine_does(check, monkeypatch, broken, right, wrong, verdict):
     from gpumi._engines.cuda import kernel
 
-    right = kernel.source
-    planted = {"packed.cu": right("packed.cu").replace("counts[i] = 0;", wrong)}
-    monkeypatch.setattr(kernel, "source", lambda file: planted.get(file) or right(file))
+    source = kernel.source
+    monkeypatch.setattr(kernel, "source", lambda file: source(file).replace(right, wrong if file == broken else right))
     status, printed = check()
     assert status == 1
     assert re.search(f"CuPy on cuda:0 +cuda +{verdict}", printed)
@@ -73,8 +81,9 @@ def test_the_benchmark_runs_on_small_shapes(benchmark, capsys):
     benchmark.update(POOL=997, BATCH=80, as_bfloat16=lambda bits: bits.view(bfloat16))
     for workloads in (benchmark["ON_THE_DEVICE"], benchmark["ON_THE_HOST"]):
         workloads.update({name: each._replace(shape=(200, 8)) for name, each in workloads.items()})
-    benchmark["main"](copy_bytes=1000)
+    status = benchmark["main"](copy_bytes=1000)
     printed = capsys.readouterr().out
+    assert status == 0, printed
     assert all(re.search(f"{name} +200 x 8 +3.00 ms", printed) for name in benchmark["ON_THE_DEVICE"])
     assert all(each in printed for each in ("2.8 ms missed", "50 ms met", "of the bus", "pinned transfer"))
 
@@ -85,6 +94,28 @@ def test_the_benchmark_skips_what_does_not_fit(benchmark, capsys):
     benchmark["ON_THE_DEVICE"]["large"] = benchmark["Workload"](None, benchmark["normal"], (10_000, 10_000), 2)
     benchmark["main"](["large"], copy_bytes=1000)
     assert "skipped: it does not fit" in capsys.readouterr().out
+
+
+def test_the_benchmark_goes_on_after_a_failure(benchmark, capsys):
+    def wrong(X, y):
+        raise AssertionError("wrong scores")
+
+    for name, job in (("trial 1", wrong), ("trial 2", benchmark["matrix"])):
+        benchmark["ON_THE_DEVICE"][name] = benchmark["Workload"](job, benchmark["levels"](3), (200, 8), 2)
+    assert benchmark["main"](["trial"], copy_bytes=1000) == 1
+    assert re.search("trial 1 .*FAILED.*wrong scores.*trial 2 .*3.00 ms.*1 failed", capsys.readouterr().out, re.DOTALL)
+
+
+def test_on_a_card_each_test_runs_once_before_any_runs_again():
+    wanted = [
+        "tests/cuda/test_a.py::test[gpu-cupy-1]",
+        "tests/api/test_b.py::test[gpu-cupy]",
+        "tests/cuda/test_a.py::test[gpu-cupy-2]",
+        "tests/api/test_b.py::test[gpu-torch]",
+        "tests/api/test_b.py::test[gpu-cupy-array-api]",
+    ]
+    items = [Item(wanted[place], wanted[place].partition("::")[2]) for place in (4, 3, 1, 0, 2)]
+    assert [item.nodeid for item in most_telling_first(items)] == wanted
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="ci/gpu is for Linux")

@@ -11,7 +11,9 @@ import types
 import array_api_compat
 
 from gpumi import _engines
+from tests.cuda.card import allocate_apart
 from tests.cuda.emulator import sparse
+from tests.cuda.emulator.kernels import SANITIZE
 from tests.cuda.emulator.namespace import cupy
 from tests.cuda.emulator.runtime import machine
 from tests.cuda.needs import need_compiler
@@ -32,6 +34,8 @@ def emulated_gpu():
     machine.reset()
     real_modules = _swap(_emulated_modules)
     try:
+        if "address" in SANITIZE:
+            allocate_apart(cupy)
         yield cupy
         machine.raise_faults()
     finally:
