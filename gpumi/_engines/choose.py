@@ -25,7 +25,7 @@ from gpumi._inputs.sparse import SparseBlock
 SMALL_INPUT = 1 << 19  # elements; below this the reference engine answers within milliseconds
 WORTH_A_GPU = 1 << 24  # elements; below this the CPU is done before CUDA would have started
 
-# Nanoseconds for each byte of host data, as measured on an H200 beside 16 cores; docs/gpu.md has the figures.
+# Nanoseconds for each byte of host data, as measured on an H200 beside 16 cores; see docs/internals/gpu.md.
 _CORE_NS, _CORE_NS_FOR_FLOATS = 0.24, 0.71  # one pass, on one core
 _STAGED_NS, _PINNED_NS = 0.056, 0.018  # to cross the bus, which hides the GPU's own work
 _PASSES_PER_VISIT = 4  # what a job on pairs of columns pays for its work, their encoding included
