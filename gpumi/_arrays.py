@@ -241,6 +241,16 @@ class Space:
         counts = self.bincount(keys + self.arange(0, rows)[:, None] * size, rows * size, weights)
         return self.xp.reshape(counts, (rows, size))
 
+    def sum_by_key(self, keys: Array, size: int, values: Array) -> Array:
+        """(size, any) sums of (rows, any) values. A row is added once for each of its (rows, any) keys."""
+        if not self.is_host:
+            weights = (values[:, place : place + 1] for place in range(values.shape[1]))
+            return self.xp.stack([self.bincount(keys, size, each) for each in weights], axis=1)
+        from scipy.sparse import csc_array
+
+        starts = np.arange(0, keys.size + 1, keys.shape[1])
+        return csc_array((np.ones(keys.size), keys.ravel(), starts), shape=(size, len(keys))) @ values
+
     def sum_runs(self, array: Array, runs: HostArray) -> Array:
         """Sums along the last axis, over the stretches in which `runs`, ascending from 0, is the same."""
         xp, sizes = self.xp, np.bincount(runs)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from gpumi._arrays import call_scope
 from gpumi._columns.bin_edges import BinsArgument
-from gpumi._counting.breakdown import Column
 from gpumi._counting.call import Keywords
-from gpumi._counting.job import Job
-from gpumi._counting.scoring import are_binned, score_job
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.job import JobInput
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, find_columns
+from gpumi._report.breakdown import Column
 from gpumi._report.explanation import Explainer, Explanation
+from gpumi._scoring.job import Job
+from gpumi._scoring.scoring import score_job, settle_target
 
 
 @shares_gpu
@@ -49,10 +50,6 @@ def explain(
     keywords, data = Keywords.of(locals()), JobInput.read(locals())
     (position,) = find_columns([column], data.X, "column")
     with call_scope():
-        job = scored = Job.start(data, keywords)
-        if len(job.labels) == 1:  # or the other columns have a say in how the target is read
-            own = [part for block in job.reading.features.blocks for part in block.where(block.positions == position)]
-            scored = replace(job, reading=replace(job.reading, features=replace(job.reading.features, blocks=own)))
-        groups, place = score_job(scored)
-        is_binned = are_binned(groups)[0 if scored is not job else position]
-        return Explainer(job, job.labels[place].is_binned).explain(Column.of(job, job.reading, position, is_binned))
+        job = settle_target(Job.start(data, keywords))  # in which the other columns have a say
+        (scored,), _ = score_job(job.narrowed(np.array([position])))
+        return Explainer(job).explain(Column.of(job, job.scoring_reading, position, scored.is_binned))

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from gpumi._display.table import Table, unit_name
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.features import column_names
 from gpumi._inputs.markers import Markers
-from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice
+from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_alpha, check_choice
 from gpumi._inputs.read import read_features
 from gpumi._pairs.network import pruned, significant_edges
 
@@ -95,8 +94,7 @@ def mutual_info_network(
     [('x0', 'x2')]
     """
     keywords = Keywords.of(locals(), may_drop=False)
-    if not isinstance(alpha, Real) or not 1e-280 <= float(alpha) < 1:
-        raise ValueError(f"alpha must be a probability of at least 1e-280 and below 1, not {alpha!r}")
+    check_alpha(alpha)
     check_choice("prune", prune, (True, False))
     if keywords.frequency_weight is not None:
         raise ValueError("X was read with frequency_weight=, and a network takes no weights; repeat the rows instead")

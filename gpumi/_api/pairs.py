@@ -12,7 +12,6 @@ from gpumi._api.rescored import Rescored
 from gpumi._arrays import HostArray, call_scope
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.call import Keywords
-from gpumi._counting.job import Job
 from gpumi._display.table import Table, unit_name
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.features import column_names
@@ -20,6 +19,7 @@ from gpumi._inputs.job import JobInput
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_k
 from gpumi._memory import check_fits
 from gpumi._pairs.synergy import search_pairs
+from gpumi._scoring.job import Job
 
 
 @dataclass(frozen=True, eq=False, repr=False)

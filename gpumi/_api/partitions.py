@@ -18,8 +18,8 @@ def score_partitions(passed: Mapping[str, Any]) -> FeatureScores:
     """From the `locals()` of score_features."""
     from dask import delayed
 
-    if passed["given"] is not None or passed["missing"] == "drop":
-        keyword = "missing='drop'" if passed["given"] is None else "given"
+    refused = [name for name in ("given", "groups", "time") if passed[name] is not None]
+    for keyword in refused + ["missing='drop'"] * (passed["missing"] == "drop"):
         raise ValueError(
             f"{keyword} does not work on a Dask dataframe, which is read as a stream; pass X.compute(), "
             "or Dask arrays such as X.to_dask_array(lengths=True)"

@@ -11,11 +11,10 @@ import numpy as np
 from gpumi._arrays import Array, call_scope, to_host
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.call import Call, Keywords
-from gpumi._counting.joints import joint_bins, joint_levels
+from gpumi._counting.joints import in_order_of_appearance, joint_bins, joint_levels
 from gpumi._counting.levels import Levels, find_levels
 from gpumi._counting.sweep import in_column_order
 from gpumi._engines.full_gpu import shares_gpu
-from gpumi._inputs.arrays import JointCodes
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import Discrete, EngineName, Missing
 from gpumi._inputs.read import read_features
@@ -81,15 +80,15 @@ def joint(
 ) -> Array:
     """Several columns as one variable: a code for each row, equal exactly where every column's level is.
 
-    The codes are int64, and count from 0 without gaps. Columns are read as
+    The codes are int64, and count from 0 in the order in which they first occur. Columns are read as
     `mutual_info` reads them; weights only move bin edges. The bins of several continuous columns multiply, so
     `bins="auto"` gives them as many as the rows support, and refuses if that is under 8 each.
 
-    Their order means nothing, so as the `y` of a job NumPy codes are always classes. Once they are copied into a
-    dataframe or another library, say so with `discrete_y=True`.
+    As the `y` of a job, the codes are read as classes wherever columns predict those better than their bins.
+    `discrete_y=True` settles that in advance.
 
     >>> joint([[0, 1], [0, 0], [1, 0], [0, 1]]).tolist()
-    [1, 0, 2, 1]
+    [0, 1, 2, 0]
     """
     keywords, features = Keywords.of(locals(), may_drop=False), read_features(X, "X")
     with call_scope():
@@ -97,9 +96,8 @@ def joint(
         reading = call.reading(features, "table")
         if bins == "auto":
             reading = replace(reading, bins=joint_bins(call, reading))
-        codes = call.engine.space.cast(joint_levels(call, reading).numbered().values[:, 0], "int64")
-    codes = features.home.result(codes)
-    return codes.view(JointCodes) if features.home.is_host else codes
+        codes = in_order_of_appearance(joint_levels(call, reading))
+    return features.home.result(codes)
 
 
 def check_result_fits(features: Features, bytes_each: int, alternative: str) -> None:

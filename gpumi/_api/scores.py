@@ -12,10 +12,10 @@ import numpy as np
 
 from gpumi._api.reported import Reported
 from gpumi._arrays import HostArray
-from gpumi._counting.scoring import Scored, are_binned, gathered, joined_fields
 from gpumi._display.ranked import checked_count
 from gpumi._display.table import Table, unit_name
 from gpumi._inputs.features import column_names, nearest_name_hint
+from gpumi._scoring.scored import Scored, are_binned, gathered, on_host, p_values_of
 from gpumi._statistics.target import Target
 
 
@@ -36,7 +36,7 @@ class FeatureScores(Reported):
     mutual_info
         The plug-in estimate, which favours columns with many levels.
     n_rows
-        The rows that had a target and a weight above 0.
+        The rows that had a target, every covariate and a weight above 0.
     target_entropy
         The most that any column could score: what the covariates, if any, leave of the target's entropy.
     target_kind
@@ -58,6 +58,7 @@ class FeatureScores(Reported):
     _groups: Sequence[Scored]  # what is made on first use comes from these
     capped: tuple[str, ...] = ()
     target_capped: bool = False
+    _heading: tuple[str, ...] = ()  # what the title says of covariates and groups
 
     @classmethod
     def of(
@@ -66,7 +67,7 @@ class FeatureScores(Reported):
         unit, kind = math.log(base), kind_name(target.is_binned)
         mutual_info, excess = gathered(groups, lambda each: (each.mutual_info, each.excess))
         scores, mutual_info = groups[0].finisher.reported(mutual_info, excess, unit)
-        kept = [group._replace(mutual_info=None) for group in groups]
+        kept = [each._replace(scores=each.scores._replace(mutual_info=None, table_excess=None)) for each in groups]
         return cls(scores, mutual_info, n_rows, target.host_entropy / unit, kind, base, names, kept)
 
     def __len__(self) -> int:
@@ -91,7 +92,17 @@ class FeatureScores(Reported):
     @cached_property
     def levels(self) -> HostArray:
         """How many categories or bins each column was read as, counting missing as one."""
-        return joined_fields(self._groups, lambda each: [each.levels])[0].astype(np.int64)
+        return on_host(self._groups, lambda each: each.levels).astype(np.int64)
+
+    @cached_property
+    def trend(self) -> HostArray:
+        """The signed rank correlation with the target, beyond any covariates; NaN where either has no order.
+
+        Of two classes, the later in sorted order counts as the higher.
+        """
+        return on_host(
+            self._groups, lambda each: np.full(each.excess.shape, np.nan) if each.trend is None else each.trend
+        )
 
     @cached_property
     def names(self) -> HostArray:
@@ -112,7 +123,7 @@ class FeatureScores(Reported):
     @cached_property
     def p_values(self) -> HostArray:
         """The chance of so high a score under shuffled labels. docs/statistics.md says how exact it is."""
-        return joined_fields(self._groups, lambda each: each.test()[:1])[0]
+        return p_values_of(self._groups)
 
     @cached_property
     def q_values(self) -> HostArray:
@@ -120,7 +131,7 @@ class FeatureScores(Reported):
         with (finisher := self._groups[0].finisher).space.current():
             if finisher.space.is_host:
                 return finisher.q_values(self.p_values)
-            return finisher.q_values(*gathered(self._groups, lambda each: each.test()[:1]))
+            return finisher.q_values(*gathered(self._groups, lambda each: [each.p_values()]))
 
     def top(self, k: int = 10) -> list[str]:
         """The names of the `k` best columns, or of all if there are fewer."""
@@ -136,6 +147,7 @@ class FeatureScores(Reported):
             "mutual_info": self.mutual_info[best],
             "p_value": self.p_values[best],
             "q_value": self.q_values[best],
+            "trend": self.trend[best],
             "levels": self.levels[best],
             "kind": self.kinds[best],
         }
@@ -146,6 +158,7 @@ class FeatureScores(Reported):
             f"{len(self):,} feature{'s' * (len(self) != 1)}, {self.n_rows:,} row{'s' * (self.n_rows != 1)}; "
             f"the target ({self.target_kind}) holds {self.target_entropy:.4f} {unit}"
         )
+        title = "; ".join([title, *self._heading])
         capped = ["the target"] * self.target_capped + [repr(name) for name in self.capped]
         more = f" and {len(capped) - 3:,} more" * (len(capped) > 3)
         note = f"too many levels to keep apart: {', '.join(capped[:3])}{more}" if capped else ""

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
-from operator import attrgetter
 from typing import Any
 
 from gpumi._api.scores import FeatureScores
-from gpumi._arrays import call_scope, to_host
+from gpumi._arrays import call_scope
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.call import Keywords
-from gpumi._counting.job import Job
-from gpumi._counting.scoring import are_binned, score_job
-from gpumi._counting.sweep import per_column
-from gpumi._engines.array_api import Wanted
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.arrays import is_dask_frame
-from gpumi._inputs.block import as_positions
+from gpumi._inputs.features import Features
 from gpumi._inputs.job import JobInput
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing
+from gpumi._scoring.job import Job
+from gpumi._scoring.scoring import score_job
+
+_USUAL_LEVEL = 0.05
 
 
 @shares_gpu
@@ -29,6 +27,8 @@ def score_features(
     y: Any,
     *,
     given: Any = None,
+    groups: Any = None,
+    time: Any = None,
     names: Any = None,
     base: float = math.e,
     discrete: Discrete = "auto",
@@ -45,11 +45,14 @@ def score_features(
 ) -> FeatureScores:
     """Score each column of `X` by how much it says about `y`.
 
-    The score is mutual information minus its mean under shuffled labels, so that an ID or noise with many levels
-    scores about 0. The unit is nats, or bits with `base=2`. Each column is read as categories or cut into bins,
-    as its values suggest (docs/columns.md). Missing values are a level of their own, and rows without a target
-    are left out. `given` holds covariates fixed: a vector, a table, or names of columns of `X`, which are then not
-    scored. docs/api.md describes the keywords, and docs/streaming.md Dask arrays and dataframes.
+    The score is mutual information beyond what chance would give, so that an ID or noise with many levels scores
+    about 0. Ordered columns are also tested for a trend and a curve, which finds weak effects in few rows. The unit is
+    nats, or bits with `base=2`. Each column is read as categories or cut into bins, as its values suggest. Missing
+    values are a level of their own, and rows without a target are left out.
+
+    `given` holds covariates fixed: a vector, a table, or names of columns of `X`, which are then not scored. If rows
+    are not independent, `groups` says whose each one is, and `time` when it was seen; only what carries over to other
+    groups or periods then counts. docs/api.md describes the other keywords.
 
     >>> X = [[1, "a"], [2, "a"], [3, "b"], [4, "b"]]
     >>> score_features(X, ["no", "no", "yes", "yes"]).top(1)
@@ -62,20 +65,13 @@ def score_features(
         return score_partitions(locals())
     data = JobInput.read(locals(), takes_dask=True)
     with call_scope():
-        return scores_of(Job.start(data, keywords), data.X.names)
+        return scores_of(Job.start(data, keywords), data.X)
 
 
-def scores_of(job: Job, names: Sequence[str] | None) -> FeatureScores:
-    keywords, (groups, place) = job.call.keywords, score_job(job)
-    scores = FeatureScores.of(groups, job.held_fixed(job.labels[place]), names, job.call.n_observations, keywords.base)
-    if (own := job.plug_in) is None:
-        return scores
-    target, reading = own.held_fixed(own.labels[place]), own.reading.settled(are_binned(groups))
-    wanted = Wanted(keywords.missing == "drop")
-    nats, levels = map(to_host, per_column(own.call, reading, target, attrgetter("mutual_info", "n_levels"), wanted))
-    return replace(
-        scores,
-        mutual_info=nats / keywords.unit,
-        target_entropy=float(target.entropy[0]) / keywords.unit,
-        _groups=[each._replace(levels=levels[as_positions(each.origin)]) for each in scores._groups],
-    )
+def scores_of(job: Job, X: Features) -> FeatureScores:
+    scored, job = score_job(job)
+    if job.least_p_value * X.n_columns >= _USUAL_LEVEL:
+        job.warn_of_few_groups("go by the scores")
+    keywords = job.call.keywords
+    scores = FeatureScores.of(scored, job.target, X.names, job.call.n_observations, keywords.base)
+    return replace(scores, target_entropy=job.entropy / keywords.unit, _heading=tuple(job.heading(X.n_rows)))

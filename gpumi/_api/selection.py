@@ -12,11 +12,21 @@ from gpumi._api.results import Selection
 from gpumi._arrays import call_scope
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.call import Keywords
-from gpumi._counting.job import Job
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.job import JobInput
-from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice, check_k, find_columns, is_integer
+from gpumi._inputs.options import (
+    Auto,
+    Discrete,
+    EngineName,
+    Missing,
+    check_alpha,
+    check_choice,
+    check_k,
+    find_columns,
+    is_integer,
+)
+from gpumi._scoring.job import Job
 from gpumi._selection.criteria import CRITERIA, Method
 from gpumi._selection.picking import pick_columns
 
@@ -28,6 +38,9 @@ def select_features(
     k: int | Auto = "auto",
     *,
     given: Any = None,
+    groups: Any = None,
+    time: Any = None,
+    alpha: float = 0.05,
     names: Any = None,
     method: Method = "auto",
     correction: Literal["chance"] | None = "chance",
@@ -53,9 +66,11 @@ def select_features(
     Parameters
     ----------
     k
-        How many. "auto" stops before the first pick whose p-value is 0.05 or more, and so may pick nothing.
-    given
-        Covariates to hold fixed, as in `score_features`.
+        How many. "auto" goes on while any column adds to the picks so far at the level `alpha`, and so may pick
+        nothing.
+    given, groups, time
+        Covariates to hold fixed, and what makes rows dependent, as in `score_features`. Columns that do not carry over
+        to other groups or periods come last.
     method
         The criterion; docs/selection.md describes them all. The default takes the column that adds most to the
         earlier picks. It skips copies, and finds a column that matters only beside one of them.
@@ -76,6 +91,7 @@ def select_features(
     """
     check_choice("method", method, tuple(CRITERIA))
     check_choice("correction", correction, ("chance", None))
+    check_alpha(alpha)
     keywords = Keywords.of(locals())
     data = JobInput.read(locals())
     features = data.X
@@ -86,7 +102,7 @@ def select_features(
     kept = read_keep(keep, features, count or features.n_columns)
     with call_scope():
         job = Job.start(data, keywords, features.n_rows * features.n_columns * (1 + (count or 16) // 4))
-        indices, scores, test = pick_columns(job, count, kept, method, is_corrected=correction is not None)
+        indices, scores, test = pick_columns(job, count, kept, method, alpha, is_corrected=correction is not None)
     scores[: 1 if CRITERIA[method].is_ratio else None] /= keywords.unit
     return Selection(indices, column_names(features.names, indices), scores, method, base, features.n_columns, test)
 

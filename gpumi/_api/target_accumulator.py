@@ -42,20 +42,18 @@ class TargetAccumulator(Accumulating):
             streams, rows = self._seen()
             assert isinstance(streams, Streams)
             if rows is not None and not (streams.n_rows or streams.settings.max_levels or rows.ranked):
-                each, direction = _score_rows(streams, rows)
+                each = _score_rows(streams, rows)
                 classes = _classes_in(rows) if streams.has_classes else None
             else:
                 counted = self._counted(streams, rows)
                 assert isinstance(counted, Streams)
-                each, direction = _score_counts(counted)
+                each = _score_counts(counted)
                 classes = counted.others[0].y.counts.cells.low if streams.has_classes else None
         if classes is None:
-            return TargetScores(np.array(target_names(streams.y.schema.outline()), object), direction, each)
+            return TargetScores(np.array(target_names(streams.y.schema.outline()), object), each)
         labels = [_label(streams, code) for code in classes.tolist()]
         order = sorted(range(len(labels)), key=lambda place: (isinstance(labels[place], str), labels[place]))
-        return TargetScores(
-            np.array(class_names(labels), object)[order], direction[:, order], [each[at] for at in order]
-        )
+        return TargetScores(np.array(class_names(labels), object)[order], [each[at] for at in order])
 
     def _read(self, X: Any, y: Any) -> tuple[Features, Features]:
         features, Y = read_arguments(self._settings.missing_values, self._names, X=X, Y=y)
@@ -68,22 +66,22 @@ class TargetAccumulator(Accumulating):
         return features, replace(Y, argument="y")
 
 
-def _score_counts(streams: Streams) -> tuple[list[FeatureScores], HostArray]:
+def _score_counts(streams: Streams) -> list[FeatureScores]:
     """P-values are worked out at once, since they take less room than what they come from."""
-    each, directions = {}, {}
-    for position, found, direction in score_streams(streams):
+    each = {}
+    for position, found in score_streams(streams):
         tested = found._replace(groups=[group.tested() for group in found.groups])
-        each[position], directions[position] = stream_scores(tested, streams), direction
-    return [each[at] for at in range(len(each))], np.stack([directions[at] for at in range(len(each))], axis=1)
+        each[position] = stream_scores(tested, streams)
+    return [each[at] for at in range(len(each))]
 
 
-def _score_rows(streams: Streams, rows: Rows) -> tuple[list[FeatureScores], HostArray]:
+def _score_rows(streams: Streams, rows: Rows) -> list[FeatureScores]:
     """Nothing has been counted yet, so the rows are scored as they are in memory."""
     X, Y = streams.x.schema.features(rows.blocks), streams.y.schema.features([rows.target])
     keywords = {name: getattr(streams.settings, name) for name in ("base", "discrete", "discrete_y", "bins")}
     keywords |= {streams.weighing: rows.weights} if streams.weighing else {}
     result = score_targets(X, replace(Y, argument="Y"), **keywords, **vars(streams.placement))
-    return list(result._each), result.direction
+    return list(result._each)
 
 
 def _classes_in(rows: Rows) -> HostArray:

@@ -23,6 +23,7 @@ _SIGNS = {None: None, "up": 1, "down": -1}
 _FIELDS = {"score": "scores", "mutual_info": "mutual_info", "p_value": "p_values", "q_value": "q_values"}
 PLOTTED = 3  # features for each target
 _MOST_PLOTTED_TARGETS = 40
+_NO_TREND = 1e-9  # what rounding can leave of none
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,16 +33,9 @@ class TargetScores(Ranked):
     `result[target]` is that target's `FeatureScores`, which explains `scores`, `mutual_info`, `p_values` and
     `q_values`. The last are adjusted within each target. It prints the best few features of each target;
     `to_pandas` and `to_polars` have a row for every pair, target by target and best first.
-
-    Attributes
-    ----------
-    direction
-        The sign of the rank correlation: 1 if the column is higher where the target is, -1 if lower, and 0 if neither
-        or if one of the two holds labels without an order.
     """
 
     target_names: HostArray
-    direction: HostArray
     _each: Sequence[FeatureScores]
 
     def __len__(self) -> int:
@@ -78,6 +72,15 @@ class TargetScores(Ranked):
     @cached_property
     def q_values(self) -> HostArray:
         return self._stacked("q_values")
+
+    @cached_property
+    def trend(self) -> HostArray:
+        return self._stacked("trend")
+
+    @cached_property
+    def direction(self) -> HostArray:
+        """The sign of `trend`: 1 if the column is higher where the target is, -1 if lower, and otherwise 0."""
+        return np.asarray((self.trend > _NO_TREND).astype(np.int8) - (self.trend < -_NO_TREND))
 
     def top(self, k: int = 10, direction: Direction = None) -> dict[str, list[str]]:
         """For each target, the names of its `k` best columns; or of the best that go "up" or "down" with it."""
@@ -123,6 +126,7 @@ class TargetScores(Ranked):
             columns[name] = np.concatenate(
                 [getattr(each, field)[at] for each, at in zip(self._each, best, strict=False)]
             )
+        columns["trend"] = self.trend[features, targets]
         columns["direction"] = self.direction[features, targets]
         n_features, unit = len(self.direction), unit_name(self._each[0].base)
         title = (

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from gpumi._api.scores import FeatureScores
 from gpumi._api.scoring import scores_of
 from gpumi._api.target_scores import TargetScores
 from gpumi._arrays import call_scope
@@ -18,7 +17,7 @@ from gpumi._inputs.features import target_names
 from gpumi._inputs.job import JobInput
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing
 from gpumi._progress import Progress
-from gpumi._targets.shared import ManyJobs
+from gpumi._targets.shared import target_jobs
 
 
 @shares_gpu
@@ -27,6 +26,8 @@ def score_targets(
     Y: Any,
     *,
     given: Any = None,
+    groups: Any = None,
+    time: Any = None,
     names: Any = None,
     base: float = math.e,
     discrete: Discrete = "auto",
@@ -54,14 +55,10 @@ def score_targets(
     """
     keywords, data = Keywords.of(locals()), JobInput.read(locals())
     with call_scope():
-        jobs = ManyJobs.start(data, keywords)
-        together, n_rows, results = jobs.together(), jobs.call.n_observations, []
-        with Progress("targets", jobs.Y.n_columns, progress) as bar:
-            for position in range(jobs.Y.n_columns):
-                if position in together:
-                    results.append(FeatureScores.of(*together.pop(position), data.X.names, n_rows, base))
-                else:
-                    with call_scope():
-                        results.append(scores_of(jobs.job(position), data.X.names))
+        Y, jobs = target_jobs(data, keywords)
+        results = []
+        with Progress("targets", Y.n_columns, progress) as bar:
+            for job in jobs:
+                results.append(scores_of(job, data.X))
                 bar.advance(1)
-        return TargetScores(np.array(target_names(jobs.Y), object), jobs.directions(), results)
+        return TargetScores(np.array(target_names(Y), object), results)

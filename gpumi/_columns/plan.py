@@ -6,6 +6,7 @@ other value is a stray. Only the columns that fail get a closer look.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol, TypeAlias
@@ -16,7 +17,6 @@ from gpumi._arrays import Array, HostArray, Space, to_host
 from gpumi._columns.coders import Coder, Edges, Extent, Window
 from gpumi._columns.quantiles import Bins, count_distinct, edges_around, first_distinct
 from gpumi._columns.reading import Reading
-from gpumi._columns.targets import merged_edges
 from gpumi._inputs.block import Block
 
 # "fractions" would be binned if anyone had asked for that. They are counted value by value, and refused if many.
@@ -27,6 +27,8 @@ SHARED_WIDTH = 8  # a window so narrow serves all columns as well as their own w
 _WIDEST_GUESS = 256  # a probe seldom sees both ends of a wider range
 _LISTED_VALUES = 48
 _LISTING_STEP = 8  # of the sample's rows
+_SCREENED_ROWS = 16  # times the root of the rows
+_FEW_REPEATS = 3 / 16  # times the sample's rows squared, over all rows; categories would show 1 / 3 or more
 
 
 class Surveyor(Protocol):
@@ -111,13 +113,6 @@ class Plan:
         for part in map(block.take_columns, engine.batches(block.shape[1], reading.edges.values.shape[1])):
             yield Entry(part, reading.edges.coder(part.positions, block.dtype).to(engine.space), "bins")
 
-    def merged(self, entry: Entry, level_counts: Array) -> Entry:
-        """For the coarse table, of columns that the entry is known to fit."""
-        if not entry.is_binned:
-            return entry
-        assert isinstance(entry.coder, Edges)
-        return entry._replace(coder=merged_edges(entry.coder, level_counts))
-
     def _quantities(self, block: Block) -> Iterator[Entry]:
         is_unasked = self.reading.is_automatic(block) & self.reading.bins_only_if_asked
         for part in block.where(is_unasked):
@@ -125,7 +120,7 @@ class Plan:
         for part in block.where(~is_unasked):
             yield from self.binned(part)
 
-    def _surveyed(self, block: Block, form: Form, probe: Block | None) -> Iterator[Entry]:
+    def _surveyed(self, block: Block, form: Form, probe: Block | None, *, is_screened: bool = False) -> Iterator[Entry]:
         """From a probe's rows, or from all."""
         covering, places = (probe or block).covering()
         widest = self.engine.widest_window(block.shape[0], self.n_classes)
@@ -148,25 +143,36 @@ class Plan:
         for columns, window in _windows(extent, widest):
             yield Entry(block.take_columns(columns), window, form, bool(probe))
         is_wide = extent.widths > widest
-        for part in block.where(is_wide):
-            if probe:
-                yield from self._surveyed(part, form, None)
-            else:
-                yield from self._scattered(part, form, extent.widths[is_wide])
+        for wide in block.where(is_wide):
+            is_quantity = np.zeros(1, bool) if is_screened else self._seldom_recur(wide)
+            for part in wide.where(is_quantity):
+                yield from self.binned(part)
+            for part in wide.where(~is_quantity):
+                yield from self._surveyed(part, form, None, is_screened=True) if probe else self._scattered(part, form)
 
-    def _scattered(self, block: Block, form: Form, widths: HostArray) -> Iterator[Entry]:
+    def _seldom_recur(self, block: Block) -> HostArray:
+        """Which of a job's whole numbers are too seldom equal to be categories. That spares them from being sorted."""
+        reading = self.reading
+        if reading.use not in ("feature", "target") or block.is_sparse or reading.sample is not None:
+            return np.zeros(1, bool)
+        n_rows = block.shape[0]
+        size = min(int(_SCREENED_ROWS * math.sqrt(n_rows)), n_rows)
+        # At random, since evenly spaced rows would miss equal values that stand together.
+        sample = block.take_rows(np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False)))
+        batches = map(sample.take_columns, self.engine.batches(block.shape[1], 4 * size))
+        n_values = np.concatenate([to_host(count_distinct(self.engine.sort(each))) for each in batches])
+        has_few_repeats = size - n_values < _FEW_REPEATS * size**2 / n_rows
+        return np.asarray(reading.is_automatic(block) & has_few_repeats & (n_values > reading.few_values))
+
+    def _scattered(self, block: Block, form: Form) -> Iterator[Entry]:
         """Values that no window holds. If a sample has few, they are listed, for the count to prove."""
         sample = block.sample(_LISTING_STEP)
         if sample is None:
             yield Entry(block, None, form)
             return
-        is_open_target = self.reading.use == "target" and self.reading.is_automatic(block)[0]
         for columns in self.engine.batches(block.shape[1], 4 * sample.shape[0]):
             part, values = block.take_columns(columns), self.engine.sort(sample.take_columns(columns))
             n_values = to_host(count_distinct(values))
-            if is_open_target and not self.reading.may_be_classes(n_values[0], widths[0]):
-                yield from self.binned(part)  # which spares a tall target from being sorted
-                return
             if len(few := np.flatnonzero(n_values <= _LISTED_VALUES)):
                 listed = edges_around(first_distinct(values, int(n_values[few].max())))
                 yield Entry(part, listed, form, is_guess=True).take(few)

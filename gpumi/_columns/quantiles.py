@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from gpumi._arrays import Array, Space, host_dtype
 from gpumi._columns.coders import Edges, largest_value
 
 WEIGHT_ROUNDING = 1e-10  # of the total weight: sums closer than this count as equal
+FEWEST_SCORING_BINS = 8
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,13 @@ class Bins:
     """How finely to cut."""
 
     count: int
-    n_rows: int | None = None  # if given, a thin remainder beside heavy values gets fewer bins
+    n_rows: int | None = None  # that automatic bins are for; a thin remainder beside heavy values gets fewer
     extra: tuple[float, ...] = ()  # the shares of the rows at which there are further edges
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether they follow the rows, and were not set by the user."""
+        return self.n_rows is not None
 
     @property
     def most(self) -> int:
@@ -27,6 +33,12 @@ class Bins:
     @classmethod
     def automatic(cls, n_rows: int) -> Bins:
         return cls(next((count for count in range(2, 32) if count**3 >= n_rows), 32), n_rows)
+
+    def for_scoring(self) -> Bins:
+        """A trend needs finer ranks than a table of few rows would have, as long as a bin keeps two rows."""
+        if self.n_rows is None:
+            return self
+        return replace(self, count=max(self.count, min(FEWEST_SCORING_BINS, self.n_rows // 2)))
 
     @classmethod
     def for_pairs(cls, n_rows: int) -> Bins:

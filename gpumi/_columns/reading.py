@@ -22,8 +22,8 @@ Use: TypeAlias = Literal["table", "entropy", "shared information", "feature", "t
 ID_RANGE = 16  # distinct whole numbers that span no more than this many times the rows only number them
 FEW_VALUES = 10  # so few whole numbers are categories, however few the bins
 MANY_VALUES = 32
+MOSTLY_DISTINCT = 2 / 3  # whole numbers with so many values for each row are a quantity
 _ROWS_PER_CLASS = 4
-_MANY_CLASSES = 1024
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Reading:
     keyword: str  # the one that overrules the automatic reading, for messages
     modes: HostArray  # AUTO, CATEGORIES or BINNED for each column
     bins: Bins
+    is_declared: HostArray  # for each column, whether the user called it categories
     edges: BinEdges | None = None
     weights: Array | None = None  # which the bins share out evenly
     sample: HostArray | None = None  # the rows that edges come from, if not the usual ones
@@ -43,14 +44,21 @@ class Reading:
     def of(
         cls, features: Features, use: Use, keyword: str, discrete: Discrete, bins: BinsArgument, n_rows: int
     ) -> Reading:
-        modes, count = read_discrete(discrete, features, keyword), requested_bins(bins)
+        modes, is_declared = read_discrete(discrete, features, keyword)
+        count = requested_bins(bins)
         edges = bins if isinstance(bins, BinEdges) else None
         if edges is not None:
             _check_edges_fit(edges, features)
             modes = np.where(modes == AUTO, np.int8(BINNED), modes)
             modes[list(edges.categories)] = CATEGORIES
             edges = edges.for_ranks(features.labels)
-        return cls(features, use, keyword, modes, Bins.automatic(n_rows) if count == "auto" else Bins(count), edges)
+        chosen = Bins.automatic(n_rows) if count == "auto" else Bins(count)
+        return cls(features, use, keyword, modes, chosen, is_declared, edges)
+
+    def narrowed(self, positions: HostArray) -> Reading:
+        """The same for only some of the columns, which keep their positions."""
+        blocks = [part for block in self.features.blocks for part in block.where(np.isin(block.positions, positions))]
+        return replace(self, features=replace(self.features, blocks=blocks))
 
     def settled(self, is_binned: HostArray) -> Reading:
         """With nothing left to decide. A single mark stands for every column."""
@@ -59,12 +67,16 @@ class Reading:
 
     def is_automatic(self, block: Block) -> HostArray:
         """For each column, or once for all."""
-        return np.asarray(self._modes_of(block) == AUTO)
+        return np.asarray(_of_block(self.modes, block) == AUTO)
 
     def must_bin(self, block: Block) -> HostArray:
         """The columns that are binned whatever values they hold."""
-        modes = self._modes_of(block)
+        modes = _of_block(self.modes, block)
         return np.asarray(modes != CATEGORIES if block.kind == "times" else modes == BINNED)
+
+    def are_declared(self, block: Block) -> HostArray:
+        """Which columns the user called categories, or one answer for all."""
+        return _of_block(self.is_declared, block)
 
     @property
     def few_values(self) -> int:
@@ -74,17 +86,13 @@ class Reading:
     @property
     def bins_only_if_asked(self) -> bool:
         """The entropy of equal-frequency bins is just log(bins)."""
-        return self.use == "entropy" and self.bins.n_rows is not None
+        return self.use == "entropy" and self.bins.is_automatic
 
-    def may_be_classes(self, n_values: int, width: float) -> bool:
-        """Whether a job's whole-number target, with so many values or more, can be classes rather than a quantity."""
-        has_room = n_values <= _MANY_CLASSES or self.n_rows >= _ROWS_PER_CLASS * width
-        return n_values <= self.few_values or (self.n_rows >= _ROWS_PER_CLASS * n_values and has_room)
-
-    def reads_as_classes(self, n_values: int, width: float) -> bool:
-        """Past `_MANY_CLASSES`, the values must fill their range."""
-        is_sparse = n_values > max(self.few_values, _MANY_CLASSES) and n_values != width
-        return self.may_be_classes(n_values, width) and not is_sparse
+    def target_ways(self, n_values: int) -> list[bool]:
+        """For each way in which a target of so many whole numbers is to be read, whether that is as bins."""
+        if n_values <= self.few_values or (n_values <= MANY_VALUES and self.n_rows >= _ROWS_PER_CLASS * n_values):
+            return [False]
+        return [True] if n_values >= MOSTLY_DISTINCT * self.n_rows else [False, True]
 
     def binned_entropy_error(self, position: int) -> ValueError:
         return ValueError(
@@ -99,8 +107,10 @@ class Reading:
             f"({self.keyword}=True), or use score_features, which decides for itself"
         )
 
-    def _modes_of(self, block: Block) -> HostArray:
-        return self.modes[:1] if self.modes.strides == (0,) else self.modes[block.positions]
+
+def _of_block(by_column: HostArray, block: Block) -> HostArray:
+    """A value that all columns share is stored once, and is given once."""
+    return by_column[:1] if by_column.strides == (0,) else by_column[block.positions]
 
 
 def _check_edges_fit(edges: BinEdges, features: Features) -> None:

@@ -13,12 +13,14 @@ from gpumi._arrays import Array, HostArray, to_host
 from gpumi._columns.bin_edges import BinsArgument, requested_bins
 from gpumi._columns.reading import Reading, Use
 from gpumi._engines.array_api import Engine
-from gpumi._engines.choose import choose_engine, engine_for
+from gpumi._engines.choose import choose_engine, engine_for, host_engine
 from gpumi._inputs.block import SAMPLE_ROWS, sample_rows
 from gpumi._inputs.containers import Dataset
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import Discrete, Missing, Placement, check_choice, nats_per_unit
 from gpumi._inputs.rows import rows_that_count
+from gpumi._inputs.weights import as_counts, normalize_weights
+from gpumi._lazy import lazy
 
 
 @dataclass(frozen=True)
@@ -103,8 +105,7 @@ class Call:
         discrete: Any = self.keywords.discrete is True or "auto" if role == "z" else getattr(self.keywords, keyword)
         bins = self.keywords.bins if is_main else requested_bins(self.keywords.bins)
         reading = Reading.of(replace(features, blocks=blocks), use, keyword, discrete, bins, self.n_effective)
-        sample = self.sample(SAMPLE_ROWS) if self.are_counts else None
-        return replace(reading, weights=self.weights, sample=sample, n_rows=self.n_observations)
+        return self.with_weights(reading)
 
     @property
     def are_counts(self) -> bool:
@@ -122,5 +123,33 @@ class Call:
         rows = np.arange(self.n_observations) if rows is None else rows
         if not self.are_counts:
             return rows
-        counts = np.asarray(self.weights) if self.engine.space.is_host else to_host(self.weights)
-        return np.searchsorted(np.cumsum(counts), rows, side="right")
+        return np.searchsorted(np.cumsum(self.host_weights), rows, side="right")
+
+    @lazy
+    def host_weights(self) -> Array:
+        """In NumPy; None if the rows have none."""
+        if self.weights is None:
+            return None
+        return np.asarray(self.weights) if self.engine.space.is_host else to_host(self.weights)
+
+    def on_host(self, work: int = 0) -> Call:
+        """The same call for columns that were copied to the host. `work` is the number of values to count."""
+        placement = Placement(n_jobs=self.keywords.placement.n_jobs, progress=False)
+        keywords = replace(self.keywords, placement=placement)
+        return replace(self, keywords=keywords, engine=host_engine(placement, work), weights=self.host_weights)
+
+    def unbound(self) -> Call:
+        """For a result to keep: without what the engine has cached."""
+        return replace(self, engine=Engine(self.engine.space))
+
+    def on_rows(self, rows: HostArray) -> Call:
+        """The same call on some of its rows. Readings that it has made already must take these rows themselves."""
+        weights: Array = None if self.weights is None else self.host_weights[rows]
+        found = as_counts(weights) if self.are_counts else normalize_weights(weights, len(rows))
+        weights = None if found.values is None else self.engine.space.put(found.values)
+        return replace(self, rows=None, n_rows=len(rows), n_effective=found.n_effective, weights=weights)
+
+    def with_weights(self, reading: Reading) -> Reading:
+        """A reading whose bins share out this call's rows."""
+        sample = self.sample(SAMPLE_ROWS) if self.are_counts else None
+        return replace(reading, weights=self.weights, sample=sample, n_rows=self.n_observations)

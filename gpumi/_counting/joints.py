@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from gpumi._arrays import to_host
+import numpy as np
+
+from gpumi._arrays import Array, to_host
 from gpumi._columns.quantiles import Bins, count_distinct
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
@@ -33,6 +35,16 @@ def joint_levels(call: Call, reading: Reading) -> Levels:
                 keys, n_keys = space.cast(levels.numbered().values[:, 0], "int64"), int(levels.n_levels[0])
             keys, n_keys = keys * width + space.cast(column, "int64"), n_keys * width
     return Levels.of_keys(engine, keys, n_keys)
+
+
+def in_order_of_appearance(levels: Levels) -> Array:
+    """Each row's level as int64, numbered as they first occur, so that the order of the joined columns is lost."""
+    space = levels.engine.space
+    xp = space.xp
+    codes = space.cast(levels.numbered().values[:, 0], "int64")
+    sizes = levels.counts[levels.counts > 0]
+    first_rows = xp.take(xp.argsort(codes, stable=True), space.put(np.cumsum(sizes) - sizes))
+    return space.cast(xp.take(xp.argsort(xp.argsort(first_rows)), codes), "int64")
 
 
 def joint_bins(call: Call, reading: Reading) -> Bins:

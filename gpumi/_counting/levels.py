@@ -123,7 +123,7 @@ class Levels:
 def count_rows(call: Call, reading: Reading, block: Block) -> Iterator[tuple[Counted, ...]]:
     """`count_block` with no target and no weights, so that a row that weighs nothing still has a level."""
     everyone = Target(None, counts=call.engine.space.put(np.array([call.n_rows])))
-    return count_block(call, engine_for(block, call.engine), reading, block, [everyone])
+    return count_block(call, engine_for(block, call.engine), reading, block, everyone)
 
 
 def find_levels(call: Call, reading: Reading, blocks: Iterable[Block] | None = None) -> Iterator[Levels]:

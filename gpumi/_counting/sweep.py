@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -38,7 +37,7 @@ class Counted(NamedTuple):
 def sweep(
     call: Call,
     reading: Reading,
-    targets: Sequence[Target],
+    target: Target,
     finish: Callable[..., Iterable[Piece]],
     wanted: Wanted = PLAIN,
 ) -> list[Piece]:
@@ -47,13 +46,13 @@ def sweep(
     def run(worker: Engine, block: Block) -> list[Piece]:
         engine = engine_for(block, worker)
         pieces: list[Piece] = []
-        for readings in count_block(call, engine, reading, block.loaded(), targets, wanted):
+        for readings in count_block(call, engine, reading, block.loaded(), target, wanted):
             pieces += finish(engine, *readings)
             progress.advance(len(readings[0].sums))
         return pieces
 
     with Progress("counting", reading.features.n_columns, call.keywords.placement.progress) as progress:
-        found = call.engine.map(run, steps(call, reading.features.blocks, targets[0].n_classes))
+        found = call.engine.map(run, steps(call, reading.features.blocks, target.n_classes))
     return [piece for pieces in found for piece in pieces]
 
 
@@ -68,7 +67,7 @@ def per_column(
         )
         return [(counted.entry.block.origin, *rows)]
 
-    return in_column_order(*zip(*sweep(call, reading, [target], finish, wanted), strict=True))
+    return in_column_order(*zip(*sweep(call, reading, target, finish, wanted), strict=True))
 
 
 def steps(call: Call, blocks: Iterable[Block], n_classes: int = 1, *, keeps_codes: bool = False) -> list[Block]:
@@ -80,71 +79,56 @@ def steps(call: Call, blocks: Iterable[Block], n_classes: int = 1, *, keeps_code
 
 
 def count_block(
-    call: Call, engine: Engine, reading: Reading, block: Block, targets: Sequence[Target], wanted: Wanted = PLAIN
+    call: Call, engine: Engine, reading: Reading, block: Block, target: Target, wanted: Wanted = PLAIN
 ) -> Iterator[tuple[Counted, ...]]:
     """Groups of columns, in no particular order.
 
-    Each comes as the plan reads it, against every target; and then the same binned, if its reading is in doubt.
-    A second target is the first one, binned.
+    Each comes as the plan reads it; and then binned too, if it holds whole numbers that may be either.
     """
-    plan = Plan(engine, reading, targets[0].n_classes)
+    plan = Plan(engine, reading, target.n_classes)
 
-    def count(entries: Iterable[Entry], target: Target, binned: Target | None = None) -> Iterator[Counted]:
+    def count_planned(entries: Iterable[Entry]) -> Iterator[Counted]:
         for entry in entries:
-            pools_lone, misfits = wanted.pools_lone and not entry.is_binned, []
-            asked = wanted._replace(pools_lone=pools_lone, merges_bins=entry.is_binned, binned=binned)
-            for columns, sums in engine.sums(entry.block, entry.coder, target, asked):
-                counted = Counted(entry.take(columns)._replace(is_guess=False), sums)
-                if (has_strays := _find_strays(entry, sums)) is None:
+            misfits = []
+            for counted in count_entry(engine, entry, target, wanted):
+                if (has_strays := _find_strays(entry, counted.sums)) is None:
                     yield counted
                     continue
-                misfits.append(np.arange(entry.block.shape[1])[columns][has_strays])
+                misfits.append(counted.entry.block.positions[has_strays])
                 yield from counted.where(~has_strays)
             if misfits:
-                yield from count(plan.again(entry.take(np.concatenate(misfits))), target, binned)
+                places = np.searchsorted(entry.block.positions, np.sort(np.concatenate(misfits)))
+                yield from count_planned(plan.again(entry.take(places)))
 
-    def with_merged(counted: Counted) -> Iterator[Counted]:
-        merged = counted.sums.target.merged
-        if merged is None or counted.sums.merged is not None or not (counted.entry.is_binned or merged.is_binned):
-            yield counted
-            return
-        for other in count([plan.merged(counted.entry, counted.sums.level_counts)], merged):
-            ((entry, sums),) = _beside([counted], other)
-            yield Counted(entry, replace(sums, merged=other.sums))
-
-    def against(others: Sequence[Target], *found: Counted) -> Iterator[tuple[Counted, ...]]:
-        """The last that was found, completed, and the same columns against each of the other targets."""
-        for last in with_merged(found[-1]):
-            done = (*_beside(found[:-1], last), last)
-            if not others:
-                yield done
-            elif last.sums.binned is not None:
-                yield from against(others[1:], *done, Counted(last.entry, last.sums.binned))
-            else:
-                for other in count([last.entry], others[0]):
-                    yield from against(others[1:], *done, other)
-
-    for counted in count(plan.entries(block), *targets):
+    for counted in count_planned(plan.entries(block)):
         _refuse_misleading(call, reading, counted)
         has_second = np.zeros(1, bool)
         if plan.may_have_second(counted.entry) and _any_has_more(counted.sums, reading.few_values):
             has_second = plan.has_second(counted.entry, counted.sums.n_values)
         for settled in counted.where(~has_second):
-            yield from against(targets[1:], settled)
-        for first in (each for doubtful in counted.where(has_second) for each in against(targets[1:], doubtful)):
-            for second in count(plan.binned(first[0].entry.block), *targets):
-                yield from against(targets[1:], *first, second)
+            yield (settled,)
+        for doubtful in counted.where(has_second):
+            for binned in count_planned(plan.binned(doubtful.entry.block)):
+                places = np.searchsorted(doubtful.entry.block.positions, binned.entry.block.positions)
+                yield doubtful.take(places), binned
 
 
-def _beside(found: Sequence[Counted], other: Counted) -> list[Counted]:
-    """Cut down to the columns of another."""
-    block = other.entry.block
-    return [
-        each
-        if len(each.sums) == len(other.sums)
-        else each.take(np.searchsorted(each.entry.block.positions, block.positions))
-        for each in found
-    ]
+def count_entry(engine: Engine, entry: Entry, target: Target, wanted: Wanted) -> Iterator[Counted]:
+    """Groups of the entry's columns. Bins are never pooled, however few rows they hold."""
+    wanted = wanted._replace(pools_lone=wanted.pools_lone and not entry.is_binned)
+    for columns, sums in engine.sums(entry.block, entry.coder, target, wanted):
+        yield Counted(entry.take(columns)._replace(is_guess=False), sums)
+
+
+def with_coders(engine: Engine, entry: Entry) -> Iterator[tuple[HostArray, Entry]]:
+    """Groups of the entry's columns, each with a coder, and their places. Columns that were sorted get their values."""
+    places = np.arange(entry.block.shape[1])
+    if entry.coder is not None:
+        yield places, entry
+        return
+    for columns, coder in engine.distinct(entry.block):
+        if len(places[columns]):
+            yield places[columns], entry._replace(block=entry.block.take_columns(columns), coder=coder)
 
 
 def in_column_order(origins: Sequence[Origin], *fields: Iterable[Array]) -> list[Array]:

@@ -8,10 +8,10 @@ from functools import reduce
 
 import numpy as np
 
-from gpumi._arrays import HOST, Array, HostArray
+from gpumi._arrays import Array, HostArray, to_host
 from gpumi._columns.coders import Window, code_dtype
 from gpumi._columns.plan import Entry, Plan
-from gpumi._columns.reading import MANY_VALUES, Reading
+from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
 from gpumi._counting.levels import Levels, count_rows
 from gpumi._inputs.block import Block
@@ -32,11 +32,11 @@ def read_job_levels(call: Call, reading: Reading) -> list[Levels]:
         if reading.use not in ("feature", "target") or not reading.is_automatic(block)[0]:
             return [labels]
         binned = (next(Levels.of(call.engine, entry)) for entry in Plan(call.engine, reading).binned(block))
-        ways = _ways(reading, labels.n_values[0], np.ptp(labels.codes) + 1)
+        ways = reading.target_ways(labels.n_values[0])
         return [next(binned) if is_binned else labels for is_binned in ways]
     (readings,) = count_rows(call, reading, block)
     if len(readings) > 1:
-        ways = _ways(reading, readings[0].sums.n_values[0], call.engine.extent(block).widths[0])
+        ways = reading.target_ways(readings[0].sums.n_values[0])
         readings = tuple(readings[is_binned] for is_binned in ways)
     return [next(Levels.of(call.engine, entry, sums.level_counts)) for entry, sums in readings]
 
@@ -49,13 +49,6 @@ def _small_labels(call: Call, reading: Reading, block: Block) -> Levels | None:
     levels = next(Levels.of(call.engine, Entry(block, window, "categories")))
     may_mislead = reading.use == "shared information" and 2 * np.count_nonzero(levels.counts == 1) > call.n_rows
     return None if levels.counts[0, window.width] or may_mislead else levels
-
-
-def _ways(reading: Reading, n_values: int, width: float) -> list[bool]:
-    """Whether whole numbers are binned, for each way in which they are to be read."""
-    if not reading.reads_as_classes(n_values, width):
-        return [True]
-    return [False, True] if n_values > max(MANY_VALUES, reading.few_values) else [False]
 
 
 def read_levels(call: Call, reading: Reading) -> Levels:
@@ -78,15 +71,20 @@ def reweighed(call: Call, target: Target) -> Target:
     return replace(_weighed(call, target.codes, np.zeros(target.n_classes)), is_binned=target.is_binned)
 
 
-def regrouped(call: Call, target: Target, groups: HostArray) -> Target:
-    """With each class in one of fewer `groups`, which ascend."""
-    space, numbers = call.engine.space, np.cumsum(np.diff(groups, prepend=groups[0]) > 0)
-    codes = space.lookup(space.put(numbers.astype(code_dtype(numbers[-1] + 1))), target.codes)
-    counts = HOST.sum_runs(target.host_counts, numbers)
-    squares = None if target.squares is None else space.sum_runs(target.squares, numbers)
-    return replace(
-        target, codes=codes, n_classes=len(counts), counts=space.put(counts), squares=squares, known_counts=counts
-    )
+def target_of_codes(call: Call, codes: HostArray, *, is_binned: bool = False) -> Target:
+    """Of classes that were worked out on the host, numbered from 0 without gaps."""
+    space = call.engine.space
+    weights = call.host_weights
+    counts = np.bincount(codes, weights)
+    squares = None if weights is None or call.are_counts else space.put(np.bincount(codes, weights**2))
+    codes = space.put(codes.astype(code_dtype(len(counts))))
+    target = Target(codes, len(counts), call.weights, space.put(counts), squares, is_binned, are_counts=call.are_counts)
+    return replace(target, known_counts=counts)
+
+
+def host_codes(call: Call, target: Target) -> HostArray:
+    """Each row's class."""
+    return (np.asarray(target.codes) if call.engine.space.is_host else to_host(target.codes)).astype(np.int64)
 
 
 def joined(call: Call, targets: Sequence[Target]) -> Target:

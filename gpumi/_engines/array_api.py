@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -26,8 +26,10 @@ from gpumi._statistics.target import Target
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 SumGroups: TypeAlias = Iterator[tuple[HostArray | slice, Sums]]  # ascending places of some columns, and their sums
+LevelSummer: TypeAlias = Callable[[Target, Array], Array]
 
 _FEW_EDGES = 31  # comparing with each costs less than the gathers of a binary search
+_FEW_CELLS = 128  # up to so many, a device adds values up fastest by a matrix product
 _CELLS_PER_ROW = 8  # a table with more than this costs more than sorting its rows
 _ARRAYS_PER_BIN = 16  # what finding edges holds at once, in elements
 SHORT_ROWS = 256  # with so few, Python's own work shows unless more columns are taken at once
@@ -41,9 +43,7 @@ class Wanted(NamedTuple):
     drops_missing: bool = False
     counts_cells: bool = False
     pools_lone: bool = False
-    # An engine may give `Sums.merged` and `Sums.binned` if one count yields them. Otherwise the caller counts again.
-    merges_bins: bool = False  # the codes are bins, which merged tables have fewer of
-    binned: Target | None = None  # each of its classes is a run of the target's
+    keeps_tables: bool = False  # which an engine may decline for columns that come without a coder
 
 
 PLAIN = Wanted()
@@ -60,6 +60,7 @@ class Engine:
 
     name = "array_api"
     threads = 1
+    takes_rows = True  # whether it can count any choice of rows as cheaply as all
     finisher: Finisher = HOST_FINISHER
 
     def __init__(self, space: Space, *, on_gpu: bool = False) -> None:
@@ -152,6 +153,7 @@ class Engine:
             squares=None if squares is None else xp.sum(squares, axis=2),
             class_counts=class_counts,
             n_cells=xp.count_nonzero(xp.reshape(tables, (n_columns, -1)), axis=1) if wanted.counts_cells else None,
+            tables=tables if wanted.keeps_tables else None,
         )
         if wanted.pools_lone and has_several_lone(sums).any():
             mask = is_lone(sums.level_counts, sums.squares)[:, :, None]
@@ -163,6 +165,17 @@ class Engine:
         if target.stratum_of is None:
             return sums
         return self._with_strata(sums, target.by_stratum(tables), squares, largest)
+
+    def summing_batches(self, block: Block, cells_each: int) -> Iterator[slice]:
+        """As many columns at a time as a `level_summer` has room for, with sums of so many cells each."""
+        return self.batches(block.shape[1], max(cells_each, block.n_elements // block.shape[1] // 8))
+
+    def level_summer(self, block: Block, coder: Coder) -> LevelSummer:
+        """A function of groups of rows and of (rows, any) float64 values, which adds the values up by group and code.
+
+        Its result is (columns, groups, codes, any).
+        """
+        return partial(self.sum_by_code, self.encode(block, coder), coder.n_codes)
 
     def recode(self, block: Block, coder: Coder, numbers: HostArray, *, is_same: bool) -> Block:
         """A block of `numbers[column, code]`, stored in the manner of this one. They may be the same as the codes."""
@@ -228,6 +241,26 @@ class Engine:
         targets = (Target(columns[label, :], 2, weights) for label in range(marks.shape[1]))
         return space.xp.stack([self.count(codes, window, each)[:, : coder.n_codes, 1] for each in targets], axis=2)
 
+    def sum_by_code(self, codes: Array, n_codes: int, groups: Target, values: Array) -> Array:
+        """What a `level_summer` gives, for (rows, columns) codes."""
+        space = self.space
+        xp = space.xp
+        n_rows, n_columns = codes.shape
+        n_cells = groups.n_classes * n_codes
+        by_product = n_cells <= _FEW_CELLS and not space.is_host
+        sums = space.full((n_columns * n_cells, values.shape[1]), 0, "float64")
+        for rows in slices(n_rows, self.table_cells // (n_columns * (n_cells if by_product else 1))):
+            cells = space.cast(codes[rows, :], "int64")
+            if groups.codes is not None:
+                cells = cells + space.cast(groups.codes[rows], "int64")[:, None] * n_codes
+            if by_product:
+                is_in_cell = xp.reshape(cells[:, :, None] == space.arange(0, n_cells), (cells.shape[0], -1))
+                sums = sums + xp.matrix_transpose(space.cast(is_in_cell, "float64")) @ values[rows, :]
+            else:
+                keys = cells + space.arange(0, n_columns) * n_cells
+                sums = sums + space.sum_by_key(keys, n_columns * n_cells, values[rows, :])
+        return xp.reshape(sums, (n_columns, groups.n_classes, n_codes, -1))
+
     def reduce(self, tables: Array, largest: int) -> tuple[Array, Array]:
         """Each table's sum of n log n over its cells, none above `largest`, and its totals over the last axis."""
         xp = self.space.xp
@@ -283,7 +316,8 @@ class Engine:
                 yield slice(first, stop), sums.take(places[first:stop] - columns.start)
 
     def _coded_sums(self, block: Block, coder: Coder, target: Target, wanted: Wanted) -> Iterator[tuple[slice, Sums]]:
-        needs_tables = wanted.counts_cells or target.strata or (wanted.drops_missing and coder.has_missing)
+        drops = wanted.drops_missing and coder.has_missing
+        needs_tables = wanted.counts_cells or wanted.keeps_tables or target.strata or drops
         n_rows, squared = block.shape[0], target.squared()
         for columns in self.batches(block.shape[1], coder.n_codes):
             if not needs_tables and (
@@ -308,9 +342,10 @@ class Engine:
         counts, squares = (
             None if each is None else self.space.xp.reshape(each, (len(sums), -1)) for each in (tables, squares)
         )
+        level_sum = self.reduce(tables, largest)[0]
         return replace(
             sums,
-            by_stratum=replace(sums, level_sum=self.reduce(tables, largest)[0], level_counts=counts, squares=squares),
+            by_stratum=replace(sums, level_sum=level_sum, level_counts=counts, squares=squares, tables=None),
         )
 
     def _extent(self, chunk: Array) -> Extent:

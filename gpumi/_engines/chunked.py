@@ -15,7 +15,7 @@ from gpumi._arrays import HOST, Array, HostArray, Space, call_scope, slices, to_
 from gpumi._columns.coders import Coder, Edges, Extent, code_dtype
 from gpumi._columns.plan import EdgeGroups
 from gpumi._columns.quantiles import Bins, distinct_edges
-from gpumi._engines.array_api import Engine, SumGroups, Wanted
+from gpumi._engines.array_api import Engine, LevelSummer, SumGroups, Wanted
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.block import Block, sample_rows
 from gpumi._inputs.chunked import chunks_of, in_tree
@@ -71,6 +71,7 @@ class ChunkedEngine(Engine):
     """Tables, ranges and edges come back to the caller. Codes and weights stay Dask arrays, chunked like the rows."""
 
     name = "dask"
+    takes_rows = False
 
     def __init__(self, choose: Callable[[Features], Engine]) -> None:
         super().__init__(_LazySpace(np, "cpu"))
@@ -101,6 +102,17 @@ class ChunkedEngine(Engine):
         tables = self._reduced(block, target, lambda at: functools.partial(_count, coder.take(at), dtype), _sum)
         return np.concatenate(tables)
 
+    def summing_batches(self, block: Block, cells_each: int) -> Iterator[slice]:
+        return self.batches(block.shape[1], cells_each)
+
+    def level_summer(self, block: Block, coder: Coder) -> LevelSummer:
+        def level_sums(groups: Target, values: Array) -> Array:
+            rows = Target(groups.codes, groups.n_classes, values)  # the values travel as weights do
+            sums = self._reduced(block, rows, lambda at: functools.partial(_level_sums, coder.take(at)), _sum)
+            return np.concatenate(sums)
+
+        return level_sums
+
     def encode(self, block: Block, coder: Coder) -> Array:
         """For a single column."""
         task = self._task(block, functools.partial(_encode, coder), block.positions)
@@ -119,11 +131,7 @@ class ChunkedEngine(Engine):
 
     def _sums_by_sorting(self, block: Block, target: Target, wanted: Wanted) -> SumGroups:
         """Each column whole, on one worker."""
-        work = functools.partial(
-            _sorted_sums,
-            replace(target, codes=None, weights=None, strata=None, merged=None),
-            wanted._replace(binned=None),
-        )
+        work = functools.partial(_sorted_sums, replace(target, codes=None, weights=None, strata=None), wanted)
         for positions, sums in itertools.chain(*self.on_columns(block, target, work)):
             yield np.searchsorted(block.positions, positions), sums.mapped(np.asarray, target)
 
@@ -134,7 +142,7 @@ class ChunkedEngine(Engine):
         row_chunks = list(_row_chunks(block))
         whole_target = [
             None if parts is None else delayed(_joined)(*(delayed(_at)(parts[i], rows) for i, rows in row_chunks))
-            for parts in _target_chunks(target)
+            for parts in _target_chunks(target, block)
         ]
         results: list[Result] = []
         wave, n_elements = [], 0
@@ -159,7 +167,7 @@ class ChunkedEngine(Engine):
         """For each chunk of columns, the results of its chunks of rows, combined in a tree."""
         from dask import compute, delayed
 
-        target_chunks, row_chunks, trees = _target_chunks(target), list(_row_chunks(block)), []
+        target_chunks, row_chunks, trees = _target_chunks(target, block), list(_row_chunks(block)), []
         for chunks, places, columns in _column_chunks(block):
             task = replace(self._task(block, work_for(places), block.positions[places]), n_classes=target.n_classes)
             node = _as_node(task if block.columns is None else replace(task, columns=columns))
@@ -180,8 +188,16 @@ def _as_node(task: _Task) -> Any:
     return delayed(task, traverse=False)
 
 
-def _target_chunks(target: Target) -> list[HostArray | None]:
-    return [None if each is None else chunks_of(each) for each in (target.codes, target.weights)]
+def _target_chunks(target: Target, block: Block) -> list[HostArray | None]:
+    """The codes and the weights, by chunk of rows. Those that were worked out on the host are cut to fit."""
+    import dask.array as da
+
+    def cut(rows: Array) -> HostArray:
+        if not compat.is_dask_array(rows):
+            rows = da.from_array(rows, (block.values.chunks[0], *rows.shape[1:]), name=False)
+        return chunks_of(rows).ravel()
+
+    return [None if each is None else cut(each) for each in (target.codes, target.weights)]
 
 
 def _shares(sizes: Sequence[int], chosen: HostArray) -> Iterator[tuple[int, slice, HostArray]]:
@@ -218,6 +234,13 @@ def _union(*extents: Extent) -> Extent:
 
 def _count(coder: Coder, dtype: str, engine: Engine, block: Block, target: Target) -> HostArray:
     return to_host(engine.count(block, coder, target)).astype(dtype, copy=False)
+
+
+def _level_sums(coder: Coder, engine: Engine, block: Block, rows: Target) -> HostArray:
+    def level_sums(columns: slice) -> HostArray:
+        return to_host(engine.level_summer(block.take_columns(columns), coder.take(columns))(rows, rows.weights))
+
+    return np.concatenate(list(map(level_sums, engine.summing_batches(block, 1))))
 
 
 def _sum(*tables: HostArray) -> HostArray:

@@ -16,7 +16,7 @@ import numpy as np
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
 from gpumi._columns.coders import Coder, Edges, Extent, code_dtype, largest_value
 from gpumi._columns.quantiles import Bins, count_distinct, distinct_edges, quantile_edges, with_edges_at
-from gpumi._engines.array_api import PLAIN, Engine, SumGroups, Wanted, has_several_lone
+from gpumi._engines.array_api import PLAIN, Engine, LevelSummer, SumGroups, Wanted, has_several_lone
 from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums
 from gpumi._engines.sorting import sums_by_sorting
 from gpumi._inputs.block import Block
@@ -92,7 +92,9 @@ class SparseEngine(Engine):
         for group, listed in groups:
             for batch in self.batches(len(group), listed.n_codes * n_strata // 2):
                 places, edges = group[batch], listed.take(batch)
-                if not wanted.counts_cells and listed.n_codes * n_strata <= 4 * block.shape[0]:
+                n_cells = len(places) * listed.n_codes * target.n_classes
+                keeps_tables = wanted.keeps_tables and (coder or n_cells <= block.stored.lengths[places].sum())
+                if not (wanted.counts_cells or keeps_tables) and listed.n_codes * n_strata <= 4 * block.shape[0]:
                     sums = self._sums_of_entries(block.take_columns(places), edges, target)
                     needs_tables = sums.has_missing & wanted.drops_missing
                     needs_tables |= has_several_lone(sums) if wanted.pools_lone else False
@@ -100,7 +102,8 @@ class SparseEngine(Engine):
                     if len(done):
                         yield places[done], (replace(sums, missing=None) if wanted.drops_missing else sums).take(done)
                     places, edges = places[left], edges.take(left)
-                for columns, sums in self._sums_by_tables(block.take_columns(places), edges, target, wanted):
+                asked = wanted._replace(keeps_tables=bool(keeps_tables))
+                for columns, sums in self._sums_by_tables(block.take_columns(places), edges, target, asked):
                     yield places[columns], sums
 
     def _as_edges(self, block: Block, coder: Coder) -> Edges:
@@ -118,6 +121,27 @@ class SparseEngine(Engine):
         codes[:] = self.zero_codes(coder)
         codes[rows, columns] = self.entry_codes(block.stored, coder)
         return codes
+
+    def level_summer(self, block: Any, coder: Any) -> LevelSummer:
+        """Zero's sums are what the stored entries leave of each group's."""
+        space = self.space
+        edges = self._as_edges(block, coder)
+        columns, rows, _ = block.stored.entries()
+        codes = self.entry_codes(block.stored, edges)
+
+        def level_sums(groups: Target, values: Array) -> Array:
+            shape = (block.shape[1], groups.n_classes, edges.n_codes)
+            of_rows = space.full((len(values),), 0, "int64") + (0 if groups.codes is None else groups.codes)
+            keys = (columns * shape[1] + of_rows[rows]) * shape[2] + codes
+            sums = _sum_entries(keys, rows, math.prod(shape), values).reshape(*shape, -1)
+            totals = space.sum_by_key(of_rows[:, None], shape[1], values)
+            n_stored = space.bincount(keys // shape[2], shape[0] * shape[1]).reshape(shape[:2])
+            has_zeros = n_stored < space.bincount(of_rows, shape[1])
+            rest = (totals - sums.sum(axis=2)) * has_zeros[:, :, None]
+            sums[space.arange(0, shape[0]), :, self.zero_codes(edges)] += rest
+            return sums
+
+        return level_sums
 
     def recode(self, block: Any, coder: Any, numbers: HostArray, *, is_same: bool) -> SparseBlock:
         """Each column's numbers are shifted so that zero's is 0."""
@@ -283,9 +307,10 @@ class SparseEngine(Engine):
     ) -> Iterator[tuple[slice, Sums]]:
         """For what needs each column's count of every class."""
         n_rows, cells = block.shape[0], edges.n_codes * target.n_classes
-        for columns in self.batches(block.shape[1], 4 * min(cells, 4 * n_rows)):
+        sorts = cells > 4 * n_rows and not wanted.keeps_tables
+        for columns in self.batches(block.shape[1], 16 * n_rows if sorts else 4 * cells):
             part = block.take_columns(columns), edges.take(columns)
-            if cells > 4 * n_rows:  # the tables would be larger than the columns, zeros and all
+            if sorts:  # the tables would be larger than the columns, zeros and all
                 codes = self.encode(*part)
                 if edges.has_missing:
                     codes = self.space.xp.where(codes == edges.n_codes - 1, np.nan, self.space.cast(codes, "float64"))
@@ -323,6 +348,16 @@ class _SparsePairKernels(PairKernels):
             return None
         own, _ = self.dense(np.arange(columns.start, columns.stop))
         return own.tile(slice(0, columns.stop - columns.start), partners, places, lookups)
+
+
+def _sum_entries(keys: Array, rows: Array, size: int, values: Array) -> Array:
+    """(size, any): for each key, the sum of the `values` of its entries' rows."""
+    space = Space.of(values)
+    if not space.is_host:
+        return space.sum_by_key(keys[:, None], size, values[rows])
+    from scipy.sparse import coo_array
+
+    return coo_array((np.ones(len(keys)), (keys, rows)), shape=(size, len(values))).tocsr() @ values
 
 
 def _with_weighed_zeros(ordered: Array, weights: Array | None, zero_weights: Array) -> tuple[Array, Array]:

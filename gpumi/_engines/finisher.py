@@ -2,27 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from gpumi._arrays import HOST, Array, HostArray, Space, to_host
+from gpumi._arrays import HOST, Array, HostArray, Space
 from gpumi._statistics import significance
-from gpumi._statistics.entropy import Correction, Entropies, Normalize, snap
-from gpumi._statistics.significance import Significance, significance_of
+from gpumi._statistics.curves import CurveTests, Order, in_effective_rows, label_tests_of_sums, ordered_tests
+from gpumi._statistics.entropy import Correction, Entropies, Normalize
 from gpumi._statistics.sums import Sums
+from gpumi._statistics.three_tests import Scores, Test, all_three, already
 
-FINER = 3  # null standard deviations by which a full table must beat its merged one
 _MOST_KEPT_MARGINS = 80  # for each column; with more, p-values take less room than what they come from
-
-
-class Scores(NamedTuple):
-    mutual_info: Array
-    excess: Array
-    levels: Array
-    test: Callable[[], Significance]
 
 
 class Finisher:
@@ -36,16 +27,32 @@ class Finisher:
     def information(self, sums: Sums, normalize: Normalize, correction: Correction) -> Array:
         return sums.information(normalize, correction)
 
-    def scores(self, sums: Sums) -> Scores:
+    def scores(self, sums: Sums, order: Order) -> Scores:
+        """The three tests of columns that have no covariates. Unless `order` is None, `sums` must hold tables."""
+        curves = self.curve_tests(sums, order)
+        return Scores.of(all_three(curves, self.table_test(sums)), curves, sums.mutual_info, sums)
+
+    def table_test(self, sums: Sums) -> Test:
         information, margins = sums.pooled()
         null = sums.null
-        test = partial(significance_of, information, margins.narrowed(null.n_keys), null)
-        scores = Scores(sums.mutual_info, snap(information - null.expected(margins)), sums.n_levels, test)
-        if sums.merged is not None:
-            has_fewer_classes = sums.merged.target.n_classes < sums.target.n_classes
-            return with_merged(scores, HOST_FINISHER.scores(sums.merged), has_fewer_classes=has_fewer_classes)
+        p_values = partial(significance.table_p_values, information, margins.narrowed(null.n_keys), null)
         is_bulky = not null.is_shared or (null.n_strata > 1 and margins.sizes.shape[1] > _MOST_KEPT_MARGINS)
-        return scores._replace(test=partial(Significance, *test())) if is_bulky else scores
+        mean = null.expected(margins) * sums.total
+        return Test.of_table(information * sums.total, mean, already(p_values()) if is_bulky else p_values)
+
+    def curve_tests(self, sums: Sums, order: Order) -> CurveTests | None:
+        if order != "ordered":
+            return None if order is None else label_tests_of_sums(sums)
+        present = slice(None) if sums.missing is None else slice(0, sums.level_counts.shape[1] - 1)
+        is_binned = sums.target.is_binned
+        tests = self.ordered_tests(sums.tables[:, present, :], is_binned=is_binned)
+        if sums.squares is None:
+            return tests
+        scaled = self.ordered_tests(in_effective_rows(sums)[:, present, :], is_binned=is_binned)
+        return scaled._replace(correlation=tests.correlation)
+
+    def ordered_tests(self, tables: Array, *, is_binned: bool) -> CurveTests:
+        return ordered_tests(tables, is_binned=is_binned)
 
     # These take arrays of all columns, in `space`.
 
@@ -62,14 +69,3 @@ class Finisher:
 
 
 HOST_FINISHER = Finisher()
-
-
-def with_merged(scores: Scores, merged: Scores, *, has_fewer_classes: bool = False) -> Scores:
-    """A weak, smooth signal shows best in the coarse table, and a fine pattern only in the full one."""
-    space, full, coarse = Space.of(scores.excess), scores.test(), merged.test()
-    is_finer = to_host(scores.excess - merged.excess) > FINER * full.spread
-    differs = to_host(merged.levels < scores.levels) | has_fewer_classes
-    p_values = np.minimum(np.minimum(full.p_values, coarse.p_values) * (1 + differs), 1)
-    tested = p_values, np.maximum(full.z, coarse.z), np.where(is_finer, full.spread, coarse.spread)
-    excess = space.xp.where(space.put(is_finer), scores.excess, merged.excess)
-    return scores._replace(excess=excess, test=partial(Significance, *tested))

@@ -20,7 +20,7 @@ def read_h5ad(options: ReadOptions) -> Contents:
         is_old = isinstance(file["obs"], h5py.Dataset)  # only the whole reader knows the layout before anndata 0.7
         data = anndata.read_h5ad(path) if is_old else anndata.AnnData(**_parts(file, anndata.io))
         matrix, names = anndata_matrix(data, options.layer)
-    table = replace(read_features(matrix, "X"), names=distinct_names(names))
+    table = replace(read_features(matrix, "X"), names=distinct_names(names), are_cells=True)
     frame = data.obs.reset_index(drop=True).set_axis(distinct_names(list(data.obs)), axis=1)
     samples = data.obs_names.to_frame(index=False, name=data.obs_names.name or "")
     return Contents.annotated(options, table, frame, samples=samples)

@@ -21,14 +21,6 @@ from gpumi._inputs.objects import EXACT_IN_FLOAT64, label_codes, read_objects, r
 _TEXT_CHUNK = 1 << 20  # strings sorted at a time
 
 
-class JointCodes(np.ndarray[Any, Any]):
-    """What `gpumi.joint` makes: integers that name combinations, and so are never binned as a job's target."""
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        """What is computed from codes is plain numbers."""
-        return array[()] if return_scalar else array.view(np.ndarray)
-
-
 def is_dask(data: Any) -> bool:
     """Whether it is one of Dask's collections, or another library's array that wraps one."""
     if not hasattr(type(data), "__dask_graph__"):

@@ -199,6 +199,13 @@ class Block:
             is_found |= to_host(Space.of(chunk).xp.any(test(chunk), axis=0))
         return np.asarray(self.positions[is_found])
 
+    def nonzero_entries(self) -> Iterator[tuple[HostArray, HostArray]]:
+        """The rows and the values of the entries that are not 0, on the host and some at a time."""
+        for rows in slices(self.shape[0], (1 << 22) // self.shape[1]):
+            chunk = to_host(self.read(rows))
+            places = np.nonzero(chunk)
+            yield places[0] + rows.start, chunk[places]
+
     def gather(self, rows: slice | None = None) -> Array:
         """Some of the selected rows, as stored; a view where nothing is left out."""
         rows = rows or slice(0, self.shape[0])

@@ -1,4 +1,4 @@
-"""Dask arrays as features. Nothing here brings a chunk to the calling process."""
+"""Dask arrays as features. Only `copied` brings chunks to the calling process."""
 
 from __future__ import annotations
 
@@ -59,6 +59,10 @@ class ChunkedBlock(Block):
     def columns_where(self, test: Callable[[Array], Array]) -> HostArray:
         values = self.values if self.columns is None else self.values[:, self.columns]
         return np.asarray(self.positions[to_host(test(values).any(axis=0).compute())])
+
+    def copied(self, *, to_the_host: bool = False) -> Block:
+        """For a few columns, which are computed."""
+        return Block(self.values.compute(), self.origin, rows=self.rows, columns=self.columns).copied(to_the_host=True)
 
     def gather(self, rows: slice | None = None) -> Array:
         raise TypeError("this would compute a whole Dask array at once; call .compute() on it if it fits in memory")

@@ -25,6 +25,7 @@ class Features:
     index: Any = None  # pandas' row labels
     annotations: Any = None  # a pandas frame of columns that an argument may name, but that are never scored
     unordered: frozenset[int] = frozenset()  # columns whose codes stand for text that `labels` does not list
+    are_cells: bool = False  # the rows come from an AnnData
 
     @property
     def n_rows(self) -> int:
@@ -57,12 +58,15 @@ class Features:
             raise ValueError(f"names lists {name!r} {count} times; give each column a name of its own")
         return replace(self, names=names)
 
-    def are_ordered(self) -> HostArray:
-        """Numbers, times and booleans have an order, and other labels have none."""
-        is_ordered = np.isin(np.arange(self.n_columns), list(self.unordered), invert=True)
-        for position, values in self.labels.items():
-            is_ordered[position] = all(isinstance(each, int | float | np.number | np.bool_) for each in values)
-        return is_ordered
+    def are_ordered(self, block: Block) -> HostArray:
+        """Numbers, times and booleans have an order, and other labels have none. One answer may stand for all."""
+        if block.kind != "labels" or not (self.labels or self.unordered):
+            return np.ones(1, bool)
+        return np.array([self._is_boolean(position) for position in block.positions.tolist()])
+
+    def _is_boolean(self, position: int) -> bool:
+        values = self.labels.get(position, ())
+        return position not in self.unordered and all(isinstance(each, bool | np.bool_) for each in values)
 
     def missing_error(self, position: int) -> ValueError:
         return ValueError(f"{self.describe(position)} has missing values; fill them, or pass missing='category'")
@@ -76,7 +80,9 @@ class Features:
         place = int(np.searchsorted(block.positions, position))
         column = replace(block.take_columns(slice(place, place + 1)).densified(), origin=range(1))
         labels = {0: self.labels[position]} if position in self.labels else {}
-        return replace(self, argument=self.describe(position), blocks=[column], is_vector=True, labels=labels)
+        names = self.names and [self.names[position]]
+        argument = self.describe(position)
+        return replace(self, argument=argument, blocks=[column], is_vector=True, labels=labels, names=names)
 
     def columns(self) -> Iterator[Self]:
         return map(self.column, range(self.n_columns))

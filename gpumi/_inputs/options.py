@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -17,7 +17,7 @@ from gpumi._inputs.features import Features, nearest_name_hint
 from gpumi._machine import usable_cores
 
 Auto: TypeAlias = Literal["auto"]
-Discrete: TypeAlias = Auto | bool | Sequence[bool] | Sequence[int] | Sequence[str] | HostArray
+Discrete: TypeAlias = Auto | bool | Sequence[bool] | Sequence[int] | Sequence[str] | Mapping[Any, bool] | HostArray
 Missing: TypeAlias = Literal["category", "raise", "drop"]
 EngineName: TypeAlias = Literal["auto", "array_api", "numba", "cuda"]
 
@@ -27,6 +27,11 @@ AUTO, CATEGORIES, BINNED = 0, 1, 2  # what `discrete` says of a column
 def check_k(k: int, most: int, things: str) -> None:
     if not is_integer(k) or not 1 <= k <= most:
         raise ValueError(f"k must be a whole number from 1 to {most}, the number of {things}, not {k!r}")
+
+
+def check_alpha(alpha: Any) -> None:
+    if not isinstance(alpha, numbers.Real) or not 1e-280 <= float(alpha) < 1:
+        raise ValueError(f"alpha must be a probability of at least 1e-280 and below 1, not {alpha!r}")
 
 
 def check_choice(argument: str, value: Any, choices: Sequence[Any]) -> None:
@@ -71,9 +76,13 @@ class Placement:
         return int(self.n_jobs if self.n_jobs > 0 else max(cores + 1 + self.n_jobs, 1))
 
 
-def read_discrete(discrete: Discrete, features: Features, argument: str) -> HostArray:
-    """AUTO, CATEGORIES or BINNED for each column. One that all share is stored once, and cannot be written to."""
+def read_discrete(discrete: Discrete, features: Features, argument: str) -> tuple[HostArray, HostArray]:
+    """AUTO, CATEGORIES or BINNED for each column, and which columns the user called categories.
+
+    A value that all columns share is stored once, and cannot be written to.
+    """
     modes = _requested_modes(discrete, features, argument)
+    is_declared = np.broadcast_to((modes[:1] if modes.strides == (0,) else modes) == CATEGORIES, modes.shape)
     for block in features.blocks:
         if block.kind == "labels":
             # Naming a label column as a quantity is a mistake; a blanket False just spares it.
@@ -84,13 +93,19 @@ def read_discrete(discrete: Discrete, features: Features, argument: str) -> Host
                 )
             modes = np.require(modes, requirements="W")
             modes[block.positions] = CATEGORIES
-    return modes
+    return modes, is_declared
 
 
 def _requested_modes(discrete: Discrete, features: Features, argument: str) -> HostArray:
     n_columns = features.n_columns
     if isinstance(discrete, str) and discrete == "auto":
         return np.broadcast_to(np.int8(AUTO), n_columns)
+    if isinstance(discrete, Mapping):
+        for column, is_categories in discrete.items():
+            check_choice(f"{argument}[{column!r}]", is_categories, (True, False))
+        modes = np.full(n_columns, AUTO, np.int8)
+        modes[find_columns(list(discrete), features, argument)] = np.where(list(discrete.values()), CATEGORIES, BINNED)
+        return modes
     marks = to_host(as_array(discrete, argument))
     if marks.dtype == bool:
         if marks.shape not in ((), (n_columns,)):
@@ -105,7 +120,9 @@ def _requested_modes(discrete: Discrete, features: Features, argument: str) -> H
         modes = np.full(n_columns, AUTO, np.int8)
         modes[find_columns(marks.tolist(), features, argument)] = CATEGORIES
     else:
-        raise ValueError(f"{argument} must be 'auto', True, False, a mask or a list of columns, not {discrete!r}")
+        raise ValueError(
+            f"{argument} must be 'auto', True, False, a mask, a list or a dict of columns, not {discrete!r}"
+        )
     return modes
 
 

@@ -36,7 +36,7 @@ def _read_container(data: Any, argument: str, markers: Markers) -> Features:
     if is_anndata(data):
         matrix, names = anndata_matrix(data)
         table = _read_container(matrix, argument, markers)
-        return replace(table, names=names, index=data.obs_names, annotations=data.obs)
+        return replace(table, names=names, index=data.obs_names, annotations=data.obs, are_cells=True)
     refuse_dask(data, argument)
     if is_frame(data):
         return replace(read_frame(data, argument, markers), index=row_labels(data))

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 import array_api_compat as compat
 import numpy as np
 
-from gpumi._arrays import HOST, HostArray, Space, cuda_index, to_host
+from gpumi._arrays import HOST, HostArray, Space, cuda_index, slices, to_host
 from gpumi._inputs.arrays import check_shape, read_array
 from gpumi._inputs.block import Block, Kind, readable_dtype
 from gpumi._inputs.features import Features
@@ -20,6 +20,7 @@ from gpumi._inputs.stored import Stored, Untidy
 from gpumi._lazy import lazy
 
 _COLUMN_COST = 12  # a column takes about as long as this many entries
+_ENTRIES_AT_ONCE = 1 << 22
 
 
 def concatenated_ranges(starts: HostArray, lengths: HostArray) -> HostArray:
@@ -140,6 +141,18 @@ class SparseBlock(Block):
     def columns_where(self, test: Callable[[Any], Any]) -> HostArray:
         columns, _, values = self.stored.entries()
         return np.asarray(self.positions[np.unique(to_host(columns[test(values)]))])
+
+    def nonzero_entries(self) -> Iterator[tuple[HostArray, HostArray]]:
+        """A matrix that is stored by rows is read as it is, which spares turning it twice."""
+        matrix = self.on_host().values
+        if self.rows is None and self.columns is None and not self.markers and matrix.format == "csr":
+            for rows in slices(self.shape[0], _ENTRIES_AT_ONCE * self.shape[0] // self.n_elements):
+                entries = matrix[rows].tocoo()
+                yield entries.row + rows.start, entries.data
+            return
+        for columns in self.steps(_ENTRIES_AT_ONCE):
+            _, places, values = self.stored.take(columns).entries()
+            yield to_host(places), to_host(values)
 
     @property
     def specimen(self) -> Any:

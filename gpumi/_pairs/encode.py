@@ -9,12 +9,10 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, to_host
 from gpumi._columns.coders import Coder, Window
-from gpumi._columns.plan import Entry
+from gpumi._columns.plan import Entry, Plan
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
-from gpumi._counting.job import Job
 from gpumi._counting.levels import Levels
-from gpumi._counting.scoring import Scored, are_binned, score_job
 from gpumi._counting.sweep import Counted, in_column_order, sweep
 from gpumi._counting.targets import constant_target
 from gpumi._engines.array_api import Engine
@@ -22,7 +20,9 @@ from gpumi._engines.choose import engine_for
 from gpumi._engines.pair_kernels import MOST_PLANE_LEVELS
 from gpumi._inputs.block import Block
 from gpumi._memory import check_fits
-from gpumi._statistics.target import Target
+from gpumi._scoring.job import Job, TermJob
+from gpumi._scoring.scored import Scored, are_binned
+from gpumi._scoring.scoring import score_job
 
 # Work on a pair grows with both columns' levels, so a few wide columns must not share a group with the rest.
 _GROUP_LEVELS = np.array([2, 3, 5, 9, MOST_PLANE_LEVELS, 36, 80, 255, *(4**power for power in range(5, 20))])
@@ -49,7 +49,7 @@ def encode_columns(call: Call, reading: Reading) -> list[Encoded]:
             yield from _encode(levels)
 
     _check_room(reading, drops=False)
-    return _grouped(sweep(call, reading, [constant_target(call)], finish))
+    return _grouped(sweep(call, reading, constant_target(call), finish))
 
 
 def encode_levels(found: Iterable[Levels], *, pools_lone: bool = False) -> list[Encoded]:
@@ -57,8 +57,8 @@ def encode_levels(found: Iterable[Levels], *, pools_lone: bool = False) -> list[
     return _grouped(piece for each in found for piece in _encode(each, each.counts == 1 if pools_lone else None))
 
 
-def score_and_encode(job: Job, *, pools_lone: bool) -> tuple[list[Scored], Target, list[Encoded]]:
-    """The scores, the labels that they are against, and the columns as scoring read them."""
+def score_and_encode(job: Job, *, pools_lone: bool) -> tuple[list[Scored], Job, TermJob, list[Encoded]]:
+    """The scores, the job as they settled it and as terms see it, and the columns as the terms read them."""
     call, drops, seen = job.call, job.call.keywords.missing == "drop", []
 
     def look(counted: Counted) -> None:
@@ -67,8 +67,17 @@ def score_and_encode(job: Job, *, pools_lone: bool) -> tuple[list[Scored], Targe
         seen.append((entry, sums.level_counts if has_rows_by_code else None))
 
     _check_room(job.reading, drops=drops)
-    scored, place = score_job(job, look)
+    scored, job = score_job(job, look)
     is_binned = are_binned(scored)
+    terms = job.for_terms(scored)
+    if terms.reading.bins != job.scoring_reading.bins:
+        rebinned = (
+            part for entry, _ in seen if entry.is_binned for part in entry.block.where(is_binned[entry.block.positions])
+        )
+        entries = [
+            each for part in rebinned for each in Plan(engine_for(part, call.engine), terms.reading).binned(part)
+        ]
+        seen = [item for item in seen if not item[0].is_binned] + [(each, None) for each in entries]
 
     def encode(worker: Engine, item: tuple[Entry, Array | None]) -> list[Encoded]:
         (entry, counts), pieces = item, list[Encoded]()
@@ -83,7 +92,7 @@ def score_and_encode(job: Job, *, pools_lone: bool) -> tuple[list[Scored], Targe
         return pieces
 
     seen.sort(key=lambda item: item[0].block.origin[0])
-    return scored, job.labels[place], _grouped(piece for each in call.engine.map(encode, seen) for piece in each)
+    return scored, job, terms, _grouped(piece for each in call.engine.map(encode, seen) for piece in each)
 
 
 def _check_room(reading: Reading, *, drops: bool) -> None:

@@ -9,28 +9,28 @@ import numpy as np
 from gpumi._arrays import Array, HostArray, to_host
 from gpumi._columns.coders import Window, code_dtype
 from gpumi._columns.plan import Entry
-from gpumi._counting.job import Job
 from gpumi._counting.levels import Levels
 from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import engine_for
 from gpumi._inputs.block import Block
 from gpumi._memory import check_fits
 from gpumi._pairs.group import Group
+from gpumi._scoring.job import TermJob
 from gpumi._statistics.interaction import Needs, Outcome, measure_interactions
 from gpumi._statistics.pair_tables import Cells
-from gpumi._statistics.target import Target
 
 _ARRAYS_PER_CELL = 12  # what a fit holds at once
 
 
 class Fitter:
-    def __init__(self, job: Job, labels: Target) -> None:
+    def __init__(self, job: TermJob) -> None:
+        labels = job.labels
         self._call, self._strata, self._labels = job.call, job.strata, labels
         self._n_strata, scales = 1, np.ones(1)
         if job.strata is not None:
             self._n_strata, counts, squares = job.strata.n_classes, job.strata.counts, job.strata.squares
             scales = np.ones(self._n_strata) if squares is None else to_host(squares / counts)
-        self._outcome = Outcome(job.held_fixed(labels).null, scales, self._bin_means(job) if labels.is_binned else None)
+        self._outcome = Outcome(job.target.null, scales, self._bin_means(job) if labels.is_binned else None)
 
     def batch(self, partners: Group, group: Group) -> int:
         """How many pairs to fit at once."""
@@ -73,7 +73,7 @@ class Fitter:
                 is_kept &= w != group.encoded.missing_codes[pairs[pair, 1]]
             yield Cells(pair, stratum, x, w, counts, squares).take(is_kept)
 
-    def _bin_means(self, job: Job) -> HostArray:
+    def _bin_means(self, job: TermJob) -> HostArray:
         """(bins, strata), in any unit."""
         call, (block,), n_bins = self._call, job.y.features.blocks, self._labels.n_classes
         values = to_host(engine_for(block, call.engine).transposed(block))[0].astype(np.float64)

@@ -12,8 +12,6 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
 from gpumi._columns.quantiles import Bins
-from gpumi._counting.job import Job
-from gpumi._counting.scoring import settle
 from gpumi._counting.targets import read_target
 from gpumi._pairs.context import PairContext
 from gpumi._pairs.encode import encode_columns
@@ -21,6 +19,8 @@ from gpumi._pairs.fitting import Fitter
 from gpumi._pairs.group import Group
 from gpumi._pairs.screen import Screen
 from gpumi._pairs.tiles import Tile, visit_tiles
+from gpumi._scoring.job import Job, TermJob
+from gpumi._scoring.scoring import score_job
 from gpumi._statistics.entropy import TIE
 from gpumi._statistics.interaction import Needs, least_excess
 from gpumi._statistics.significance import rank_order
@@ -45,15 +45,18 @@ class _Contenders(NamedTuple):
 
 
 def search_pairs(job: Job, k: int) -> Found:
-    call, (_, reading, labels) = job.call, settle(job)
-    if reading.bins.n_rows is not None:
-        bins = Bins.for_pairs(call.n_effective // (1 if job.strata is None else job.strata.n_classes))
+    scored, job = score_job(job)
+    terms = job.for_terms(scored)
+    call, reading, _, labels, strata = terms
+    if reading.bins.is_automatic:
+        bins = Bins.for_pairs(call.n_effective // (1 if strata is None else strata.n_classes))
         reading = replace(reading, bins=bins)
         if labels.is_binned:
-            labels = read_target(call, replace(job.y.settled(np.array(True)), bins=bins))
+            labels = read_target(call, replace(terms.y, bins=bins))
+    terms = terms._replace(reading=reading, labels=labels)
     context = PairContext(call, labels, "chance")
     groups = [Group(context, each) for each in encode_columns(call, reading)]
-    search = _Search(job, context, k)
+    search = _Search(terms, context, k)
     tiles = visit_tiles(call, groups, None, search.contenders)
     for (partners, group), visited in itertools.groupby(tiles, lambda each: (each[0].partners, each[0].group)):
         waiting: list[_Contenders] = []
@@ -69,10 +72,10 @@ def search_pairs(job: Job, k: int) -> Found:
 class _Search:
     """The best pairs so far: those that are significant by score, and then the rest."""
 
-    def __init__(self, job: Job, context: PairContext, k: int) -> None:
+    def __init__(self, job: TermJob, context: PairContext, k: int) -> None:
         self._k, self._n_pairs = k, math.comb(job.reading.features.n_columns, 2)
         self._level = SIGNIFICANT / self._n_pairs
-        self._screen, self._fitter = Screen(context, job.strata, self._level), Fitter(job, context.target)
+        self._screen, self._fitter = Screen(context, job.strata, self._level), Fitter(job)
         self._round = max(2 * k, _FEWEST_FITS)  # pairs that are fitted before the others are looked at again
         self._lock = threading.Lock()
         self.best = Found(np.empty((0, 2), np.int64), np.empty(0), np.empty(0))

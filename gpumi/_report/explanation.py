@@ -10,13 +10,13 @@ from typing import ClassVar
 import numpy as np
 
 from gpumi._arrays import HostArray, to_host
-from gpumi._counting.breakdown import Column, information_by_level
-from gpumi._counting.job import Job
 from gpumi._display.plot import draw_levels
 from gpumi._display.ranked import Ranked
 from gpumi._display.table import Table, unit_name
 from gpumi._inputs.features import column_names
 from gpumi._memory import check_fits
+from gpumi._report.breakdown import Column, information_by_level
+from gpumi._scoring.job import Job
 from gpumi._statistics.entropy import snap
 
 FEWEST_ROWS = 20  # for a pattern to be no accident
@@ -74,11 +74,13 @@ class Explanation(Ranked):
 
 
 class Explainer:
-    """For columns of one job, whose target is read in a known way."""
+    """For columns of one job, in which the reading of the target is settled."""
 
-    def __init__(self, job: Job, is_target_binned: bool) -> None:
-        self._job = job = job.plug_in or job
-        self._labels = next((each for each in job.labels if each.is_binned == is_target_binned), job.labels[0])
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        adjustment = job.adjustment
+        self._labels = job.labels[0] if adjustment is None else adjustment.labels
+        self._strata = None if adjustment is None else adjustment.term_strata
         self._y = Column.of(job, job.y, 0, self._labels.is_binned)
         self._weights = np.ones(job.call.n_rows) if job.call.weights is None else to_host(job.call.weights)
 
@@ -139,7 +141,7 @@ class Explainer:
         return float(1 - min(as_classes, as_quantity))
 
     def _information(self, codes: HostArray, is_kept: HostArray | bool) -> HostArray:
-        nats = information_by_level(codes, self._labels, self._job.strata, self._weights * is_kept)
+        nats = information_by_level(codes, self._labels, self._strata, self._weights * is_kept)
         return np.asarray(snap(nats) / self._job.call.keywords.unit)
 
     def _target(self, codes: HostArray, n_levels: int) -> dict[str, HostArray]:

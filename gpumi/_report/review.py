@@ -11,14 +11,14 @@ import numpy as np
 
 from gpumi._arrays import HostArray, call_scope
 from gpumi._columns.reading import ID_RANGE
-from gpumi._counting.breakdown import Column
 from gpumi._counting.call import Keywords
-from gpumi._counting.job import Job
 from gpumi._display.ranked import Ranked
 from gpumi._display.report import Flag, Review
 from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.job import JobInput
+from gpumi._report.breakdown import Column
 from gpumi._report.explanation import FEWEST_ROWS, Explainer
+from gpumi._scoring.job import Job
 
 Scores: TypeAlias = Any  # a FeatureScores, whose own module imports this one
 _EXPLAINED = 10
@@ -44,8 +44,9 @@ def review(result: Ranked, scores: Scores | None, passed: dict[str, Any]) -> Rev
     best = list(dict.fromkeys(positions[name] for names in table.names for name in names if name in positions))
     with call_scope():
         job = Job.start(data, Keywords.of(passed | {"base": scores.base}))
-        explainer = Explainer(job, scores.target_kind == "binned")
-        columns = {at: Column.of(job, job.reading, at, scores.kinds[at] == "binned") for at in best[:_EXAMINED]}
+        job = job.with_labels(-1 if scores.target_kind == "binned" else 0)
+        explainer = Explainer(job)
+        columns = {at: Column.of(job, job.scoring_reading, at, scores.kinds[at] == "binned") for at in best[:_EXAMINED]}
         flags = [*_from_scores(scores), *_from_rows(scores, columns, explainer), *_held_as_text(data.X, scores.names)]
         flags = list({(flag.kind, flag.column): flag for flag in flags}.values())
         copies = {flag.column for flag in flags if flag.kind == "Copy"}

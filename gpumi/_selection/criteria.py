@@ -69,8 +69,12 @@ def _minus(relevance: Array, count: int, value: Array) -> Array:
 
 
 def _auto(relevance: Array, count: int, least: Array, partnership: Array, redundancy: Array) -> Array:
-    """What a column adds to every pick; or what it adds to one, beyond luck and what it shares with the others."""
-    return Space.of(least).xp.maximum(least, partnership - redundancy)
+    """What a column adds to every pick; or to one, beyond luck and what it shares with the others.
+
+    It adds at least its score less all that it shares, and that shows a weak trend long before a table of three does.
+    """
+    xp = Space.of(least).xp
+    return xp.maximum(least, xp.maximum(partnership, relevance) - redundancy)
 
 
 _LEAST = Fold("minimum", lambda t: t.conditional)

@@ -29,15 +29,20 @@ class DeviceGreedy(Greedy):
 
     def pick(self, count: int) -> None:
         problem, start = self.problem, len(self.picks)
-        luck = LUCK if "partnership" in problem.criterion.needs else None
         for step in range(start, start + count):
-            if step:
-                terms = self._picker.terms(
-                    step - 1, problem.relevance, self._standing, luck, is_corrected=problem.is_corrected
-                )
-                self._fold([Terms(problem.relevance, *(terms[row] for row in range(len(terms))))])
+            self._fold_picks(step)
             kept = int(self._candidate_at[problem.keep[step]]) if step < len(problem.keep) else -1
             self._picker.pick(step, self._current(step), self._standing, kept)
         picks, scores = to_host(self._picker.found[start : start + count]).T
         self.picks += picks.astype(int).tolist()
         self.scores += scores.tolist()
+
+    def _prepare(self) -> None:
+        self._fold_picks(len(self.picks))
+
+    def _fold_picks(self, count: int) -> None:
+        problem = self.problem
+        luck = LUCK if "partnership" in problem.criterion.needs else None
+        for step in range(self._n_folded, count):
+            terms = self._picker.terms(step, problem.relevance, self._standing, luck, is_corrected=problem.is_corrected)
+            self._fold([Terms(problem.relevance, *(terms[row] for row in range(len(terms))))])

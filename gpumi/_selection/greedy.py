@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray
+from gpumi._arrays import Array, HostArray, to_host
 from gpumi._pairs.encode import Encoded
 from gpumi._selection.criteria import Criterion, Terms
 from gpumi._selection.terms import GroupTerms, Setting
 from gpumi._statistics.entropy import TIE, snap
+from gpumi._statistics.significance import rank_order
 
 # The next pick is among the candidates of the lowest standing.
 ORDINARY, DETERMINED, USELESS, TAKEN = range(4)
@@ -57,6 +58,19 @@ class Greedy:
             self.picks.append(candidate)
             self.scores.append(score)
             self._demote(self._positions == int(self.positions[candidate]), TAKEN)
+
+    def ranking(self) -> tuple[HostArray, float]:
+        """The positions of the ordinary candidates, the next pick first, and that one's score."""
+        self._prepare()
+        scores = to_host(self._current(len(self.picks)))[self._candidate_at]
+        ranked = rank_order(scores)
+        ranked = ranked[to_host(self._standing)[self._candidate_at][ranked] == ORDINARY]
+        return ranked, float(scores[ranked[:1]].sum())
+
+    def take(self, position: int) -> None:
+        """Pick this column next."""
+        self.problem = self.problem._replace(keep=np.append(self.positions[self.picks], position))
+        self.pick(1)
 
     def home(self, candidate: int) -> tuple[int, int]:
         """The number of its group, and its place there."""

@@ -5,28 +5,29 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray
-from gpumi._counting.job import Job
-from gpumi._counting.scoring import Scored, joined_fields, score_job
-from gpumi._counting.sweep import in_column_order
-from gpumi._engines.array_api import Engine
-from gpumi._engines.choose import engine_for
-from gpumi._inputs.block import Block, as_positions
+from gpumi._arrays import Array, HostArray, to_host
+from gpumi._counting.sweep import in_column_order, per_column
+from gpumi._engines.array_api import Wanted
 from gpumi._pairs.encode import score_and_encode
 from gpumi._progress import Progress
+from gpumi._scoring.job import Job
+from gpumi._scoring.scored import Scored, on_host, p_values_of
+from gpumi._scoring.scoring import score_job
 from gpumi._selection.criteria import CRITERIA, Criterion
 from gpumi._selection.device import DeviceGreedy
-from gpumi._selection.evidence import Evidence
-from gpumi._selection.greedy import USELESS, Greedy, Problem
+from gpumi._selection.greedy import DETERMINED, USELESS, Greedy, Problem
 from gpumi._selection.published import PublishedGreedy
+from gpumi._selection.stopping import PickEvidence, PickTests, Stopping
 from gpumi._selection.terms import Setting, corrected
 from gpumi._statistics.significance import q_values, rank_order
 
-_SIGNIFICANT = 0.05
+LEAST_CARRIED_SHARE = 0.25  # of its plain score: with groups or time, a column that keeps less comes last
+CARRIED_LEVEL = 0.05  # and so does one whose p-value is no lower
 
 
 class Picked(NamedTuple):
@@ -35,97 +36,107 @@ class Picked(NamedTuple):
     test: Callable[[int], HostArray]  # the adjusted p-values of so many of the first
 
 
-def pick_columns(job: Job, k: int | None, keep: HostArray, method: str, *, is_corrected: bool) -> Picked:
-    """`k` of them, or for as long as they are significant."""
+def pick_columns(job: Job, k: int | None, keep: HostArray, method: str, alpha: float, *, is_corrected: bool) -> Picked:
+    """`k` of them, or for as long as any is significant at `alpha`."""
     if method == "mim":
-        return _by_relevance(job, k, keep, is_corrected=is_corrected)
+        return _by_relevance(job, k, keep, alpha, is_corrected=is_corrected)
     criterion = CRITERIA["cmim" if method == "auto" and not is_corrected else method]
-    scored, problem = _pose(job, criterion, keep, is_corrected=is_corrected)
-    greedy = DeviceGreedy.of(problem) or (PublishedGreedy if PublishedGreedy.suits(problem) else Greedy)(problem)
-    most = k or len(greedy.positions)
-    with Progress("selecting", most, job.call.keywords.placement.progress) as bar:
-
-        def pick_until(stop: int) -> Evidence:
-            while count := min(stop - len(greedy.picks), greedy.stride):
-                greedy.pick(count)
-                bar.advance(count)
-            return _evidence(greedy, scored)
-
-        if k is not None:
-            test = pick_until(k).p_values
-            return Picked(greedy.positions[greedy.picks], np.array(greedy.scores), test)
-        # A test costs about as much for several picks as for one, so picking runs ahead of it.
-        p_values = np.empty(0)
-        while (count := _n_significant(p_values, len(keep))) == len(p_values) < most:
-            stop = min(max(count + count // 2, len(keep)) + 1, most)
-            p_values = np.append(p_values, pick_until(stop).p_values(stop, count))
-    return Picked(greedy.positions[greedy.picks][:count], np.array(greedy.scores)[:count], partial(first, p_values))
+    scored, job, problem = _pose(job, criterion, keep, is_corrected=is_corrected)
+    takes_shortcuts = k is not None and PublishedGreedy.suits(problem)  # which rank only the best candidates
+    greedy = DeviceGreedy.of(problem) or (PublishedGreedy if takes_shortcuts else Greedy)(problem)
+    with Progress("selecting", k or len(greedy.positions), job.call.keywords.placement.progress) as bar:
+        if k is None:
+            p_values = _pick_while_significant(job, scored, greedy, alpha, bar)
+            return Picked(greedy.positions[greedy.picks], np.array(greedy.scores), partial(first, p_values))
+        while count := min(k - len(greedy.picks), greedy.stride):
+            greedy.pick(count)
+            bar.advance(count)
+    positions, scores = greedy.positions[greedy.picks], np.array(greedy.scores)
+    return Picked(positions, scores.copy(), PickEvidence(job, positions, scores, partial(p_values_of, scored), alpha))
 
 
 def first(values: HostArray, count: int) -> HostArray:
     return values[:count]
 
 
-def _n_significant(p_values: HostArray, n_kept: int) -> int:
-    """How many picks come before the first that is neither kept nor significant."""
-    return min(n_kept, len(p_values)) + int(np.append(p_values[n_kept:] >= _SIGNIFICANT, True).argmax())
+def _pick_while_significant(
+    job: Job, scored: Sequence[Scored], greedy: Greedy, alpha: float, bar: Progress
+) -> HostArray:
+    """The picks' p-values."""
+    job, alone = _testable(job, scored, alpha)
+    stopping = Stopping(PickTests(job, alone, alpha), alpha, job.call.n_effective)
+    for position in greedy.problem.keep.tolist():
+        greedy.take(stopping.accept(position))
+    while True:
+        ranked, best_score = greedy.ranking()
+        if not len(ranked) or (pick := stopping.next_pick(ranked, best_score)) is None:
+            return np.array(stopping.p_values)
+        greedy.take(pick)
+        bar.advance(1)
 
 
-def _is_useless(job: Job, scored: Scored) -> Array:
-    """Constants, and labels that differ in every row."""
-    is_constant = scored.levels <= 1
-    return is_constant if scored.is_binned else is_constant | (scored.levels == job.call.n_observations)
+def _testable(job: Job, scored: Sequence[Scored], alpha: float) -> tuple[Job, HostArray]:
+    """The job whose p-values stop a search, and those of its columns. Too few groups could make nothing significant."""
+    if job.least_p_value * job.reading.features.n_columns < alpha:
+        return job, p_values_of(scored)
+    job.warn_of_few_groups("the search stops as if the rows were independent")
+    job = replace(job, groupings=())
+    return job, p_values_of(score_job(job)[0])
 
 
-def _by_relevance(job: Job, k: int | None, keep: HostArray, *, is_corrected: bool) -> Picked:
-    scored, _ = score_job(job)
-    relevance, is_useless = joined_fields(
-        scored, lambda each: (each.excess if is_corrected else each.mutual_info, _is_useless(job, each))
-    )
-    order = rank_order(relevance)
-    order = order[np.argsort(is_useless[order], kind="stable")]
-    order = np.concatenate([keep, order[~np.isin(order, keep)]]).astype(np.int64)[:k]
-
-    def test(count: int) -> HostArray:
-        return np.asarray(q_values(_p_values(scored))[order[:count]])
-
-    count = k or _n_significant(test(len(order)), len(keep))
-    return Picked(order[:count], relevance[order[:count]], test)
-
-
-def _pose(job: Job, criterion: Criterion, keep: HostArray, *, is_corrected: bool) -> tuple[list[Scored], Problem]:
+def _standing(job: Job, scored: Scored) -> Array:
+    """Constants and labels that differ in every row come last, and before them what does not carry over."""
     space = job.call.engine.space
-    scored, labels, groups = score_and_encode(job, pools_lone=is_corrected)
-    setting = Setting(job.call, labels, job.strata)
-    fields = ((each.excess if is_corrected else each.mutual_info, _is_useless(job, each)) for each in scored)
-    relevance, is_useless = in_column_order([each.origin for each in scored], *zip(*fields, strict=True))
+    scores = scored.scores
+    is_useless = scores.levels <= 1
+    if not scored.is_binned:
+        is_useless = is_useless | (scores.levels == job.call.n_observations)
+    standing = space.cast(space.put(is_useless), "uint8") * USELESS
+    if scores.ungrouped_excess is None:
+        return standing
+    is_local = space.put(scores.excess < LEAST_CARRIED_SHARE * scores.ungrouped_excess)
+    if job.least_p_value < CARRIED_LEVEL:
+        is_local = is_local | space.put(scores.p_values() >= CARRIED_LEVEL)
+    return space.xp.maximum(standing, space.cast(is_local, "uint8") * DETERMINED)
+
+
+def _by_relevance(job: Job, k: int | None, keep: HostArray, alpha: float, *, is_corrected: bool) -> Picked:
+    scored, job = score_job(job)
+    relevance = on_host(scored, lambda each: each.excess if is_corrected else each.mutual_info)
+    if not (is_corrected or job.has_same_tables(terms := job.for_terms(scored))):
+        wanted = Wanted(drops_missing=job.call.keywords.missing == "drop")
+        relevance = to_host(
+            per_column(job.call, terms.reading, terms.target, lambda each: [each.mutual_info], wanted)[0]
+        )
+    standing = to_host(in_column_order([each.origin for each in scored], [_standing(job, each) for each in scored])[0])
+    order = rank_order(relevance)
+    order = order[np.argsort(standing[order], kind="stable")]
+    order = order[~np.isin(order, keep)]
+    if k is not None:
+        order = np.concatenate([keep, order]).astype(np.int64)[:k]
+        return Picked(order, relevance[order], partial(_q_values_of, scored, order))
+    adjusted = q_values(_testable(job, scored, alpha)[1])
+    order = np.concatenate([keep, order[(adjusted[order] < alpha) & (standing[order] == 0)]]).astype(np.int64)
+    return Picked(order, relevance[order], partial(first, adjusted[order]))
+
+
+def _q_values_of(scored: Sequence[Scored], positions: HostArray, count: int) -> HostArray:
+    return np.asarray(q_values(p_values_of(scored))[positions[:count]])
+
+
+def _pose(job: Job, criterion: Criterion, keep: HostArray, *, is_corrected: bool) -> tuple[list[Scored], Job, Problem]:
+    space = job.call.engine.space
+    scored, job, terms, groups = score_and_encode(job, pools_lone=is_corrected)
+    setting = Setting(job.call, terms.labels, terms.strata)
+    # The published criteria set relevance against terms of tables, so they take it from the same tables.
+    field = "excess" if criterion is CRITERIA["auto"] else "table_excess" if is_corrected else "mutual_info"
+    fields = ((space.put(getattr(each.scores, field)), _standing(job, each)) for each in scored)
+    relevance, standing = in_column_order([each.origin for each in scored], *zip(*fields, strict=True))
     positions = space.put(np.concatenate([group.codes.positions for group in groups]).astype(np.int64))
     if len(groups) > 1:
-        relevance, is_useless = (space.lookup(each, positions) for each in (relevance, is_useless))
-    if is_corrected and criterion is not CRITERIA["auto"] and job.scoring_target(labels).merged is not None:
-        # These criteria compare relevance with terms of full tables, and a score may be that of a merged one.
-        found = (setting.measure(group, setting.target, lambda sums: [corrected(sums)]) for group in groups)
+        relevance, standing = (space.lookup(each, positions) for each in (relevance, standing))
+    if field != "excess" and not job.has_same_tables(terms):
+        measure = corrected if is_corrected else attrgetter("mutual_info")
+        found = (setting.measure(group, setting.target, lambda sums: [measure(sums)]) for group in groups)
         relevance = space.xp.concat([each for (each,) in found])
-    standing = space.cast(is_useless, "uint8") * USELESS
-    return scored, Problem(setting, groups, criterion, is_corrected, positions, relevance, standing, keep)
-
-
-def _evidence(greedy: Greedy, scored: Sequence[Scored]) -> Evidence:
-    setting, groups = greedy.problem.setting, []
-    space, (numbers, places) = setting.call.engine.space, np.array([greedy.home(pick) for pick in greedy.picks]).T
-    for number in np.unique(numbers):
-        group, steps = greedy.problem.groups[number], np.flatnonzero(numbers == number)
-        ascending, order = np.unique(places[steps], return_inverse=True)
-        codes = engine_for(group.codes, setting.call.engine).transposed(group.codes.take_columns(ascending))
-        codes = space.xp.matrix_transpose(space.lookup(codes, space.put(order)))
-        groups.append(group._replace(codes=Block(codes, steps)))
-
-    position = greedy.positions[greedy.picks[0]]
-    own = next(each for each in scored if int(position) in each.origin)
-    place = np.searchsorted(as_positions(own.origin), position)
-    setting = replace(setting, call=replace(setting.call, engine=Engine(space)))  # without what the engine has cached
-    return Evidence(setting, groups, lambda: float(_p_values([own])[place]), len(greedy.positions))
-
-
-def _p_values(scored: Sequence[Scored]) -> HostArray:
-    return joined_fields(scored, lambda each: each.test()[:1])[0]
+    return scored, job, Problem(setting, groups, criterion, is_corrected, positions, relevance, standing, keep)

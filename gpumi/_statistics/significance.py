@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, to_host
@@ -14,20 +12,12 @@ from gpumi._statistics.null import Null, NullShape
 _EXACT_TABLES = 2048  # a 2 x 2 table with no more possibilities than this gets its exact p-value
 
 
-class Significance(NamedTuple):
-    p_values: HostArray
-    z: HostArray  # null standard deviations above the null's mean
-    spread: HostArray  # that standard deviation, in nats
-
-
-def significance_of(information: Array, margins: Margins, null: Null) -> Significance:
-    """For columns' plug-in information in nats."""
+def table_p_values(information: Array, margins: Margins, null: Null) -> HostArray:
+    """The p-values of columns' plug-in information in nats."""
     margins = margins.to_host()
     examples, kinds = _alike(margins) if null.is_shared else (slice(None), slice(None))
     shape = NullShape(*(each[kinds] for each in null.shape(margins.take(examples))))
-    statistic, deviation = to_host(information) * null.totals, np.sqrt(shape.variance)
-    z = (_deflated(statistic, shape, null) - shape.mean) / np.where(deviation > 1e-6, deviation, np.inf)
-    return Significance(p_values(statistic, shape, null), z, deviation * null.inflation[1] / null.totals)
+    return p_values(to_host(information) * null.totals, shape, null)
 
 
 def p_values(statistic: HostArray, shape: NullShape, null: Null) -> HostArray:
@@ -85,8 +75,9 @@ def _approximate(statistic: HostArray, null: NullShape) -> HostArray:
     # Where a cell can be empty, single tables of probability about exp(-G) carry the tail.
     lumpy = null.widest * np.exp(-statistic) * (statistic >= null.smallest_cell)
 
-    # Chernoff's bound for a gamma with twice chi-square's shape caps a tail that `scale` made too heavy.
-    freedom = np.maximum(null.freedom, 1)
+    # Chernoff's bound for a gamma with twice chi-square's shape caps a tail that `scale` made too heavy. In thin
+    # strata the mean of G is above half the degrees of freedom, and then sets that shape.
+    freedom = np.maximum(np.maximum(null.freedom, 2 * null.mean / null.scale), 1)
     excess = np.maximum(statistic / freedom, 1)
     bound = np.exp(freedom * (1 - excess + np.log(excess)))
 

@@ -42,8 +42,7 @@ class Sums:
     lone_counts: Array | None = None  # (columns, classes) in levels of one row, if asked for and if it matters
     lone_squares: Array | None = None  # (columns, strata): their squared weights
     level_strata: Array | None = None  # in `by_stratum`: the stratum of each level, unless they take them in turn
-    merged: Sums | None = None  # of the merged table, if the target asks for it and that is another table
-    binned: Sums | None = None  # against the binned target, if that was asked for and the same count gave it
+    tables: Array = None  # (columns, codes, classes), if asked for and if the engine made them
     by_stratum: Sums | None = None  # if the target has strata: with a level for each pair of a level and a stratum
 
     def __len__(self) -> int:

@@ -25,7 +25,6 @@ class Target:
     strata: Target | None = None  # what is held fixed
     stratum_of: HostArray | None = None  # each class; ascending
     are_counts: bool = False  # the weights are whole numbers of rows, and not importances
-    merged: Target | None = None  # what merged columns are counted against, if that is wanted too
     known_counts: HostArray | None = None  # `counts`, if the host has them without waiting for a device
 
     def take(self, rows: slice) -> Target:

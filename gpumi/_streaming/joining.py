@@ -9,7 +9,6 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices
 from gpumi._columns.quantiles import Bins, quantile_edges
-from gpumi._columns.targets import MERGED_LEVELS, merged_levels
 from gpumi._inputs.sparse import concatenated_ranges
 from gpumi._streaming.cells import add_rows
 from gpumi._streaming.counts import Counts
@@ -102,12 +101,6 @@ class Group(NamedTuple):
             is_apart = _hold_outermost_edges(halves * is_present, bins) * space.cast(is_range, "int64")
             numbers = numbers + 2 * xp.cumulative_sum(is_apart, axis=1) - is_apart
         return self._for_cells(xp.where(is_present > 0, numbers, xp.max(numbers) + 1), self.rank)
-
-    def quarters(self, numbers: Array) -> Array:
-        """The merged level of each cell, from its bin."""
-        space = self.space
-        counts = self.padded((self.weights * space.cast(self.is_present, "float64"))[:, None], numbers)[:, :, 0]
-        return space.xp.where(self.is_present, self._for_cells(merged_levels(counts), numbers), MERGED_LEVELS)
 
     def with_light_pools_joined(self) -> HostArray:
         """Pools hide which levels were seen once, so all that hold no frequent level are made one. On the host."""

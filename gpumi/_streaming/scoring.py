@@ -9,34 +9,38 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, to_host
+from gpumi._columns.job_bins import with_tails
 from gpumi._columns.quantiles import Bins
-from gpumi._columns.reading import MANY_VALUES, Reading
-from gpumi._columns.targets import merged_levels, needs_merging, with_tails
+from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call, Keywords
-from gpumi._counting.job import Job
-from gpumi._counting.scoring import Scored, better_of, better_target, score_job
-from gpumi._engines.array_api import PLAIN, Engine, Wanted
+from gpumi._engines.array_api import Engine, Wanted
+from gpumi._engines.finisher import HOST_FINISHER
 from gpumi._engines.full_gpu import explaining_exhaustion, is_gpu_full
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.markers import ONE_VALUE_LEFT
 from gpumi._inputs.options import AUTO
 from gpumi._inputs.weights import effective_size
+from gpumi._scoring.job import Job
+from gpumi._scoring.scored import Scored, better_reading, better_target
+from gpumi._scoring.scoring import score_job
+from gpumi._statistics.curves import MOST_CURVE_CLASSES, MOST_CURVE_LEVELS, Order
 from gpumi._statistics.entropy import entropy_of_counts
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.target import Target
+from gpumi._statistics.three_tests import already
 from gpumi._streaming.buffer import Rows
 from gpumi._streaming.cells import add_rows
 from gpumi._streaming.counts import Argument, Counts
 from gpumi._streaming.joining import Group
 from gpumi._streaming.limits import CAPPED, POOLED, is_capped
 from gpumi._streaming.planning import count_levels
+from gpumi._streaming.schema import LABELS
 from gpumi._streaming.stream import Stream
 
 _CLOSE = 0.5  # of the target's entropy: cells take next to nothing from a column that explains less
 _SAMPLED_ROWS_PER_LEVEL = 8  # with fewer, chance would pass for closeness
 _CONVINCING = 2  # standard errors
-_LONE = Wanted(pools_lone=True)
 
 
 class StreamScores(NamedTuple):
@@ -56,18 +60,37 @@ class SharedBins(NamedTuple):
 
 def score_rows(stream: Stream, rows: Rows) -> StreamScores | None:
     """Of a stream that has counted nothing yet. None if `max_levels` caps a column, which only counts can do."""
-    features, labels = rows.features, Features("y", [rows.target], True)
+    features = stream.x.schema.features(rows.blocks)
+    labels = Features("y", [rows.target], True)
     weights = {stream.weighing: rows.weights} if stream.weighing else {}
     keywords = replace(Keywords(bins=stream.settings.bins, placement=stream.placement), **weights)  # type: ignore[arg-type]
     call = Call.start(features, keywords, [labels])
-    x = replace(call.reading(features, "feature"), modes=stream.x.finest.modes)
+    is_declared = stream.settings.readings(stream.x.schema, stream.y.schema, 1)[0].is_declared
+    x = replace(call.reading(features, "feature"), modes=stream.x.finest.modes, is_declared=is_declared)
     y = replace(call.reading(labels, "target", "y", is_main=False), modes=stream.y.finest.modes)
     if _passes_max_levels(call.engine, x, stream.x) or _passes_max_levels(call.engine, y, stream.y):
         return None
-    job = Job.of(call, x, y, [])
+    job = Job.of(call, x, y)
     _check_classes_left(stream, job.labels[0], call.rows is not None)
-    groups, place = score_job(job)
-    return StreamScores(groups, job.labels[place], call.n_observations, is_capped(stream.x.status), False)
+    groups, job = score_job(job)
+    is_text = bool(stream.y.schema.features([rows.target]).unordered)
+    return StreamScores(
+        _without_arbitrary_trends(groups, is_text), job.target, call.n_observations, is_capped(stream.x.status), False
+    )
+
+
+def _without_arbitrary_trends(groups: list[Scored], is_target_text: bool) -> list[Scored]:
+    """A stream does not know which of two classes of text comes later in sorted order."""
+    if not is_target_text:
+        return groups
+    return [each._replace(scores=each.scores._replace(trend=None)) for each in groups]
+
+
+def _are_text(argument: Argument) -> HostArray:
+    """Which columns hold labels without an order. Booleans are the labels with the codes 0 and 1."""
+    cells = argument.counts.cells
+    has_names = np.bincount(cells.column, cells.low > 1, len(argument.status)) > 0
+    return np.asarray((argument.schema.kinds == LABELS) & has_names)
 
 
 def _check_classes_left(stream: Stream, target: Target, has_unlabelled: bool) -> None:
@@ -94,7 +117,8 @@ def score_counts(stream: Stream, shared: SharedBins | None = None) -> StreamScor
     ways, is_target_capped = _read_target(stream.y, target_reading)
     scorers = [_Scorer.against(stream, reading, n_effective, bins)._replace(shared=shared) for bins in ways]
     _check_classes_left(stream, scorers[0].target, stream.has_unlabelled)
-    groups, place = better_target(*(list(each.scored()) for each in scorers))
+    groups, place = better_target([list(each.scored()) for each in scorers], scorers[-1].target)
+    groups = _without_arbitrary_trends(groups, _are_text(stream.y)[0])
     return StreamScores(groups, scorers[place].target, stream.n_rows, is_capped(stream.x.status), is_target_capped)
 
 
@@ -107,6 +131,7 @@ def _readings(stream: Stream) -> tuple[int, Reading, Reading]:
     y = stream.y.counts
     n_effective = effective_size(float(y.table.sum()), float(y.squares.sum())) if stream.is_weighted else stream.n_rows
     reading, target_reading = stream.settings.readings(stream.x.schema, stream.y.schema, n_effective)
+    reading, target_reading = (replace(each, bins=each.bins.for_scoring()) for each in (reading, target_reading))
     return n_effective, reading, replace(target_reading, n_rows=stream.n_rows)
 
 
@@ -116,7 +141,7 @@ class _Scorer(NamedTuple):
     stream: Stream
     scale: float  # of weights
     bins: Bins
-    few_values: int
+    reading: Reading
     target: Target
     shared: SharedBins | None = None
 
@@ -131,19 +156,16 @@ class _Scorer(NamedTuple):
             return Target(codes, len(used), None, add_rows(y.table, codes, len(used))[:, 0] * scale, squares, is_binned)
 
         target = target_of(_levels(y, target_bins))
-        if reading.edges is None:
-            bins = bins if is_binned else with_tails(bins, np.asarray(target.counts))
-            if needs_merging(bins, target.n_classes, is_binned):
-                quarters = merged_levels(np.atleast_2d(np.asarray(target.counts)))[0, target.codes]
-                target = replace(target, merged=target_of(quarters) if is_binned else target)
-        return cls(stream, scale, bins, reading.few_values, target)
+        bins = bins if is_binned else with_tails(bins, np.asarray(target.counts))
+        return cls(stream, scale, bins, reading, target)
 
     def scored(self) -> Iterator[Scored]:
         x = self.stream.x
-        has_edges, is_pooled = x.limits.has_edges, x.status == POOLED
-        is_doubtful = (x.limits.modes == AUTO) & (x.n_levels > self.few_values)
+        has_edges = x.limits.has_edges
+        is_pooled = x.status == POOLED
+        is_doubtful = (x.limits.modes == AUTO) & (x.n_levels > self.reading.few_values)
         for group in Group.among(x.counts, has_edges):
-            yield Scored.of(group.positions, True, self._sums(group, group.rank, self.target, PLAIN))
+            yield self._scored(group, group.rank, "ordered", is_binned=True)
         is_binned = ~has_edges & ~x.is_discrete
         for grid in (each for each in self.stream.grids if each.tables is not None):
             is_binned[grid.positions] = False
@@ -152,28 +174,33 @@ class _Scorer(NamedTuple):
             yield from found
         for group in Group.among(x.counts, is_binned):
             yield self._binned(group)
-        for group in Group.among(x.counts, x.is_discrete & ~is_doubtful & ~is_pooled):
-            yield self._categories(group)
+
+        is_categories = x.is_discrete & ~is_doubtful & ~is_pooled
+        has_curves = ~self.reading.is_declared & (x.n_levels <= MOST_CURVE_LEVELS)
+        is_ordered = has_curves & ~_are_text(x)
+        is_labels = has_curves & ~is_ordered & self.target.is_binned
+        marks: dict[Order, HostArray] = {"ordered": is_ordered, "labels": is_labels, None: ~(is_ordered | is_labels)}
+        for order, is_wanted in marks.items():
+            for group in Group.among(x.counts, is_categories & is_wanted):
+                yield self._scored(group, group.rank, order)
         for group in Group.among(x.counts, is_doubtful):
-            yield from better_of(self._categories(group), self._binned(group))
+            yield from better_reading(
+                [self._scored(group, group.rank, None)], [self._binned(group)], self.stream.n_rows
+            )
         for group in Group.among(x.counts, is_pooled):
             yield self._pools(group)
 
-    def _categories(self, group: Group) -> Scored:
-        sums, merged = (
-            self._unblurred(self._sums(group, group.rank, self.target, _LONE), group, None),
-            self.target.merged,
-        )
-        if merged is not None and merged.is_binned:
-            sums = replace(sums, merged=self._sums(group, group.rank, merged, _LONE))
-        return Scored.of(group.positions, False, sums)
-
     def _binned(self, group: Group) -> Scored:
-        numbers = self._bin_numbers(group)
-        sums = self._unblurred(self._sums(group, numbers, self.target, PLAIN), group, self.bins)
-        if self.target.merged is not None:
-            sums = replace(sums, merged=self._sums(group, group.quarters(numbers), self.target.merged, PLAIN))
-        return Scored.of(group.positions, True, sums)
+        return self._scored(group, self._bin_numbers(group), "ordered", is_binned=True, bins=self.bins)
+
+    def _scored(
+        self, group: Group, levels: Array, order: Order, *, is_binned: bool = False, bins: Bins | None = None
+    ) -> Scored:
+        """`levels` has each cell's. `bins` are those that made them, if they were made just now."""
+        order = order if self.target.is_binned or self.target.n_classes <= MOST_CURVE_CLASSES else None
+        sums = self._sums(group, levels, Wanted(pools_lone=not is_binned, keeps_tables=order is not None))
+        sums = sums if is_binned and bins is None else self._unblurred(sums, group, bins)
+        return Scored(group.positions, is_binned, HOST_FINISHER.scores(sums, order))
 
     def _bin_numbers(self, group: Group) -> Array:
         if self.shared is None:
@@ -186,13 +213,24 @@ class _Scorer(NamedTuple):
         return known[first]
 
     def _pools(self, group: Group) -> Scored:
-        sums = self._sums(group, group.rank, self.target, _LONE)
-        merged = self._sums(group, group.with_light_pools_joined(), self.target.merged or self.target, _LONE)
-        return Scored.of(group.positions, False, replace(sums, merged=merged))
+        """Frequent levels show best once the light pools are joined, and many rare ones while those stay apart."""
+        wanted = Wanted(pools_lone=True)
+        apart, joined = (
+            HOST_FINISHER.scores(self._sums(group, each, wanted), None)
+            for each in (group.rank, group.with_light_pools_joined())
+        )
+        apart_p, joined_p = apart.p_values(), joined.p_values()
+        excess = np.where(apart_p <= joined_p, apart.excess, joined.excess)
+        p_values = already(np.minimum(2 * np.minimum(apart_p, joined_p), 1))
+        return Scored(group.positions, False, apart._replace(excess=excess, p_values=p_values))
 
-    def _sums(self, group: Group, levels: Array, target: Target, wanted: Wanted) -> Sums:
-        """On the host."""
-        space, xp, classes = group.space, group.space.xp, np.asarray(target.codes)
+    def _sums(self, group: Group, levels: Array, wanted: Wanted) -> Sums:
+        """On the host. The missing level comes last, as in an engine's tables."""
+        space, xp, target = group.space, group.space.xp, self.target
+        classes = np.asarray(target.codes)
+        has_missing = not bool(xp.all(group.is_present | (group.weights == 0)))
+        if has_missing:
+            levels = xp.where(group.is_present, levels, xp.max(levels) + 1)
         tables, squares = group.padded(group.table, levels), None
         if target.n_classes < len(classes):
             joined = add_rows(xp.reshape(tables, (-1, len(classes))).T, space.put(classes), target.n_classes)
@@ -200,7 +238,11 @@ class _Scorer(NamedTuple):
         if self.stream.is_weighted:
             tables = space.cast(tables, "float64") * self.scale
             squares = group.padded(group.squares[:, None], levels) * self.scale**2
-        sums = Engine(space).sums_of_tables(tables, squares, target, self.stream.n_rows, False, wanted).mapped(to_host)
+        sums = (
+            Engine(space)
+            .sums_of_tables(tables, squares, target, self.stream.n_rows, has_missing, wanted)
+            .mapped(to_host)
+        )
         if self.stream.y.is_discrete[0]:
             return sums
         # Where a cell of the target was split, each column dealt its rows out anew, and has class sizes of its own.
@@ -229,11 +271,9 @@ def _read_target(y: Argument, reading: Reading) -> tuple[list[Bins | None], bool
     width = float(cells.high[-1]) - float(cells.low[0]) + int(cells.residue[-1]) - int(cells.residue[0]) + 1
     if y.status[0] == CAPPED and y.limits.is_bound_by_memory:
         n_values = int(min(width, reading.n_rows))
-        return [reading.bins], reading.reads_as_classes(n_values, n_values)
-    if not y.is_discrete[0] or (is_automatic and not reading.reads_as_classes(cells.size, width)):
-        return [reading.bins], bool(is_capped(y.status)[0])
-    is_doubtful = is_automatic and cells.size > max(reading.few_values, MANY_VALUES)
-    return [None, *[reading.bins] * int(is_doubtful)], bool(is_capped(y.status)[0])
+        return [reading.bins], n_values == width and False in reading.target_ways(n_values)
+    ways = [True] if not y.is_discrete[0] else reading.target_ways(cells.size) if is_automatic else [False]
+    return [reading.bins if is_binned else None for is_binned in ways], bool(is_capped(y.status)[0])
 
 
 def _blur(sample: Rows, position: int, bins: Bins | None, target_bins: Bins, remaining: float) -> float:

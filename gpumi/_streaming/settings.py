@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -40,7 +41,7 @@ class Settings:
                 )
             object.__setattr__(self, "max_levels", int(self.max_levels))
         for name in ("base", "discrete", "discrete_y"):
-            object.__setattr__(self, name, to_host(as_array(getattr(self, name), name)).tolist())
+            object.__setattr__(self, name, _as_json(getattr(self, name), name))
         check_choice("discrete_y", self.discrete_y, ("auto", True, False))
 
     def merged(self, other: Settings) -> Settings:
@@ -75,6 +76,14 @@ class Settings:
         return limits_for(
             x.modes, y.modes, x.edges, _MOST_AUTOMATIC_BINS if count == "auto" else count, self.max_levels
         )
+
+
+def _as_json(value: Any, keyword: str) -> Any:
+    if not isinstance(value, Mapping):
+        return to_host(as_array(value, keyword)).tolist()
+    if not all(isinstance(name, str) for name in value):
+        raise ValueError(f"an accumulator's {keyword} must name its columns; those of an array are 'x0', 'x1', ...")
+    return dict(value)
 
 
 def _same_edges(first: BinEdges, second: BinEdges) -> bool:

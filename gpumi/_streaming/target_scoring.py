@@ -9,17 +9,13 @@ import numpy as np
 from gpumi._arrays import HostArray
 from gpumi._columns.reading import MANY_VALUES
 from gpumi._inputs.features import quantity_error
-from gpumi._statistics.ranks import signs, standard_ranks
-from gpumi._streaming.counts import Argument
-from gpumi._streaming.joining import Group
-from gpumi._streaming.schema import LABELS
 from gpumi._streaming.scoring import SharedBins, StreamScores, reads_as_quantity, score_counts
 from gpumi._streaming.stream import Stream
 from gpumi._streaming.targets import Streams, against_rest
 
 
-def score_streams(streams: Streams) -> Iterator[tuple[int, StreamScores, HostArray]]:
-    """The position, the scores and the directions of each target, or of each class."""
+def score_streams(streams: Streams) -> Iterator[tuple[int, StreamScores]]:
+    """The position and the scores of each target, or of each class."""
     if streams.has_classes:
         stream = streams.others[0].on_host()
         if not stream.n_rows:
@@ -48,23 +44,7 @@ def _shares(weights: HostArray, total: float) -> HostArray:
     return np.asarray(shares[shares > 0])
 
 
-def _scored(streams: Iterator[tuple[int, Stream]], rarest: float) -> Iterator[tuple[int, StreamScores, HostArray]]:
+def _scored(streams: Iterator[tuple[int, Stream]], rarest: float) -> Iterator[tuple[int, StreamScores]]:
     """Of streams that have the same cells of X, with the same totals."""
-    shared, ranks = SharedBins(rarest, {}), None
-    for position, stream in streams:
-        ranks = _cell_ranks(stream.x) if ranks is None else ranks
-        x, y = stream.x.counts, stream.y.counts
-        products = np.bincount(x.cells.column, ranks * (x.table @ _cell_ranks(stream.y)))
-        yield position, score_counts(stream, shared), signs(products / y.weights.sum())
-
-
-def _cell_ranks(argument: Argument) -> HostArray:
-    """0 throughout a column whose labels have no order. Booleans are the labels with the codes 0 and 1."""
-    counts, n_columns = argument.counts, len(argument.status)
-    is_text = (argument.schema.kinds == LABELS) & (np.bincount(counts.cells.column, counts.cells.low > 1) > 0)
-    ranks, starts = np.zeros(counts.cells.size), np.searchsorted(counts.cells.column, np.arange(n_columns))
-    for group in Group.among(counts, ~is_text):
-        weights = group.padded((group.weights * group.is_present)[:, None], group.rank)[:, :, 0]
-        cells = starts[group.positions][group.place] + group.rank
-        ranks[cells] = standard_ranks(weights, has_missing=False)[group.place, group.rank]
-    return ranks
+    shared = SharedBins(rarest, {})
+    return ((position, score_counts(stream, shared)) for position, stream in streams)

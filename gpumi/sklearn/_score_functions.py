@@ -115,7 +115,7 @@ class _Call:
         if not np.isfinite(self.y).all():
             raise _incomplete_error("y")
         self.scores, self.is_binned = np.zeros(self.X.shape[1]), np.zeros(self.X.shape[1], bool)
-        self.is_discrete = read_discrete(discrete, self.features, "discrete_features") == CATEGORIES
+        self.is_discrete = read_discrete(discrete, self.features, "discrete_features")[0] == CATEGORIES
         if not is_sparse(self.X):
             return
         if not (isinstance(discrete, str) or self.is_discrete.all()):

@@ -235,6 +235,6 @@ def _holding(held: HostArray, features: Features, keywords: dict[str, Any]) -> t
     names = column_names(features.names, range(features.n_columns))
     discrete = keywords["discrete"]
     if np.ndim(discrete):
-        modes = np.delete(read_discrete(discrete, features, "discrete"), held)
+        modes = np.delete(read_discrete(discrete, features, "discrete")[0], held)
         discrete = np.flatnonzero(modes == CATEGORIES).tolist() if AUTO in modes else modes == CATEGORIES
     return replace(features, names=names), keywords | {"given": [names[at] for at in held], "discrete": discrete}

@@ -14,7 +14,7 @@ from gpumi._pairs.network import Edges, pruned
 from gpumi._statistics.margins import Margins
 from gpumi._statistics.null import Null
 from gpumi._statistics.reach import Reach
-from gpumi._statistics.significance import p_values, significance_of
+from gpumi._statistics.significance import p_values, table_p_values
 from gpumi._statistics.tabulated import ColumnsNull
 from tests.backends import open_backend
 
@@ -35,7 +35,7 @@ def every_pair(X, alpha):
         np.add.at(counts, tuple(X[:, pair].T), 1)
         margins, null = Margins.of(counts.sum(axis=1)[None]), Null(counts.sum(axis=0))
         information = np.atleast_1d(gpumi.mutual_info_from_counts(counts))
-        p_value = significance_of(information, margins, null).p_values[0] * len(pairs)
+        p_value = table_p_values(information, margins, null)[0] * len(pairs)
         if p_value < alpha:
             found[pair] = information[0] - null.expected(margins)[0], p_value
     return found

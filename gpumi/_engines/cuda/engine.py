@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -15,7 +16,6 @@ from gpumi._columns.plan import EdgeGroups
 from gpumi._columns.quantiles import Bins
 from gpumi._engines.array_api import Engine, Wanted
 from gpumi._engines.cuda import counting, extents, launch
-from gpumi._engines.cuda.coarsen import can_coarsen, with_coarser
 from gpumi._engines.cuda.edges import can_select, most_edges, select_edges
 from gpumi._engines.cuda.feed import Feed
 from gpumi._engines.cuda.finisher import CudaFinisher
@@ -163,15 +163,15 @@ class CudaEngine(Engine):
         if is_scattered or n_codes * target.n_classes >= 2**31 or window_as_stored(block, coder, target):
             return None
         fitting = self._feed.budget // (4 * n_rows * itemsize)  # columns, if all their rows must be here at once
-        coarsens = can_coarsen(coder, target, wanted, room // min(n_columns, _MANY_TABLES))
         reduces = (
             fitting > 0
             and counting.can_group(n_codes, target, n_rows, room)
             and counting.is_worth_reducing(n_codes, target, n_rows, itemsize)
             and not (is_weighted and wanted.pools_lone)  # a level that weighs like one row may have several
+            and not (is_weighted and wanted.keeps_tables)
         )
         n_slots = most_slots(n_rows, target.n_classes) if reduces else None
-        layout = Layout.of(coder, target, wanted, n_slots, coarsens=coarsens)
+        layout = Layout.of(coder, target, wanted, n_slots)
         width = min(n_columns, max(room // layout.cells, 1), fitting if reduces else n_columns)
         block, coder = block.take_columns(slice(0, width)), coder.take(slice(0, width))
         totals = layout.allocate(width, at_once=_SLIGHT_SHARE * width * layout.cells <= room)
@@ -182,8 +182,10 @@ class CudaEngine(Engine):
             limits = launch.Limits.of(coder, block.dtype, width, self.space, totals.zeros)
             counting.count_grouped(self._feed.whole(block), limits, groups, stratum_of, totals, room)
         sums = totals.finish(coder, target, stratum_of, groups)
+        if not wanted.keeps_tables:
+            return sums
         tables = totals.tables if totals.all_tables is None else totals.all_tables
-        return with_coarser(sums, tables.transpose(2, 0, 1), coder, wanted) if coarsens else sums
+        return replace(sums, tables=tables[: layout.n_levels].transpose(2, 0, 1))
 
     def _add_pieces(self, block: Block, coder: Coder, target: Target, totals: Totals) -> None:
         limits = launch.Limits.of(coder, block.dtype, block.shape[1], self.space, totals.zeros)

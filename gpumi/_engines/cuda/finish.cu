@@ -1,11 +1,6 @@
 // From sums to scores, p-values and q-values: the twins of _engines/finisher.py and of Null.shape.
 #include "tails.cuh"
 
-// The rows of `found`, which has a place in each for every column. LEVELS holds integers, and TAIL takes four.
-enum : u32 { MUTUAL_INFO, EXCESS, Z, SPREAD, LEVELS, TAIL };
-// How a table relates to the one whose scores are in `found` already.
-enum : i64 { FIRST, MERGED, MERGED_CLASSES };
-
 // One column's counts.
 struct Counts {
   const i64* first;
@@ -38,7 +33,7 @@ score_columns(const double* cell_sum, const double* level_sum, i64 n_columns, i6
               const i64* margins, i64 margin_column_stride, i64 margin_stride,
               const i64* lone, i64 lone_column_stride, i64 lone_stride, const i64* firsts,
               const double* table, i64 pitch, i64 side, i64 n_strata, const i64* sizes, const i64* repeats, i64 n_sizes,
-              i64 team, i64 relation, double finer, double* found) {
+              i64 team, double* found) {
   const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x, column = thread / team;
   Shape null = {0, 0, 0, 0, 1e300, 0, 0, 0};
   double gain = 0, magnitude = 0;
@@ -96,28 +91,33 @@ score_columns(const double* cell_sum, const double* level_sum, i64 n_columns, i6
   if (null.variance < 1e-9 * magnitude) null.variance = 0;  // the rest is the table's error
   const double plain = snap((cell_sum[column] - level_sum[column]) / n_rows + entropy);
   const double information = snap(plain + gain / n_rows), statistic = max(information * n_rows, 0.0);
-  const double excess = snap(information - null.mean / n_rows), deviation = sqrt(null.variance);
-  const double z = deviation > 1e-6 ? (statistic - null.mean) / deviation : 0;
   const Tail tail = tail_of(statistic, null);
-  found += column;
-  const auto row = [=](u32 number) -> double& { return found[number * n_columns]; };
-  if (relation == FIRST) {
-    row(MUTUAL_INFO) = plain, row(EXCESS) = excess, row(Z) = z, row(SPREAD) = deviation / n_rows;
-    row(LEVELS) = __longlong_as_double(n_used);
-    row(TAIL) = tail.shape, row(TAIL + 1) = tail.point, row(TAIL + 2) = tail.least, row(TAIL + 3) = tail.most;
-    return;
-  }
-  const bool differs = relation == MERGED_CLASSES || n_used < __double_as_longlong(row(LEVELS));
-  row(TAIL) = min(min(p_value(load_tail(found, n_columns)), p_value(tail)) * (1 + differs), 1.0);
-  row(Z) = max(row(Z), z);
-  if (row(EXCESS) - excess <= finer * row(SPREAD)) row(EXCESS) = excess, row(SPREAD) = deviation / n_rows;
+  const auto row = [=](u32 number) -> double& { return found[number * n_columns + column]; };
+  row(MUTUAL_INFO) = plain;
+  row(TABLE_EXCESS) = snap(information - null.mean / n_rows);
+  row(MEAN) = null.mean;
+  row(LEVELS) = __longlong_as_double(n_used);
+  row(TAIL) = tail.shape, row(TAIL + 1) = tail.point, row(TAIL + 2) = tail.least, row(TAIL + 3) = tail.most;
 }
 
-// For tables that were not merged. The others' p-values have taken the place of their tails.
+// The twin of combined_p_values. Without `has_curves`, only the table's rows of `found` are filled.
 __global__ void __launch_bounds__(128)
-test_columns(const double* found, i64 n_columns, double* p_values) {
+test_columns(const double* found, i64 n_columns, i64 has_curves, double trend_share, double curve_share,
+             double table_share, double* p_values) {
   const i64 column = i64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (column < n_columns) p_values[column] = p_value(load_tail(found + column, n_columns));
+  if (column >= n_columns) return;
+  const auto row = [=](u32 number) { return found[number * n_columns + column]; };
+  double p = p_value(load_tail(found + column, n_columns));
+  if (has_curves && row(TREND_TEST + 1) > 0) {
+    double passed = log1p(-p) / table_share;
+#pragma unroll 1
+    for (u32 test = TREND_TEST; test <= CURVE_TEST; test += 2) {
+      const double tail = gamma_tail(row(test + 1) / 2, row(test) / 2);
+      passed = max(passed, log1p(-tail) / (test == TREND_TEST ? trend_share : curve_share));
+    }
+    p = -expm1(passed);
+  }
+  p_values[column] = p;
 }
 
 // `found` is H(X), H(Y), H(X, Y) and I(X; Y), each given the strata, whose own entropy is `given`.

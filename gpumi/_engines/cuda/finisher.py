@@ -14,20 +14,23 @@ from gpumi._engines.cuda.chance import THREADS, ChanceTable, teams
 from gpumi._engines.cuda.kernel import Kernel
 from gpumi._engines.cuda.matrix import element_strides
 from gpumi._engines.cuda.tiling import WARP, ceil_div, power_of_two
-from gpumi._engines.finisher import FINER, Finisher, Scores
+from gpumi._engines.finisher import Finisher
+from gpumi._statistics.curves import Order
 from gpumi._statistics.entropy import TIE, Correction, Entropies, Normalize, entropy_of_counts
 from gpumi._statistics.null import padded_strata
-from gpumi._statistics.significance import Significance
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.target import Target
+from gpumi._statistics.three_tests import CAUTION, SHARES, Scores, Test
 
-_MUTUAL_INFO, _EXCESS, _Z, _SPREAD, _LEVELS, _TAIL = range(6)  # the rows that finish.cu fills
-_FIRST, _MERGED, _MERGED_CLASSES = range(3)
+# The rows that finish.cu fills.
+_MUTUAL_INFO, _TABLE_EXCESS, _MEAN, _LEVELS, _EXCESS, _TREND = range(6)
+_N_ROWS = 14
 _MOST_CODES = 4096  # one thread walks a column's levels
 _MOST_STRATA = 4096
 _MOST_TABLE_CELLS = 1 << 23
 
 SCORE_COLUMNS = Kernel("finish.cu", "score_columns")
+CURVE_COLUMNS = Kernel("curves.cu", "curve_columns", (("u32", "u64"),))
 TEST_COLUMNS = Kernel("finish.cu", "test_columns")
 MEASURE_COLUMNS = Kernel("finish.cu", "measure_columns")
 ADJUST_P_VALUES = Kernel("finish.cu", "adjust_p_values")
@@ -58,17 +61,22 @@ class CudaFinisher(Finisher):
             expected = sums.expected if table is None else table.expected((sums.by_stratum or sums).level_counts)
         return self.entropies(sums, correction).normalized(normalize, expected)
 
-    def scores(self, sums: Sums) -> Scores:
-        table, merged = self._table(sums), sums.merged
-        if table is None or (merged is not None and self._table(merged) is None):
-            return super().scores(sums)
-        found = cp.empty((_TAIL + 4, len(sums)))
-        self._score(sums, _FIRST, found)
-        test = partial(_test, found)
-        if merged is not None:
-            self._score(merged, _MERGED_CLASSES if merged.target.n_classes < sums.target.n_classes else _MERGED, found)
-            test = partial(Significance, found[_TAIL], found[_Z], found[_SPREAD])
-        return Scores(found[_MUTUAL_INFO], found[_EXCESS], found[_LEVELS].view(np.int64), test)
+    def scores(self, sums: Sums, order: Order) -> Scores:
+        if order == "labels" or sums.target.weights is not None or (found := self._table_scores(sums)) is None:
+            return super().scores(sums, order)
+        p_values = partial(_p_values, found, has_curves=order is not None)
+        mutual_info, table_excess = found[_MUTUAL_INFO], found[_TABLE_EXCESS]
+        levels = found[_LEVELS].view(np.int64)
+        if order is None:
+            return Scores(mutual_info, table_excess, levels, None, table_excess, None, p_values)
+        _add_curves(sums, found)
+        return Scores(mutual_info, found[_EXCESS], levels, found[_TREND], table_excess, None, p_values)
+
+    def table_test(self, sums: Sums) -> Test:
+        if (found := self._table_scores(sums)) is None:
+            return super().table_test(sums)
+        statistic = found[_TABLE_EXCESS] * sums.total + found[_MEAN]
+        return Test.of_table(statistic, found[_MEAN], partial(_p_values, found, has_curves=False))
 
     def reported(self, mutual_info: Array, excess: Array, unit: float) -> tuple[HostArray, HostArray]:
         both = cp.stack([cp.maximum(excess, 0.0), mutual_info])
@@ -97,13 +105,16 @@ class CudaFinisher(Finisher):
             return None
         if target not in self._tables:
             self._tables[target] = _table_of(target)
-            if target.merged is not None and not target.is_binned:  # it has the same classes
-                self._tables[target.merged] = self._tables[target]
         return self._tables[target]
 
-    def _score(self, sums: Sums, relation: int, found: Array) -> None:
-        target, inner, table, firsts = sums.target, sums.by_stratum or sums, self._tables[sums.target], None
-        assert table is not None
+    def _table_scores(self, sums: Sums) -> Array | None:
+        """The rows of finish.cu, as far as the table test fills them."""
+        if (table := self._table(sums)) is None:
+            return None
+        target = sums.target
+        inner = sums.by_stratum or sums
+        found = cp.empty((_N_ROWS, len(sums)))
+        firsts = None
         if sums.lone_counts is not None:
             strata = np.zeros(target.n_classes) if target.stratum_of is None else target.stratum_of
             firsts = cp.asarray(np.searchsorted(strata, np.arange(len(table.sizes) + 1)))
@@ -114,8 +125,9 @@ class CudaFinisher(Finisher):
             *(*_log_sums(sums), *sums.level_counts.shape, target.host_entropy, float(target.host_counts.sum())),
             *(*_strided(sums.level_counts), *_strided(inner.level_counts), *_strided(sums.lone_counts), firsts),
             *(*table.arguments, table.sizes, table.repeats, table.sizes.shape[1]),
-            *(team, relation, float(FINER), found),
+            *(team, found),
         )
+        return found
 
 
 def _table_of(target: Target) -> ChanceTable | None:
@@ -131,12 +143,29 @@ def _table_of(target: Target) -> ChanceTable | None:
     return ChanceTable.of(both[0], most_rows, both[1], tests=True)
 
 
-def _test(found: Array) -> Significance:
+def _add_curves(sums: Sums, found: Array) -> None:
+    """Fills the rest of the rows, from the tables."""
+    tables = sums.tables
+    target = sums.target
+    n_present = tables.shape[1] - (sums.missing is not None)
+    grid, team = teams(len(sums), target.n_classes)
+    CURVE_COLUMNS.launch(
+        grid,
+        THREADS,
+        *(tables, *tables.shape, n_present, *(stride // tables.itemsize for stride in tables.strides)),
+        *(*_strided(sums.level_counts), cp.asarray(target.counts, np.int64), int(target.is_binned)),
+        *(float(target.host_counts.sum()), float(CAUTION), team, found),
+        variant=[f"u{8 * tables.itemsize}"],
+    )
+
+
+def _p_values(found: Array, *, has_curves: bool) -> Array:
     n_columns = found.shape[1]
     with Space.of(found).current():
         p_values = cp.empty(n_columns)
-        TEST_COLUMNS.launch((ceil_div(n_columns, THREADS),), THREADS, found, n_columns, p_values)
-    return Significance(p_values, found[_Z], found[_SPREAD])
+        grid = (ceil_div(n_columns, THREADS),)
+        TEST_COLUMNS.launch(grid, THREADS, found, n_columns, int(has_curves), *SHARES, p_values)
+    return p_values
 
 
 def _measured(sums: Sums) -> list[Array]:

@@ -4,7 +4,7 @@
 //   tables        (codes, n_tables): one for each class, or for each slot if there are `slot_labels`
 //   reduced       (3): the exact sum of n log n over the cells of classes without a table, and how many they are
 //   owners        (codes): 1 + such a class that has a single row at this code
-//   all_tables    (codes, classes) in 32 bits, beside `reduced`, if coarser tables are to be made of them
+//   all_tables    (codes, classes) in 32 bits, beside `reduced`, if the caller wants the tables
 //   margins       (levels, strata), and `levels` (levels) if there are strata; likewise `squares` and `level_squares`
 //   class_counts  (classes), as is `lone_counts`; `lone_squares` is (strata)
 //   sums          (3): of n log n over the cells, the levels and the margins

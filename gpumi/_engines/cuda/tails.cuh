@@ -1,6 +1,10 @@
 // P-values: the twin of _statistics/significance.py.
 #include "chance.cuh"
 
+// The rows of a finisher's `found`, which has a place in each for every column. LEVELS holds integers. TAIL takes four
+// rows, and each of the two tests a statistic and its degrees of freedom.
+enum : u32 { MUTUAL_INFO, TABLE_EXCESS, MEAN, LEVELS, EXCESS, TREND, TAIL, TREND_TEST = TAIL + 4, CURVE_TEST = TAIL + 6 };
+
 // What a p-value comes from: a gamma's tail beyond `point`, kept between two bounds. If `shape` is negative the table
 // is 2 x 2, and the four numbers are instead minus its total, G, and its smaller margins.
 struct Tail {
@@ -17,7 +21,7 @@ DEVICE Tail tail_of(double statistic, const Shape& null) {
   if (null.variance < 1e-12) return {1, 0, 1, 1};
   const double scale = max(null.variance / max(null.mean, 1e-300), 1.0);
   const double shape = max(null.variance / (scale * scale), 0.5);
-  const double freedom = max(null.freedom, 1.0), excess = max(statistic / freedom, 1.0);
+  const double freedom = max(max(null.freedom, 2 * null.mean), 1.0), excess = max(statistic / freedom, 1.0);
   const double lumpy = statistic >= null.smallest_cell ? null.widest * exp(-statistic) : 0;
   const double bound = exp(freedom * (1 - excess + log(excess)));
   return {shape, max(shape + (statistic - null.mean) / scale, 0.0), lumpy, bound};

@@ -87,8 +87,8 @@ class Layout(NamedTuple):
     kept: list[Shape]
 
     @classmethod
-    def of(cls, coder: Coder, target: Target, wanted: Wanted, n_slots: int | None, *, coarsens: bool) -> Layout:
-        """With `n_slots`, only so many classes get a table, but for the compact ones that `coarsens` needs."""
+    def of(cls, coder: Coder, target: Target, wanted: Wanted, n_slots: int | None) -> Layout:
+        """With `n_slots`, only so many classes get a table, but for compact ones if the tables are to be kept."""
         drops, has_strata = wanted.drops_missing and coder.has_missing, target.stratum_of is not None
         n_levels, n_strata = coder.n_codes - drops, 1 if target.stratum_of is None else int(target.stratum_of[-1]) + 1
         total, is_squared = np.int64 if target.weights is None else np.float64, has_squares(target)
@@ -101,7 +101,7 @@ class Layout(NamedTuple):
             shape(True),
             shape(bool(n_slots) and wanted.pools_lone, n_levels),
             shape(bool(n_slots), 3, dtype=np.int64),
-            shape(bool(n_slots) and coarsens, coder.n_codes, target.n_classes, dtype=np.uint32),
+            shape(bool(n_slots) and wanted.keeps_tables, coder.n_codes, target.n_classes, dtype=np.uint32),
         ]
         kept = [
             shape(True, n_levels, n_strata),

@@ -12,7 +12,8 @@ import numpy as np
 from gpumi._arrays import HOST, Array, HostArray, host_dtype, is_on_host, slices, to_host
 from gpumi._columns.coders import Coder, Edges, Extent, Window
 from gpumi._engines.array_api import Engine, Item, Result
-from gpumi._engines.numba import launch, reducing
+from gpumi._engines.numba import launch, level_sums, reducing
+from gpumi._engines.numba.finisher import NumbaFinisher
 from gpumi._engines.numba.layout import Matrix, is_walkable, tabulated, unsigned
 from gpumi._engines.numba.pairs import NumbaPairKernels
 from gpumi._engines.numba.vectors import LANES
@@ -31,6 +32,7 @@ _MOST_TERMS = 1 << 20
 
 class NumbaEngine(Engine):
     name = "numba"
+    finisher = NumbaFinisher()
 
     def __init__(self, threads: int, *, always_compile: bool = False) -> None:
         super().__init__(HOST)
@@ -88,6 +90,11 @@ class NumbaEngine(Engine):
             return super().count_marks(block, coder, marks, weights)
         codes, groups = np.ascontiguousarray(self.encode(block, coder)), np.split(marks.indices, marks.indptr[1:-1])
         return launch.count_groups(codes, Window.of_codes(codes.dtype, coder.n_codes), groups, self.threads)[:, :-1]
+
+    def sum_by_code(self, codes: Array, n_codes: int, groups: Target, values: Array) -> Array:
+        if codes.size < self._smallest:
+            return super().sum_by_code(codes, n_codes, groups, values)
+        return level_sums.sum_by_code(codes, n_codes, groups, values, self.threads)
 
     def reduce(self, tables: Array, largest: int) -> tuple[Array, Array]:
         if tables.dtype != np.int32 or tables.size < self._smallest:

@@ -8,10 +8,10 @@ import numpy as np
 
 from gpumi._arrays import HostArray, to_host
 from gpumi._columns.reading import Reading
-from gpumi._counting.job import Job
 from gpumi._counting.levels import Levels, find_levels
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
+from gpumi._scoring.job import Job
 from gpumi._statistics.target import Target
 
 
@@ -51,7 +51,7 @@ class Column:
         return self.values[rows[np.append(0, stops)[:-1]]], self.values[rows[stops - 1]]
 
 
-def information_by_level(codes: HostArray, labels: Target, strata: Target | None, weights: HostArray) -> HostArray:
+def information_by_level(codes: HostArray, labels: Target, strata: HostArray | None, weights: HostArray) -> HostArray:
     """Each level's part of the plug-in information: the mean over its rows of log p(x, y | z) / p(x | z) p(y | z)."""
 
     def numbered(major: HostArray, minor: HostArray) -> HostArray:
@@ -61,7 +61,8 @@ def information_by_level(codes: HostArray, labels: Target, strata: Target | None
         sizes = np.bincount(groups, weights)[groups]
         return np.asarray(np.log(np.where(sizes > 0, sizes, 1)))
 
-    y, z = to_host(labels.codes), np.zeros(len(codes), int) if strata is None else to_host(strata.codes).astype(int)
+    y = to_host(labels.codes)
+    z = np.zeros(len(codes), int) if strata is None else strata
     xz = numbered(z, codes)
     surprises = log_sizes(numbered(xz, y)) + log_sizes(z) - log_sizes(xz) - log_sizes(numbered(z, y))
     return np.asarray(np.bincount(codes, weights * surprises) / (weights.sum() or 1))

@@ -1,0 +1,168 @@
+"""A compiled twin of `ordered_tests`, which on short, wide tables would otherwise cost more than the count.
+
+Each step takes a tile of columns, which are the last axis of every array, so that it becomes vector instructions.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gpumi._arrays import Array
+from gpumi._engines.finisher import Finisher
+from gpumi._engines.numba.compiling import inline, kernel
+from gpumi._statistics.curves import ChiSquare, CurveTests
+
+_FEW_CELLS = 1 << 17  # not worth compiling a kernel for
+_TILE = 64
+_LINE, _PARABOLA, _SIZE = range(3)  # what is known of each level, and of each class
+_ROWS, _USED, _BEFORE, _SECOND, _THIRD, _FOURTH = range(6)  # and of all together
+
+
+class NumbaFinisher(Finisher):
+    def ordered_tests(self, tables: Array, *, is_binned: bool) -> CurveTests:
+        if tables.size < _FEW_CELLS or tables.dtype != np.int32:
+            return super().ordered_tests(tables, is_binned=is_binned)
+        n_columns, n_levels, n_classes = tables.shape
+        found = np.empty((5, n_columns))
+        shapes = [(3, n_levels), (3, n_classes), (6,), (6,), (4,), (8,)]
+        _test_tiles(np.ascontiguousarray(tables.T), is_binned, found, *(np.empty((*each, _TILE)) for each in shapes))
+        correlation = found[4] if is_binned or n_classes == 2 else np.full(n_columns, np.nan)
+        return CurveTests(ChiSquare(*found[:2]), ChiSquare(*found[2:4]), correlation)
+
+
+@inline
+def _clear(rows: Any) -> None:
+    for row in range(rows.shape[0]):
+        for at in range(_TILE):
+            rows[row, at] = 0
+
+
+@kernel
+def _rank_curves(levels: Any, moments: Any) -> None:
+    """Fills in each level's line and parabola, from its size."""
+    _clear(moments)
+    for level in range(levels.shape[1]):
+        for at in range(_TILE):
+            moments[_ROWS, at] += levels[_SIZE, level, at]
+    for level in range(levels.shape[1]):
+        for at in range(_TILE):
+            size = levels[_SIZE, level, at]
+            rank = moments[_BEFORE, at] + (size - moments[_ROWS, at]) / 2
+            levels[_LINE, level, at] = rank
+            moments[_BEFORE, at] += size
+            moments[_USED, at] += size > 0
+            moments[_SECOND, at] += size * rank * rank
+            moments[_THIRD, at] += size * rank * rank * rank
+            moments[_FOURTH, at] += size * rank * rank * rank * rank
+    for at in range(_TILE):  # the line's scale, its skew and the parabola's scale take the places of the moments
+        inverse = 1 / moments[_SECOND, at] if moments[_USED, at] > 1 else 0.0
+        scale = np.sqrt(moments[_ROWS, at] * inverse)
+        skew = moments[_THIRD, at] * inverse * scale
+        variance = moments[_FOURTH, at] * moments[_ROWS, at] * inverse * inverse - skew * skew - 1
+        moments[_SECOND, at] = scale
+        moments[_THIRD, at] = skew
+        moments[_FOURTH, at] = 1 / np.sqrt(variance) if moments[_USED, at] > 2 else 0.0
+    for level in range(levels.shape[1]):
+        for at in range(_TILE):
+            line = levels[_LINE, level, at] * moments[_SECOND, at]
+            levels[_LINE, level, at] = line
+            levels[_PARABOLA, level, at] = (line * (line - moments[_THIRD, at]) - 1) * moments[_FOURTH, at]
+
+
+@inline
+def _squared_score(products: float, usual: float, observed: float) -> float:
+    return products * products / max(usual, observed) if usual > 0 else 0.0
+
+
+@kernel
+def _test_tiles(
+    tables: Any, is_binned: bool, found: Any, levels: Any, classes: Any, own: Any, target: Any, sums: Any, totals: Any
+) -> None:
+    """For `tables[class, level, column]`: the trend's and the curve's statistic and freedom, and the correlation."""
+    n_classes, n_levels, n_columns = tables.shape
+    for start in range(0, n_columns, _TILE):
+        width = min(_TILE, n_columns - start)
+        _clear(levels[_SIZE])
+        _clear(classes[_SIZE])
+        for label in range(n_classes):
+            for level in range(n_levels):
+                for at in range(width):
+                    count = tables[label, level, np.uint64(start + at)]
+                    levels[_SIZE, level, at] += count
+                    classes[_SIZE, label, at] += count
+        _rank_curves(levels, own)
+        if is_binned:
+            _rank_curves(classes, target)
+        _clear(totals)
+        for label in range(n_classes):
+            _clear(sums)
+            for level in range(n_levels):
+                for curve in range(2):
+                    for at in range(width):
+                        weighted = tables[label, level, np.uint64(start + at)] * levels[curve, level, at]
+                        sums[curve, at] += weighted
+                        sums[2 + curve, at] += weighted * levels[curve, level, at]
+            if is_binned:
+                _add_bin(sums, classes, label, totals)
+            else:
+                _add_class(sums, classes, label, own, totals)
+        if is_binned:
+            _finish_bins(own, target, totals, sums)
+        else:
+            _finish_classes(own, totals, sums)
+        for at in range(width):
+            for row in range(4):
+                found[row, np.uint64(start + at)] = sums[row, at]
+            found[4, np.uint64(start + at)] = totals[0, at]
+
+
+@inline
+def _add_bin(sums: Any, classes: Any, label: int, totals: Any) -> None:
+    """`totals` has the four sums of a x b, and then those of their squares."""
+    for pair in range(4):
+        for at in range(_TILE):
+            curve = classes[pair % 2, label, at]
+            totals[pair, at] += sums[pair // 2, at] * curve
+            totals[4 + pair, at] += sums[2 + pair // 2, at] * curve * curve
+
+
+@inline
+def _finish_bins(own: Any, target: Any, totals: Any, tests: Any) -> None:
+    """Leaves the correlation in the first row of `totals`."""
+    for at in range(_TILE):
+        n_rows = own[_ROWS, at]
+        tests[0, at] = _squared_score(totals[0, at], n_rows, totals[4, at])
+        tests[2, at] = tests[0, at]
+        for pair in range(1, 4):
+            tests[2, at] += _squared_score(totals[pair, at], n_rows, totals[4 + pair, at])
+        tests[3, at] = max(min(own[_USED, at] - 1, 2), 0) * min(target[_USED, at] - 1, 2)
+        tests[1, at] = min(tests[3, at], 1)
+        totals[0, at] /= max(n_rows, 1)
+
+
+@inline
+def _add_class(sums: Any, classes: Any, label: int, own: Any, totals: Any) -> None:
+    """`totals` has the correlation with the second class, the statistic of each curve, and the classes."""
+    for at in range(_TILE):
+        size = classes[_SIZE, label, at]
+        share = size / max(own[_ROWS, at], 1)
+        usual = size * (1 - share)
+        for curve in range(2):
+            observed = (1 - 2 * share) * sums[2 + curve, at] + share * size
+            totals[1 + curve, at] += (1 - share) * _squared_score(sums[curve, at], usual, observed)
+        totals[3, at] += size > 0
+    if label == 1:
+        for at in range(_TILE):
+            spread = np.sqrt(classes[_SIZE, 0, at] * classes[_SIZE, 1, at])
+            totals[0, at] = sums[_LINE, at] / spread if spread > 0 else 0.0
+
+
+@inline
+def _finish_classes(own: Any, totals: Any, tests: Any) -> None:
+    for at in range(_TILE):
+        tests[0, at] = totals[1, at]
+        tests[1, at] = totals[3, at] - 1 if own[_USED, at] > 2 else 0.0
+        tests[2, at] = totals[1, at] + totals[2, at]
+        tests[3, at] = 2 * tests[1, at]

@@ -1,0 +1,1 @@
+"""One job: its target, its covariates, and the scores of its columns."""

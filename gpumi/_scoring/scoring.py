@@ -1,0 +1,187 @@
+"""Scores a job: counts each column, and gives it the tests that suit it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpumi._arrays import HostArray, to_host
+from gpumi._columns.reading import Reading
+from gpumi._counting.sweep import Counted, count_entry, sweep, with_coders
+from gpumi._counting.targets import host_codes
+from gpumi._engines.array_api import Engine, Wanted
+from gpumi._inputs.block import as_positions
+from gpumi._scoring.adjusted import AdjustedColumns, cells_per_column
+from gpumi._scoring.held import host_values
+from gpumi._scoring.job import Job
+from gpumi._scoring.scored import Scored, better_reading, better_target
+from gpumi._statistics.covariates import NothingLeft
+from gpumi._statistics.curves import MOST_CURVE_CLASSES, MOST_CURVE_LEVELS, Order
+from gpumi._statistics.target import Target
+
+_ROWS_PER_TRIAL_CLASS = 32  # with more classes, their tables cost more than the rows
+
+Look = Callable[[Counted], None]
+
+
+def score_job(job: Job, look: Look | None = None) -> tuple[list[Scored], Job]:
+    """The scores, and the job with the reading of its target settled. `look` is shown each reading of each column."""
+    if len(job.labels) > 1 and (job.is_adjusted or _trial_rows(job) is not None):
+        job = settle_target(job)
+    scored, place = better_target(_Scorer(job, look).against_each_target(), job.labels[-1])
+    return scored, job.with_labels(place) if len(job.labels) > 1 else job
+
+
+def settle_target(job: Job) -> Job:
+    """Chooses between classes and bins by plain scores, on a part of the classes if they are very many."""
+    if len(job.labels) == 1:
+        return job
+    trial = replace(job, covariates=(), groupings=())
+    if (rows := _trial_rows(job)) is not None:
+        trial = trial.on_rows(rows)
+    _, place = better_target(_Scorer(trial).against_each_target(), trial.labels[-1])
+    return job.with_labels(int(trial.labels[place].is_binned))
+
+
+def _trial_rows(job: Job) -> HostArray | None:
+    """The rows of as many classes, drawn at random, as are cheap to count; None for all."""
+    n_classes = job.labels[0].n_classes
+    most = max(MOST_CURVE_CLASSES, job.call.n_rows // _ROWS_PER_TRIAL_CLASS)
+    if n_classes <= 2 * most or not job.call.engine.takes_rows:
+        return None
+    is_drawn = np.random.default_rng(0).permutation(n_classes) < most
+    return np.flatnonzero(is_drawn[host_codes(job.call, job.labels[0])])
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    job: Job
+    look: Look | None = None
+
+    def against_each_target(self) -> list[list[Scored]]:
+        job = self.job
+        targets = [job.target, *job.labels[1:]]
+        reading = job.scoring_reading
+
+        def finish(engine: Engine, *readings: Counted) -> Iterator[tuple[int, Scored]]:
+            for each in readings if self.look else ():
+                self.look(each)  # type: ignore[misc]
+            for place, target in enumerate(targets):
+                *doubtful, last = (self._against(engine, each, target) for each in readings)
+                found = [each for counted in last for each in self._scored(engine, reading, counted)]
+                if doubtful:
+                    categories = [each for counted in doubtful[0] for each in self._tested(engine, counted, None)]
+                    found = better_reading(categories, found, job.call.n_observations)
+                yield from ((place, each) for each in found)
+
+        found = sweep(job.call, reading, targets[0], finish, self._wanted(targets[0]))
+        return [[each for at, each in found if at == place] for place in range(len(targets))]
+
+    def _wanted(self, target: Target) -> Wanted:
+        adjustment = self.job.adjustment
+        keeps_tables = self._has_curves(target) and not self.job.reading.is_declared.all()
+        if adjustment is not None and adjustment.covariates:
+            keeps_tables = adjustment.is_by_regression or (keeps_tables and adjustment.row_of_each_class is not None)
+        return Wanted(self.job.call.keywords.missing == "drop", pools_lone=True, keeps_tables=keeps_tables)
+
+    def _has_curves(self, target: Target) -> bool:
+        adjustment = self.job.adjustment
+        labels = target if adjustment is None else adjustment.labels
+        return labels.is_binned or labels.n_classes <= MOST_CURVE_CLASSES
+
+    def _against(self, engine: Engine, counted: Counted, target: Target) -> Iterable[Counted]:
+        """A second target is the first one, binned, so on the host its tables follow from those that were counted."""
+        entry, sums = counted
+        if sums.target is target:
+            return [counted]
+        wanted = self._wanted(target)
+        if sums.tables is None or sums.class_counts is not None or not engine.space.is_host:
+            return count_entry(engine, entry, target, wanted)
+        sizes = sums.target.host_counts
+        bin_of_class = np.searchsorted(np.cumsum(target.host_counts), np.cumsum(sizes) - sizes / 2)
+        tables = np.add.reduceat(sums.tables, np.flatnonzero(np.diff(bin_of_class, prepend=-1)), 2, sums.tables.dtype)
+        squares = None if sums.squares is None else sums.squares[:, :, None]
+        wanted = wanted._replace(pools_lone=not entry.is_binned)
+        n_rows = self.job.call.n_rows
+        return [
+            Counted(entry, engine.sums_of_tables(tables, squares, target, n_rows, sums.missing is not None, wanted))
+        ]
+
+    def _scored(self, engine: Engine, reading: Reading, counted: Counted) -> Iterator[Scored]:
+        """Parts the columns by the curves that they have."""
+        entry, sums = counted
+        has_curves = ~reading.are_declared(entry.block) & self._has_curves(sums.target)
+        if sums.tables is None and has_curves.any():
+            has_curves = has_curves & (sums.n_values <= MOST_CURVE_LEVELS)
+            if self.job.adjustment is None and not sums.target.is_binned and sums.target.n_classes > 2:
+                has_curves = has_curves & (sums.n_values > 2)  # which spares most words of a text their tables
+        is_ordered = has_curves & reading.features.are_ordered(entry.block)
+        is_labels = has_curves & ~is_ordered & sums.target.is_binned
+        marks: dict[Order, HostArray] = {"ordered": is_ordered, "labels": is_labels, None: ~(is_ordered | is_labels)}
+        for order, is_wanted in marks.items():
+            for part in counted.where(is_wanted):
+                yield from self._tested(engine, part, order)
+
+    def _tested(self, engine: Engine, counted: Counted, order: Order) -> Iterator[Scored]:
+        adjustment = self.job.adjustment
+        has_covariates = adjustment is not None and bool(adjustment.covariates)
+        for each in [counted] if order is None or has_covariates else self._with_tables(engine, counted):
+            is_plain = adjustment is None or not (order or adjustment.is_by_regression or adjustment.folds)
+            if not is_plain and order is None:  # an ID scores 0 whatever is held fixed, and has a level for each row
+                is_id = to_host(each.sums.n_levels) == self.job.call.n_observations
+                yield from (self._plain(engine, part, None) for part in each.where(is_id))
+                yield from (found for part in each.where(~is_id) for found in self._adjusted(engine, part, None))
+            else:
+                yield from [self._plain(engine, each, order)] if is_plain else self._adjusted(engine, each, order)
+
+    def _with_tables(self, engine: Engine, counted: Counted) -> Iterator[Counted]:
+        """Columns that were sorted, or whose entries were walked, are counted again."""
+        if counted.sums.tables is not None:
+            yield counted
+            return
+        target = counted.sums.target
+        for _, entry in with_coders(engine, counted.entry):
+            yield from count_entry(engine, entry, target, self._wanted(target))
+
+    def _plain(self, engine: Engine, counted: Counted, order: Order) -> Scored:
+        entry, sums = counted
+        return Scored(entry.block.origin, entry.is_binned, engine.finisher.scores(sums, order), engine.finisher)
+
+    def _adjusted(self, engine: Engine, counted: Counted, order: Order) -> Iterator[Scored]:
+        adjustment = self.job.adjustment
+        assert adjustment is not None
+
+        def score(worker: Engine, batch: Counted) -> list[Scored]:
+            columns = AdjustedColumns(worker, adjustment, batch, order)
+            scored = Scored(batch.entry.block.origin, batch.entry.is_binned, columns.scores(), engine.finisher)
+            needs_own = columns.need_own_fit()
+            return [
+                *scored.where(~needs_own),
+                *(each for part in scored.where(needs_own) for each in self._refitted(part)),
+            ]
+
+        for places, entry in with_coders(engine, counted.entry):
+            assert entry.coder is not None
+            sums = counted.sums.take(places)
+            if counted.entry.coder is None and (adjustment.covariates or order is None):
+                sums = replace(sums, tables=None)  # their codes are not this coder's
+            coded = Counted(entry, sums)
+            batches = engine.summing_batches(entry.block, cells_per_column(adjustment, entry.coder.n_codes, order))
+            for found in engine.map(score, [coded.take(np.arange(each.start, each.stop)) for each in batches]):
+                yield from found
+
+    def _refitted(self, scored: Scored) -> Iterator[Scored]:
+        """Each column with a fit on the rows in which it has a value."""
+        for place, position in enumerate(as_positions(scored.origin)):
+            job = self.job.narrowed(np.array([position])).on_host()
+            values = host_values(job.reading.features.blocks[0])
+            job = replace(job, reading=job.reading.settled(np.array(scored.is_binned)))
+            try:
+                ((own,), _) = score_job(job.on_rows(np.flatnonzero(values == values)))
+            except NothingLeft:
+                (own,) = scored.where(np.arange(len(scored.origin)) == place)
+                scores = own.scores._replace(excess=0 * own.scores.excess, table_excess=0 * own.scores.excess)
+                own = own._replace(scores=scores).with_p_values(np.ones(1))
+            yield own._replace(finisher=scored.finisher)

@@ -1,0 +1,130 @@
+"""The p-values of picks, and where a selection stops. docs/selection.md gives the rule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpumi._arrays import HostArray
+from gpumi._pairs.synergy import search_pairs
+from gpumi._scoring.job import Job, copied
+from gpumi._scoring.scored import p_values_of
+from gpumi._scoring.scoring import score_job
+from gpumi._statistics.covariates import NothingLeft
+from gpumi._statistics.significance import q_values
+
+SHORTLIST = 8  # the criterion's favourites, which are tested before the other columns are
+
+
+class Rivals(NamedTuple):
+    """How many columns a pick was the best of."""
+
+    is_significant: HostArray  # each column, by itself
+
+    @classmethod
+    def of(cls, p_values: HostArray, alpha: float) -> Rivals:
+        return cls(q_values(p_values) < alpha)
+
+    def adjusted(self, p_values: HostArray, positions: HostArray, picks: Sequence[int]) -> HostArray:
+        """A column that is significant by itself competes only with the others that are."""
+        n_significant = np.count_nonzero(self.is_significant) - np.count_nonzero(self.is_significant[list(picks)])
+        counts = np.where(self.is_significant[positions], n_significant, len(self.is_significant) - len(picks))
+        return np.asarray(np.minimum(p_values * counts, 1))
+
+
+class PickTests:
+    """Tests columns with the picks so far held fixed."""
+
+    def __init__(self, job: Job, alone: HostArray, alpha: float) -> None:
+        """`alone` has the p-value of each column by itself."""
+        self.picks: list[int] = []
+        self._start = self._job = job
+        self._alone = alone
+        self._rivals = Rivals.of(alone, alpha)
+
+    def add(self, position: int) -> None:
+        self.picks.append(position)
+        self._job = self._job.holding(position)
+
+    def p_values(self, positions: HostArray) -> HostArray:
+        """Adjusted for their rivals. They are 1 once the picks determine the target, or use up the rows."""
+        p_values = self._alone[positions]
+        if self.picks:
+            ascending, places = np.unique(positions, return_inverse=True)
+            try:
+                p_values = p_values_of(score_job(self._job.narrowed(ascending))[0])[places]
+            except NothingLeft:
+                p_values = np.ones(len(positions))
+        return self._rivals.adjusted(p_values, positions, self.picks)
+
+    def interaction_p_value(self, position: int) -> float:
+        """For the pick that the column interacts with most, adjusted for all picks and columns."""
+        if not self.picks or self._start.groupings:  # the test of pairs takes rows to be independent
+            return 1.0
+        pairs = (self._start.narrowed(np.array([pick, position])).on_host() for pick in self.picks)
+        least = min(float(search_pairs(each, 1).p_values[0]) for each in pairs)
+        return min(least * len(self.picks) * len(self._alone), 1)
+
+
+class Stopping:
+    """Finds the criterion's favourite among the columns that pass."""
+
+    def __init__(self, tests: PickTests, alpha: float, n_rows: int) -> None:
+        self.p_values: list[float] = []
+        self._tests = tests
+        self._alpha = alpha
+        self._n_rows = n_rows
+        self._passed = np.empty(0, np.int64)  # when all columns were last tested
+
+    def next_pick(self, ranked: HostArray, best_score: float) -> int | None:
+        """`ranked` lists the open columns, the criterion's favourite first; it scores that one in nats."""
+        shortlist = ranked[(np.arange(len(ranked)) < SHORTLIST) | np.isin(ranked, self._passed)]
+        p_values = self._tests.p_values(shortlist)
+        if p_values[0] >= self._alpha and may_interact(best_score, self._n_rows, self._alpha):
+            p_values[0] = min(p_values[0], self._tests.interaction_p_value(int(ranked[0])))
+        if p_values.min() >= self._alpha and len(shortlist) < len(ranked):
+            shortlist = ranked
+            p_values = self._tests.p_values(ranked)
+        passing = np.flatnonzero(p_values < self._alpha)
+        if not len(passing):
+            return None
+        self._passed = shortlist[passing]
+        return self.accept(int(shortlist[passing[0]]), float(p_values[passing[0]]))
+
+    def accept(self, position: int, p_value: float | None = None) -> int:
+        self.p_values.append(float(self._tests.p_values(np.array([position]))[0]) if p_value is None else p_value)
+        self._tests.add(position)
+        return position
+
+
+def may_interact(score: float, n_rows: int, alpha: float) -> bool:
+    """A column that adds less than this to a table cannot pass the slow test of pairs."""
+    return bool(score * n_rows > -np.log(alpha))
+
+
+class PickEvidence:
+    """The p-values of a fixed number of picks, for when they are wanted. It keeps copies of their columns alone."""
+
+    def __init__(self, job: Job, picks: HostArray, scores: HostArray, alone: Callable[[], HostArray], alpha: float):
+        reading = copied(job.reading.narrowed(picks))
+        self._job = Job(job.call.unbound(), reading, copied(job.y), [], job.covariates, job.groupings)
+        self._picks = picks
+        self._scores = scores
+        self._alone = alone
+        self._alpha = alpha
+
+    def __call__(self, count: int) -> HostArray:
+        """Of so many of the first picks."""
+        if not count:
+            return np.empty(0)
+        job = self._job.on_host()
+        tests = PickTests(job, self._alone(), self._alpha)
+        p_values = np.empty(count)
+        for step, position in enumerate(self._picks[:count].tolist()):
+            p_values[step] = tests.p_values(np.array([position]))[0]
+            if p_values[step] >= self._alpha and may_interact(self._scores[step], job.call.n_effective, self._alpha):
+                p_values[step] = min(p_values[step], tests.interaction_p_value(position))
+            tests.add(position)
+        return p_values
