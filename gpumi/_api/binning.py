@@ -110,7 +110,7 @@ def discretize(
     """
     torch = sys.modules.get("torch")
     if torch and isinstance(X, torch.Tensor) and (torch.jit.is_tracing() or torch.compiler.is_compiling()):
-        raise TypeError("discretize cannot be traced, compiled or exported; inside a model, use gpumi.torch.Bins")
+        torch.compiler.disable(_refuse_tracing)()  # the compiler would swallow an error that it traced
     keywords, features = Keywords.of(locals(), may_drop=False), read_features(X, "X")
     check_result_fits(features, 2, "the measures take bins= directly")
     if isinstance(bins, BinEdges) and not (isinstance(discrete, str) and discrete == "auto"):
@@ -126,6 +126,10 @@ def discretize(
         ]
         (columns,) = in_column_order(*zip(*pieces, strict=True))
     return like_input(features, columns)
+
+
+def _refuse_tracing() -> None:
+    raise TypeError("discretize cannot be traced, compiled or exported; inside a model, use gpumi.torch.Bins")
 
 
 def _in_float64(edges: Edges) -> Edges:

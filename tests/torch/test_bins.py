@@ -146,7 +146,11 @@ def test_discretize_refuses_to_be_traced(table):
         def forward(self, values):
             return gpumi.discretize(values)
 
-    for trace in torch.jit.trace, torch.export.export:
+    for trace in (
+        torch.jit.trace,
+        torch.export.export,
+        lambda model, inputs: torch.compile(model, backend="eager")(*inputs),
+    ):
         with pytest.raises(TypeError, match=r"gpumi\.torch\.Bins"):
             trace(Model(), (table,))
 
