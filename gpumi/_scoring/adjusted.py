@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -96,7 +97,9 @@ class AdjustedColumns:
         weights = by_fold[..., :1]
         lone = self._levels.is_lone if self.adjustment.covariates else self._lone_levels(xp.sum(weights, axis=(1, 3)))
         if self.adjustment.labels.is_binned:
-            n_at_once = max(self.engine.table_cells // _ARRAYS_PER_GRAM // int(np.prod(weights.shape)), 1)
+            n_at_once = next(
+                self.engine.batches(values.class_values.shape[1], _ARRAYS_PER_GRAM * math.prod(weights.shape))
+            ).stop
             parts = (self._summer(values.by_fold, each) for each in values.class_values.parts(n_at_once))
             table = sum(values.level_gram(weights, each, lone) for each in parts)
         else:
