@@ -1,4 +1,4 @@
-"""A feature selector for scikit-learn, and replacements for its mutual-information functions. See docs/sklearn.md."""
+"""Feature selectors for scikit-learn, and replacements for its mutual-information functions. See docs/sklearn.md."""
 
 try:
     import sklearn  # noqa: F401
@@ -8,9 +8,11 @@ except ImportError as error:
 from gpumi.sklearn._metrics import adjusted_mutual_info_score, mutual_info_score, normalized_mutual_info_score
 from gpumi.sklearn._score_functions import mutual_info_classif, mutual_info_regression
 from gpumi.sklearn._selector import MutualInfoSelector
+from gpumi.sklearn._selector_cv import MutualInfoSelectorCV
 
 __all__ = [
     "MutualInfoSelector",
+    "MutualInfoSelectorCV",
     "adjusted_mutual_info_score",
     "mutual_info_classif",
     "mutual_info_regression",

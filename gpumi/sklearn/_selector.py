@@ -9,19 +9,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
 
-import narwhals as nw
 import numpy as np
-from sklearn import config_context, get_config
-from sklearn.base import BaseEstimator
-from sklearn.feature_selection import SelectorMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from gpumi import score_features, select_features
 from gpumi._api.selection import read_keep
 from gpumi._arrays import HostArray
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._inputs.features import Features, column_names
-from gpumi._inputs.frames import is_frame
 from gpumi._inputs.markers import Markers
 from gpumi._inputs.options import (
     AUTO,
@@ -37,7 +32,8 @@ from gpumi._inputs.options import (
 )
 from gpumi._inputs.read import names_columns, read_features_and_target
 from gpumi._selection.criteria import CRITERIA, Method
-from gpumi.sklearn._containers import by_position, checked_table, take_columns, with_visible_names, without_column
+from gpumi.sklearn._base import SelectorBase
+from gpumi.sklearn._containers import by_position, with_visible_names, without_column
 
 _FALSE_DISCOVERY_RATE = 0.05
 _SHARED_KEYWORDS = (
@@ -54,7 +50,7 @@ _SHARED_KEYWORDS = (
 )
 
 
-class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
+class MutualInfoSelector(SelectorBase):
     """Keep the columns that say most about the target, and least that the others have said.
 
     It takes what `gpumi.score_features` takes: arrays on any device, dataframes with text and gaps, and sparse
@@ -136,7 +132,7 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
 
         `given` holds covariates that are not in `X`: a vector or a table, with a row for each of its rows.
         """
-        X = checked_table(X, y, type(self).__name__)
+        X = self._checked(X, y)
         check_choice("method", self.method, tuple(CRITERIA))
         check_choice("correction", self.correction, ("chance", None))
         features, target = read_features_and_target(X, by_position(y, X), Markers.of(self.missing_values))
@@ -170,31 +166,6 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         self.scores_[others], self.pvalues_[others] = scores.scores, scores.p_values
         return self
 
-    def transform(self, X: Any) -> Any:
-        """The kept columns of `X`, in its own kind of table unless `set_output` asks for another."""
-        columns = self.get_support(indices=True)
-        X = without_column(checked_table(X), self._target_name)
-        validate_data(self, with_visible_names(X), skip_check_array=True, reset=False)
-        if not len(columns):
-            warnings.warn("No features were selected: either the data is too noisy or k too strict.", stacklevel=3)
-        library = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
-        kept = take_columns(X, columns)
-        if is_frame(kept) and library in ("pandas", "polars"):  # scikit-learn's own conversion loses the dtypes
-            kept = getattr(nw.from_native(kept, eager_only=True), f"to_{library}")()
-        has_text_labels = hasattr(kept, "iloc") and all(isinstance(label, str) for label in kept.columns)
-        if has_text_labels and not hasattr(self, "feature_names_in_"):  # scikit-learn then expects x0, x1, ...
-            return kept.set_axis(self.get_feature_names_out(), axis=1)
-        return kept
-
-    def inverse_transform(self, X: Any) -> Any:
-        """`X` with columns of zeros in place of those that were dropped."""
-        with config_context(assume_finite=True):
-            return super().inverse_transform(X)
-
-    def _get_support_mask(self) -> HostArray:
-        check_is_fitted(self)
-        return np.isin(np.arange(self.n_features_in_), self.selected_)
-
     def _held_columns(self, features: Features, given_to_fit: Any) -> HostArray:
         if isinstance(given_to_fit, str) or is_integer(given_to_fit) or names_columns(given_to_fit, features):
             raise ValueError("given in fit takes a value for each row; name columns in MutualInfoSelector(given=...)")
@@ -223,10 +194,8 @@ class MutualInfoSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
         tags.input_tags.allow_nan = self.missing != "raise"
         tags.input_tags.sparse = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
 
