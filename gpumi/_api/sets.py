@@ -57,7 +57,8 @@ def score_set(
         for are_classes in readings:
             rows, predictions, p_value = held_out(features, values, group, are_classes)
             are_labels = (predictions == predictions.round()).all(axis=0)
-            found = score_features(predictions, values[rows], base=base, discrete=are_labels, discrete_y=are_classes)
+            keywords = {"discrete": are_labels, "discrete_y": are_classes, "groups": group[rows] if named else None}
+            found = score_features(predictions, values[rows], base=base, **keywords)
             p_value = min(p_value * len(readings), 1.0)
             results.append(SetScore(float(found.scores.max()), p_value, found.target_entropy, found.n_rows))
     return max(results, key=lambda each: each.score)

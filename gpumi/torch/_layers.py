@@ -109,8 +109,9 @@ def rank_layers(
     scores = {}
     for name in modules:
         X, y, samples = kept.pop(name).rows()
+        groups = samples if len(np.unique(samples)) < len(samples) else None
         with torch.autocast(X.device.type, enabled=False):
-            scores[name] = score_set(X, y, groups=samples, **keywords)
+            scores[name] = score_set(X, y, groups=groups, **keywords)
     return dict(sorted(scores.items(), key=lambda item: -item[1].score))
 
 

@@ -65,6 +65,12 @@ def test_groups_stop_a_fit_from_recognising_people(rng):
     assert gpumi.score_set(table + y[:, None], y, groups=person).p_value < 1e-3
 
 
+def test_chance_agreement_among_few_groups_scores_little(rng):
+    person = np.repeat(np.arange(20), 15)
+    tables = rng.normal(size=(12, 20, 11))[:, person]
+    assert np.mean([gpumi.score_set(each[:, 1:], each[:, 0], groups=person).score for each in tables]) < 0.08
+
+
 def test_labels_and_gaps_count_and_rows_without_a_target_do_not(rng):
     city = rng.integers(0, 4, 1000)
     is_blank = rng.random(1000) < 0.5
