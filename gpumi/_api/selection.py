@@ -23,6 +23,7 @@ from gpumi._inputs.options import (
     check_alpha,
     check_choice,
     check_k,
+    count_of_share,
     find_columns,
     is_integer,
 )
@@ -35,7 +36,7 @@ from gpumi._selection.picking import pick_columns
 def select_features(
     X: Any,
     y: Any,
-    k: int | Auto = "auto",
+    k: float | Literal["auto", "minimal", "all"] = "auto",
     *,
     given: Any = None,
     groups: Any = None,
@@ -66,8 +67,8 @@ def select_features(
     Parameters
     ----------
     k
-        How many. "auto" goes on while any column adds to the picks so far at the level `alpha`, and so may pick
-        nothing.
+        How many: a count, a fraction up to 1.0, or "all". "auto", which the selector calls "minimal", goes on while
+        any column adds to the picks so far at the level `alpha`, and so may pick nothing.
     given, groups, time
         Covariates to hold fixed, and what makes rows dependent, as in `score_features`. Columns that do not carry over
         to other groups or periods come last.
@@ -96,9 +97,9 @@ def select_features(
     data = JobInput.read(locals())
     features = data.X
     count: Any = None
-    if not (isinstance(k, str) and k == "auto"):
-        count = k
-        check_k(count, features.n_columns, 'columns, or "auto"')
+    if not (isinstance(k, str) and k in ("auto", "minimal")):
+        count = count_of_share(k, features.n_columns) or k
+        check_k(count, features.n_columns, 'columns, or "auto", "minimal", "all" or a fraction up to 1.0')
     kept = read_keep(keep, features, count or features.n_columns)
     with call_scope():
         job = Job.start(data, keywords, features.n_rows * features.n_columns * (1 + (count or 16) // 4))

@@ -29,6 +29,15 @@ def check_k(k: int, most: int, things: str) -> None:
         raise ValueError(f"k must be a whole number from 1 to {most}, the number of {things}, not {k!r}")
 
 
+def count_of_share(k: Any, n_columns: int) -> int | None:
+    """The columns that "all" or a fraction asks for, rounded down but at least one. None for any other `k`."""
+    if isinstance(k, str):
+        return n_columns if k == "all" else None
+    if isinstance(k, numbers.Real) and not isinstance(k, numbers.Integral) and 0 < float(k) <= 1:
+        return max(int(float(k) * n_columns + 1e-9), 1)  # 0.29 * 100 is just under 29
+    return None
+
+
 def check_alpha(alpha: Any) -> None:
     if not isinstance(alpha, numbers.Real) or not 1e-280 <= float(alpha) < 1:
         raise ValueError(f"alpha must be a probability of at least 1e-280 and below 1, not {alpha!r}")

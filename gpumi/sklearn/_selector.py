@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,6 +25,7 @@ from gpumi._inputs.options import (
     EngineName,
     Missing,
     check_choice,
+    count_of_share,
     find_columns,
     is_integer,
     read_discrete,
@@ -182,14 +182,14 @@ class MutualInfoSelector(SelectorBase):
     def _count(self, n_columns: int) -> int | None:
         """How many columns `k` asks for; None if the data decides."""
         k = self.k
-        if isinstance(k, str) and k in ("auto", "minimal", "all"):
-            return n_columns if k == "all" else None
+        if isinstance(k, str) and k in ("auto", "minimal"):
+            return None
         if is_integer(k) and int(k) >= 0:
             if int(k) > n_columns:
                 warnings.warn(f"k={k} is greater than n_features={n_columns}; all are kept.", stacklevel=3)
             return min(int(k), n_columns)
-        if isinstance(k, numbers.Real) and not isinstance(k, bool) and 0 < float(k) <= 1:
-            return max(int(float(k) * n_columns + 1e-9), 1)  # 0.29 * 100 is just under 29
+        if count := count_of_share(k, n_columns):
+            return count
         raise ValueError(f"k must be a count, a fraction above 0 and up to 1.0, 'auto', 'minimal' or 'all', not {k!r}")
 
     def __sklearn_tags__(self) -> Any:

@@ -230,10 +230,17 @@ def test_uneven_weights_do_not_favour_many_levels(rng, method):
         (2, {"keep": [1, 1]}, "twice"),
         (1, {"keep": [1, 2]}, "towards k"),
         (2, {"keep": ["age"]}, "keep lists 'age'"),
-        ("all", {}, 'or "auto"'),
+        ("most", {}, 'or "auto"'),
+        (0.0, {}, "fraction"),
+        (True, {}, "fraction"),
         (None, {}, 'or "auto"'),
     ],
 )
 def test_bad_arguments_list_what_is_valid(k, keywords, message):
     with pytest.raises(ValueError, match=message):
         gpumi.select_features(*MIXED, k, **keywords)
+
+
+@pytest.mark.parametrize(("k", "same"), [("minimal", "auto"), (0.39, 3), (0.01, 1), (1.0, 10), ("all", 10)])
+def test_k_takes_the_selectors_values(k, same):
+    assert gpumi.select_features(*MIXED, k).names == gpumi.select_features(*MIXED, same).names
