@@ -72,8 +72,8 @@ class Accumulating(ABC):
         with self._lock:
             if sample_weight is None and frequency_weight is None and self._buffer.append_alike(X, y):
                 return self
-        if isinstance(X, Dataset) and X.given:
-            raise ValueError("X was read with given=, and an accumulator holds nothing fixed; use score_features")
+        if isinstance(X, Dataset) and (X.given or X.groupings):
+            raise ValueError("X was read with given=, groups= or time=, which need all rows; use score_features")
         if isinstance(X, Dataset) and frequency_weight is None:
             frequency_weight = X.frequency_weight
         weighing = one_weighing(

@@ -26,6 +26,8 @@ def explain(
     column: str | int,
     *,
     given: Any = None,
+    groups: Any = None,
+    time: Any = None,
     names: Any = None,
     base: float = math.e,
     discrete: Discrete = "auto",

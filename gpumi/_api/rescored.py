@@ -8,7 +8,10 @@ from gpumi._api.reported import Reported
 from gpumi._api.scores import FeatureScores
 from gpumi._api.scoring import score_features
 
+_OF_THE_SEARCH = ("k", "alpha", "method", "correction", "keep")
+
 
 class Rescored(Reported):
     def _column_scores(self, passed: dict[str, Any]) -> FeatureScores | None:
-        return None if passed["X"] is None else score_features(**passed)
+        keywords = {name: value for name, value in passed.items() if name not in _OF_THE_SEARCH}
+        return None if passed["X"] is None else score_features(**keywords)

@@ -30,6 +30,7 @@ class Selection(Rescored):
     base: float
     n_columns: int  # that `indices` count through: those of X, less any that other arguments named
     _test: Callable[[int], HostArray]  # the p-values of so many of the first picks
+    _heading: tuple[str, ...] = ()  # what the title says of covariates and groups
 
     @cached_property
     def p_values(self) -> HostArray:
@@ -55,4 +56,4 @@ class Selection(Rescored):
         columns = {"feature": names, "score": self.scores[:k], "index": self.indices[:k], "p_value": p_values}
         note = "" if len(self) else "no column says more about the target than chance would"
         title = f"{len(self):,} picked by {self.method}, in order; scores in {unit}"
-        return Table(title, columns, len(self), unit, note=note)
+        return Table("; ".join([title, *self._heading]), columns, len(self), unit, note=note)

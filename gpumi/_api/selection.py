@@ -105,7 +105,9 @@ def select_features(
         job = Job.start(data, keywords, features.n_rows * features.n_columns * (1 + (count or 16) // 4))
         indices, scores, test = pick_columns(job, count, kept, method, alpha, is_corrected=correction is not None)
     scores[: 1 if CRITERIA[method].is_ratio else None] /= keywords.unit
-    return Selection(indices, column_names(features.names, indices), scores, method, base, features.n_columns, test)
+    heading = tuple(job.heading(features.n_rows))
+    picked = column_names(features.names, indices)
+    return Selection(indices, picked, scores, method, base, features.n_columns, test, heading)
 
 
 def read_keep(keep: Sequence[int | str] | None, features: Features, k: int) -> np.ndarray[Any, Any]:

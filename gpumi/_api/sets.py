@@ -38,8 +38,8 @@ def score_set(
     >>> score_set(X, X.sum(axis=1) > 0, base=2).score > 0.8
     True
     """
-    if isinstance(X, Dataset) and (X.given or X.frequency_weight is not None):
-        raise ValueError("score_set takes no covariates or weights; read the file without them")
+    if isinstance(X, Dataset) and (X.given or X.groupings or X.frequency_weight is not None):
+        raise ValueError("score_set takes no covariates or weights, and groups only as a keyword; read without them")
     features, target, *grouping = read_arguments(X=X, y=y, **({} if groups is None else {"groups": groups}))
     readings = [score_features(np.zeros(features.n_rows), target, discrete_y=discrete_y).target_kind == "categories"]
     results = []

@@ -40,7 +40,9 @@ def as_dataset(contents: Contents) -> Dataset:
     missing: Any = "drop" if contents.is_genotypes else "category"
     unasked = tuple(name for name in contents.default_given if name in beside and annotations[name].nunique() > 1)
     given = list(options.given)
-    return Dataset(X, options.target, given, weights, names, notes, missing, options.more_targets, unasked)
+    return Dataset(
+        X, options.target, given, weights, names, notes, missing, options.more_targets, unasked, options.groupings
+    )
 
 
 def _labelled_rows(contents: Contents) -> tuple[Any, list[str]]:

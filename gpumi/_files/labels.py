@@ -45,7 +45,7 @@ def read_with_labels(options: ReadOptions, read: Reader, *, is_text: bool) -> Co
         for name in taken.intersection(added):
             if not Names(frame[[name]]).exact.equals(Names(added[[name]]).exact):
                 raise ValueError(f"two files of --labels differ in {name!r}; rename one, or pass --ignore {name!r}")
-        unused += our_keys
+        unused += [name for name in our_keys if name != found.time]
         taken.update(added)
         frame = pd.concat([frame.drop(columns=list(added), errors="ignore"), added], axis=1)
         annotations = list(dict.fromkeys([*main.annotations, *added]))

@@ -21,6 +21,7 @@ _CHOICES = {
     "spelling": ("exact", "loose"),
     "quotes": ("csv", "text"),
 }
+_SINGLE_COLUMNS = ("target", "groups", "time", "frequency_weight")
 _LEAST = {"skip_rows": 0, "skip_footer": 0, "header_rows": 1}
 
 
@@ -35,6 +36,8 @@ class ReadOptions:
     file: Path
     target: str | None = None
     given: Sequence[str] = ()
+    groups: str | None = None
+    time: str | None = None
     frequency_weight: str | None = None
     labels: Sequence[Path] = ()
     key: Sequence[str] = ()
@@ -73,7 +76,7 @@ class ReadOptions:
                 flags[flag] = list(map(Path if flag == "labels" else str, value if is_several else [value]))
             elif flag in _CHOICES:
                 check_choice(flag, value, _CHOICES[flag])
-            elif flag == "target":
+            elif flag in _SINGLE_COLUMNS:
                 flags[flag] = str(value)
             elif flag in _LEAST and not (is_integer(value) and value >= _LEAST[flag]):
                 raise ValueError(f"{flag} must be a whole number, {_LEAST[flag]} or more, not {value!r}")
@@ -84,18 +87,21 @@ class ReadOptions:
         """Spells each column as `distinct_names` does. With --labels, a name may be left for another file to match."""
         names = distinct_names(header)
         find = partial(find_names, names=names, is_strict=not self.labels)
-        target = self.target and _find_name(self.target, names, "--target", is_strict=not self.labels)
-        weight = self.frequency_weight
-        weight = weight and _find_name(weight, names, "--frequency-weight", is_strict=not self.labels)
+        singles: dict[str, Any] = {
+            flag: _find_name(name, names, _spelt(flag), is_strict=not self.labels)
+            for flag in _SINGLE_COLUMNS
+            if (name := getattr(self, flag))
+        }
+        target = singles.pop("target", self.target)
         ignore = find(self.ignore, flag="--ignore")
         others = find(self.more_targets, flag="--target")
         covariates = list(dict.fromkeys(find(self.given, flag="--given")))
-        flags = {"--target": others, "--given": covariates, "--frequency-weight": [weight] if weight else []}
+        flags = {"--target": others, "--given": covariates} | {_spelt(flag): [name] for flag, name in singles.items()}
         _refuse_two_roles(target, flags | {"--ignore": ignore})
         for name, given in zip(names, header, strict=True):
             if given.strip() == target != name and name not in ignore:
                 raise ValueError(f"several columns are named {target!r}; pass --ignore {name!r} to use the first")
-        found = replace(self, target=target, more_targets=others, given=covariates, frequency_weight=weight)
+        found = replace(self, target=target, more_targets=others, given=covariates, **singles)
         return replace(found, ignore=ignore, categories=find(self.categories, flag="--categories"))
 
     def ignored_among(self, header: Sequence[str]) -> tuple[set[str], Self]:
@@ -107,7 +113,12 @@ class ReadOptions:
     @property
     def roles(self) -> set[str | None]:
         """The columns that are read but not scored."""
-        return {self.target, *self.more_targets, *self.given, self.frequency_weight}
+        return {self.target, *self.more_targets, *self.given, self.frequency_weight, *self.groupings.values()}
+
+    @property
+    def groupings(self) -> dict[str, str]:
+        """The columns of --groups and --time, by keyword."""
+        return {flag: name for flag in ("groups", "time") if (name := getattr(self, flag))}
 
     @property
     def missing_values(self) -> list[Any]:
@@ -118,7 +129,11 @@ class ReadOptions:
     def refuse_text_flags(self) -> None:
         for flag in ("decimal", "date_order", "date_format", "spelling"):
             if getattr(self, flag):
-                raise ValueError(f"--{flag.replace('_', '-')} is for text files; {self.file} keeps the types it stores")
+                raise ValueError(f"{_spelt(flag)} is for text files; {self.file} keeps the types it stores")
+
+
+def _spelt(flag: str) -> str:
+    return f"--{flag.replace('_', '-')}"
 
 
 def _refuse_two_roles(target: str | None, flags: dict[str, list[str]]) -> None:

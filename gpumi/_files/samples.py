@@ -143,7 +143,8 @@ def _candidates(contents: Contents, frame: Any, shared: Collection[str]) -> Iter
 
 def _free_columns(contents: Contents) -> Any:
     """Returns the format's own names of the rows, and then the columns that have no role."""
-    frame = contents.frame.loc[:, ~contents.frame.columns.isin(contents.options.roles)]
+    taken = contents.options.roles - {contents.options.time}  # a date may name the rows too
+    frame = contents.frame.loc[:, ~contents.frame.columns.isin(taken)]
     if contents.samples is None:
         return frame
     own = contents.samples.loc[frame.index]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from gpumi._inputs.features import Features, nearest_name_hint
@@ -26,6 +26,7 @@ class Dataset:
     missing: Literal["category", "drop"] = "category"
     more_targets: Sequence[str] = ()
     default_given: tuple[str, ...] = ()  # annotations to hold fixed unasked: sex, beside variants on X or Y
+    groupings: Mapping[str, str] = field(default_factory=dict)  # the columns of groups and time, by keyword
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -32,7 +32,9 @@ class JobInput(NamedTuple):
         opened = data["X"] if isinstance(data["X"], Dataset) else None
         takes_defaults = not is_nothing(data["given"])
         if opened is not None:
-            asked = {"given": opened.given, "frequency_weight": opened.frequency_weight}
+            asked = {"given": opened.given, "frequency_weight": opened.frequency_weight, **opened.groupings}
+            for name in opened.groupings.keys() - passed.keys():
+                raise ValueError(f"X was read with {name}=, which this call cannot apply; pass it as ignore= instead")
             data |= {name: value for name, value in asked.items() if data[name] is None}
         data["given"] = None if is_nothing(data["given"]) else data["given"]
         markers = Markers.of(passed.get("missing_values"))

@@ -17,6 +17,7 @@ from gpumi._display.report import Flag, Review
 from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.job import JobInput
 from gpumi._report.breakdown import Column
+from gpumi._report.dependence import dependent_rows
 from gpumi._report.explanation import FEWEST_ROWS, Explainer
 from gpumi._scoring.job import Job
 
@@ -37,7 +38,7 @@ def review(result: Ranked, scores: Scores | None, passed: dict[str, Any]) -> Rev
     """Checks the columns of a result. Without an X among what was `passed`, it has only the scores to go by."""
     if scores is None or passed["X"] is None:
         return Review(None if scores is None else list(_from_scores(scores)), [], has_data=False)
-    data, table = JobInput.read(passed), result._table(_EXAMINED)
+    data, table = JobInput.read({"groups": None, "time": None} | passed), result._table(_EXAMINED)
     if column_names(data.X.names, range(data.X.n_columns)) != scores.names.tolist():
         raise ValueError("X has other columns than were scored; pass the X, y and keywords that gave this result")
     positions = {name: position for position, name in enumerate(scores.names)}
@@ -48,6 +49,7 @@ def review(result: Ranked, scores: Scores | None, passed: dict[str, Any]) -> Rev
         explainer = Explainer(job)
         columns = {at: Column.of(job, job.scoring_reading, at, scores.kinds[at] == "binned") for at in best[:_EXAMINED]}
         flags = [*_from_scores(scores), *_from_rows(scores, columns, explainer), *_held_as_text(data.X, scores.names)]
+        flags += dependent_rows(job, scores)
         flags = list({(flag.kind, flag.column): flag for flag in flags}.values())
         copies = {flag.column for flag in flags if flag.kind == "Copy"}
         is_long_noise = (scores.levels > _SHOWN_LEVELS) & (scores.q_values >= 0.05)
@@ -89,7 +91,7 @@ def _from_rows(scores: Scores, columns: dict[int, Column], explainer: Explainer)
     for (at, first), (other, second) in combinations(telling.items(), 2):
         if other not in copies and first.n_levels == second.n_levels and _same_groups(first.codes, second.codes):
             copies.add(other)
-            yield Flag("Copy", scores.names[other], f"It groups the rows exactly as {scores.names[at]} does.")
+            yield Flag("Copy", scores.names[other], f"It divides the rows exactly as {scores.names[at]} does.")
 
 
 def _numbers_rows(values: HostArray) -> bool:

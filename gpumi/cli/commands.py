@@ -27,7 +27,7 @@ def run(options: Namespace) -> None:
     flags = {flag: getattr(options, flag) for flag in ReadOptions.flags()}
     keywords: dict[str, Any] = {"base": options.base, "bins": options.bins or "auto", "device": options.device}
     files = files_to_stream([options.file, *options.more_files]) if options.command == "score" else {}
-    whole = [f"--{flag}" for flag in ("given", "labels", "transpose", "layer") if flags[flag]]
+    whole = [f"--{flag}" for flag in ("given", "groups", "time", "labels", "transpose", "layer") if flags[flag]]
     if files and (whole := whole + ["--missing drop"] * (options.missing == "drop")):
         if list(files) != [options.file]:
             raise ValueError(
@@ -38,7 +38,7 @@ def run(options: Namespace) -> None:
     check_outputs(options, [*(files or [options.file]), *options.labels])
     if not files:
         data = _load(options.file, flags)
-        keywords |= {"missing": options.missing}
+        keywords |= {"missing": options.missing} | ({"given": ()} if options.no_given else {})
         result = _in_memory(data, options, dict(keywords))
         if isinstance(result, gpumi.TargetScores):
             return write_markers(result, options, data.notes)
@@ -83,4 +83,4 @@ def _in_memory(data: Dataset, options: Namespace, keywords: dict[str, Any]) -> R
         raise ValueError(f"--keep lists a column of --given, {name!r}, which is held fixed and not picked")
     keywords |= {"method": options.method, "correction": None if options.no_correction else "chance", "keep": keep}
     passes = min(DEFAULT_COUNT, n_columns) if options.k == "auto" else options.k
-    return gpumi.select_features(data, data.y, options.k, engine=engine(passes), **keywords)
+    return gpumi.select_features(data, data.y, options.k, alpha=options.alpha, engine=engine(passes), **keywords)

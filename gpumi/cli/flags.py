@@ -37,6 +37,7 @@ def make_parser() -> ArgumentParser:
     flag = _add_job(commands, "select", "pick columns that together say the most about one of them").add_argument
     about = "how many columns (default: auto, for as long as each adds more than chance would)"
     flag("-k", "--k", "--top", dest="k", type=_positive_or_auto, default="auto", help=about)
+    flag("--alpha", type=float, default=0.05, help="the chance of a false pick that auto allows (default: 0.05)")
     flag("--method", choices=list(CRITERIA), default="auto", help="the criterion (default: auto)")
     flag("--keep", nargs="+", action="extend", default=[], metavar="NAME", help="columns to pick first")
     flag("--no-correction", action="store_true", help="the criterion as published, chance and all")
@@ -65,17 +66,23 @@ def _add_job(commands: Any, name: str, about: str, *, has_target: bool = True) -
     parser: ArgumentParser = commands.add_parser(name, help=about, description=about)
     names: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME"}
     texts: dict[str, Any] = {**names, "metavar": "TEXT"}
+    parser.set_defaults(groups=None, time=None, no_given=False)
     flag = parser.add_argument
     flag("file", type=Path, metavar="FILE", help="CSV, Excel, Parquet, .bed, .h5ad, .arff, .svm, .mat, .npz, ...")
     if has_target:
         several: dict[str, Any] = {"nargs": "+", "action": "extend"} if name == "markers" else {}
         flag("--target", required=True, metavar="NAME", help="the column to predict", **several)
-        flag("--given", **names, help="covariates to hold fixed, all together")
+        either = parser.add_mutually_exclusive_group().add_argument
+        either("--given", **names, help="covariates to hold fixed, all together")
+        either("--no-given", action="store_true", help="hold nothing fixed: not cells' depth, nor a PLINK set's sex")
         flag("--frequency-weight", metavar="NAME", help="a column that says how many times each row occurs")
         about = "a gap is a level of its own, or its row is left out for that column (default: drop only for PLINK)"
         flag("--missing", choices=["category", "drop"], default="auto", help=about)
     else:
         parser.set_defaults(target=None, given=[], frequency_weight=None, missing="category")
+    if name in ("score", "markers", "select", "explain"):
+        flag("--groups", metavar="NAME", help="who each row belongs to; only what carries over to others then counts")
+        flag("--time", metavar="NAME", help="when each row was seen; only what carries over to other periods counts")
     about = "another file, with targets or covariates for each sample; may be given several times"
     flag("--labels", type=Path, action="append", default=[], metavar="FILE", help=about)
     flag("--key", **names, help="the columns that name the rows for --labels, or 'none' to match them by position")
