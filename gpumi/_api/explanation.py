@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpumi._arrays import call_scope
+from gpumi._arrays import call_scope, to_host
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.call import Keywords
 from gpumi._engines.full_gpu import shares_gpu
@@ -54,4 +54,5 @@ def explain(
     with call_scope():
         job = settle_target(Job.start(data, keywords))  # in which the other columns have a say
         (scored,), _ = score_job(job.narrowed(np.array([position])))
-        return Explainer(job).explain(Column.of(job, job.scoring_reading, position, scored.is_binned))
+        mutual_info = float(to_host(scored.scores.mutual_info)[0]) / keywords.unit
+        return Explainer(job).explain(Column.of(job, job.scoring_reading, position, scored.is_binned), mutual_info)

@@ -84,7 +84,8 @@ class Explainer:
         self._y = Column.of(job, job.y, 0, self._labels.is_binned)
         self._weights = np.ones(job.call.n_rows) if job.call.weights is None else to_host(job.call.weights)
 
-    def explain(self, column: Column) -> Explanation:
+    def explain(self, column: Column, mutual_info: float) -> Explanation:
+        """Shares out the `mutual_info` that scoring found, which beside a regression is not that of any table."""
         call = self._job.call
         is_kept = ~column.is_missing | (call.keywords.missing != "drop")
         groups = self._ranges(column)
@@ -98,6 +99,7 @@ class Explainer:
         ends = _texts(np.concatenate([low, high]))
         level = [a if a == b else f"{a} to {b}" for a, b in zip(ends[: len(low)], ends[len(low) :], strict=True)]
         rows = np.bincount(codes, self._weights if call.are_counts else None).astype(np.int64)
+        parts = np.bincount(groups, self._information(column.codes, is_kept))[kept]
         return Explanation(
             column_names(column.features.names, column.levels.block.positions)[0],
             np.array([*level, "(missing)"][:n_levels], object)[kept],
@@ -105,7 +107,7 @@ class Explainer:
             _ends(high, column)[kept],
             rows[kept],
             {name: each[kept] for name, each in self._target(codes, n_levels).items()},
-            np.bincount(groups, self._information(column.codes, is_kept))[kept],
+            parts if self._job.adjustment is None else parts * mutual_info / (parts.sum() or 1),
             call.keywords.base,
         )
 

@@ -54,7 +54,8 @@ def review(result: Ranked, scores: Scores | None, passed: dict[str, Any]) -> Rev
         copies = {flag.column for flag in flags if flag.kind == "Copy"}
         is_long_noise = (scores.levels > _SHOWN_LEVELS) & (scores.q_values >= 0.05)
         shown = [at for at in columns if scores.names[at] not in copies and not is_long_noise[at]][:_EXPLAINED]
-        return Review(flags, [explainer.explain(columns[at])._table(_SHOWN_LEVELS) for at in shown], has_data=True)
+        tables = [explainer.explain(columns[at], scores.mutual_info[at])._table(_SHOWN_LEVELS) for at in shown]
+        return Review(flags, tables, has_data=True)
 
 
 def _from_scores(scores: Scores) -> Iterator[Flag]:
