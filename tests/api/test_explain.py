@@ -141,7 +141,7 @@ def flags_of(path):
 
 def test_a_report_flags_what_a_person_would_check_and_nothing_else(table, rng, tmp_path):
     gpumi.score_features(table, "y").to_html(page := tmp_path / "r.html", table, "y")
-    assert flags_of(page) == set()
+    assert flags_of(page) == {("Time", "seen")}
     is_no = table["y"] == "no"
     table = table.assign(
         refund=np.where(is_no, "R" + table.index.astype(str), None),
@@ -157,7 +157,7 @@ def test_a_report_flags_what_a_person_would_check_and_nothing_else(table, rng, t
     assert flags_of(page) == {("Likely leak", "refund"), ("ID", "person")}
     scores.to_html(page, table, "y")
     assert flags_of(page) == {
-        *[("Likely leak", "refund"), ("ID", "person"), ("ID", "row"), ("Copy", "tint")],
+        *[("Likely leak", "refund"), ("ID", "person"), ("ID", "row"), ("Copy", "tint"), ("Time", "seen")],
         *[
             ("Missingness", "test"),
             ("Missingness", "refund"),
