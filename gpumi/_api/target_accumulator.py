@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpumi._api.accumulator import Accumulating, stream_scores
-from gpumi._api.scores import FeatureScores
+from gpumi._api.each_target import EachTarget
 from gpumi._api.target_scores import TargetScores
 from gpumi._api.targets import score_targets
 from gpumi._arrays import HostArray, call_scope, to_host
@@ -53,7 +53,7 @@ class TargetAccumulator(Accumulating):
             return TargetScores(np.array(target_names(streams.y.schema.outline()), object), each)
         labels = [_label(streams, code) for code in classes.tolist()]
         order = sorted(range(len(labels)), key=lambda place: (isinstance(labels[place], str), labels[place]))
-        return TargetScores(np.array(class_names(labels), object)[order], [each[at] for at in order])
+        return TargetScores(np.array(class_names(labels), object)[order], EachTarget.of([each[at] for at in order]))
 
     def _read(self, X: Any, y: Any) -> tuple[Features, Features]:
         features, Y = read_arguments(self._settings.missing_values, self._names, X=X, Y=y)
@@ -66,22 +66,21 @@ class TargetAccumulator(Accumulating):
         return features, replace(Y, argument="y")
 
 
-def _score_counts(streams: Streams) -> list[FeatureScores]:
+def _score_counts(streams: Streams) -> EachTarget:
     """P-values are worked out at once, since they take less room than what they come from."""
     each = {}
     for position, found in score_streams(streams):
         tested = found._replace(groups=[group.tested() for group in found.groups])
         each[position] = stream_scores(tested, streams)
-    return [each[at] for at in range(len(each))]
+    return EachTarget(each, (), streams.x.schema.names, streams.settings.base)
 
 
-def _score_rows(streams: Streams, rows: Rows) -> list[FeatureScores]:
+def _score_rows(streams: Streams, rows: Rows) -> EachTarget:
     """Nothing has been counted yet, so the rows are scored as they are in memory."""
     X, Y = streams.x.schema.features(rows.blocks), streams.y.schema.features([rows.target])
     keywords = {name: getattr(streams.settings, name) for name in ("base", "discrete", "discrete_y", "bins")}
     keywords |= {streams.weighing: rows.weights} if streams.weighing else {}
-    result = score_targets(X, replace(Y, argument="Y"), **keywords, **vars(streams.placement))
-    return list(result._each)
+    return score_targets(X, replace(Y, argument="Y"), **keywords, **vars(streams.placement))._each
 
 
 def _classes_in(rows: Rows) -> HostArray:

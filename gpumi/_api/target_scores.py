@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from gpumi._api.each_target import EachTarget
 from gpumi._api.scores import FeatureScores
 from gpumi._arrays import HostArray
 from gpumi._display.heat_map import HeatMap
@@ -16,6 +17,7 @@ from gpumi._display.ranked import Ranked, checked_count, optional
 from gpumi._display.table import Table, unit_name
 from gpumi._inputs.features import class_names, nearest_name_hint
 from gpumi._inputs.options import check_choice
+from gpumi._statistics.significance import q_values, rank_order
 
 Direction = Literal["up", "down"] | None
 
@@ -36,10 +38,11 @@ class TargetScores(Ranked):
     """
 
     target_names: HostArray
-    _each: Sequence[FeatureScores]
+    _each: EachTarget
+    _heading: Sequence[str] = ()  # what the title says of covariates and groups
 
     def __len__(self) -> int:
-        return len(self._each)
+        return len(self.target_names)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.target_names)
@@ -59,23 +62,24 @@ class TargetScores(Ranked):
 
     @cached_property
     def scores(self) -> HostArray:
-        return self._stacked("scores")
+        return self._each.stacked("scores")
 
     @cached_property
     def mutual_info(self) -> HostArray:
-        return self._stacked("mutual_info")
+        return self._each.stacked("mutual_info")
 
     @cached_property
     def p_values(self) -> HostArray:
-        return self._stacked("p_values")
+        return self._each.stacked("p_values")
 
     @cached_property
     def q_values(self) -> HostArray:
-        return self._stacked("q_values")
+        return np.stack([q_values(each) for each in self.p_values.T], axis=1)
 
     @cached_property
     def trend(self) -> HostArray:
-        return self._stacked("trend")
+        """The signed rank correlation of each column with each target; NaN where either has no order."""
+        return self._each.stacked("trend")
 
     @cached_property
     def direction(self) -> HostArray:
@@ -98,19 +102,16 @@ class TargetScores(Ranked):
         heat_map.draw(ax)
         return ax
 
-    def _stacked(self, field: str) -> HostArray:
-        return np.stack([getattr(each, field) for each in self._each], axis=1)
-
     def _best(self, k: int | None, direction: Direction = None) -> list[HostArray]:
         check_choice("direction", direction, tuple(_SIGNS))
-        orders = zip((each.order for each in self._each), self.direction.T, strict=True)
+        orders = zip(map(rank_order, self._each.stacked("excess").T), self.direction.T, strict=True)
         return [(order[signs[order] == _SIGNS[direction]] if direction else order)[:k] for order, signs in orders]
 
     def _heat_map(self, k: int, direction: Direction = None) -> HeatMap:
         targets = np.sort(np.argsort(-self.scores.max(axis=0), kind="stable")[:_MOST_PLOTTED_TARGETS])
         best = self._best(max(k, 1), direction)
         columns = np.array(list(dict.fromkeys(np.concatenate([best[place] for place in targets]).tolist())), np.int64)
-        cells, unit = np.ix_(columns, targets), unit_name(self._each[0].base)
+        cells, unit = np.ix_(columns, targets), unit_name(self._each.base)
         names = self.names[columns], self.target_names[targets]
         return HeatMap(self.scores[cells], self.direction[cells], *names, len(self), unit)
 
@@ -123,16 +124,18 @@ class TargetScores(Ranked):
         features, targets = np.concatenate(best), np.repeat(np.arange(len(best)), list(map(len, best)))
         columns = {"target": self.target_names[targets], "feature": self.names[features]}
         for name, field in _FIELDS.items():
-            columns[name] = np.concatenate(
-                [getattr(each, field)[at] for each, at in zip(self._each, best, strict=False)]
-            )
+            if len(best) == len(self):
+                columns[name] = getattr(self, field)[features, targets]
+            else:  # which spares the other targets their p-values
+                columns[name] = np.concatenate([getattr(self._each[place], field)[at] for place, at in enumerate(best)])
         columns["trend"] = self.trend[features, targets]
         columns["direction"] = self.direction[features, targets]
-        n_features, unit = len(self.direction), unit_name(self._each[0].base)
+        n_features, unit = len(self.direction), unit_name(self._each.base)
         title = (
             f"{n_features:,} feature{'s' * (n_features != 1)} against {len(self):,} target{'s' * (len(self) != 1)}; "
             f"scores in {unit}"
         )
-        is_capped = any(each.capped or each.target_capped for each in self._each)
+        title = "; ".join([title, *self._heading])
+        is_capped = any(each.capped or each.target_capped for each in self._each.made.values())
         note = "some had too many levels to keep apart; see each target's own result" * is_capped
         return Table(title, columns, self.direction.size, unit, raw="mutual_info", note=note)

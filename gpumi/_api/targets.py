@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from gpumi._api.each_target import EachTarget
 from gpumi._api.scoring import scores_of
 from gpumi._api.target_scores import TargetScores
 from gpumi._arrays import call_scope
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.call import Keywords
 from gpumi._engines.full_gpu import shares_gpu
-from gpumi._inputs.features import target_names
 from gpumi._inputs.job import JobInput
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing
 from gpumi._progress import Progress
-from gpumi._targets.shared import target_jobs
+from gpumi._targets.shared import ManyJobs
 
 
 @shares_gpu
@@ -45,9 +45,8 @@ def score_targets(
     """Score each column of `X` against each column of `Y`, or against each class of a 1-D `Y`.
 
     `Y` is a table or a list of names of columns of `X`. A 1-D `Y`, or one name, stands for each of its classes against
-    the rest, in sorted order. Each target scores as in `score_features`, whose keywords these are, except that `X` is
-    binned once, with the finest tails that any label needs. A missing label leaves its row out for that target only.
-    See docs/targets.md.
+    the rest, in sorted order. Each target scores as in `score_features`, whose keywords these are, except that rare
+    labels share the bins of the rarest. A missing label leaves its row out for that target only. See docs/targets.md.
 
     >>> X = [[9, 0], [8, 0], [0, 0], [0, 0], [0, 7], [0, 7]]
     >>> score_targets(X, ["a", "a", "b", "b", "c", "c"]).top(1, direction="up")
@@ -55,10 +54,17 @@ def score_targets(
     """
     keywords, data = Keywords.of(locals()), JobInput.read(locals())
     with call_scope():
-        Y, jobs = target_jobs(data, keywords)
-        results = []
-        with Progress("targets", Y.n_columns, progress) as bar:
-            for job in jobs:
-                results.append(scores_of(job, data.X))
+        jobs = ManyJobs.start(data, keywords)
+        names = jobs.targets.names
+        sheets = []
+        alone = {}
+        is_left = np.ones(len(names), bool)
+        with Progress("targets", len(names), progress) as bar:
+            for sheet in jobs.sheets():
+                sheets.append(sheet)
+                is_left[sheet.positions] = False
+                bar.advance(len(sheet.positions))
+            for position in np.flatnonzero(is_left).tolist():
+                alone[position] = scores_of(jobs.job(position), data.X)
                 bar.advance(1)
-        return TargetScores(np.array(target_names(Y), object), results)
+        return TargetScores(np.array(names, object), EachTarget(alone, sheets, data.X.names, base), jobs.heading())

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from gpumi._arrays import HostArray
 from gpumi._columns.quantiles import Bins
@@ -12,13 +15,23 @@ from gpumi._columns.reading import MANY_VALUES
 FEWEST_TAIL_ROWS = 5
 
 
-def with_tails(bins: Bins, class_counts: HostArray) -> Bins:
-    """Automatic bins, with edges near both ends that are fine enough to hold the rarest of a few classes."""
-    if bins.n_rows is None or not 2 <= len(class_counts) <= MANY_VALUES:
+def with_tails(bins: Bins, class_counts: HostArray, rarest: float = 1) -> Bins:
+    """Automatic bins, with edges near both ends that are fine enough to hold the rarest of a few classes.
+
+    A label that needs such tails takes those of the `rarest` share among many labels, so that they all share edges.
+    """
+    own = class_counts.min() / class_counts.sum()
+    if bins.n_rows is None or not 2 <= len(class_counts) <= MANY_VALUES or not needs_tails(bins, own):
         return bins
-    rarest = max(class_counts.min() / class_counts.sum(), FEWEST_TAIL_ROWS / bins.n_rows)
-    shares = [share for power in range(32) if (share := float(rarest) * 4**power) <= 0.5 / bins.count]
+    finest = max(float(min(own, rarest)), FEWEST_TAIL_ROWS / bins.n_rows)
+    shares = [share for power in range(32) if needs_tails(bins, share := finest * 4**power)]
     return replace(bins, extra=(*shares, *(1 - share for share in shares)))
+
+
+def needs_tails(bins: Bins, shares: Any) -> Any:
+    """Whether a class with each of these shares of the rows would fill at most half a bin."""
+    least = math.inf if bins.n_rows is None else FEWEST_TAIL_ROWS / bins.n_rows
+    return np.maximum(shares, least) <= 0.5 / bins.count
 
 
 def bins_within(bins: Bins, n_strata: int) -> Bins:

@@ -100,18 +100,22 @@ class Plan:
 
     def binned(self, block: Block) -> Iterator[Entry]:
         reading, engine = self.reading, self.engine
-        if reading.cuts is not None:
-            for positions, edges in reading.cuts:
-                _, own, found = np.intersect1d(block.positions, positions, assume_unique=True, return_indices=True)
-                if len(own):
-                    yield Entry(block.take_columns(own), edges.take(found).to(engine.space), "bins")
-            return
         if reading.edges is None:
-            for columns, edges in engine.edges(block, reading.bins, reading.weights, reading.sample):
+            for columns, edges in self._edges(block):
                 yield Entry(block.take_columns(columns), edges, "bins")
             return
         for part in map(block.take_columns, engine.batches(block.shape[1], reading.edges.values.shape[1])):
             yield Entry(part, reading.edges.coder(part.positions, block.dtype).to(engine.space), "bins")
+
+    def _edges(self, block: Block) -> EdgeGroups:
+        reading = self.reading
+        found = self.engine.edges(block, reading.bins, reading.weights, reading.sample)
+        if reading.known_edges is None:
+            return found
+        key = reading.bins, block.positions.tobytes()
+        if key not in reading.known_edges:
+            reading.known_edges[key] = list(found)
+        return iter(reading.known_edges[key])
 
     def _quantities(self, block: Block) -> Iterator[Entry]:
         is_unasked = self.reading.is_automatic(block) & self.reading.bins_only_if_asked

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from gpumi._columns.bin_edges import BinEdges, BinsArgument, requested_bins
 from gpumi._columns.coders import Edges
 from gpumi._columns.quantiles import Bins
 from gpumi._inputs.block import Block
-from gpumi._inputs.features import Features
+from gpumi._inputs.features import Features, id_error
 from gpumi._inputs.options import AUTO, BINNED, CATEGORIES, Discrete, read_discrete
 
 # What a column is needed for decides what "auto" may assume of it.
@@ -38,7 +37,7 @@ class Reading:
     weights: Array | None = None  # which the bins share out evenly
     sample: HostArray | None = None  # the rows that edges come from, if not the usual ones
     n_rows: int = 0  # counting repeats
-    cuts: Sequence[tuple[HostArray, Edges]] | None = None  # columns' positions and edges, if an earlier pass found them
+    known_edges: dict[tuple[Bins, bytes], list[tuple[Any, Edges]]] | None = None  # kept for later sweeps of these rows
 
     @classmethod
     def of(
@@ -122,3 +121,9 @@ def _check_edges_fit(edges: BinEdges, features: Features) -> None:
         for position in block.positions if block.kind == "labels" else ():
             if position not in edges.categories:
                 raise ValueError(f"bins has edges for {features.describe(position)}, which holds labels")
+
+
+def check_not_id(argument: str, n_classes: int, n_rows: int) -> None:
+    """For a target whose classes each stand against the rest."""
+    if n_classes > max(MANY_VALUES, n_rows / 2):
+        raise id_error(argument, n_classes, n_rows)

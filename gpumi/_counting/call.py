@@ -152,4 +152,4 @@ class Call:
     def with_weights(self, reading: Reading) -> Reading:
         """A reading whose bins share out this call's rows."""
         sample = self.sample(SAMPLE_ROWS) if self.are_counts else None
-        return replace(reading, weights=self.weights, sample=sample, n_rows=self.n_observations)
+        return replace(reading, weights=self.weights, sample=sample, n_rows=self.n_observations, known_edges=None)

@@ -19,6 +19,7 @@ from gpumi._engines.pair_kernels import Candidates, PairKernels, Picker
 from gpumi._engines.sorting import sums_by_sorting
 from gpumi._inputs.block import Block, sample_rows
 from gpumi._statistics.entropy import n_log_n
+from gpumi._statistics.labels import Marks
 from gpumi._statistics.margins import is_lone
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.target import Target
@@ -30,6 +31,7 @@ LevelSummer: TypeAlias = Callable[[Target, Array], Array]
 
 _FEW_EDGES = 31  # comparing with each costs less than the gathers of a binary search
 _FEW_CELLS = 128  # up to so many, a device adds values up fastest by a matrix product
+_EXACT_IN_FLOAT32 = 1 << 24
 _CELLS_PER_ROW = 8  # a table with more than this costs more than sorting its rows
 _ARRAYS_PER_BIN = 16  # what finding edges holds at once, in elements
 SHORT_ROWS = 256  # with so few, Python's own work shows unless more columns are taken at once
@@ -234,12 +236,26 @@ class Engine:
             tables = counts if tables is None else tables + counts
         return space.xp.reshape(tables, shape)
 
-    def count_marks(self, block: Block, coder: Coder, marks: Any, weights: Array | None) -> Array:
-        """As `count`, with the rows of each column of a SciPy CSC array of booleans in place of a class."""
-        space, codes = self.space, Block.of(self.encode(block, coder))
-        window, columns = Window.of_codes(codes.dtype, coder.n_codes), space.put(marks.T.toarray().view(np.uint8))
-        targets = (Target(columns[label, :], 2, weights) for label in range(marks.shape[1]))
-        return space.xp.stack([self.count(codes, window, each)[:, : coder.n_codes, 1] for each in targets], axis=2)
+    def count_marks(self, block: Block, coder: Coder, marks: Marks, weights: Array | None) -> Array:
+        """As `count`, with the rows that have each label in place of a class. Exact counts may come as floats."""
+        space = self.space
+        values = space.put(marks.values)
+        if space.is_host or block.is_sparse or weights is not None or coder.n_codes > _FEW_CELLS:
+            values = (
+                space.cast(values, "float64") if weights is None else space.cast(values, "float64") * weights[:, None]
+            )
+            return self.level_summer(block, coder)(Target(None), values)[:, 0, :, :]
+        xp = space.xp
+        n_rows, n_columns = block.shape
+        dtype = "float32" if n_rows <= _EXACT_IN_FLOAT32 else "float64"
+        indicators = space.put(np.eye(coder.n_codes, dtype=dtype))
+        codes = self.encode(block, coder)
+        tables = None
+        for rows in slices(n_rows, self.table_cells // max(n_columns * coder.n_codes, values.shape[1])):
+            is_in_cell = xp.reshape(space.lookup(indicators, codes[rows, :]), (-1, n_columns * coder.n_codes))
+            part = xp.matrix_transpose(is_in_cell) @ space.cast(values[rows, :], dtype)
+            tables = part if tables is None else tables + part
+        return xp.reshape(tables, (n_columns, coder.n_codes, -1))
 
     def sum_by_code(self, codes: Array, n_codes: int, groups: Target, values: Array) -> Array:
         """What a `level_summer` gives, for (rows, columns) codes."""

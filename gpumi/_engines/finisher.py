@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,7 @@ from gpumi._arrays import HOST, Array, HostArray, Space
 from gpumi._statistics import significance
 from gpumi._statistics.curves import CurveTests, Order, in_effective_rows, label_tests_of_sums, ordered_tests
 from gpumi._statistics.entropy import Correction, Entropies, Normalize
+from gpumi._statistics.labels import LabelScores, LabelTables, score_labels
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.three_tests import Scores, Test, all_three, already
 
@@ -31,6 +33,11 @@ class Finisher:
         """The three tests of columns that have no covariates. Unless `order` is None, `sums` must hold tables."""
         curves = self.curve_tests(sums, order)
         return Scores.of(all_three(curves, self.table_test(sums)), curves, sums.mutual_info, sums)
+
+    def label_scores(self, tables: LabelTables, reduce: Callable[[Array, int], tuple[Array, Array]]) -> LabelScores:
+        """As `scores`, against many labels. `reduce` is the engine's."""
+        ordered_tests = partial(self.ordered_tests, is_binned=False)
+        return score_labels(tables, lambda pairs: reduce(pairs, tables.sizes.n_rows)[0], ordered_tests)
 
     def table_test(self, sums: Sums) -> Test:
         information, margins = sums.pooled()

@@ -142,6 +142,13 @@ def class_names(values: Iterable[Any]) -> list[str]:
     return [str(int(each) if isinstance(each, float | np.floating) and each % 1 == 0 else each) for each in values]
 
 
+def id_error(argument: str, n_classes: int, n_rows: int) -> ValueError:
+    return ValueError(
+        f"a 1-D {argument} stands for each of its classes against the rest, but this one has {n_classes:,} values in "
+        f"{n_rows:,} rows, as an ID does; pass the column that holds the classes"
+    )
+
+
 def quantity_error(argument: str) -> ValueError:
     return ValueError(
         f"a 1-D {argument} stands for each of its classes against the rest, but this one is a quantity; use "

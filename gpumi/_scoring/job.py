@@ -38,6 +38,7 @@ class Job:
     covariates: Sequence[Covariate] = ()
     groupings: Sequence[Grouping] = ()
     has_picks: bool = False  # the last covariates are columns of X
+    rarest: float = 1  # the share of the rarest label whose tails this one may share
 
     @classmethod
     def start(cls, data: JobInput, keywords: Keywords, work: int | None = None) -> Job:
@@ -46,7 +47,7 @@ class Job:
         if data.has_markers and call.rows is not None and job.labels[0].n_classes == 1:
             raise ValueError(ONE_VALUE_LEFT)
         groupings = [Grouping.read(call, keyword, features) for keyword, features in data.groupings.items()]
-        return replace(job, covariates=read_covariates(call, data.covariates, job._own_bins), groupings=groupings)
+        return replace(job, covariates=read_covariates(call, data.covariates, job.own_bins), groupings=groupings)
 
     @classmethod
     def of(cls, call: Call, reading: Reading, y: Reading) -> Job:
@@ -69,14 +70,14 @@ class Job:
     @lazy
     def scoring_reading(self) -> Reading:
         if self.adjustment is None or self.adjustment.strata is None:
-            return replace(self.reading, bins=self._own_bins)
+            return replace(self.reading, bins=self.own_bins)
         return replace(self.reading, bins=within_strata(self.reading.bins, self.adjustment.strata).for_scoring())
 
     @property
-    def _own_bins(self) -> Bins:
+    def own_bins(self) -> Bins:
         """For scoring without strata."""
         bins = self.reading.bins.for_scoring()
-        return bins if self.labels[0].is_binned else with_tails(bins, self.labels[0].host_counts)
+        return bins if self.labels[0].is_binned else with_tails(bins, self.labels[0].host_counts, self.rarest)
 
     @property
     def target(self) -> Target:
@@ -148,7 +149,7 @@ class Job:
         (column,) = self.reading.narrowed(np.array([position])).features.blocks
         name = self.reading.features.describe(position)
         is_declared = bool(self.reading.are_declared(column)[0])
-        pick = as_covariates(self.call, name, column, self._own_bins, is_declared=is_declared)
+        pick = as_covariates(self.call, name, column, self.own_bins, is_declared=is_declared)
         return replace(self, covariates=[*self.covariates, *pick], has_picks=True)
 
     def has_same_tables(self, terms: TermJob) -> bool:

@@ -60,16 +60,20 @@ class Scored(NamedTuple):
 
 def better_reading(categories: Sequence[Scored], binned: Sequence[Scored], n_rows: int) -> list[Scored]:
     """Of the same whole numbers, read both ways. They are a quantity unless categories win clearly."""
-    space = binned[0].finisher.space
     excess, levels = gathered(categories, lambda each: (each.excess, each.levels))
     (as_bins,) = gathered(binned, lambda each: [each.excess])
-    wins = to_host((excess > CATEGORIES_FACTOR * space.clip(as_bins, 0)) & (levels < MOSTLY_DISTINCT * n_rows))
+    wins = to_host(may_be_categories(excess, as_bins, levels, n_rows))
     positions = np.sort(np.concatenate([as_positions(each.origin) for each in binned]))
     winners = [part for each in categories for part in each.where(np.isin(each.origin, positions[wins]))]
     winners = [part for each in winners for part in each.where(to_host(each.scores.p_values()) < CLEARLY_CATEGORIES)]
     taken = [position for each in winners for position in each.origin]
     losers = [part for each in binned for part in each.where(~np.isin(each.origin, taken))]
     return [*map(Scored.doubled, winners), *losers]
+
+
+def may_be_categories(excess: Array, as_bins: Array, n_levels: Array, n_rows: int) -> Array:
+    """Whether whole numbers score enough as categories. They must then be `CLEARLY_CATEGORIES` too."""
+    return (excess > CATEGORIES_FACTOR * Space.of(as_bins).clip(as_bins, 0)) & (n_levels < MOSTLY_DISTINCT * n_rows)
 
 
 def better_target(found: Sequence[list[Scored]], binned: Target) -> tuple[list[Scored], int]:

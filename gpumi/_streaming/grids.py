@@ -12,6 +12,7 @@ from gpumi._columns.coders import Coder, Edges
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
 from gpumi._statistics.entropy import ratio
+from gpumi._statistics.labels import Marks
 from gpumi._statistics.target import Target
 from gpumi._streaming.cells import Cells
 from gpumi._streaming.counts import Counts, marks_of
@@ -70,13 +71,14 @@ class Grid:
         part = _in_pools(part, self.n_pools) if self.n_pools else part
         space, squared, marks = engine.space, target.squared(), marks_of(target)
         coder = self.coder.to(space) if isinstance(self.coder, Edges) else self.coder
+        marked = None if marks is None else engine.count_marks(part, coder, Marks(marks.toarray()), target.weights)
         return replace(
             self,
             coder=coder,
             shares=space.put(self.shares),
             tables=space.cast(engine.count(part, coder, target), dtype),
             squares=None if squared is None else engine.count(part, coder, squared)[:, :, 0],
-            marks=None if marks is None else space.cast(engine.count_marks(part, coder, marks, target.weights), dtype),
+            marks=None if marked is None else space.cast(marked, dtype),
         )
 
     def plus(self, older: Self) -> Self:

@@ -54,8 +54,8 @@ class StreamScores(NamedTuple):
 class SharedBins(NamedTuple):
     """Of streams that differ only in their targets."""
 
-    rarest: float  # the share of the rarest class of any target
-    numbers: dict[tuple[int, int], Array]  # the bins of a group's cells, by its first column and its size
+    rarest: float  # the share of the rarest label, whose tails every rare one takes
+    numbers: dict[tuple[Bins, int, int], Array]  # the bins of a group's cells, by its first column and its size
 
 
 def score_rows(stream: Stream, rows: Rows) -> StreamScores | None:
@@ -115,7 +115,7 @@ def score_counts(stream: Stream, shared: SharedBins | None = None) -> StreamScor
     stream = stream.on_host(but_steady=not is_gpu_full())
     n_effective, reading, target_reading = _readings(stream)
     ways, is_target_capped = _read_target(stream.y, target_reading)
-    scorers = [_Scorer.against(stream, reading, n_effective, bins)._replace(shared=shared) for bins in ways]
+    scorers = [_Scorer.against(stream, reading, n_effective, bins, shared) for bins in ways]
     _check_classes_left(stream, scorers[0].target, stream.has_unlabelled)
     groups, place = better_target([list(each.scored()) for each in scorers], scorers[-1].target)
     groups = _without_arbitrary_trends(groups, _are_text(stream.y)[0])
@@ -146,7 +146,9 @@ class _Scorer(NamedTuple):
     shared: SharedBins | None = None
 
     @classmethod
-    def against(cls, stream: Stream, reading: Reading, n_effective: int, target_bins: Bins | None) -> _Scorer:
+    def against(
+        cls, stream: Stream, reading: Reading, n_effective: int, target_bins: Bins | None, shared: SharedBins | None
+    ) -> _Scorer:
         y, bins, is_binned = stream.y.counts, reading.bins, target_bins is not None
         scale = n_effective / float(y.table.sum()) if stream.is_weighted else 1
 
@@ -156,8 +158,8 @@ class _Scorer(NamedTuple):
             return Target(codes, len(used), None, add_rows(y.table, codes, len(used))[:, 0] * scale, squares, is_binned)
 
         target = target_of(_levels(y, target_bins))
-        bins = bins if is_binned else with_tails(bins, np.asarray(target.counts))
-        return cls(stream, scale, bins, reading, target)
+        bins = bins if is_binned else with_tails(bins, np.asarray(target.counts), shared.rarest if shared else 1)
+        return cls(stream, scale, bins, reading, target, shared)
 
     def scored(self) -> Iterator[Scored]:
         x = self.stream.x
@@ -205,12 +207,11 @@ class _Scorer(NamedTuple):
     def _bin_numbers(self, group: Group) -> Array:
         if self.shared is None:
             return group.bin_numbers(self.bins)
-        (rarest, known), first = self.shared, (int(group.positions[0]), len(group.positions))
-        if first not in known:
-            known[first] = group.bin_numbers(
-                with_tails(self.bins, np.array([rarest, 1 - rarest])) if rarest < 1 else self.bins
-            )
-        return known[first]
+        known = self.shared.numbers
+        key = self.bins, int(group.positions[0]), len(group.positions)
+        if key not in known:
+            known[key] = group.bin_numbers(self.bins)
+        return known[key]
 
     def _pools(self, group: Group) -> Scored:
         """Frequent levels show best once the light pools are joined, and many rare ones while those stay apart."""

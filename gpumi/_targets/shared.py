@@ -1,45 +1,104 @@
-"""What a job with many targets settles once for all of them."""
+"""What a job with many targets settles once for all of them: the rows, the edges, and what is held fixed."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
+import numpy as np
+
+from gpumi._arrays import HostArray, slices
+from gpumi._columns.job_bins import needs_tails, with_tails
+from gpumi._columns.quantiles import Bins
+from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call, Keywords
-from gpumi._counting.targets import read_job_levels, target_of
-from gpumi._inputs.block import Block
-from gpumi._inputs.features import Features, class_names, quantity_error
 from gpumi._inputs.job import JobInput
+from gpumi._lazy import lazy
 from gpumi._memory import check_fits
+from gpumi._scoring.held import Grouping, read_covariates
 from gpumi._scoring.job import Job
+from gpumi._statistics.covariates import Covariate
+from gpumi._statistics.labels import LabelSizes
+from gpumi._targets.labels import Sheet
+from gpumi._targets.targets import Classes, Columns
 
 _BYTES_PER_PAIR = 64
+_TARGETS_PER_PASS = 8  # that are counted in the time of one pass over X
+_HOST_SHEET = 1024  # labels; with more, a batch of tables would hold too few columns for the kernels
+_DEVICE_SHEET = 4096
 
 
-def target_jobs(data: JobInput, keywords: Keywords) -> tuple[Features, Iterator[Job]]:
-    """The targets as a table, and a job for each."""
-    Y = _each_class(data, keywords) if data.y.is_vector else data.y
-    what = f"{data.X.n_columns} features against {Y.n_columns} targets"
-    check_fits(_BYTES_PER_PAIR * data.X.n_columns * Y.n_columns, what, "pass some targets at a time")
-    quiet = replace(keywords, placement=replace(keywords.placement, progress=False))
-    return Y, (Job.start(data._replace(y=y), quiet) for y in Y.columns())
+@dataclass(frozen=True)
+class ManyJobs:
+    data: JobInput
+    keywords: Keywords
+    call: Call  # with the rows that any target may use
+    reading: Reading  # of X
+    targets: Classes | Columns
+    _covariates: dict[Bins, list[Covariate]] = field(default_factory=dict)
 
+    @classmethod
+    def start(cls, data: JobInput, keywords: Keywords) -> ManyJobs:
+        X, y = data.X, data.y
+        keywords = replace(keywords, placement=replace(keywords.placement, progress=False))  # one bar counts targets
+        work = sum(block.n_elements for block in X.blocks) * (1 + y.n_columns // _TARGETS_PER_PASS)
+        call = Call.start(X, replace(keywords, **data.weights), [*[y] * y.is_vector, *data.covariates], work=work)
+        targets = Classes.read(call, y) if y.is_vector else Columns.read(call, y)
+        n_targets = len(targets.names)
+        what = f"{X.n_columns} features against {n_targets} targets"
+        check_fits(_BYTES_PER_PAIR * X.n_columns * n_targets, what, "pass some targets at a time")
+        return cls(data, keywords, call, replace(call.reading(X, "feature"), known_edges={}), targets)
 
-def _each_class(data: JobInput, keywords: Keywords) -> Features:
-    """A column for each class: 1 in its rows, and missing where the class is."""
-    y = data.y
-    call = Call.start(data.X, replace(keywords, **data.weights), [y, *data.covariates])
-    levels = read_job_levels(call, call.reading(y, "target", "y", is_main=False))[0]
-    if levels.is_binned:
-        raise quantity_error(y.argument)
-    classes = target_of(call, levels)
-    check_fits(8 * call.n_rows * classes.n_classes, f"{classes.n_classes} classes as targets", "join rare classes")
-    import numpy as np
+    def sheets(self) -> Iterator[Sheet]:
+        """The scores against the labels, if nothing but their counts is needed. Common ones get no tails."""
+        if self.call.weights is not None or self.data.covariates or self.data.groupings or self._drops_gaps:
+            return
+        positions, n_marked = self.targets.labels
+        is_rare = needs_tails(self._bins, self._shares)
+        rare_bins = with_tails(self._bins, np.array([self._rarest, 1 - self._rarest]))
+        for bins, places in ((self._bins, np.flatnonzero(~is_rare)), (rare_bins, np.flatnonzero(is_rare))):
+            for part in slices(len(places), _HOST_SHEET if self.call.engine.space.is_host else _DEVICE_SHEET):
+                some = places[part]
+                sizes = LabelSizes(n_marked[some], self.call.n_rows)
+                counter = self.targets.counter(positions[some])
+                yield Sheet.of(self.call, replace(self.reading, bins=bins), positions[some], sizes, counter)
 
-    from gpumi._counting.targets import host_codes
+    def job(self, position: int) -> Job:
+        """For one target as if it were alone. One with gaps shares nothing, since its rows are its own."""
+        if self.targets.has_gaps(position):
+            return Job.start(self.data._replace(y=self.data.y.column(position)), self.keywords)
+        job = Job.of(self.call, self.reading, self.targets.reading(position))
+        job = replace(job, rarest=self._rarest if position in self.targets.labels.positions else 1)
+        return replace(job, covariates=self._covariates_for(job.own_bins), groupings=self._groupings)
 
-    marks = np.full((y.n_rows, classes.n_classes), np.nan, np.float32)
-    marks[slice(None) if call.rows is None else call.rows] = host_codes(call, classes)[:, None] == np.arange(
-        classes.n_classes
-    )
-    return Features(y.argument, [Block.of(marks, "labels")], names=class_names(next(levels.values(y))))
+    def heading(self) -> list[str]:
+        covariates = self._covariates_for(next(iter(self._covariates), self._bins))
+        return Job(self.call, self.reading, self.reading, [], covariates, self._groupings).heading(self.data.X.n_rows)
+
+    def _covariates_for(self, bins: Bins) -> list[Covariate]:
+        if bins not in self._covariates:
+            self._covariates[bins] = read_covariates(self.call, self.data.covariates, bins)
+        return self._covariates[bins]
+
+    @lazy
+    def _bins(self) -> Bins:
+        return self.reading.bins.for_scoring()
+
+    @lazy
+    def _shares(self) -> HostArray:
+        """Of each label or of its rest, whichever is rarer."""
+        weights = self.targets.labels.weights
+        return np.asarray(np.minimum(weights, self.call.n_effective - weights) / self.call.n_effective)
+
+    @lazy
+    def _rarest(self) -> float:
+        return float(self._shares.min(initial=0.5))
+
+    @lazy
+    def _groupings(self) -> list[Grouping]:
+        return [Grouping.read(self.call, keyword, features) for keyword, features in self.data.groupings.items()]
+
+    @property
+    def _drops_gaps(self) -> bool:
+        blocks = self.reading.features.blocks
+        return self.call.keywords.missing == "drop" and any(len(block.columns_with_gaps()) for block in blocks)

@@ -20,6 +20,7 @@ from gpumi._engines.numba.vectors import LANES
 from gpumi._engines.pair_kernels import PairKernels
 from gpumi._engines.threads import run_all
 from gpumi._inputs.block import Block
+from gpumi._statistics.labels import Marks
 from gpumi._statistics.target import Target
 
 _SMALL_BLOCK = 1 << 15  # elements; not worth compiling another kernel for
@@ -84,12 +85,12 @@ class NumbaEngine(Engine):
             return None
         return launch.count_reduced(values, coder, target, self.threads)
 
-    def count_marks(self, block: Block, coder: Coder, marks: Any, weights: Array | None) -> Array:
+    def count_marks(self, block: Block, coder: Coder, marks: Marks, weights: Array | None) -> Array:
         suits_adders = block.shape[1] >= LANES and coder.n_codes < _MOST_ADDED_CODES and block.shape[0] < 2**31
-        if weights is not None or not (marks.nnz and suits_adders and self._suits(block, coder)):
+        if weights is not None or not (suits_adders and self._suits(block, coder) and any(map(len, marks.rows))):
             return super().count_marks(block, coder, marks, weights)
-        codes, groups = np.ascontiguousarray(self.encode(block, coder)), np.split(marks.indices, marks.indptr[1:-1])
-        return launch.count_groups(codes, Window.of_codes(codes.dtype, coder.n_codes), groups, self.threads)[:, :-1]
+        codes = np.ascontiguousarray(self.encode(block, coder))
+        return launch.count_groups(codes, Window.of_codes(codes.dtype, coder.n_codes), marks.rows, self.threads)[:, :-1]
 
     def sum_by_code(self, codes: Array, n_codes: int, groups: Target, values: Array) -> Array:
         if codes.size < self._smallest:

@@ -1,0 +1,71 @@
+"""What a `TargetScores` holds: a result for each target, or a sheet for many labels from which those are made."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from gpumi._api.scores import FeatureScores
+from gpumi._arrays import HostArray, to_host
+from gpumi._scoring.scored import on_host
+from gpumi._statistics.labels import Field
+from gpumi._targets.labels import Sheet
+
+Stacked = Field | Literal["scores"]
+
+
+@dataclass(frozen=True)
+class EachTarget:
+    made: dict[int, FeatureScores]  # by position; those of the sheets join them on first use
+    sheets: Sequence[Sheet]
+    names: Sequence[str] | None  # of the features
+    base: float
+
+    @classmethod
+    def of(cls, results: Sequence[FeatureScores]) -> EachTarget:
+        return cls(dict(enumerate(results)), (), results[0]._names, results[0].base)
+
+    def __getitem__(self, position: int) -> FeatureScores:
+        for sheet in () if position in self.made else self.sheets:
+            for label in np.flatnonzero(sheet.positions == position).tolist():
+                with sheet.finisher.space.current():
+                    arguments = sheet.against(label), sheet.sizes.targets[label], self.names, sheet.sizes.n_rows
+                    self.made[position] = FeatureScores.of(*arguments, self.base)
+        return self.made[position]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """With nothing left on a device."""
+        positions = set(self.made).union(*(sheet.positions.tolist() for sheet in self.sheets))
+        return EachTarget.of, ([self[position] for position in sorted(positions)],)
+
+    def stacked(self, field: Stacked) -> HostArray:
+        """(features, targets), as `FeatureScores` has it. The "excess" is the score in nats, before it is clipped."""
+        parts = [(sheet.positions, self._of_sheet(sheet, field)) for sheet in self.sheets]
+        alone = set(self.made).difference(*(sheet.positions.tolist() for sheet in self.sheets))
+        parts += [(np.array([position]), _of_result(self.made[position], field)[:, None]) for position in alone]
+        if len(parts) == 1:
+            return parts[0][1]
+        stacked = np.empty((len(parts[0][1]), sum(len(positions) for positions, _ in parts)))
+        for positions, values in parts:
+            stacked[:, positions] = values
+        return stacked
+
+    def _of_sheet(self, sheet: Sheet, field: Stacked) -> HostArray:
+        space = sheet.finisher.space
+        with space.current():
+            values = sheet.field("excess" if field == "scores" else field)
+            if field == "scores":
+                values = space.xp.maximum(values, 0.0)
+            if field in ("scores", "mutual_info") and self.base != math.e:
+                values = values / math.log(self.base)
+            return to_host(values)
+
+
+def _of_result(result: FeatureScores, field: Stacked) -> HostArray:
+    return (
+        on_host(result._groups, lambda each: each.excess) if field == "excess" else np.asarray(getattr(result, field))
+    )

@@ -1,0 +1,116 @@
+"""The two forms that many targets come in: the columns of a table, and each class of a vector against the rest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpumi._arrays import Array, HostArray, to_host
+from gpumi._columns.reading import Reading, check_not_id
+from gpumi._counting.call import Call
+from gpumi._counting.sweep import in_column_order
+from gpumi._counting.targets import host_codes, read_job_levels, target_of
+from gpumi._inputs.block import Block
+from gpumi._inputs.features import Features, class_names, quantity_error, target_names
+from gpumi._statistics.labels import Marks
+from gpumi._statistics.target import Target
+from gpumi._targets.labels import LabelCounter
+
+
+class Labels(NamedTuple):
+    """The targets that have two classes and no gaps."""
+
+    positions: HostArray  # ascending
+    weights: HostArray  # of the rows in the later class
+
+
+@dataclass(frozen=True)
+class Classes:
+    call: Call
+    names: list[str]
+    labels: Labels
+    classes: Target
+
+    @classmethod
+    def read(cls, call: Call, y: Features) -> Classes:
+        levels = read_job_levels(call, call.reading(y, "target", "y", is_main=False))[0]
+        if levels.is_binned:
+            raise quantity_error(y.argument)
+        check_not_id(y.argument, int(levels.n_levels[0]), call.n_observations)
+        classes = target_of(call, levels)
+        positions = np.arange(classes.n_classes if classes.n_classes > 1 else 0)
+        return cls(
+            call, class_names(next(levels.values(y))), Labels(positions, classes.host_counts[positions]), classes
+        )
+
+    def counter(self, positions: HostArray) -> LabelCounter:
+        """One count against all classes gives them all."""
+        space = self.call.engine.space
+        places = space.put(positions)
+        return lambda engine, block, coder: space.xp.take(engine.count(block, coder, self.classes), places, axis=2)
+
+    def has_gaps(self, position: int) -> bool:
+        return False
+
+    def reading(self, position: int) -> Reading:
+        is_in_class = host_codes(self.call, self.classes)[:, None] == position
+        y = Features(f"the class {self.names[position]!r}", [Block.of(is_in_class, "labels")], is_vector=True)
+        return _reading(self.call, y)
+
+
+@dataclass(frozen=True)
+class Columns:
+    call: Call
+    names: list[str]
+    labels: Labels
+    Y: Features  # in the rows that count
+    marks: Array  # (labels, rows)
+
+    @classmethod
+    def read(cls, call: Call, Y: Features) -> Columns:
+        """In a few operations, however many columns there are."""
+        engine = call.engine
+        space = engine.space
+        xp = space.xp
+        reading = call.reading(Y, "target", "y", is_main=False)
+        found = []
+        for block in reading.features.blocks:
+            for part in map(block.take_columns, engine.batches(block.shape[1], block.shape[0] // 8 + 1)):
+                values = engine.load(part.loaded().densified())
+                low = xp.min(values, axis=0)
+                high = xp.max(values, axis=0)
+                is_high = values == high
+                is_label = xp.all(is_high != (values == low), axis=0)
+                if part.dtype.kind == "f":
+                    is_label = is_label & (xp.floor(low) == low) & (xp.floor(high) == high)
+                places = np.flatnonzero(to_host(is_label) & ~reading.must_bin(part))
+                marks = xp.matrix_transpose(is_high)
+                marks = marks if len(places) == part.shape[1] else space.lookup(marks, space.put(places))
+                found.append((part.positions[places], marks))
+        origins, pieces = zip(*found, strict=True)
+        marks = pieces[0] if len(pieces) == 1 else in_column_order(origins, pieces)[0]
+        weights = (
+            xp.count_nonzero(marks, axis=1) if call.weights is None else space.cast(marks, "float64") @ call.weights
+        )
+        labels = Labels(np.sort(np.concatenate(origins)), to_host(weights))
+        return cls(call, target_names(Y), labels, reading.features, marks)
+
+    def counter(self, positions: HostArray) -> LabelCounter:
+        space = self.call.engine.space
+        places = np.searchsorted(self.labels.positions, positions)
+        own = self.marks if len(places) == self.marks.shape[0] else space.lookup(self.marks, space.put(places))
+        marks = Marks(space.xp.matrix_transpose(own))
+        return lambda engine, block, coder: engine.count_marks(block, coder, marks, None)
+
+    def has_gaps(self, position: int) -> bool:
+        return bool(len(self.Y.column(position).blocks[0].columns_with_gaps()))
+
+    def reading(self, position: int) -> Reading:
+        return _reading(self.call, self.Y.column(position))
+
+
+def _reading(call: Call, y: Features) -> Reading:
+    """Of a target that has only the call's rows already."""
+    return replace(call, rows=None).reading(y, "target", "y", is_main=False)
