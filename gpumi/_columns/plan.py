@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -109,12 +110,12 @@ class Plan:
 
     def _edges(self, block: Block) -> EdgeGroups:
         reading = self.reading
-        found = self.engine.edges(block, reading.bins, reading.weights, reading.sample)
+        find = partial(self.engine.edges, block, reading.bins, reading.weights, reading.sample)
         if reading.known_edges is None:
-            return found
+            return find()
         key = reading.bins, block.positions.tobytes()
         if key not in reading.known_edges:
-            reading.known_edges[key] = list(found)
+            reading.known_edges[key] = list(find())
         return iter(reading.known_edges[key])
 
     def _quantities(self, block: Block) -> Iterator[Entry]:

@@ -19,7 +19,7 @@ from gpumi._engines.pair_kernels import Candidates, PairKernels, Picker
 from gpumi._engines.sorting import sums_by_sorting
 from gpumi._inputs.block import Block, sample_rows
 from gpumi._statistics.entropy import n_log_n
-from gpumi._statistics.labels import Marks
+from gpumi._statistics.labels import EXACT_IN_FLOAT32, Marks
 from gpumi._statistics.margins import is_lone
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.target import Target
@@ -31,7 +31,6 @@ LevelSummer: TypeAlias = Callable[[Target, Array], Array]
 
 _FEW_EDGES = 31  # comparing with each costs less than the gathers of a binary search
 _FEW_CELLS = 128  # up to so many, a device adds values up fastest by a matrix product
-_EXACT_IN_FLOAT32 = 1 << 24
 _CELLS_PER_ROW = 8  # a table with more than this costs more than sorting its rows
 _ARRAYS_PER_BIN = 16  # what finding edges holds at once, in elements
 SHORT_ROWS = 256  # with so few, Python's own work shows unless more columns are taken at once
@@ -247,7 +246,7 @@ class Engine:
             return self.level_summer(block, coder)(Target(None), values)[:, 0, :, :]
         xp = space.xp
         n_rows, n_columns = block.shape
-        dtype = "float32" if n_rows <= _EXACT_IN_FLOAT32 else "float64"
+        dtype = "float32" if n_rows <= EXACT_IN_FLOAT32 else "float64"
         indicators = space.put(np.eye(coder.n_codes, dtype=dtype))
         codes = self.encode(block, coder)
         tables = None

@@ -19,6 +19,8 @@ from gpumi._statistics.tabulated import ColumnsNull
 from gpumi._statistics.target import Target
 from gpumi._statistics.three_tests import Test, all_three, combined_excess, combined_p_values
 
+EXACT_IN_FLOAT32 = 1 << 24  # counts up to this
+
 Field: TypeAlias = Literal["mutual_info", "excess", "trend", "p_values"]  # as in `Scores`
 # Gives a field of some columns, against a run of the labels: (columns, labels) in the finisher's space.
 LabelScores: TypeAlias = Callable[[Field, slice], Array]

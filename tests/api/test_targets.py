@@ -7,8 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 
 import gpumi
+from gpumi._arrays import slices
 from gpumi._engines.array_api import Engine
 from gpumi._engines.numba import launch
+from gpumi._targets import shared
 
 N = 600
 
@@ -44,6 +46,9 @@ def assert_as_alone(result, X, targets, **keywords):
         assert_allclose(result.scores[:, place], alone.scores, atol=1e-8)
         assert_allclose(result.p_values[:, place], alone.p_values, rtol=1e-6)
         assert_allclose(result.q_values[:, place], alone.q_values, rtol=1e-6)
+        assert_allclose(result.trend[:, place], alone.trend, atol=1e-9)
+        for field in ("scores", "mutual_info", "p_values", "trend"):
+            assert_allclose(getattr(own, field), getattr(result, field)[:, place], rtol=1e-12)
         assert_array_equal(own.levels, alone.levels)
         assert_array_equal(own.kinds, alone.kinds)
         assert (own.n_rows, own.target_kind) == (alone.n_rows, alone.target_kind)
@@ -55,6 +60,30 @@ def test_each_target_scores_as_it_does_alone(backend, X, Y):
     result = backend(gpumi.score_targets, X, Y)
     assert_as_alone(result, X, Y.T)
     assert (result.direction[0, 0], result.direction[2, 2]) == (1, -1)
+
+
+def test_labels_meet_every_kind_of_column_on_each_back_end(backend, rng, X):
+    X[::9, 0] = X[::11, 2] = np.nan
+    X = np.c_[X, X[:, 4] > 19, np.r_[rng.integers(0, 300, N - 1), 300]]
+    Y = np.c_[X[:, 0] > 0.5, X[:, 4] % 2, X[:, 5] > 30, np.arange(N) < 9, np.arange(N) % 2] * 3 - 1
+    result = backend(gpumi.score_targets, X, Y)
+    assert_as_alone(result, X, Y.T)
+    assert [result[label].kinds[4] for label in range(3)] == ["binned", "categories", "binned"]
+
+
+def test_labels_meet_text_and_declared_categories(rng, X, Y):
+    table = pd.DataFrame({"text": np.array(["a", "b", "c"])[X[:, 2].astype(int)], "flag": X[:, 0] > 0, "code": X[:, 2]})
+    labels = pd.DataFrame({"sick": np.where(Y[:, 0], "yes", "no"), "half": Y[:, 1] / 2, "odd": Y[:, 1]})
+    result = gpumi.score_targets(table, labels, discrete=["code"])
+    assert_as_alone(result, table, [labels[name] for name in labels], discrete=["code"])
+
+
+def test_columns_and_labels_may_come_in_batches(rng, monkeypatch):
+    X = rng.normal(size=(N, 9))
+    Y = X[:, :5] + rng.normal(size=(N, 5)) > 0.5
+    monkeypatch.setattr(shared, "_HOST_SHEET", 2)
+    monkeypatch.setattr(Engine, "batches", lambda self, length, _: slices(length, 4))
+    assert_as_alone(gpumi.score_targets(X, Y), X, Y.T)
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array, pd.DataFrame])
@@ -79,11 +108,15 @@ def test_classes_on_each_back_end(backend, X):
     assert_array_equal(result.direction[2, [0, 2]], [-1, 1])
 
 
-@pytest.mark.parametrize("keyword", ["given", "sample_weight", "frequency_weight", "missing", "missing_values", "bins"])
+@pytest.mark.parametrize(
+    "keyword", ["given", "groups", "time", "sample_weight", "frequency_weight", "missing", "missing_values", "bins"]
+)
 def test_the_keywords_mean_what_they_do_alone(keyword, rng, X, Y):
     X[::7, 2], Y = -9 if keyword == "missing_values" else np.nan, Y[:, [0, 2, 4]]
     values = {
         "given": rng.integers(0, 3, N),
+        "groups": rng.integers(0, 60, N),
+        "time": np.arange(N),
         "sample_weight": rng.random(N) * (np.arange(N) > 9),
         "frequency_weight": rng.integers(0, 3, N),
         "missing": "drop",
@@ -102,19 +135,51 @@ def test_a_missing_label_costs_only_its_own_target_the_row(X, Y):
         gpumi.score_targets(X, Y, missing="raise")
 
 
-def test_x_is_binned_once_with_the_tails_of_the_rarest_label(rng, monkeypatch):
+@pytest.mark.parametrize("keyword", [None, "given", "sample_weight"])
+def test_common_labels_have_no_tails_and_rare_ones_share_the_rarest(keyword, rng, monkeypatch):
     X = rng.normal(size=(4000, 3))
-    Y = np.c_[X[:, 0] > np.quantile(X[:, 0], 0.995), X[:, 1] > 0, np.where(X[:, 0] > 1, np.nan, X[:, 2] > 0), X[:, 2]]
-    rare, found, edges = gpumi.score_features(X, Y[:, 0]), [], Engine.edges
+    ranks = stats.rankdata(X, axis=0)
+    Y = np.c_[ranks[:, 0] > 3990, X[:, 1] > 0, X[:, 2] > 1, X[:, 2], ranks[:, 1] > 3940]
+    keywords = {keyword: 1 + rng.random(4000)} if keyword else {}
+    found, edges = [], Engine.edges
     monkeypatch.setattr(Engine, "edges", lambda self, block, *rest: found.append(block) or edges(self, block, *rest))
+    result = gpumi.score_targets(X, Y, **keywords)
+    assert sum(block.shape[1] == 3 for block in found) == 2
+    for place in range(4):
+        alone = gpumi.score_features(X, Y[:, place], **keywords)
+        assert_allclose(result.scores[:, place], alone.scores, atol=1e-8)
+        assert_allclose(result.p_values[:, place], alone.p_values, rtol=1e-6)
+    assert_array_equal(result[4].levels, result[0].levels)
+    assert (result[4].levels > gpumi.score_features(X, Y[:, 4], **keywords).levels).all()
+    assert_array_equal(result.scores.argmax(axis=0), [0, 1, 2, 2, 1])
+
+
+def test_a_label_that_only_a_subgroup_has_gets_its_own_edges(rng):
+    X = rng.normal(size=(2000, 2))
+    Y = np.c_[np.where(X[:, 0] > 1.5, X[:, 0] > 1.9, np.nan), X[:, 1] > 0]
     result = gpumi.score_targets(X, Y)
-    assert sum(block.shape[1] == 3 for block in found) == 1
-    assert_allclose(result.scores[:, 0], rare.scores, atol=1e-8)
-    assert_allclose(result.p_values[:, 0], rare.p_values, rtol=1e-6)
-    assert result.scores[0, 0] > 0.9 * rare.target_entropy
-    assert_array_equal(result[1].levels, rare.levels)
-    assert_array_equal(result[3].levels, rare.levels)
-    assert_array_equal(result.scores.argmax(axis=0), [0, 1, 2, 2])
+    assert_as_alone(result, X, Y.T)
+    assert result.scores[0, 0] > 0.4
+
+
+def test_classes_are_scored_beside_what_is_held_fixed_which_is_read_once(rng, monkeypatch):
+    kind = rng.integers(0, 3, N)
+    depth = rng.normal(size=N) + kind
+    X = pd.DataFrame({"idle": depth + rng.normal(size=N), "marker": rng.poisson(1 + 2 * (kind == 1)), "depth": depth})
+    keywords = {"given": ["depth"], "groups": np.arange(N) // 10}
+    calls, read = [], shared.read_covariates
+    monkeypatch.setattr(shared, "read_covariates", lambda *arguments: calls.append(1) or read(*arguments))
+    result = gpumi.score_targets(X, kind, **keywords)
+    assert len(calls) == 1
+    assert_as_alone(result, X, [kind == each for each in range(3)], **keywords)
+    assert result.top(1, "up")["1"] == ["marker"]
+    assert "60 groups; held fixed: depth" in " ".join(repr(result).split())
+
+
+def test_an_id_is_refused(X):
+    with pytest.raises(ValueError, match="600 values in 600 rows, as an ID does"):
+        gpumi.score_targets(X, np.arange(N).astype(str))
+    assert len(gpumi.score_targets(X[:, 0], (np.arange(N) // 3).astype(str))) == N // 3
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -134,7 +199,7 @@ def test_noise_is_seldom_significant(rng):
 
 
 def test_direction_is_the_sign_of_the_rank_correlation(rng):
-    X, Y = rng.poisson(1, (300, 9)), rng.integers(0, 3, (300, 5))
+    X, Y = rng.poisson(1, (300, 9)), rng.integers(0, 2, (300, 5))
     assert_array_equal(gpumi.score_targets(X, Y).direction, np.sign(stats.spearmanr(X, Y).statistic[:9, 9:]))
 
 
@@ -142,7 +207,7 @@ def test_labels_without_an_order_have_no_direction(rng):
     level = rng.integers(0, 3, 300)
     table = pd.DataFrame({"number": level, "text": np.array(["a", "b", "c"])[level], "flag": level == 0})
     result = gpumi.score_targets(table.assign(flat=1), table)
-    assert_array_equal(result.direction, [[1, 0, -1], [0, 0, 0], [-1, 0, 1], [0, 0, 0]])
+    assert_array_equal(result.direction, [[0, 0, -1], [0, 0, 0], [0, 0, 1], [0, 0, 0]])
 
 
 def test_direction_follows_covariates_weights_and_gaps(rng):
@@ -185,10 +250,10 @@ def test_the_result_prints_converts_plots_and_pickles(cells):
 
     result = pickle.loads(pickle.dumps(gpumi.score_targets(cells.rename(columns={"up": "<b>$^$"}), "kind")))
     table = result.to_pandas()
-    assert list(table) == ["target", "feature", "score", "mutual_info", "p_value", "q_value", "direction"]
+    assert list(table) == ["target", "feature", "score", "mutual_info", "p_value", "q_value", "trend", "direction"]
     assert table.iloc[0].tolist()[:3] == ["B", "off", result.scores[1, 0]]
     assert table.direction[:2].tolist() == [-1, 1]
-    assert result.to_polars().shape == table.shape == (9, 7)
+    assert result.to_polars().shape == table.shape == (9, 8)
     assert repr(result).startswith("3 features against 3 targets")
     assert "<b>" not in result._repr_html_()
     ax = result.plot(2, ax=Figure().subplots())
@@ -205,7 +270,7 @@ def test_the_wrong_shape_of_target_points_to_the_other_call(X, Y):
 
 
 def test_the_order_of_joined_labels_changes_nothing(rng):
-    X = rng.normal(size=(N, 9))
+    X = rng.normal(size=(N, 6))
     Y = X + rng.normal(size=X.shape) > 0.5
     forward, backward = (gpumi.score_features(X[9:], gpumi.joint(each)[9:]) for each in (Y, Y[:, ::-1]))
     assert forward.target_kind == "categories"

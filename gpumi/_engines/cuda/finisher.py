@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from gpumi._engines.cuda.tiling import WARP, ceil_div, power_of_two
 from gpumi._engines.finisher import Finisher
 from gpumi._statistics.curves import Order
 from gpumi._statistics.entropy import TIE, Correction, Entropies, Normalize, entropy_of_counts
+from gpumi._statistics.labels import EXACT_IN_FLOAT32, Field, LabelScores, LabelSizes, LabelTables
 from gpumi._statistics.null import padded_strata
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.target import Target
@@ -25,12 +27,15 @@ from gpumi._statistics.three_tests import CAUTION, SHARES, Scores, Test
 # The rows that finish.cu fills.
 _MUTUAL_INFO, _TABLE_EXCESS, _MEAN, _LEVELS, _EXCESS, _TREND = range(6)
 _N_ROWS = 14
+_LABEL_FIELDS = {"mutual_info": _MUTUAL_INFO, "excess": _EXCESS, "trend": _TREND, "p_values": _N_ROWS}
 _MOST_CODES = 4096  # one thread walks a column's levels
+_MOST_LABEL_CODES = 256  # the tables against labels are kept
 _MOST_STRATA = 4096
 _MOST_TABLE_CELLS = 1 << 23
 
 SCORE_COLUMNS = Kernel("finish.cu", "score_columns")
 CURVE_COLUMNS = Kernel("curves.cu", "curve_columns", (("u32", "u64"),))
+SCORE_LABELS = Kernel("labels.cu", "score_labels", (("float", "double"),))
 TEST_COLUMNS = Kernel("finish.cu", "test_columns")
 MEASURE_COLUMNS = Kernel("finish.cu", "measure_columns")
 ADJUST_P_VALUES = Kernel("finish.cu", "adjust_p_values")
@@ -71,6 +76,13 @@ class CudaFinisher(Finisher):
             return Scores(mutual_info, table_excess, levels, None, table_excess, None, p_values)
         _add_curves(sums, found)
         return Scores(mutual_info, found[_EXCESS], levels, found[_TREND], table_excess, None, p_values)
+
+    def label_scores(self, tables: LabelTables, reduce: Callable[[Array, int], tuple[Array, Array]]) -> LabelScores:
+        """Narrow tables take about the room of what follows from them, so they are kept, and a field is one launch."""
+        if tables.level_counts.shape[1] > _MOST_LABEL_CODES:
+            return partial(_uploaded, super().label_scores(tables, reduce))
+        dtype = np.float32 if tables.sizes.n_rows <= EXACT_IN_FLOAT32 else np.float64
+        return partial(_label_field, tables._replace(marked=[each.astype(dtype, copy=False) for each in tables.marked]))
 
     def table_test(self, sums: Sums) -> Test:
         if (found := self._table_scores(sums)) is None:
@@ -157,6 +169,34 @@ def _add_curves(sums: Sums, found: Array) -> None:
         *(float(target.host_counts.sum()), float(CAUTION), team, found),
         variant=[f"u{8 * tables.itemsize}"],
     )
+
+
+def _label_field(tables: LabelTables, field: Field, labels: slice) -> Array:
+    n_rows = tables.sizes.n_rows
+    n_columns, n_codes = tables.level_counts.shape
+    n_marked, kinds = np.unique(tables.sizes.n_marked[labels], return_inverse=True)
+    with Space.of(tables.level_counts).current():
+        sizes = cp.asarray(LabelSizes(n_marked, n_rows).class_counts)
+        table = ChanceTable.of(sizes, n_rows, tests=field == "p_values")
+        kinds = cp.asarray(kinds.astype(np.int64))
+        found = cp.empty((n_columns, len(kinds)))
+        columns = slice(0, 0)
+        for marked in (each[:, :, labels] for each in tables.marked):
+            columns = slice(columns.stop, columns.stop + len(marked))
+            SCORE_LABELS.launch(
+                (ceil_div(len(marked) * len(kinds), THREADS),),
+                THREADS,
+                *(marked, *marked.shape, *(stride // marked.itemsize for stride in marked.strides)),
+                *(*_strided(tables.level_counts[columns]), kinds, sizes, *table.arguments[:3]),
+                *(n_codes - tables.has_missing, int(tables.is_ordered), int(tables.pools_lone)),
+                *(float(CAUTION), *SHARES, _LABEL_FIELDS[field], found[columns]),
+                variant=["float" if marked.itemsize == 4 else "double"],
+            )
+    return found
+
+
+def _uploaded(scores: LabelScores, field: Field, labels: slice) -> Array:
+    return cp.asarray(scores(field, labels))
 
 
 def _p_values(found: Array, *, has_curves: bool) -> Array:

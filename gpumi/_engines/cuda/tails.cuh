@@ -4,6 +4,7 @@
 // The rows of a finisher's `found`, which has a place in each for every column. LEVELS holds integers. TAIL takes four
 // rows, and each of the two tests a statistic and its degrees of freedom.
 enum : u32 { MUTUAL_INFO, TABLE_EXCESS, MEAN, LEVELS, EXCESS, TREND, TAIL, TREND_TEST = TAIL + 4, CURVE_TEST = TAIL + 6 };
+enum : u32 { N_ROWS = CURVE_TEST + 2 };
 
 // What a p-value comes from: a gamma's tail beyond `point`, kept between two bounds. If `shape` is negative the table
 // is 2 x 2, and the four numbers are instead minus its total, G, and its smaller margins.
