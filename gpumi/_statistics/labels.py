@@ -67,7 +67,8 @@ class LabelTables(NamedTuple):
     pools_lone: bool
 
 
-class TestedLabels(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class ScoredLabels:
     """`LabelScores` on the host. Only the p-values are left to work out."""
 
     sizes: LabelSizes
@@ -93,7 +94,7 @@ class TestedLabels(NamedTuple):
 
 def score_labels(
     tables: LabelTables, cell_sums: Callable[[Array], Array], ordered_tests: Callable[[Array], CurveTests]
-) -> TestedLabels:
+) -> ScoredLabels:
     """The two functions take (pairs, codes, 2) tables: one sums n log n over each, and the other tests its curves."""
     sizes = tables.sizes
     n_labels = len(sizes.n_marked)
@@ -131,7 +132,7 @@ def score_labels(
     if tested:
         curves = _curve_tests([np.concatenate(list(map(by_column, parts))) for parts in zip(*tested, strict=True)])
     excess = combined_excess(all_three(curves, table), mutual_info, np.array(float(sizes.n_rows)))
-    return TestedLabels(sizes, margins, mutual_info, excess, information, curves)
+    return ScoredLabels(sizes, margins, mutual_info, excess, information, curves)
 
 
 def _pair_tables(marked: Array, levels: Array, n_rows: int) -> Array:

@@ -50,8 +50,8 @@ class Piece(NamedTuple):
         def column(name: Field) -> Array:
             return self.scores(name, slice(label, label + 1))[:, 0]
 
-        mutual_info, excess, trend = map(column, ("mutual_info", "excess", "trend"))
-        scores = Scores(mutual_info, excess, self.n_levels, trend, None, None, partial(column, "p_values"))
+        p_values = partial(column, "p_values")
+        scores = Scores(column("mutual_info"), column("excess"), self.n_levels, column("trend"), None, None, p_values)
         scored = Scored(self.origin, self.is_binned, scores, finisher)
         if self.categories is None or not (wins := to_host(self.are_categories[:, label])).any():
             return [scored]
@@ -82,10 +82,11 @@ class Sheet:
         return [scored for each in self.pieces for scored in each.against(label, self.finisher)]
 
 
-class _Scorer(NamedTuple):
+@dataclass(frozen=True)
+class _Scorer:
     reading: Reading
     sizes: LabelSizes
-    count: LabelCounter
+    counter: LabelCounter
 
     def pieces(self, engine: Engine, *readings: Counted) -> Iterator[Piece]:
         *doubtful, (entry, _) = readings
@@ -108,7 +109,7 @@ class _Scorer(NamedTuple):
         levels = engine.count(block, coder, Target(None))[:, :, 0]
         n_batches = len(list(engine.batches(block.shape[1], coder.n_codes * len(self.sizes.n_marked))))
         batches = slices(block.shape[1], -(-block.shape[1] // n_batches))
-        marked = (self.count(engine, block.take_columns(each), coder.take(each)) for each in batches)
+        marked = (self.counter(engine, block.take_columns(each), coder.take(each)) for each in batches)
         tables = LabelTables(self.sizes, levels, marked, coder.has_missing, is_ordered, not entry.is_binned)
         n_levels = engine.finisher.space.put(engine.space.xp.count_nonzero(levels, axis=1))
         return Piece(block.origin, entry.is_binned, n_levels, engine.finisher.label_scores(tables, engine.reduce))
