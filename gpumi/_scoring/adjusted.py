@@ -22,6 +22,7 @@ from gpumi._statistics.target import Target
 from gpumi._statistics.three_tests import Scores, Test, all_three, combined_excess
 
 _ARRAYS_PER_GRAM = 4
+_FEW_STRATA = 32  # up to so many, a matrix product parts the classes fastest
 _ALL_ROWS = Target(None)
 
 
@@ -190,6 +191,13 @@ class AdjustedColumns:
         space = self.engine.space
         xp = space.xp
         sums = self.counted.sums
-        of_classes = xp.matrix_transpose(space.lookup(values, space.put(self.adjustment.row_of_each_class)))
-        by_stratum = sums.target.by_stratum(space.cast(sums.tables, "float64")[:, :, None, :] * of_classes)
+        of_classes = space.lookup(values, space.put(self.adjustment.row_of_each_class))
+        tables = space.cast(sums.tables, "float64")
+        strata = sums.target.stratum_of
+        assert strata is not None
+        if strata[-1] < _FEW_STRATA:
+            is_in_stratum = space.put((strata[:, None] == np.arange(strata[-1] + 1)).astype(np.float64))
+            found = xp.tensordot(tables, is_in_stratum[:, :, None] * of_classes[:, None, :], axes=1)
+            return xp.moveaxis(found, 2, 1)
+        by_stratum = sums.target.by_stratum(tables[:, :, None, :] * xp.matrix_transpose(of_classes))
         return xp.moveaxis(by_stratum, 3, 1)

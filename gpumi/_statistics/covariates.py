@@ -194,9 +194,9 @@ def _interactions(numbers: Sequence[Covariate], n_knots: int, weights: HostArray
 
 
 def _steps(numbers: Sequence[Covariate], room: float) -> list[Any]:
-    """The covariates' own bins, if there is room. A copy of one would otherwise explain any jump of the target."""
+    """The bins of a few covariates, if there is room. A copy of one would otherwise explain any jump of the target."""
     steps = [indicators(each.bins) for each in numbers if each.bins is not None]
-    return steps if _width(steps) <= room else []
+    return steps if _width(steps) <= room and len(numbers) <= _FEW_NUMBERS else []
 
 
 def _rank_powers(hats: Any, weights: HostArray, count: int) -> HostArray:

@@ -28,7 +28,7 @@ from gpumi._statistics.curves import MOST_CURVE_CLASSES, MOST_CURVE_LEVELS, Orde
 from gpumi._statistics.entropy import entropy_of_counts
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.target import Target
-from gpumi._statistics.three_tests import already
+from gpumi._statistics.three_tests import CAUTION, Scores, Test, already
 from gpumi._streaming.buffer import Rows
 from gpumi._streaming.cells import add_rows
 from gpumi._streaming.counts import Argument, Counts
@@ -216,14 +216,13 @@ class _Scorer(NamedTuple):
     def _pools(self, group: Group) -> Scored:
         """Frequent levels show best once the light pools are joined, and many rare ones while those stay apart."""
         wanted = Wanted(pools_lone=True)
-        apart, joined = (
-            HOST_FINISHER.scores(self._sums(group, each, wanted), None)
-            for each in (group.rank, group.with_light_pools_joined())
-        )
-        apart_p, joined_p = apart.p_values(), joined.p_values()
-        excess = np.where(apart_p <= joined_p, apart.excess, joined.excess)
-        p_values = already(np.minimum(2 * np.minimum(apart_p, joined_p), 1))
-        return Scored(group.positions, False, apart._replace(excess=excess, p_values=p_values))
+        sums = self._sums(group, group.rank, wanted)
+        apart = HOST_FINISHER.table_test(sums)
+        joined = HOST_FINISHER.table_test(self._sums(group, group.with_light_pools_joined(), wanted))
+        excess = np.where(apart.excess - CAUTION * apart.deviation > joined.excess, apart.excess, joined.excess)
+        p_values = already(np.minimum(2 * np.minimum(apart.p_values(), joined.p_values()), 1))
+        test = Test(excess, apart.deviation, p_values)
+        return Scored(group.positions, False, Scores.of([test], None, sums.mutual_info, sums))
 
     def _sums(self, group: Group, levels: Array, wanted: Wanted) -> Sums:
         """On the host. The missing level comes last, as in an engine's tables."""

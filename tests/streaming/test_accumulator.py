@@ -212,6 +212,7 @@ def test_edges_leave_room_for_a_fine_target(rng, feed):
     np.testing.assert_allclose(got.scores().scores, want.scores, rtol=0.004)
     classes = gpumi.discretize(y, bins=gpumi.bin_edges(y))
     got = feed(X, classes, size=1000, bins=edges, buffer_rows=2000)
+    want = gpumi.score_features(X, classes, bins=edges)
     np.testing.assert_allclose(got.scores().scores, want.scores, rtol=0, atol=1e-12)
 
 

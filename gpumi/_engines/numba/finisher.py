@@ -12,10 +12,11 @@ import numpy as np
 from gpumi._arrays import Array
 from gpumi._engines.finisher import Finisher
 from gpumi._engines.numba.compiling import inline, kernel
+from gpumi._engines.numba.layout import Matrix
 from gpumi._statistics.curves import ChiSquare, CurveTests
 
 _FEW_CELLS = 1 << 17  # not worth compiling a kernel for
-_TILE = 64
+_TILE = 128
 _LINE, _PARABOLA, _SIZE = range(3)  # what is known of each level, and of each class
 _ROWS, _USED, _BEFORE, _SECOND, _THIRD, _FOURTH = range(6)  # and of all together
 
@@ -27,7 +28,9 @@ class NumbaFinisher(Finisher):
         n_columns, n_levels, n_classes = tables.shape
         found = np.empty((5, n_columns))
         shapes = [(3, n_levels), (3, n_classes), (6,), (6,), (4,), (8,)]
-        _test_tiles(np.ascontiguousarray(tables.T), is_binned, found, *(np.empty((*each, _TILE)) for each in shapes))
+        by_cell = tables.T.reshape(-1, n_columns)  # the counting kernels mostly lay them out so
+        cells = Matrix.of(by_cell if by_cell.strides[1] == by_cell.itemsize else np.ascontiguousarray(by_cell))
+        _test_tiles(cells.data, cells.strides[0], is_binned, found, *(np.empty((*each, _TILE)) for each in shapes))
         correlation = found[4] if is_binned or n_classes == 2 else np.full(n_columns, np.nan)
         return CurveTests(ChiSquare(*found[:2]), ChiSquare(*found[2:4]), correlation)
 
@@ -78,18 +81,20 @@ def _squared_score(products: float, usual: float, observed: float) -> float:
 
 @kernel
 def _test_tiles(
-    tables: Any, is_binned: bool, found: Any, levels: Any, classes: Any, own: Any, target: Any, sums: Any, totals: Any
-) -> None:
-    """For `tables[class, level, column]`: the trend's and the curve's statistic and freedom, and the correlation."""
-    n_classes, n_levels, n_columns = tables.shape
+    tables: Any, pitch: int, is_binned: bool, found: Any,
+    levels: Any, classes: Any, own: Any, target: Any, sums: Any, totals: Any,
+) -> None:  # fmt: skip
+    """For tables by class, level and column: the trend's and the curve's statistic and freedom, and the correlation."""
+    n_classes, n_levels, n_columns = classes.shape[1], levels.shape[1], found.shape[1]
     for start in range(0, n_columns, _TILE):
         width = min(_TILE, n_columns - start)
         _clear(levels[_SIZE])
         _clear(classes[_SIZE])
         for label in range(n_classes):
             for level in range(n_levels):
+                first = (label * n_levels + level) * pitch + start
                 for at in range(width):
-                    count = tables[label, level, np.uint64(start + at)]
+                    count = tables[np.uint64(first + at)]
                     levels[_SIZE, level, at] += count
                     classes[_SIZE, label, at] += count
         _rank_curves(levels, own)
@@ -99,9 +104,10 @@ def _test_tiles(
         for label in range(n_classes):
             _clear(sums)
             for level in range(n_levels):
+                first = (label * n_levels + level) * pitch + start
                 for curve in range(2):
                     for at in range(width):
-                        weighted = tables[label, level, np.uint64(start + at)] * levels[curve, level, at]
+                        weighted = tables[np.uint64(first + at)] * levels[curve, level, at]
                         sums[curve, at] += weighted
                         sums[2 + curve, at] += weighted * levels[curve, level, at]
             if is_binned:
@@ -112,9 +118,10 @@ def _test_tiles(
             _finish_bins(own, target, totals, sums)
         else:
             _finish_classes(own, totals, sums)
-        for at in range(width):
-            for row in range(4):
+        for row in range(4):
+            for at in range(width):
                 found[row, np.uint64(start + at)] = sums[row, at]
+        for at in range(width):
             found[4, np.uint64(start + at)] = totals[0, at]
 
 
