@@ -26,7 +26,7 @@ class Counted(NamedTuple):
     entry: Entry
     sums: Sums
 
-    def take(self, columns: HostArray) -> Counted:
+    def take(self, columns: HostArray | slice) -> Counted:
         return Counted(self.entry.take(columns), self.sums.take(columns))
 
     def where(self, is_wanted: HostArray) -> list[Counted]:

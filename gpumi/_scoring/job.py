@@ -19,6 +19,7 @@ from gpumi._engines.choose import engine_for
 from gpumi._inputs.block import Block, as_positions
 from gpumi._inputs.job import JobInput
 from gpumi._inputs.markers import ONE_VALUE_LEFT
+from gpumi._inputs.options import BINNED
 from gpumi._lazy import lazy
 from gpumi._scoring.adjustment import Adjustment, within_strata
 from gpumi._scoring.held import Grouping, as_covariates, read_covariates
@@ -154,13 +155,12 @@ class Job:
 
     def has_same_tables(self, terms: TermJob) -> bool:
         """Whether scoring counts the tables that the terms start from."""
-        is_by_regression = self.adjustment is not None and self.adjustment.is_by_regression
-        has_same_labels = terms.labels is (self.labels[0] if self.adjustment is None else self.adjustment.labels)
-        return (
-            has_same_labels
-            and terms.reading.bins == self.scoring_reading.bins
-            and not (is_by_regression or self.groupings)
-        )
+        adjustment = self.adjustment
+        if adjustment is not None and (adjustment.is_by_regression or self.groupings):
+            return False
+        has_same_labels = terms.labels is (self.labels[0] if adjustment is None else adjustment.labels)
+        has_same_bins = terms.reading.bins == self.scoring_reading.bins or BINNED not in terms.reading.modes
+        return has_same_labels and has_same_bins
 
     def for_terms(self, scored: Sequence[Scored]) -> TermJob:
         """With each column read as it was `scored`."""

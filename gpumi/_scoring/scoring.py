@@ -169,7 +169,7 @@ class _Scorer:
                 sums = replace(sums, tables=None)  # their codes are not this coder's
             coded = Counted(entry, sums)
             batches = engine.summing_batches(entry.block, cells_per_column(adjustment, entry.coder.n_codes, order))
-            for found in engine.map(score, [coded.take(np.arange(each.start, each.stop)) for each in batches]):
+            for found in engine.map(score, list(map(coded.take, batches))):
                 yield from found
 
     def _refitted(self, scored: Scored) -> Iterator[Scored]:

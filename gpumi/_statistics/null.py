@@ -1,4 +1,4 @@
-"""Mutual information when labels are shuffled within strata. docs/statistics.md derives it.
+"""Mutual information when labels are shuffled within strata. docs/internals/scoring.md derives it.
 
 Write G = n x MI. What a level adds to G depends only on its size and on the class sizes of its stratum, so strata
 with equal class sizes, of one *kind*, share one table. Margins name a size within a stratum by one integer, its *key*:

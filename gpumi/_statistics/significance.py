@@ -1,4 +1,4 @@
-"""P-values that hold in the far tail, and q-values. docs/statistics.md gives the reasons."""
+"""P-values that hold in the far tail, and q-values. docs/internals/scoring.md gives the reasons."""
 
 from __future__ import annotations
 

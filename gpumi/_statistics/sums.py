@@ -52,8 +52,10 @@ class Sums:
     def space(self) -> Space:
         return Space.of(self.level_sum)
 
-    def take(self, columns: HostArray) -> Sums:
+    def take(self, columns: HostArray | slice) -> Sums:
         """At ascending places."""
+        if isinstance(columns, slice):
+            return self.mapped(lambda array: array[columns, ...])
         if len(columns) == len(self):
             return self
         index = self.space.put(columns)

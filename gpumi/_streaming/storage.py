@@ -1,4 +1,4 @@
-"""An accumulator as named arrays, and those as a file. docs/accumulator-internals.md specifies the format."""
+"""An accumulator as named arrays, and those as a file. docs/internals/accumulator.md specifies the format."""
 
 from __future__ import annotations
 

@@ -1,10 +1,12 @@
-"""A compiled twin of `ordered_tests`, which on short, wide tables would otherwise cost more than the count.
+"""Compiled twins of `ordered_tests` and `combined_excess`, which on short, wide tables would otherwise cost more than the count.
 
 Each step takes a tile of columns, which are the last axis of every array, so that it becomes vector instructions.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,15 +15,34 @@ from gpumi._arrays import Array
 from gpumi._engines.finisher import Finisher
 from gpumi._engines.numba.compiling import inline, kernel
 from gpumi._engines.numba.layout import Matrix
-from gpumi._statistics.curves import ChiSquare, CurveTests
+from gpumi._statistics.curves import ChiSquare, CurveTests, Order
+from gpumi._statistics.entropy import ROUNDING
+from gpumi._statistics.sums import Sums
+from gpumi._statistics.three_tests import CAUTION, Scores, Test, all_three, combined_p_values
 
 _FEW_CELLS = 1 << 17  # not worth compiling a kernel for
+_FEW_COLUMNS = 1 << 14
 _TILE = 128
 _LINE, _PARABOLA, _SIZE = range(3)  # what is known of each level, and of each class
 _ROWS, _USED, _BEFORE, _SECOND, _THIRD, _FOURTH = range(6)  # and of all together
 
 
 class NumbaFinisher(Finisher):
+    def scores(self, sums: Sums, order: Order) -> Scores:
+        if order != "ordered" or len(sums) < _FEW_COLUMNS or sums.class_counts is not None:
+            return super().scores(sums, order)
+        curves = self.curve_tests(sums, order)
+        assert curves is not None
+        table = self.table_test(sums)
+        n_rows = float(sums.total[0])
+        excess = np.empty(len(sums))
+        tests = (*curves.trend, *curves.curve, table.excess, table.deviation)
+        _combine(*tests, sums.mutual_info, n_rows, CAUTION, ROUNDING, excess)
+        p_values = partial(_p_values, curves, table.p_values)
+        return Scores(
+            sums.mutual_info, excess, sums.n_levels, curves.correlation, table.excess / n_rows, None, p_values
+        )
+
     def ordered_tests(self, tables: Array, *, is_binned: bool) -> CurveTests:
         if tables.size < _FEW_CELLS or tables.dtype != np.int32:
             return super().ordered_tests(tables, is_binned=is_binned)
@@ -33,6 +54,25 @@ class NumbaFinisher(Finisher):
         _test_tiles(cells.data, cells.strides[0], is_binned, found, *(np.empty((*each, _TILE)) for each in shapes))
         correlation = found[4] if is_binned or n_classes == 2 else np.full(n_columns, np.nan)
         return CurveTests(ChiSquare(*found[:2]), ChiSquare(*found[2:4]), correlation)
+
+
+def _p_values(curves: CurveTests, of_table: Callable[[], Array]) -> Array:
+    return combined_p_values(all_three(curves, Test(None, None, of_table)))()
+
+
+@kernel
+def _combine(
+    trend: Any, trend_freedom: Any, curve: Any, curve_freedom: Any, table_excess: Any, table_deviation: Any,
+    mutual_info: Any, n_rows: float, caution: int, rounding: float, excess: Any,
+) -> None:  # fmt: skip
+    """The twin of `combined_excess`."""
+    for at in range(len(excess)):
+        deviation = np.sqrt(trend_freedom[at] / 2)
+        by_curve = (curve[at] - curve_freedom[at]) / 2 - caution * (np.sqrt(curve_freedom[at] / 2) - deviation)
+        by_table = table_excess[at] - caution * max(table_deviation[at] - deviation, 0)
+        best = min(max((trend[at] - trend_freedom[at]) / 2, by_curve, by_table), mutual_info[at] * n_rows)
+        nats = (best if deviation > 0 else table_excess[at]) / n_rows
+        excess[at] = nats if abs(nats) >= rounding else 0.0
 
 
 @inline

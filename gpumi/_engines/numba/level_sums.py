@@ -13,9 +13,9 @@ from gpumi._engines.numba.vectors import LANES, load, store
 from gpumi._engines.threads import run_all
 from gpumi._statistics.target import Target
 
-_ROWS_AT_ONCE = 512  # that every column goes through while their values are in the cache
+_ROWS_AT_ONCE = 256  # that every column goes through while their values are in the cache
 _FEW_VALUES = 4  # for each row: so few are added one by one
-_MOST_JOINT_CODES = 81
+_MOST_JOINT_CODES = 36  # the sums of more leave the nearest cache
 _ROWS_PER_JOINT_CELL = 16
 
 
