@@ -1,4 +1,4 @@
-"""Compiled twins of `ordered_tests` and `combined_excess`, which on short, wide tables would otherwise cost more than the count.
+"""Compiled twins of `ordered_tests` and `combined_excess`. On short, wide tables those cost more than the count.
 
 Each step takes a tile of columns, which are the last axis of every array, so that it becomes vector instructions.
 """
