@@ -2,7 +2,8 @@
 
     python benchmarks/plink.py
 
-Writes the set to the temporary folder. The time is given against bed-reader's for decoding the same file.
+Writes the set to the temporary folder, and scores it without covariates and with 12.
+The time is given against bed-reader's for decoding the same file.
 Exits 1 if the planted variant is not the best, or the cap is passed.
 """
 
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ from bed_reader import open_bed
 import gpumi
 
 SAMPLES, VARIANTS, STEP = 20_000, 200_000, 1000
+N_COVARIATES = 12
 CAP = 10**9
 SIGNAL = 123_456
 
@@ -49,20 +52,28 @@ def decode(path):
         bed.read(np.s_[:, start : start + STEP], dtype="int8")
 
 
+def score(path, given):
+    return gpumi.score_features(gpumi.read(path), "phenotype", given=given)
+
+
 def measure(path):
     """RLIMIT_DATA counts all writable private memory, touched or not, so it is stricter than the resident size."""
     resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP))
     warm_up = np.asfortranarray(np.resize(np.array([0, 1, 2, -127, 0], np.int8), (SAMPLES + 1, STEP)))
     gpumi.score_features(warm_up, np.arange(SAMPLES + 1) % 2, missing="drop", missing_values=-127)
     _, read_wall, read_cpu = timed(lambda: decode(path))
-    scores, wall, cpu = timed(lambda: gpumi.score_features(gpumi.read(path), "phenotype"))
-    best, second = scores.p_values[scores.order[:2]]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    print(f"{path.stat().st_size / 1e9:.2f} GB scored with a resident peak of {peak / 1e9:.2f} GB")
-    print(f"CPU time: {cpu:.1f} s, {cpu / read_cpu:.1f}x the {read_cpu:.1f} s of decoding alone")
-    print(f"elapsed: {wall:.1f} s, {wall / read_wall:.1f}x the {read_wall:.1f} s of decoding alone")
-    print(f"best: {scores.top(1)[0]} (planted: rs{SIGNAL}), p = {best:.1e}; next, p = {second:.1e}")
-    return scores.order[0] == SIGNAL and peak < CAP
+    is_right = True
+    for given in (None, np.random.default_rng(1).normal(size=(SAMPLES, N_COVARIATES))):
+        scores, wall, cpu = timed(partial(score, path, given))
+        best, second = scores.p_values[scores.order[:2]]
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        print("Without covariates" if given is None else f"With {N_COVARIATES} covariates")
+        print(f"  {path.stat().st_size / 1e9:.2f} GB scored with a resident peak of {peak / 1e9:.2f} GB")
+        print(f"  CPU time: {cpu:.1f} s, {cpu / read_cpu:.1f}x the {read_cpu:.1f} s of decoding alone")
+        print(f"  elapsed: {wall:.1f} s, {wall / read_wall:.1f}x the {read_wall:.1f} s of decoding alone")
+        print(f"  best: {scores.top(1)[0]} (planted: rs{SIGNAL}), p = {best:.1e}; next, p = {second:.1e}")
+        is_right &= scores.order[0] == SIGNAL and peak < CAP
+    return is_right
 
 
 if __name__ == "__main__":

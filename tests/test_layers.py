@@ -10,7 +10,7 @@ import gpumi
 
 PACKAGE = Path(gpumi.__file__).parent
 SOURCES = sorted(PACKAGE.rglob("*.py"))
-# A part may import from the lines above its own, as in docs/architecture.md.
+# A part may import from the lines above its own, as in docs/internals/architecture.md.
 LAYERS = [
     {"_lazy", "_machine", "_progress", "_drafts", "_arrays"},
     {"_memory", "_inputs", "_statistics"},
