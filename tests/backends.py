@@ -99,6 +99,7 @@ GPU_BACKENDS = {
 }
 if may_have_gpu():
     BACKENDS |= GPU_BACKENDS
+FURTHER_BACKENDS = {"strict", "torch", "torch-numba", "jax", "cuda-emulated"}
 # JAX compiles every operation for every shape, so it runs only the tests that take `any_backend`.
 SLOW_BACKENDS = {"jax", "gpu-jax"}
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.backends import BACKENDS, SLOW_BACKENDS, open_backend
+from tests.backends import BACKENDS, FURTHER_BACKENDS, SLOW_BACKENDS, open_backend
 from tests.cuda.card import most_telling_first
 
 settings.register_profile(
@@ -17,6 +17,13 @@ settings.load_profile("seeded")
 def pytest_configure():
     """Workers inherit this. With one on each core, the idle threads of BLAS and PyTorch would only spin."""
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_itemcollected(item):
+    """The README's test command leaves out the repeats on further back ends."""
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    if any(parameters.get(name) in FURTHER_BACKENDS for name in ("backend", "any_backend", "cp")):
+        item.add_marker("slow")
 
 
 @pytest.hookimpl(trylast=True)  # after -k has chosen
