@@ -49,5 +49,6 @@ nav:
       - internals/scoring.md
       - internals/pairs.md
       - internals/sets.md
+      - internals/neighbours.md
       - internals/accumulator.md
       - internals/gpu.md
