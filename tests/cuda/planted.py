@@ -26,7 +26,7 @@ BUGS = {
     "rows between classes counted": Bug("-= at - stop;", "-= 0;", "", "wrong counts"),
     "divergent barrier": Bug("__syncthreads();  // cleared", "if (threadIdx.x) __syncthreads();", "", "divergent"),
     "shared memory not cleared": Bug("counts[i] = 0;", ";", "", "wrong counts"),
-    "write past shared memory": Bug("i < cells * slots;", "i <= cells * slots;", "", "past the end"),
+    "write past shared memory": Bug("i < cells * tallies;", "i <= cells * tallies;", "", "past the end"),
     "misaligned wide load": Bug("if (all_aligned)", "if (true)", "", "misaligned"),
     "narrower parameter": Bug("i64 n_classes, i64 tile", "int n_classes, i64 tile", "", "must be i4"),
     "subnormals flushed": Bug("if (value & 0x7f800000u) return", "if (true) return", "", "wrong edges"),

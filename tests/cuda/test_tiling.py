@@ -19,7 +19,7 @@ def tiling(emulated):
 
 @pytest.mark.parametrize("shape", [(100, 1_000_000), (100_000_000, 5), (50_000, 100_000), (1_000_000, 4096)])
 def test_there_are_blocks_for_every_multiprocessor(tiling, shape):
-    hardware, work = tiling.Hardware(*H100), tiling.Work(*shape, per_pack=16, cells=8, slot_bytes=36)
+    hardware, work = tiling.Hardware(*H100), tiling.Work(*shape, per_pack=16, cells=8, tally_bytes=36)
     plans = [tiling.across(work, hardware), tiling.along(work, hardware), tiling.packed(*shape, 3, 2, hardware)]
     plans += [tiling.walk(*shape, row_stride, hardware) for row_stride in (1, shape[1])]
     assert min(math.prod(plan.grid) for plan in plans if plan) >= 4 * hardware.multiprocessors
@@ -36,7 +36,7 @@ def test_every_plan_covers_the_matrix_within_the_limits(tiling, hardware, n_rows
         assert plan.grid[1] <= 65_535
         assert plan.block_rows <= 2**31
         assert plan.threads in (32, 64, 128, 256, 512)
-        assert plan.slots % plan.tile == 0
+        assert plan.tallies % plan.tile == 0
         assert plan.shared_bytes <= hardware.shared_bytes
 
 

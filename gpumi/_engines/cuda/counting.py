@@ -11,7 +11,7 @@ from gpumi._arrays import Array, slices
 from gpumi._engines.cuda import launch, tiling
 from gpumi._engines.cuda.groups import Groups
 from gpumi._engines.cuda.kernel import Kernel, hardware
-from gpumi._engines.cuda.launch import CODERS, Limits
+from gpumi._engines.cuda.launch import CODERS, DeviceCoding
 from gpumi._engines.cuda.matrix import FORMATS, Matrix
 from gpumi._engines.cuda.tiling import PACK_BYTES, STRIDE, WARP
 from gpumi._engines.cuda.totals import Totals
@@ -52,7 +52,7 @@ class Counter:
             self._strata[target] = cp.asarray(target.stratum_of.astype(np.int32))
         return self._strata.get(target)
 
-    def add(self, matrix: Matrix, limits: Limits, target: Target, rows: slice, totals: Totals, room: int) -> None:
+    def add(self, matrix: Matrix, coding: DeviceCoding, target: Target, rows: slice, totals: Totals, room: int) -> None:
         """Add to a table for each class. The matrix holds the target's `rows`, and has contiguous rows or columns.
 
         No temporary array has over `room` elements.
@@ -61,15 +61,15 @@ class Counter:
         is_all = rows.start == 0 and all(each is None or len(each) == n_rows for each in (target.codes, target.weights))
         part, may_group = target if is_all else target.take(rows), can_group(n_codes, target, 0, room // 2)
         is_awkward = matrix.is_by_columns or 2 * n_columns < WARP  # for `count_grouped`
-        if (is_awkward or not may_group or _are_small(n_codes, target)) and _count_shared(matrix, limits, part, totals):
+        if (is_awkward or not may_group or _are_small(n_codes, target)) and _count_shared(matrix, coding, part, totals):
             return
         if not may_group:
-            _count_scattered(matrix, limits, part, totals)
+            _count_scattered(matrix, coding, part, totals)
             return
         for run in slices(n_rows, room // 2):
             piece = matrix._replace(bits=matrix.bits[run, :])
             groups = self.groups(part if piece.shape[0] == n_rows else part.take(run), piece.shape[0])
-            count_grouped(piece, limits, groups, self.stratum_of(target), totals, room)
+            count_grouped(piece, coding, groups, self.stratum_of(target), totals, room)
 
 
 def can_group(n_codes: int, target: Target, n_rows: int, room: int) -> bool:
@@ -86,7 +86,7 @@ def is_worth_reducing(n_codes: int, target: Target, n_rows: int, itemsize: int) 
 
 
 def count_grouped(
-    matrix: Matrix, limits: Limits, groups: Groups, stratum_of: Array | None, totals: Totals, room: int
+    matrix: Matrix, coding: DeviceCoding, groups: Groups, stratum_of: Array | None, totals: Totals, room: int
 ) -> None:
     """The matrix may have any strides. It is read in place if its rows are contiguous."""
     (n_rows, n_columns), format = matrix.shape, matrix.format
@@ -100,17 +100,17 @@ def count_grouped(
         bits = bits if 0 <= bits.strides[0] < 2**32 else cp.ascontiguousarray(bits)
         cell_bytes = 4 if groups.amounts is None else 16
         plan = tiling.grouped(
-            bits.shape[1], len(groups.segments), len(totals.tables), cell_bytes, limits.cut_bytes, hardware()
+            bits.shape[1], len(groups.segments), len(totals.tables), cell_bytes, coding.cut_bytes, hardware()
         )
         COUNT_GROUPED.launch(
             (*plan.grid, 1 if totals.squares is None else 2), plan.threads,
             bits, bits.shape[1], np.uint32(bits.strides[0]), bits.strides[1] // bits.itemsize,
             plan.tile, plan.shared_bytes,
-            limits.words[:, columns], *limits.arguments[1:], n_columns,
+            coding.words[:, columns], *coding.arguments[1:], n_columns,
             groups.summary, groups.segments, groups.order, groups.amounts, groups.squares,
             stratum_of, n_strata, totals.n_levels, totals.tables.shape[1], groups.n_classes,
             *(None if each is None else each[..., columns] for each in (*outputs, totals.all_tables)),
-            variant=[format.name, limits.coder, "Rows" if groups.amounts is None else "Weights"],
+            variant=[format.name, coding.coder, "Rows" if groups.amounts is None else "Weights"],
             shared_bytes=plan.shared_bytes,
         )  # fmt: skip
 
@@ -120,21 +120,21 @@ def _are_small(n_codes: int, target: Target) -> bool:
     return target.weights is None and 2 * 2 * WARP * 4 * n_codes * target.n_classes <= hardware().shared_bytes
 
 
-def _count_shared(matrix: Matrix, limits: Limits, target: Target, totals: Totals) -> bool:
+def _count_shared(matrix: Matrix, coding: DeviceCoding, target: Target, totals: Totals) -> bool:
     """False, with nothing done, if there are weights or the tables are too large for shared memory."""
     (n_rows, n_columns), format, n_classes, tables = matrix.shape, matrix.format, target.n_classes, totals.tables
     if target.weights is not None or n_classes > _BYTE_CLASSES:
         return False
     cells = len(tables) * n_classes
-    slot_bytes = 4 * cells + len(limits.words) * format.word.itemsize
-    work = tiling.Work(n_rows, n_columns, PACK_BYTES // format.stored.itemsize, cells, slot_bytes)
-    by_columns, variant = matrix.is_by_columns, (format.name, limits.coder)
+    tally_bytes = 4 * cells + len(coding.words) * format.word.itemsize
+    work = tiling.Work(n_rows, n_columns, PACK_BYTES // format.stored.itemsize, cells, tally_bytes)
+    by_columns, variant = matrix.is_by_columns, (format.name, coding.coder)
     source = (matrix.bits, n_rows, n_columns, matrix.strides[by_columns])
 
     if variant == ("Int8", "Window") and not by_columns:
-        plan = tiling.packed(n_rows, n_columns, limits.depth, n_classes, hardware())
+        plan = tiling.packed(n_rows, n_columns, coding.depth, n_classes, hardware())
         if plan is not None:
-            arguments = (*source, limits.words, limits.depth, _class_bytes(target), n_classes, plan.block_rows, tables)
+            arguments = (*source, coding.words, coding.depth, _class_bytes(target), n_classes, plan.block_rows, tables)
             COUNT_PACKED.launch(plan.grid, plan.threads, *arguments, shared_bytes=plan.shared_bytes)
             return True
     plan = (tiling.along if by_columns else tiling.across)(work, hardware())
@@ -142,20 +142,20 @@ def _count_shared(matrix: Matrix, limits: Limits, target: Target, totals: Totals
         (COUNT_ALONG if by_columns else COUNT_ACROSS).launch(
             plan.grid,
             plan.threads,
-            *(*source, *limits.arguments, _class_bytes(target), n_classes),
-            *(plan.tile, plan.slots, plan.block_rows, tables),
+            *(*source, *coding.arguments, _class_bytes(target), n_classes),
+            *(plan.tile, plan.tallies, plan.block_rows, tables),
             variant=variant,
             shared_bytes=plan.shared_bytes,
         )
     return plan is not None
 
 
-def _count_scattered(matrix: Matrix, limits: Limits, target: Target, totals: Totals) -> None:
+def _count_scattered(matrix: Matrix, coding: DeviceCoding, target: Target, totals: Totals) -> None:
     classes = None if target.codes is None else cp.ascontiguousarray(target.codes, dtype=np.int32)
     weights = None if target.weights is None else cp.ascontiguousarray(target.weights)
     outputs = (totals.tables, None) if weights is None else (None, totals.tables)
-    arguments = (*limits.arguments, classes, target.n_classes, weights, *outputs)
-    launch.walk(COUNT_SCATTERED, matrix, *arguments, coder=limits.coder)
+    arguments = (*coding.arguments, classes, target.n_classes, weights, *outputs)
+    launch.walk(COUNT_SCATTERED, matrix, *arguments, coder=coding.coder)
 
 
 def _class_bytes(target: Target) -> Array | None:

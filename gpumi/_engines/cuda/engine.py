@@ -19,7 +19,7 @@ from gpumi._engines.cuda import counting, extents, launch
 from gpumi._engines.cuda.edges import can_select, most_edges, select_edges
 from gpumi._engines.cuda.feed import Feed
 from gpumi._engines.cuda.finisher import CudaFinisher
-from gpumi._engines.cuda.groups import most_slots
+from gpumi._engines.cuda.groups import most_tables
 from gpumi._engines.cuda.matrix import Format
 from gpumi._engines.cuda.pairs import CudaPairKernels
 from gpumi._engines.cuda.picker import CudaPicker
@@ -93,11 +93,11 @@ class CudaEngine(Engine):
             return super().encode(block, coder)
 
         def encode() -> Array:
-            limits, codes = launch.Limits.of(coder, block.dtype, block.shape[1], self.space), None
+            coding, codes = launch.DeviceCoding.of(coder, block.dtype, block.shape[1], self.space), None
             for rows, matrix in self._feed.pieces(block):
                 if codes is None:
                     codes = cp.empty(block.shape, code_dtype(coder.n_codes), order="F" if matrix.is_by_columns else "C")
-                launch.encode(matrix, limits, codes[rows, :])
+                launch.encode(matrix, coding, codes[rows, :])
             return codes
 
         return self._shrinking(encode)
@@ -170,8 +170,8 @@ class CudaEngine(Engine):
             and not (is_weighted and wanted.pools_lone)  # a level that weighs like one row may have several
             and not (is_weighted and wanted.keeps_tables)
         )
-        n_slots = most_slots(n_rows, target.n_classes) if reduces else None
-        layout = Layout.of(coder, target, wanted, n_slots)
+        n_tables = most_tables(n_rows, target.n_classes) if reduces else None
+        layout = Layout.of(coder, target, wanted, n_tables)
         width = min(n_columns, max(room // layout.cells, 1), fitting if reduces else n_columns)
         block, coder = block.take_columns(slice(0, width)), coder.take(slice(0, width))
         totals = layout.allocate(width, at_once=_SLIGHT_SHARE * width * layout.cells <= room)
@@ -179,8 +179,8 @@ class CudaEngine(Engine):
         if groups is None:
             self._add_pieces(block, coder, target, totals)
         else:
-            limits = launch.Limits.of(coder, block.dtype, width, self.space, totals.zeros)
-            counting.count_grouped(self._feed.whole(block), limits, groups, stratum_of, totals, room)
+            coding = launch.DeviceCoding.of(coder, block.dtype, width, self.space, totals.zeros)
+            counting.count_grouped(self._feed.whole(block), coding, groups, stratum_of, totals, room)
         sums = totals.finish(coder, target, stratum_of, groups)
         if not wanted.keeps_tables:
             return sums
@@ -188,9 +188,9 @@ class CudaEngine(Engine):
         return replace(sums, tables=tables[: layout.n_levels].transpose(2, 0, 1))
 
     def _add_pieces(self, block: Block, coder: Coder, target: Target, totals: Totals) -> None:
-        limits = launch.Limits.of(coder, block.dtype, block.shape[1], self.space, totals.zeros)
+        coding = launch.DeviceCoding.of(coder, block.dtype, block.shape[1], self.space, totals.zeros)
         for rows, matrix in self._feed.pieces(block):
-            self._counter.add(matrix, limits, target, rows, totals, self.table_cells)
+            self._counter.add(matrix, coding, target, rows, totals, self.table_cells)
 
     def _parts(self, block: Block) -> list[Block]:
         """The block itself, unless memory has run short since it was planned."""

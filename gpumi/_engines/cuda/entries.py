@@ -10,7 +10,7 @@ import numpy as np
 from gpumi._arrays import Array, HostArray, to_host
 from gpumi._columns.coders import Edges
 from gpumi._engines.cuda.kernel import Kernel
-from gpumi._engines.cuda.launch import Limits
+from gpumi._engines.cuda.launch import DeviceCoding
 from gpumi._engines.cuda.matrix import INTEGERS, Format
 from gpumi._engines.cuda.tiling import ceil_div
 from gpumi._engines.entries import SparseEngine
@@ -56,7 +56,7 @@ class CudaSparseEngine(SparseEngine):
         return self.reduce(self.count(block, coder, target), block.shape[0])
 
     def _limits(self, stored: Stored, edges: Edges) -> tuple[Any, ...]:
-        return Limits.of(edges, stored.values.dtype, len(stored.starts), self.space).arguments
+        return DeviceCoding.of(edges, stored.values.dtype, len(stored.starts), self.space).arguments
 
 
 def _walk(kernel: Kernel, stored: Stored, *arguments: Any) -> None:

@@ -139,7 +139,7 @@ constexpr int BLOCKS_AT_ONCE = Tally::IS_WEIGHTED || __CUDA_ARCH__ >= 1200 ? 1
 // its warps work as have counts that fit in `room` bytes. Grid z is 1 for `squares`. Rows of `limits` and of the
 // outputs, which sums.cu describes, are `pitch` apart.
 //
-// With `reduced`, only a class that has a slot gets a table, and the others are reduced at once.
+// With `reduced`, only a class of several segments gets a table, and the others are reduced at once.
 template <class F, class Coder, class Tally>
 __global__ void __launch_bounds__(512, (BLOCKS_AT_ONCE<F, Coder, Tally>))
 count_grouped(const typename F::Stored* values, i64 n_columns, u32 row_bytes, i64 column_stride, i64 tile, i64 room,
@@ -193,8 +193,8 @@ count_grouped(const typename F::Stored* values, i64 n_columns, u32 row_bytes, i6
     // The places past a class's end all list one row. They weigh nothing, but they have been counted.
     if constexpr (!Tally::IS_WEIGHTED) cell_at(places[SEARCHES - 1]) -= at - stop;
 
-    const u32 label = segments[s].label, table = reduced ? segments[s].slot : label;
-    const bool is_whole = table == NO_SLOT && !is_squared, is_by_stratum = table == NO_SLOT || is_squared;
+    const u32 label = segments[s].label, table = reduced ? segments[s].table : label;
+    const bool is_whole = table == NO_TABLE && !is_squared, is_by_stratum = table == NO_TABLE || is_squared;
     const i64 inner = is_by_stratum ? (stratum_of ? stratum_of[label] : 0) : table;
     const i64 level_pitch = (is_by_stratum ? n_strata : n_tables) * pitch;
     Total* totals = (is_squared ? squares : is_whole ? margins : tables) + inner * pitch + column;

@@ -39,11 +39,11 @@ DEVICE u32 ceil_div(u32 top, u32 bottom) { return (top + bottom - 1) / bottom; }
 // and follow `order`. Needs WARP words of shared memory.
 __global__ void __launch_bounds__(1024)
 fill_groups(const u8* bytes, const int* integers, const double* weights, i64 n_rows, i64 block_rows, i64 n_classes,
-            const u32* sizes, Summary* summary, u32* cursors, Segment* segments, u32* slot_labels, u32* order,
+            const u32* sizes, Summary* summary, u32* cursors, Segment* segments, u32* table_labels, u32* order,
             Amount* amounts, Amount* squares) {
   u32* scratch = reinterpret_cast<u32*>(shared_memory);
   cursors += blockIdx.x * n_classes;
-  u32 n_places = 0, n_segments = 0, n_slots = 0;
+  u32 n_places = 0, n_segments = 0, n_tables = 0;
   for (u32 label = threadIdx.x; label - threadIdx.x < n_classes; label += blockDim.x) {
     u32 size = 0, earlier = 0;
     for (u32 block = 0; block < (label < n_classes ? gridDim.x : 0); block++) {
@@ -52,17 +52,17 @@ fill_groups(const u8* bytes, const int* integers, const double* weights, i64 n_r
     }
     const u32 pieces = ceil_div(size, SEGMENT_ROWS);
     const Scan<u32> place = block_scan(ceil_div(size, STRIDE) * STRIDE, scratch);
-    const Scan<u32> segment = block_scan(pieces, scratch), slot = block_scan(u32(pieces > 1), scratch);
+    const Scan<u32> segment = block_scan(pieces, scratch), table = block_scan(u32(pieces > 1), scratch);
     if (size) {
       const u32 start = n_places + place.before, each = ceil_div(ceil_div(size, pieces), STRIDE) * STRIDE;
-      const u32 own_slot = pieces > 1 ? n_slots + slot.before : NO_SLOT;
+      const u32 own_table = pieces > 1 ? n_tables + table.before : NO_TABLE;
       cursors[label] = start + earlier;
-      if (pieces > 1 && blockIdx.x == 0) slot_labels[own_slot] = label;
+      if (pieces > 1 && blockIdx.x == 0) table_labels[own_table] = label;
       for (u32 piece = blockIdx.x; piece < pieces; piece += gridDim.x)
         segments[n_segments + segment.before + piece] = {start + piece * each, start + min((piece + 1) * each, size),
-                                                         label, own_slot};
+                                                         label, own_table};
     }
-    n_places += place.total, n_segments += segment.total, n_slots += slot.total;
+    n_places += place.total, n_segments += segment.total, n_tables += table.total;
   }
   __syncthreads();  // placed
 
@@ -78,6 +78,6 @@ fill_groups(const u8* bytes, const int* integers, const double* weights, i64 n_r
   if (blockIdx.x) return;
   for (u32 count = threadIdx.x; count <= SEGMENT_ROWS; count += blockDim.x) summary->n_log_n[count] = n_log_n(count);
   if (threadIdx.x) return;
-  summary->n_segments = n_segments, summary->n_slots = n_slots;
+  summary->n_segments = n_segments, summary->n_tables = n_tables;
   summary->units[0] = scalbn(1.0, exponent - 53), summary->units[1] = scalbn(1.0, 2 * exponent - 53);
 }

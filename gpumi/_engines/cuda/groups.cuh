@@ -5,16 +5,16 @@
 
 constexpr u32 STRIDE = 16;
 constexpr u32 SEGMENT_ROWS = 1024;  // at most
-constexpr u32 NO_SLOT = ~0u;
+constexpr u32 NO_TABLE = ~0u;
 
-// Places in `order`, all of one class. A class of several segments has a slot, which numbers its table.
+// Places in `order`, all of one class. A class of several segments has a table of its own, which `table` numbers.
 struct __align__(16) Segment {
-  u32 start, stop, label, slot;
+  u32 start, stop, label, table;
 };
 
 // What is known only on the device.
 struct Summary {
-  u32 n_segments, n_slots;
+  u32 n_segments, n_tables;
   u32 heaviest;  // the high word of the largest weight
   u32 unused;
   double units[2];  // of an Amount: for weights, and for their squares

@@ -21,7 +21,7 @@ _SUMMARY_WORDS = 4 + SEGMENT_ROWS + 1  # of 64 bits
 
 
 class Groups(NamedTuple):
-    """How many segments and slots there are stays on the device, so each array has room for the most."""
+    """How many segments and tables there are stays on the device, so each array has room for the most."""
 
     n_classes: int
     summary: Array
@@ -29,7 +29,7 @@ class Groups(NamedTuple):
     order: Array
     amounts: Array | None
     squares: Array | None
-    slot_labels: Array
+    table_labels: Array
 
     @classmethod
     def of(cls, target: Target, n_rows: int) -> Groups:
@@ -45,12 +45,12 @@ class Groups(NamedTuple):
             ((n_places,), np.uint32),
             ((n_places, 2), np.uint64) if is_weighted else None,
             ((n_places, 2), np.uint64) if has_squares(target) else None,
-            ((most_slots(n_rows, n_classes),), np.uint32),
+            ((most_tables(n_rows, n_classes),), np.uint32),
         )
         groups = cls(n_classes, *arrays)
         weights = cp.ascontiguousarray(target.weights) if is_weighted else None
         common = (*_labels(target.codes), weights, n_rows, block_rows, n_classes, sizes, groups.summary)
-        outputs = (groups.segments, groups.slot_labels, groups.order, groups.amounts, groups.squares)
+        outputs = (groups.segments, groups.table_labels, groups.order, groups.amounts, groups.squares)
         SIZE_GROUPS.launch((blocks,), threads, *common)
         FILL_GROUPS.launch((blocks,), threads, *common, cursors, *outputs, shared_bytes=4 * WARP)
         return groups
@@ -60,7 +60,7 @@ def has_squares(target: Target) -> bool:
     return target.weights is not None and not target.are_counts
 
 
-def most_slots(n_rows: int, n_classes: int) -> int:
+def most_tables(n_rows: int, n_classes: int) -> int:
     """Of classes that do not fit one segment; never 0, since an empty array has no address."""
     return max(min(n_classes, n_rows // (SEGMENT_ROWS + 1)), 1)
 

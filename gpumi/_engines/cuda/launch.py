@@ -44,7 +44,7 @@ class EdgesWithLimits(Edges):
         )
 
 
-class Limits(NamedTuple):
+class DeviceCoding(NamedTuple):
     """A coder on the device, as coders.cuh describes it."""
 
     coder: str
@@ -53,7 +53,9 @@ class Limits(NamedTuple):
     sign: int
 
     @classmethod
-    def of(cls, coder: Coder, dtype: np.dtype[Any], n_columns: int, space: Space, zeros: Array | None = None) -> Limits:
+    def of(
+        cls, coder: Coder, dtype: np.dtype[Any], n_columns: int, space: Space, zeros: Array | None = None
+    ) -> DeviceCoding:
         """`zeros`, 8 bytes for each column, save an operation on windows that start at 0."""
         format = Format.of(dtype)
         if isinstance(coder, Window):
@@ -82,9 +84,9 @@ class Limits(NamedTuple):
         return 0 if self.coder == "Window" else (max(self.depth, _LEAST_SPAN) + 1) * int(self.words.itemsize)
 
 
-def encode(matrix: Matrix, limits: Limits, codes: Array) -> None:
+def encode(matrix: Matrix, coding: DeviceCoding, codes: Array) -> None:
     outputs = (codes, None) if codes.dtype == np.uint8 else (None, codes)
-    walk(ENCODE, matrix, *limits.arguments, *outputs, *element_strides(codes), coder=limits.coder)
+    walk(ENCODE, matrix, *coding.arguments, *outputs, *element_strides(codes), coder=coding.coder)
 
 
 def survey(matrix: Matrix, found: Array) -> None:

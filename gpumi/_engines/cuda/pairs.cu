@@ -1,13 +1,13 @@
 // Sums of a function of each count over the tables of pairs of columns. No table is stored.
 //
 // A is the partners and B the columns, both as in planes.cuh. `classes` has the first step, the stop and the rows of
-// each class, and then of all. If there are margins, (classes + 1, whole bands of columns), a column has one slot and a
-// third level, whose cells follow from them.
+// each class, and then of all. If there are margins, (classes + 1, whole bands of columns), a column has one couple and
+// a third level, whose cells follow from them.
 #include "chance.cuh"
 #include "planes.cuh"
 #include "warp.cuh"
 
-enum : u32 { THREADS = 128, SLOT_PAIRS = BAND * BAND, BANDS_TOGETHER = 16 };
+enum : u32 { THREADS = 128, COUPLE_PAIRS = BAND * BAND, BANDS_TOGETHER = 16 };
 
 struct Class {
   u32 first, stop, rows;
@@ -42,8 +42,8 @@ DEVICE auto sum_nine(Term term, u32 n0, u32 n1, u32 n2, u32 n3, uint2 a, uint2 b
   return Term::UNIT * (sum_four(term, p, q, r, s) + derived);
 }
 
-// Where a block keeps the sum for slot s of A and slot t of B. The shuffled bits give each lane a bank of its own.
-DEVICE u32 slot_pair(u32 s, u32 t) { return s * BAND + (t ^ (s & 1) ^ (s & 2) * 4); }
+// Where a block keeps the sum for couple s of A and couple t of B. The shuffled bits give each lane a bank of its own.
+DEVICE u32 couple_pair(u32 s, u32 t) { return s * BAND + (t ^ (s & 1) ^ (s & 2) * 4); }
 
 // A block takes a band of A by a band of B, in 2 x 2 warps. Blocks go through BANDS_TOGETHER bands of A for each of B,
 // so that both come from the L2 cache. If `is_triangle`, A is B, and each pair is counted once.
@@ -51,7 +51,7 @@ DEVICE u32 slot_pair(u32 s, u32 t) { return s * BAND + (t ^ (s & 1) ^ (s & 2) * 
 // Over the classes from `first_class` to `stop_class`, it sums `terms`, and then `more_terms` unless that is null,
 // into `sums`, (tables, A, B). Or, if `sums` is null, it lists a * n_b + b for each pair whose sum of `terms`, less its
 // columns' offsets, is above its floor less `allowance`; `n_listed` counts them. There, null `terms` are `Rough`.
-// Shared memory has SLOT_PAIRS doubles for each table.
+// Shared memory has COUPLE_PAIRS doubles for each table.
 template <bool TENSOR_CORES>
 __global__ void __launch_bounds__(128, 2)
 sum_pairs(const uint4* a, const uint2* margins_a, i64 half_a, i64 n_a, const uint4* b, const uint2* margins_b, i64 half_b,
@@ -66,9 +66,9 @@ sum_pairs(const uint4* a, const uint2* margins_a, i64 half_a, i64 n_a, const uin
 
   const u32 lane = threadIdx.x % WARP, n_tables = more_terms ? 2 : 1;
   const u32 panel_a = band_a * PANEL + threadIdx.x / 64 * 4, panel_b = band_b * PANEL + threadIdx.x / WARP % 2 * 4;
-  const u32 slot_a = panel_a * PANEL + lane / 4, slot_b = panel_b * PANEL + lane % 4 * 2;  // this thread's first
-  double* const by_slots = reinterpret_cast<double*>(shared_memory);
-  for (u32 at = threadIdx.x; at < n_tables * SLOT_PAIRS; at += THREADS) by_slots[at] = 0;
+  const u32 couple_a = panel_a * PANEL + lane / 4, couple_b = panel_b * PANEL + lane % 4 * 2;  // this thread's first
+  double* const by_couples = reinterpret_cast<double*>(shared_memory);
+  for (u32 at = threadIdx.x; at < n_tables * COUPLE_PAIRS; at += THREADS) by_couples[at] = 0;
   __syncthreads();  // emptied
   for (u32 c = first_class; c < stop_class; c++) {
     CrossCounts counts;
@@ -79,20 +79,20 @@ sum_pairs(const uint4* a, const uint2* margins_a, i64 half_a, i64 n_a, const uin
 #pragma unroll 1
     for (u32 i = 0; i < 4; i++) {
       const auto add = [&](u32 table, auto sum) {
-        double* const row = by_slots + table * SLOT_PAIRS + PANEL * i * BAND;
+        double* const row = by_couples + table * COUPLE_PAIRS + PANEL * i * BAND;
 #pragma unroll
         for (u32 k = 0; k < 8; k++) {
           const u32 j = k / 2, e = k % 2, t = PANEL * j + e;
           const auto& n = counts[0][j];
-          row[slot_pair(slot_a % BAND, slot_b % BAND) ^ t] += sum(t, n[0][e], n[1][e], n[0][2 + e], n[1][2 + e]);
+          row[couple_pair(couple_a % BAND, couple_b % BAND) ^ t] += sum(t, n[0][e], n[1][e], n[0][2 + e], n[1][2 + e]);
         }
       };
       if (!margins_a) {
         add(0, [&](u32, auto... n) { return sum_four(Tabulated{terms}, n...); });
         if (more_terms) add(1, [&](u32, auto... n) { return sum_four(Tabulated{more_terms}, n...); });
       } else {
-        const uint2 own = __ldg(margins_a + u64(c) * bands_a * BAND + slot_a + PANEL * i);
-        const uint2* others = margins_b + u64(c) * bands_b * BAND + slot_b;
+        const uint2 own = __ldg(margins_a + u64(c) * bands_a * BAND + couple_a + PANEL * i);
+        const uint2* others = margins_b + u64(c) * bands_b * BAND + couple_b;
         const auto nine = [&](auto term) {
           return [=](u32 t, auto... n) { return sum_nine(term, n..., own, __ldg(others + t), rows); };
         };
@@ -104,15 +104,15 @@ sum_pairs(const uint4* a, const uint2* margins_a, i64 half_a, i64 n_a, const uin
       for (u32 k = 0; k < 96; k++) counts[k / 32][k / 8 % 4][k / 4 % 2][k % 4] = counts[k / 32 + 1][k / 8 % 4][k / 4 % 2][k % 4];
     }
   }
-  __syncthreads();  // summed by slots
+  __syncthreads();  // summed by couples
 
-  // The slots of each column of A are added to its first.
+  // The couples of each column of A are added to its first.
   for (u32 table = 0; table < n_tables && half_a > 1; table++) {
     for (u32 within_a = threadIdx.x / BAND; within_a < per_a; within_a += THREADS / BAND) {
       const u32 first = table * BAND + within_a * u32(half_a), t = threadIdx.x % BAND;
       double sum = 0;
-      for (u32 s = first; s < first + u32(half_a); s++) sum += by_slots[slot_pair(s, t)];
-      by_slots[slot_pair(first, t)] = sum;
+      for (u32 s = first; s < first + u32(half_a); s++) sum += by_couples[couple_pair(s, t)];
+      by_couples[couple_pair(first, t)] = sum;
     }
   }
   __syncthreads();  // summed over A
@@ -125,9 +125,9 @@ sum_pairs(const uint4* a, const uint2* margins_a, i64 half_a, i64 n_a, const uin
   for (u32 table = 0; table < n_tables; table++) {
     for (u32 x = band_a * per_a + threadIdx.x / per_b; x < stop_x; x += stride) {
       const u32 s = table * BAND + (x - band_a * per_a) * u32(half_a);
-      double sum = by_slots[slot_pair(s, first_t)];
+      double sum = by_couples[couple_pair(s, first_t)];
 #pragma unroll 1
-      for (u32 t = first_t + 1; t < first_t + u32(half_b); t++) sum += by_slots[slot_pair(s, t)];
+      for (u32 t = first_t + 1; t < first_t + u32(half_b); t++) sum += by_couples[couple_pair(s, t)];
       const i64 pair = u64(x) * u32(n_b) + w;
       if (sums) {
         sums[table * n_a * n_b + pair] = sum;
@@ -157,9 +157,9 @@ sum_listed(const uint4* a, const uint2* margins_a, i64 half_a, i64 n_a, const ui
     return sum_nine(Tabulated{table}, n[0], n[1], n[2], n[3], own, other, classes[c].rows);
   };
   double pair = 0, triple = 0, more = 0;
-  for (u32 slots = 0; slots < half_a * half_b; slots++) {
-    const uint4* own = a + slot_offset(x, slots / u32(half_b), half_a, n_steps) + lane % 4;
-    const uint4* other = b + slot_offset(w, slots % u32(half_b), half_b, n_steps) + lane % 4;
+  for (u32 couples = 0; couples < half_a * half_b; couples++) {
+    const uint4* own = a + couple_offset(x, couples / u32(half_b), half_a, n_steps) + lane % 4;
+    const uint4* other = b + couple_offset(w, couples % u32(half_b), half_b, n_steps) + lane % 4;
     u32 totals[4] = {};
     for (u32 c = 0; c < n_classes; c++) {
       int n[4] = {};

@@ -31,7 +31,7 @@ pack_planes(const u8* codes, i64 row_stride, i64 column_stride, const i64* place
   };
 #pragma unroll 1
   for (u32 j = 0; j < half; j++) {
-    planes[slot_offset(column, j, half, n_steps) + step * WARP + quarter] =
+    planes[couple_offset(column, j, half, n_steps) + step * WARP + quarter] =
         uint4{plane(j, 0), plane(j + half, 0), plane(j, 1), plane(j + half, 1)};
   }
   for (u32 level = 0; margins && level < 2; level++) {

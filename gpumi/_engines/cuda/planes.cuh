@@ -1,21 +1,21 @@
 // Bit planes of columns of codes. Every cell of a pair's table is popcount(a & b): a 1-bit matrix product.
 //
 // Planes are stored as the tensor cores want them, so that a lane loads its operand straight from global memory.
-// A slot holds two planes, a panel 8 slots, and a band 8 panels. A step is 256 rows, all of one class.
-// planes[panel][step][4 * slot + t] is a uint4 with words t and t + 4 of both planes. A column takes `half` slots of
-// one band, of which slot j has levels j and j + half. Whatever is left over is zero.
+// A couple is two planes, a panel 8 couples, and a band 8 panels. A step is 256 rows, all of one class.
+// planes[panel][step][4 * couple + t] is a uint4 with words t and t + 4 of both planes. A column takes `half` couples
+// of one band, of which couple j has levels j and j + half. Whatever is left over is zero.
 #include "base.cuh"
 
 enum : u32 { STEP = 256, PANEL = 8, BAND = 64 };
 
-// Of the first uint4 of a column's slot j. The next step's is WARP further on.
-DEVICE u64 slot_offset(u32 column, u32 j, u32 half, u32 n_steps) {
+// Of the first uint4 of a column's couple j. The next step's is WARP further on.
+DEVICE u64 couple_offset(u32 column, u32 j, u32 half, u32 n_steps) {
   const u32 per_band = BAND / half;
-  const u64 slot = u64(column / per_band) * BAND + column % per_band * half + j;
-  return slot / PANEL * n_steps * WARP + slot % PANEL * 4;
+  const u64 couple = u64(column / per_band) * BAND + column % per_band * half + j;
+  return couple / PANEL * n_steps * WARP + couple % PANEL * 4;
 }
 
-// Adds one word of both planes of two slots to their four cells: 2 * g + h is plane g of `a` with plane h of `b`.
+// Adds one word of both planes of two couples to their four cells: 2 * g + h is plane g of `a` with plane h of `b`.
 DEVICE void count_bits(int& c0, int& c1, int& c2, int& c3, uint2 a, uint2 b) {
   c0 += __popc(a.x & b.x), c1 += __popc(a.x & b.y), c2 += __popc(a.y & b.x), c3 += __popc(a.y & b.y);
 }
@@ -28,8 +28,8 @@ DEVICE void mma(int (&c)[4], uint4 a, u32 b0, u32 b1) {
 }
 #endif
 
-// One warp's 4 x 4 panels. [i][j][h][2 * g + e] is plane g of slot lane / 4 in panel i of A, against plane h of slot
-// 2 * (lane % 4) + e in panel j of B.
+// One warp's 4 x 4 panels. [i][j][h][2 * g + e] is plane g of couple lane / 4 in panel i of A, against plane h of
+// couple 2 * (lane % 4) + e in panel j of B.
 typedef int CrossCounts[4][4][2][4];
 
 // Over the steps from `first` to `stop`, of which there is at least one. `a` and `b` are the warp's first panels.

@@ -17,7 +17,7 @@ from gpumi._statistics.target import Target
 PACK_PLANES = Kernel("planes.cu", "pack_planes")
 
 STEP = 256  # rows
-BAND = 64  # slots, of two levels each
+BAND = 64  # couples, of two levels each
 MOST_LEVELS = 64
 
 
@@ -49,7 +49,7 @@ class Planes(NamedTuple):
 
     bits: Array
     margins: Array | None
-    half: int  # slots for each column
+    half: int  # couples for each column
     n_columns: int
 
     @classmethod

@@ -1,7 +1,7 @@
 // From tables to what gpumi/_statistics/sums.py keeps of them. Every array has the columns on its last axis, and starts
 // at zero but for what counting has added. Those that are not wanted are null.
 //
-//   tables        (codes, n_tables): one for each class, or for each slot if there are `slot_labels`
+//   tables        (codes, n_tables): one for each class, or for each of `table_labels` if there are any
 //   reduced       (3): the exact sum of n log n over the cells of classes without a table, and how many they are
 //   owners        (codes): 1 + such a class that has a single row at this code
 //   all_tables    (codes, classes) in 32 bits, beside `reduced`, if the caller wants the tables
@@ -19,16 +19,16 @@ DEVICE bool is_lone(Total count, const Total* square) {
 // A block takes `tile` columns. Codes from `n_levels` on are dropped.
 template <class Total>
 __global__ void __launch_bounds__(1024)
-sum_tables(i64 n_columns, i64 tile, const Summary* summary, const u32* slot_labels,
+sum_tables(i64 n_columns, i64 tile, const Summary* summary, const u32* table_labels,
            const int* stratum_of, i64 n_strata, i64 n_levels, i64 n_tables,
            const Total* tables, Total* margins, const Total* squares, Total* class_counts, const u64* owners,
            const u64* reduced, Total* levels, Total* level_squares, Total* lone_counts, Total* lone_squares,
            u64* n_cells, double* sums) {
   const Team team(tile);
   const i64 column = team.column;
-  const u32 own_levels = column < n_columns ? n_levels : 0, n_used = slot_labels ? summary->n_slots : n_tables;
+  const u32 own_levels = column < n_columns ? n_levels : 0, n_used = table_labels ? summary->n_tables : n_tables;
   const auto at = [=](i64 row) { return row * n_columns + column; };
-  const auto label_of = [=](u32 table) { return slot_labels ? slot_labels[table] : table; };
+  const auto label_of = [=](u32 table) { return table_labels ? table_labels[table] : table; };
 
   double cell_sum = 0, margin_sum = 0, level_sum = 0;
   u32 filled = 0;

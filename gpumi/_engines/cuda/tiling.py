@@ -27,7 +27,7 @@ class Tiling(NamedTuple):
     grid: tuple[int, int]
     threads: int
     tile: int  # columns in a block
-    slots: int = 0
+    tallies: int = 0
     block_rows: int = 0
     shared_bytes: int = 0
 
@@ -37,7 +37,7 @@ class Work(NamedTuple):
     n_columns: int
     per_pack: int  # elements
     cells: int  # of one table
-    slot_bytes: int  # for one column's limits and table
+    tally_bytes: int  # for one column's limits and table
 
 
 def ceil_div(top: int, bottom: int) -> int:
@@ -50,13 +50,13 @@ def power_of_two(least: int) -> int:
 
 def across(work: Work, hardware: Hardware) -> Tiling | None:
     """For contiguous rows; None if the tables do not fit in shared memory."""
-    slots = _slots(work, hardware, wanted=max(min(power_of_two(work.n_columns), WARP * work.per_pack), WARP))
-    if slots < work.per_pack:
+    tallies = _tallies(work, hardware, wanted=max(min(power_of_two(work.n_columns), WARP * work.per_pack), WARP))
+    if tallies < work.per_pack:
         return None
-    tile = min(slots, max(power_of_two(work.n_columns), work.per_pack))
+    tile = min(tallies, max(power_of_two(work.n_columns), work.per_pack))
     threads = _threads(work.n_rows * tile // work.per_pack)
     fewest_rows = max(_PACKS_PER_THREAD * threads * work.per_pack // tile, 4 * work.cells)
-    return _share_rows(work, hardware, threads, tile, slots, fewest_rows)
+    return _share_rows(work, hardware, threads, tile, tallies, fewest_rows)
 
 
 def along(work: Work, hardware: Hardware) -> Tiling | None:
@@ -67,12 +67,12 @@ def along(work: Work, hardware: Hardware) -> Tiling | None:
     tile = min(threads // team, power_of_two(work.n_columns))
     # A copy for each lane ends bank conflicts, but each must be cleared and added up.
     copies = min(threads // tile, WARP, power_of_two(work.n_rows // (2 * work.cells)))
-    slots = _slots(work, hardware, wanted=tile * copies)
-    if not slots:
+    tallies = _tallies(work, hardware, wanted=tile * copies)
+    if not tallies:
         return None
-    tile = max(slots // copies, 1)
-    fewest_rows = max(_PACKS_PER_THREAD * threads * work.per_pack // tile, 4 * work.cells * slots // tile)
-    return _share_rows(work, hardware, threads, tile, slots, fewest_rows)
+    tile = max(tallies // copies, 1)
+    fewest_rows = max(_PACKS_PER_THREAD * threads * work.per_pack // tile, 4 * work.cells * tallies // tile)
+    return _share_rows(work, hardware, threads, tile, tallies, fewest_rows)
 
 
 def packed(n_rows: int, n_columns: int, width: int, n_classes: int, hardware: Hardware) -> Tiling | None:
@@ -130,9 +130,9 @@ def _threads(loads: int) -> int:
     return min(max(power_of_two(loads // _PACKS_PER_THREAD), WARP), 512)
 
 
-def _slots(work: Work, hardware: Hardware, wanted: int) -> int:
+def _tallies(work: Work, hardware: Hardware, wanted: int) -> int:
     """A power of two up to `wanted`. A warp's worth may fill shared memory; more must leave room for two blocks."""
-    while wanted and wanted * work.slot_bytes > hardware.shared_bytes // (2 if wanted > WARP else 1):
+    while wanted and wanted * work.tally_bytes > hardware.shared_bytes // (2 if wanted > WARP else 1):
         wanted //= 2
     return wanted
 
@@ -141,9 +141,9 @@ def _chunks_wanted(tiles: int, hardware: Hardware) -> int:
     return min(ceil_div(_BLOCKS_PER_MULTIPROCESSOR * hardware.multiprocessors, tiles), _MOST_GRID_Y)
 
 
-def _share_rows(work: Work, hardware: Hardware, threads: int, tile: int, slots: int, fewest_rows: int) -> Tiling:
+def _share_rows(work: Work, hardware: Hardware, threads: int, tile: int, tallies: int, fewest_rows: int) -> Tiling:
     tiles = ceil_div(work.n_columns, tile)
     block_rows = max(ceil_div(work.n_rows, _chunks_wanted(tiles, hardware)), fewest_rows)
     block_rows = min(ceil_div(block_rows, WARP) * WARP, _MOST_BLOCK_ROWS)
     grid = (tiles, ceil_div(work.n_rows, block_rows))
-    return Tiling(grid, threads, tile, slots, block_rows, slots * work.slot_bytes)
+    return Tiling(grid, threads, tile, tallies, block_rows, tallies * work.tally_bytes)

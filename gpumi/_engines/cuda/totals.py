@@ -25,7 +25,7 @@ class Totals(NamedTuple):
 
     n_levels: int
     tables: Array
-    zeros: Array | None = None  # that stay so, for `Limits`
+    zeros: Array | None = None  # that stay so, for `DeviceCoding`
     owners: Array | None = None
     reduced: Array | None = None
     all_tables: Array | None = None
@@ -49,7 +49,7 @@ class Totals(NamedTuple):
         plan = tiling.teams(n_columns, n_levels * max(n_tables, n_strata), hardware())
         SUM_TABLES.launch(
             plan.grid, plan.threads, n_columns, plan.tile,
-            *((None, None) if groups is None else (groups.summary, groups.slot_labels)),
+            *((None, None) if groups is None else (groups.summary, groups.table_labels)),
             stratum_of, n_strata, n_levels, n_tables,
             self.tables, self.margins, self.squares, self.class_counts, self.owners,
             self.reduced, levels, squares, self.lone_counts, self.lone_squares, self.n_cells, self.sums,
@@ -87,8 +87,8 @@ class Layout(NamedTuple):
     kept: list[Shape]
 
     @classmethod
-    def of(cls, coder: Coder, target: Target, wanted: Wanted, n_slots: int | None) -> Layout:
-        """With `n_slots`, only so many classes get a table, but for compact ones if the tables are to be kept."""
+    def of(cls, coder: Coder, target: Target, wanted: Wanted, n_tables: int | None) -> Layout:
+        """With `n_tables`, only so many classes get a table, but for compact ones if the tables are to be kept."""
         drops, has_strata = wanted.drops_missing and coder.has_missing, target.stratum_of is not None
         n_levels, n_strata = coder.n_codes - drops, 1 if target.stratum_of is None else int(target.stratum_of[-1]) + 1
         total, is_squared = np.int64 if target.weights is None else np.float64, has_squares(target)
@@ -97,11 +97,11 @@ class Layout(NamedTuple):
             return (sizes, dtype) if is_wanted else None
 
         scratch = [
-            shape(True, coder.n_codes, n_slots or target.n_classes),
+            shape(True, coder.n_codes, n_tables or target.n_classes),
             shape(True),
-            shape(bool(n_slots) and wanted.pools_lone, n_levels),
-            shape(bool(n_slots), 3, dtype=np.int64),
-            shape(bool(n_slots) and wanted.keeps_tables, coder.n_codes, target.n_classes, dtype=np.uint32),
+            shape(bool(n_tables) and wanted.pools_lone, n_levels),
+            shape(bool(n_tables), 3, dtype=np.int64),
+            shape(bool(n_tables) and wanted.keeps_tables, coder.n_codes, target.n_classes, dtype=np.uint32),
         ]
         kept = [
             shape(True, n_levels, n_strata),

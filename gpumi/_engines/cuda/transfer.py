@@ -68,10 +68,10 @@ def upload(values: HostArray, piece_bytes: int, threads: int) -> Array:
 def stream(pieces: Iterable[HostArray], threads: int) -> Iterator[Array]:
     """Each 2-D piece on the device, until the next is asked for. The next is copied while kernels read this one."""
     current = cp.cuda.get_current_stream()
-    slots: list[tuple[Array, Any]] = [(None, None)] * 2  # with the end of their last use
+    buffers: list[tuple[Array, Any]] = [(None, None)] * 2  # with the end of their last use
     with contextlib.closing(_Bus(threads)) as bus:
         for piece in pieces:
-            memory, used = slots.pop(0)
+            memory, used = buffers.pop(0)
             if memory is None or memory.size < piece.size:
                 memory = cp.empty(piece.size, piece.dtype)
                 used = current.record()  # the pool may hand out memory that queued kernels still use
@@ -80,7 +80,7 @@ def stream(pieces: Iterable[HostArray], threads: int) -> Iterator[Array]:
             copy = memory[: piece.size].reshape(source.shape)
             bus.send(source, copy, used)
             yield copy.T if by_columns else copy
-            slots.append((memory, current.record()))
+            buffers.append((memory, current.record()))
 
 
 def _fill(pinned: HostArray, source: HostArray, threads: int) -> None:
