@@ -17,9 +17,9 @@ from gpumi._inputs.features import Features, class_names, quantity_error, target
 from gpumi._inputs.read import as_vector, read_arguments
 from gpumi._streaming import storage
 from gpumi._streaming.buffer import Rows
+from gpumi._streaming.many_targets import Streams
 from gpumi._streaming.schema import LABELS
 from gpumi._streaming.target_scoring import score_streams
-from gpumi._streaming.targets import Streams
 
 
 class TargetAccumulator(Accumulating):

@@ -14,18 +14,18 @@ _POOL = 1 << 14  # as a residue, plus the logarithm of the number of pools: more
 
 
 class Cells(NamedTuple):
-    """Closed ranges, in one flat list for all columns. An *atom* holds one value; the missing level is a NaN atom.
+    """Closed ranges, in one flat list for all columns. A range may be a single value; the missing level is NaN.
 
-    A *pool* is an atom that stands for all values with one hash. Its `low` is its number.
+    A *pool* is a single value that stands for all values with one hash. Its `low` is its number.
     """
 
     column: HostArray
     low: HostArray
     high: HostArray
-    residue: HostArray  # what float64 loses of an atom that is a 64-bit integer
+    residue: HostArray  # what float64 loses of a single value that is a 64-bit integer
 
     @classmethod
-    def atoms(cls, column: HostArray, values: HostArray) -> Self:
+    def of_values(cls, column: HostArray, values: HostArray) -> Self:
         nearest = values.astype(np.float64) + 0.0  # -0.0 is 0.0
         residue = np.zeros(values.shape, np.int16)
         if values.dtype.kind in "iu" and values.itemsize == 8:
@@ -116,12 +116,12 @@ class Moves(NamedTuple):
         pieces = counts[self.source] * self.share[:, None] if counts.dtype.kind == "f" else self._dealt(counts)
         return add_rows(pieces, self.target, self.n_targets)
 
-    def apply_within(self, marks: HostArray, totals: HostArray) -> HostArray:
+    def apply_within(self, label_counts: HostArray, totals: HostArray) -> HostArray:
         """For (old cells, labels) counts of some of the rows that `apply` moves as the (old cells, 1) `totals`."""
-        if len(self.source) == len(marks) or marks.dtype.kind == "f":
-            return np.asarray(self.apply(marks))
-        random = np.random.default_rng(zlib.crc32(marks.sum(axis=0).tobytes() + self.share.tobytes()))
-        sizes, pieces, rows_left = self._dealt(totals), marks[self.source], totals[self.source]
+        if len(self.source) == len(label_counts) or label_counts.dtype.kind == "f":
+            return np.asarray(self.apply(label_counts))
+        random = np.random.default_rng(zlib.crc32(label_counts.sum(axis=0).tobytes() + self.share.tobytes()))
+        sizes, pieces, rows_left = self._dealt(totals), label_counts[self.source], totals[self.source]
         for active in self._rounds():
             left = pieces[active]
             taken = random.hypergeometric(left, rows_left[active] - left, sizes[active])

@@ -12,7 +12,7 @@ from gpumi._arrays import HOST, HostArray, slices
 from gpumi._lazy import lazy
 from gpumi._statistics.target import Target
 from gpumi._streaming.cells import Cells, Moves, add_rows, adder
-from gpumi._streaming.limits import CELL_COST, EXACT, POOLED, Limits, is_capped
+from gpumi._streaming.limits import CELL_COST, EXACT, POOLED, CellLimits, is_capped
 from gpumi._streaming.recut import recut
 from gpumi._streaming.schema import Schema
 
@@ -21,14 +21,14 @@ _TRANSPOSED_COUNTS = 1 << 18  # few enough for the cache
 
 
 @dataclass(frozen=True, eq=False)
-class Marked(Target):
-    """With labels to be counted beside its classes."""
+class TargetWithLabels(Target):
+    """A target with labels of 0 and 1, to be counted beside its classes."""
 
-    marks: Any = None  # a SciPy CSC array of booleans, (rows, labels)
+    has_label: Any = None  # a SciPy CSC array of booleans, (rows, labels)
 
 
-def marks_of(target: Target) -> Any:
-    return target.marks if isinstance(target, Marked) else None
+def labels_of(target: Target) -> Any:
+    return target.has_label if isinstance(target, TargetWithLabels) else None
 
 
 @dataclass(frozen=True)
@@ -38,18 +38,18 @@ class Counts:
     cells: Cells
     table: HostArray  # (cells, classes): integers, or float64 total weights
     squares: HostArray  # each cell's total squared weight; a repeat weighs 1
-    marks: HostArray | None = None  # (cells, labels): as much of a table of one class as has each label
+    label_counts: HostArray | None = None  # (cells, labels): as much of a table of one class as has each label
 
     @classmethod
-    def of_atoms(cls, atoms: Cells, target: Target, dtype: Any) -> Self:
-        """From one atom for each row of `target`."""
-        return cls._of_places(*atoms.distinct(), target, dtype)
+    def of_rows(cls, cells: Cells, target: Target, dtype: Any) -> Self:
+        """From one cell of a single value for each row of `target`."""
+        return cls._of_places(*cells.distinct(), target, dtype)
 
     @classmethod
     def of_column(cls, values: HostArray, target: Target, dtype: Any) -> tuple[Self, HostArray]:
         """From one value for each row. Also gives the cell of each row."""
         distinct, places = np.unique(values, return_inverse=True)
-        cells = Cells.atoms(np.zeros(len(distinct), np.int64), distinct)
+        cells = Cells.of_values(np.zeros(len(distinct), np.int64), distinct)
         return cls._of_places(cells, places, target, dtype), places
 
     @classmethod
@@ -57,10 +57,11 @@ class Counts:
         keys = places if target.codes is None else places * target.n_classes + target.codes
         counts = np.bincount(keys, target.weights, cells.size * target.n_classes).astype(dtype)
         squares = np.bincount(places, (target.squared() or target).weights, cells.size)
-        if (marks := marks_of(target)) is not None:
+        label_counts = None
+        if (has_label := labels_of(target)) is not None:
             weights = np.ones(len(places), dtype) if target.weights is None else target.weights.astype(dtype)
-            marks = (adder(places, cells.size, weights) @ marks).toarray()
-        return cls(cells, counts.reshape(cells.size, target.n_classes), squares.astype(np.float64), marks)
+            label_counts = (adder(places, cells.size, weights) @ has_label).toarray()
+        return cls(cells, counts.reshape(cells.size, target.n_classes), squares.astype(np.float64), label_counts)
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
@@ -68,13 +69,13 @@ class Counts:
             return parts[0]
         table, squares = (np.concatenate([getattr(part, name) for part in parts]) for name in ("table", "squares"))
         return cls(
-            Cells.concat([part.cells for part in parts]), table, squares, _joined([each.marks for each in parts])
+            Cells.concat([part.cells for part in parts]), table, squares, _joined([each.label_counts for each in parts])
         )
 
     @classmethod
     def collect(cls, parts: Iterable[Self]) -> Self:
         """As `concat`, of parts that are made one at a time, so that their counts are not all held twice."""
-        cells, squares, marks = [], [], []
+        cells, squares, label_counts = [], [], []
         counts: HostArray = np.zeros(0)
         for part in parts:
             start = len(counts)
@@ -83,8 +84,8 @@ class Counts:
             counts[start:] = part.table
             cells.append(part.cells)
             squares.append(part.squares)
-            marks.append(part.marks)
-        return cls(Cells.concat(cells), counts, np.concatenate(squares), _joined(marks))
+            label_counts.append(part.label_counts)
+        return cls(Cells.concat(cells), counts, np.concatenate(squares), _joined(label_counts))
 
     @classmethod
     def of_parts(cls, parts: Sequence[Self]) -> Self:
@@ -98,8 +99,8 @@ class Counts:
         return np.asarray(np.einsum("ij->i", self.table, dtype=np.float64))
 
     def take(self, index: HostArray | slice) -> Self:
-        marks = None if self.marks is None else self.marks[index]
-        return type(self)(self.cells.take(index), self.table[index], self.squares[index], marks)
+        label_counts = None if self.label_counts is None else self.label_counts[index]
+        return type(self)(self.cells.take(index), self.table[index], self.squares[index], label_counts)
 
     def columns(self, columns: slice) -> Self:
         return self.take(slice(*np.searchsorted(self.cells.column, [columns.start, columns.stop])))
@@ -108,17 +109,17 @@ class Counts:
         return np.bincount(self.cells.column, minlength=n_columns)
 
     def in_dtype(self, dtype: Any) -> Self:
-        marks = None if self.marks is None else self.marks.astype(dtype, copy=False)
-        return replace(self, table=self.table.astype(dtype, copy=False), marks=marks)
+        label_counts = None if self.label_counts is None else self.label_counts.astype(dtype, copy=False)
+        return replace(self, table=self.table.astype(dtype, copy=False), label_counts=label_counts)
 
     def moved(self, cells: Cells, moves: Moves) -> Self:
-        marks = None if self.marks is None else moves.apply_within(self.marks, self.table)
-        return type(self)(cells, moves.apply(self.table), moves.apply(self.squares[:, None])[:, 0], marks)
+        label_counts = None if self.label_counts is None else moves.apply_within(self.label_counts, self.table)
+        return type(self)(cells, moves.apply(self.table), moves.apply(self.squares[:, None])[:, 0], label_counts)
 
 
-def _joined(marks: Sequence[HostArray | None]) -> HostArray | None:
-    """Beside counts that have marks, only empty ones have none."""
-    found = [each for each in marks if each is not None]
+def _joined(label_counts: Sequence[HostArray | None]) -> HostArray | None:
+    """Beside counts that have labels, only empty ones have none."""
+    found = [each for each in label_counts if each is not None]
     return np.concatenate(found) if found else None
 
 
@@ -127,20 +128,20 @@ class Argument:
     """What the host knows of X, or of y."""
 
     schema: Schema
-    finest: Limits
+    finest: CellLimits
     counts: Counts
     status: HostArray  # of each column
     n_classes: int = 1  # that its limits reckon with
-    n_labels: int = 0  # likewise: the marks of all streams that share its memory
+    n_labels: int = 0  # likewise: the labels of all streams that share its memory
 
     @classmethod
-    def empty(cls, schema: Schema, limits: Limits, n_classes: int) -> Self:
-        cells = Cells.atoms(np.zeros(0, np.int64), np.zeros(0))
+    def empty(cls, schema: Schema, limits: CellLimits, n_classes: int) -> Self:
+        cells = Cells.of_values(np.zeros(0, np.int64), np.zeros(0))
         counts = Counts(cells, np.zeros((0, n_classes), np.int32), np.zeros(0))
         return cls(schema, limits, counts, np.full(len(schema.kinds), EXACT, np.int8))
 
     @lazy
-    def limits(self) -> Limits:
+    def limits(self) -> CellLimits:
         return self.finest.with_classes(self.n_classes).with_labels(self.n_labels)
 
     @lazy
@@ -156,7 +157,7 @@ class Argument:
         cells = self.counts.cells
         return np.asarray(np.bincount(cells.column, cells.low == cells.low, len(self.status)) * self.is_discrete)
 
-    def bounded_limits(self) -> Limits:
+    def bounded_limits(self) -> CellLimits:
         """A capped column counts in full, so that the bound is the same whenever it was reached."""
         return self.limits.affording(np.where(is_capped(self.status), np.inf, self.n_levels))
 
@@ -192,7 +193,7 @@ def column_ranges(costs: HostArray) -> Iterator[slice]:
     return (slice(start, stop) for start, stop in zip(starts, [*starts[1:], len(costs)], strict=True))
 
 
-def add_counts(settled: Counts, new: Counts, status: HostArray, limits: Limits) -> tuple[Counts, HostArray]:
+def add_counts(settled: Counts, new: Counts, status: HostArray, limits: CellLimits) -> tuple[Counts, HostArray]:
     """Their sum, and the columns' status after it."""
     n_classes = new.table.shape[1] + limits.n_labels
     sizes = settled.sizes(len(status)) + new.sizes(len(status))
@@ -208,7 +209,7 @@ def add_counts(settled: Counts, new: Counts, status: HostArray, limits: Limits) 
     return Counts.collect(map(added, column_ranges(sizes * (n_classes + CELL_COST)))), status
 
 
-def arrange(counts: Counts, n_settled: int, status: HostArray, limits: Limits) -> tuple[Cells, Moves]:
+def arrange(counts: Counts, n_settled: int, status: HostArray, limits: CellLimits) -> tuple[Cells, Moves]:
     """Disjoint, ascending cells for counts whose first `n_settled` are settled. Raises `status` in place."""
     cells, is_pooled = counts.cells, status[counts.cells.column] == POOLED
     if is_pooled.any():
@@ -219,7 +220,7 @@ def arrange(counts: Counts, n_settled: int, status: HostArray, limits: Limits) -
     has_value = cells.low == cells.low
     n_values = np.bincount(column, has_value)
     is_whole = np.bincount(column, has_value & (np.floor(cells.low) != cells.low)) == 0
-    most_cells = 2 * limits.n_slots
+    most_cells = 2 * limits.n_quantiles
     found = limits.status(columns, n_values, is_whole, most_cells)
     was_exact = status[columns] == EXACT
     status[columns[was_exact]] = found[was_exact]
@@ -233,7 +234,7 @@ def arrange(counts: Counts, n_settled: int, status: HostArray, limits: Limits) -
         return cells, Moves.whole(places, cells.size)
 
     chosen, others = np.flatnonzero(is_recut), np.flatnonzero(~is_recut)
-    new, moves = recut(counts.cells.take(chosen), counts.weights[chosen], chosen < n_settled, limits.n_slots)
+    new, moves = recut(counts.cells.take(chosen), counts.weights[chosen], chosen < n_settled, limits.n_quantiles)
     cells, places = Cells.concat([new, cells.take(places[others])]).distinct()
     source = np.concatenate([chosen[moves.source], others])
     target = np.concatenate([places[moves.target], places[new.size :]])
@@ -243,15 +244,18 @@ def arrange(counts: Counts, n_settled: int, status: HostArray, limits: Limits) -
 
 
 def count_entries(
-    positions: HostArray, entries: Sequence[HostArray], elsewhere: float, target: Target, dtype: str, limits: Limits
+    positions: HostArray, entries: Sequence[HostArray], elsewhere: float, target: Target, dtype: str, limits: CellLimits
 ) -> Counts:
     """Of columns given by the place, row and value of some entries, with one value in all other rows."""
     assert target.codes is not None
     (places, rows, values), n_rows = entries, len(target.codes)
     weights = None if target.weights is None else target.weights[rows]
-    marks = None if (marks := marks_of(target)) is None else marks.tocsr()[rows]
-    at_entries = Marked(target.codes[rows], target.n_classes, weights, are_counts=target.are_counts, marks=marks)
-    listed = Counts.of_atoms(_atoms(positions[places], values, limits), at_entries, dtype)
+    has_label = labels_of(target)
+    has_label = None if has_label is None else has_label.tocsr()[rows]
+    at_entries = TargetWithLabels(
+        target.codes[rows], target.n_classes, weights, are_counts=target.are_counts, has_label=has_label
+    )
+    listed = Counts.of_rows(_value_cells(positions[places], values, limits), at_entries, dtype)
     everything, _ = Counts.of_column(np.zeros(n_rows), target, dtype)
 
     unlisted = np.flatnonzero(np.bincount(places, minlength=len(positions)) < n_rows)
@@ -261,26 +265,26 @@ def count_entries(
         return np.asarray(np.maximum(whole - add_rows(part, column, len(positions))[unlisted], 0))
 
     rest = Counts(
-        _atoms(positions[unlisted], np.full(len(unlisted), elsewhere), limits),
+        _value_cells(positions[unlisted], np.full(len(unlisted), elsewhere), limits),
         left(everything.table, listed.table),
         left(everything.squares, listed.squares[:, None])[:, 0],
-        None if listed.marks is None else left(everything.marks, listed.marks),
+        None if listed.label_counts is None else left(everything.label_counts, listed.label_counts),
     )
     return Counts.of_parts([listed, rest])
 
 
-def _atoms(columns: HostArray, values: HostArray, limits: Limits) -> Cells:
-    """With the user's bin numbers in place of values, in the columns that have edges."""
-    atoms = Cells.atoms(columns, values)
+def _value_cells(columns: HostArray, values: HostArray, limits: CellLimits) -> Cells:
+    """A cell for each value, or for the number of its bin in the columns that have the user's edges."""
+    cells = Cells.of_values(columns, values)
     if limits.edges is None:
-        return atoms
-    edges, opens, residues, values = limits.edges.values, limits.edges.opens, limits.edges.residues, atoms.low
+        return cells
+    edges, opens, residues, values = limits.edges.values, limits.edges.opens, limits.edges.residues, cells.low
 
     def passed(place: HostArray) -> HostArray:
-        edge = edges[atoms.column, place]
-        ahead = atoms.residue - (0 if residues is None else residues[atoms.column, place])
-        return np.asarray((values > edge) | ((values == edge) & (ahead + opens[atoms.column, place] > 0)))
+        edge = edges[cells.column, place]
+        ahead = cells.residue - (0 if residues is None else residues[cells.column, place])
+        return np.asarray((values > edge) | ((values == edge) & (ahead + opens[cells.column, place] > 0)))
 
-    is_binned = limits.has_edges[atoms.column] & (values == values)
+    is_binned = limits.has_edges[cells.column] & (values == values)
     numbers = np.where(is_binned, HOST.bisect(passed, edges.shape[1], values.shape), values)
-    return Cells(atoms.column, numbers, numbers, atoms.residue * ~is_binned)
+    return Cells(cells.column, numbers, numbers, cells.residue * ~is_binned)

@@ -15,7 +15,7 @@ from gpumi._statistics.entropy import ratio
 from gpumi._statistics.labels import Marks
 from gpumi._statistics.target import Target
 from gpumi._streaming.cells import Cells
-from gpumi._streaming.counts import Counts, marks_of
+from gpumi._streaming.counts import Counts, labels_of
 
 _CACHED_COUNTS, _DEVICE_COUNTS = 1 << 16, 1 << 22  # worked on at once
 _SHARP = 0.004  # for each row and class, beyond twice what chance gives
@@ -30,16 +30,16 @@ class Grid:
     coder: Coder
     cells: Cells  # (columns, codes), the missing one included
     # The coder fits a buffer if no cell holds more than `shares` of the rows in ranged cells, plus `spare` rows.
-    # A cell with a share of 0 must stay empty, and one with an infinite share, an atom, may hold anything.
+    # A cell with a share of 0 must stay empty, and one with an infinite share, a single value, may hold anything.
     shares: Array
     spare: float = 0.0
     n_pools: int = 0  # if the coder takes the numbers of pools, and not values
     tables: Array | None = None  # (columns, codes, classes)
     squares: Array | None = None  # (columns, codes), if any row had a weight
-    marks: Array | None = None  # (columns, codes, labels), as in `Counts`
+    label_counts: Array | None = None  # (columns, codes, labels), as in `Counts`
 
     def where(self, is_wanted: HostArray) -> list[Self]:
-        """The marked columns as one grid, or as none."""
+        """The chosen columns as one grid, or as none."""
         columns = np.flatnonzero(is_wanted)
         if len(columns) in (0, len(is_wanted)):
             return [self] if len(columns) else []
@@ -60,7 +60,7 @@ class Grid:
             shares=taken(self.shares),
             tables=taken(self.tables),
             squares=taken(self.squares),
-            marks=taken(self.marks),
+            label_counts=taken(self.label_counts),
         )
         return [part]
 
@@ -69,16 +69,19 @@ class Grid:
         is_all = len(self.positions) == block.shape[1]
         part = block if is_all else block.take_columns(np.searchsorted(block.positions, self.positions))
         part = _in_pools(part, self.n_pools) if self.n_pools else part
-        space, squared, marks = engine.space, target.squared(), marks_of(target)
+        space = engine.space
+        squared = target.squared()
+        has_label = labels_of(target)
         coder = self.coder.to(space) if isinstance(self.coder, Edges) else self.coder
-        marked = None if marks is None else engine.count_marks(part, coder, Marks(marks.toarray()), target.weights)
+        labels = None if has_label is None else Marks(has_label.toarray())
+        label_counts = None if labels is None else engine.count_marks(part, coder, labels, target.weights)
         return replace(
             self,
             coder=coder,
             shares=space.put(self.shares),
             tables=space.cast(engine.count(part, coder, target), dtype),
             squares=None if squared is None else engine.count(part, coder, squared)[:, :, 0],
-            marks=None if marked is None else space.cast(marked, dtype),
+            label_counts=None if label_counts is None else space.cast(label_counts, dtype),
         )
 
     def plus(self, older: Self) -> Self:
@@ -88,11 +91,11 @@ class Grid:
         squares = None
         if self.squares is not None or older.squares is not None:
             squares = self._squares() + space.put(older._squares())
-        tables, marks = (
+        tables, label_counts = (
             None if new is None else new + space.xp.astype(space.put(old), new.dtype, copy=False)
-            for new, old in ((self.tables, older.tables), (self.marks, older.marks))
+            for new, old in ((self.tables, older.tables), (self.label_counts, older.label_counts))
         )
-        return replace(self, tables=tables, squares=squares, marks=marks)
+        return replace(self, tables=tables, squares=squares, label_counts=label_counts)
 
     def totals(self) -> Array:
         space = Space.of(self.tables)
@@ -101,7 +104,7 @@ class Grid:
     def misfits(self, row_weight: float) -> Array:
         """For each column of a grid that holds one buffer."""
         xp, rows = Space.of(self.tables).xp, self.totals() / row_weight
-        with np.errstate(invalid="ignore"):  # an atom's bound is infinite or NaN, and nothing exceeds either
+        with np.errstate(invalid="ignore"):  # a single value's bound is infinite or NaN: nothing exceeds it
             expected = self.shares * xp.sum(xp.where(xp.isfinite(self.shares), rows, 0.0), axis=1, keepdims=True)
             return xp.any(rows > expected + 4 * xp.sqrt(expected) + self.spare, axis=1)
 
@@ -126,8 +129,8 @@ class Grid:
             totals = np.einsum("ijk->ij", tables, dtype=np.float64)
             squares = totals if self.squares is None else to_host(self.squares)
             is_used = totals > 0
-            marks = None if self.marks is None else to_host(self.marks)[is_used]
-        return Counts(self.cells.take(is_used), tables[is_used], squares[is_used], marks)
+            label_counts = None if self.label_counts is None else to_host(self.label_counts)[is_used]
+        return Counts(self.cells.take(is_used), tables[is_used], squares[is_used], label_counts)
 
     def _squares(self) -> Array:
         return self.totals() if self.squares is None else self.squares
@@ -139,8 +142,8 @@ def _in_pools(block: Block, most: int) -> Block:
     with Space.of(block.values).current():
         for rows in slices(block.shape[0], (1 << 20) // block.shape[1]):
             values = to_host(block.read(rows))
-            atoms = Cells.atoms(np.zeros(values.size, np.int64), values.ravel())
-            numbers[rows] = atoms.pooled(most).low.reshape(values.shape)
+            cells = Cells.of_values(np.zeros(values.size, np.int64), values.ravel())
+            numbers[rows] = cells.pooled(most).low.reshape(values.shape)
     return Block(numbers, block.positions)
 
 

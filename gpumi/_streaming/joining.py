@@ -59,9 +59,9 @@ class Group(NamedTuple):
             low, high, weights = grid.cells.low[part], grid.cells.high[part], totals[part, :]
             squares, is_used = weights if grid.squares is None else grid.squares[part, :], weights > 0
             rank = space.clip(xp.cumulative_sum(space.cast(is_used, "int64"), axis=1) - 1, 0)
-            marks = (space.put(each) & is_used for each in (low == low, low < high))
+            masks = (space.put(each) & is_used for each in (low == low, low < high))
             weights, squares, is_present, is_range, rank = (
-                xp.reshape(each, (-1,)) for each in (weights, squares, *marks, rank)
+                xp.reshape(each, (-1,)) for each in (weights, squares, *masks, rank)
             )
             table, place = xp.reshape(grid.tables[part, :, :], (-1, n_classes)), space.arange(0, low.size) // n_codes
             yield cls(grid.positions[part], table, weights, squares, is_present, is_range, place, rank)
@@ -83,8 +83,8 @@ class Group(NamedTuple):
         goes with the second: an edge that falls inside it then moves to its nearer end.
         """
         space, xp = self.space, self.space.xp
-        marks = [space.cast(each, "float64") for each in (self.weights / 2, self.is_present, self.is_range)]
-        padded = self.padded(xp.stack(marks, axis=1), self.rank)
+        amounts = [space.cast(each, "float64") for each in (self.weights / 2, self.is_present, self.is_range)]
+        padded = self.padded(xp.stack(amounts, axis=1), self.rank)
         (n_columns, width, _), halves, is_present, is_range = padded.shape, *(padded[:, :, at] for at in range(3))
         # Padding repeats the last value where it can, since NaN would send every column the slower way.
         upper = xp.minimum(2 * space.arange(0, width, "float64") + 1, 2 * xp.sum(is_present, axis=1, keepdims=True) - 1)

@@ -16,7 +16,7 @@ from gpumi._inputs.block import SAMPLE_ROWS, Block, sample_rows
 from gpumi._statistics.target import Target
 from gpumi._streaming.cells import Cells
 from gpumi._streaming.grids import Grid
-from gpumi._streaming.limits import CAPPED, CUT, EXACT, POOLED, Limits
+from gpumi._streaming.limits import CAPPED, CUT, EXACT, POOLED, CellLimits
 
 _PROBE_ROWS = 256
 _FEW_FRACTIONS = 48  # values that are worth listing although their column will be binned
@@ -39,7 +39,9 @@ def edge_sample(n_rows: int, weights: HostArray | None) -> HostArray | None:
     return np.asarray(np.searchsorted(running, places / steps * running[-1]))
 
 
-def plan_grids(engine: Engine, block: Block, sample: HostArray | None, status: HostArray, limits: Limits) -> list[Grid]:
+def plan_grids(
+    engine: Engine, block: Block, sample: HostArray | None, status: HostArray, limits: CellLimits
+) -> list[Grid]:
     """Grids that between them hold every column of `block`, and fit its rows. Raises `status` in place."""
     has_edges = limits.has_edges[block.positions]
     grids = [_with_fixed_edges(part, limits) for part in block.where(has_edges)]
@@ -53,7 +55,7 @@ def plan_grids(engine: Engine, block: Block, sample: HostArray | None, status: H
     return grids
 
 
-def count_levels(engine: Engine, block: Block, limits: Limits) -> HostArray:
+def count_levels(engine: Engine, block: Block, limits: CellLimits) -> HostArray:
     """How many categories each column has, at most; 0 for one that will be binned."""
     n_levels = np.zeros(block.shape[1])
     is_possible = limits.may_be_categories(block.positions, engine.extent(_probe(block)).whole)
@@ -65,7 +67,7 @@ def count_levels(engine: Engine, block: Block, limits: Limits) -> HostArray:
 
 
 def sharpened(
-    engine: Engine, block: Block, sample: HostArray | None, target: Target, grid: Grid, limits: Limits, dtype: str
+    engine: Engine, block: Block, sample: HostArray | None, target: Target, grid: Grid, limits: CellLimits, dtype: str
 ) -> list[Grid]:
     """A new grid, counted, with a finer one in its place for any columns that turn out to be sharp."""
     grid, limits = grid.counted(engine, block, target, dtype), replace(limits, n_cells=limits.n_sharp_cells)
@@ -90,7 +92,7 @@ def _of_sorted(engine: Engine, block: Block, summary: Callable[[Array], Array]) 
     return np.concatenate(engine.map(summarized, list(engine.batches(block.shape[1], block.shape[0]))))
 
 
-def _count_values(engine: Engine, block: Block, widths: HostArray, limits: Limits) -> HostArray:
+def _count_values(engine: Engine, block: Block, widths: HostArray, limits: CellLimits) -> HostArray:
     """How many distinct values each column has beside the missing one, or its width if that is narrow."""
     n_values, is_wide = widths.copy(), widths > min(_NARROW, limits.max_levels)
     for part in block.where(is_wide):
@@ -98,11 +100,11 @@ def _count_values(engine: Engine, block: Block, widths: HostArray, limits: Limit
     return n_values
 
 
-def _with_fixed_edges(block: Block, limits: Limits) -> Grid:
+def _with_fixed_edges(block: Block, limits: CellLimits) -> Grid:
     assert limits.edges is not None
     coder = limits.edges.coder(block.positions, block.dtype)
     numbers = np.tile(np.arange(coder.values.shape[1] + 1), (block.shape[1], 1))
-    return _grid(block, coder, _atoms(block, numbers), np.full(numbers.shape, np.inf))
+    return _grid(block, coder, _value_cells(block, numbers), np.full(numbers.shape, np.inf))
 
 
 def _with_pools(block: Block, n_pools: int) -> Grid:
@@ -112,7 +114,7 @@ def _with_pools(block: Block, n_pools: int) -> Grid:
     return replace(_grid(block, window, cells, np.full(numbers.shape, np.inf)), n_pools=n_pools)
 
 
-def _with_levels(engine: Engine, block: Block, status: HostArray, limits: Limits) -> tuple[list[Grid], Limits]:
+def _with_levels(engine: Engine, block: Block, status: HostArray, limits: CellLimits) -> tuple[list[Grid], CellLimits]:
     """A cell for each value. Columns that turn out to have too many are left out, with a new status and bound."""
     probe = _probe(block)
     n_values = _of_sorted(engine, probe, count_distinct)
@@ -148,7 +150,7 @@ def _windowed(block: Block, extent: Extent) -> Grid:
     values = window.low.astype(wide_type)[:, None] + steps.astype(wide_type)
     shares = np.full(values.shape, np.inf)
     shares[:, -1] = 0
-    return _grid(block, window, _atoms(block, values), shares)
+    return _grid(block, window, _value_cells(block, values), shares)
 
 
 def _listed(engine: Engine, block: Block, n_values: int) -> Grid:
@@ -160,10 +162,10 @@ def _listed(engine: Engine, block: Block, n_values: int) -> Grid:
     is_odd = np.arange(2 * n_values + 1) % 2 == 1
     coder = Edges(np.where(is_used, twice, block.dtype.type(largest_value(block.dtype))), is_used & ~is_odd[:-1])
     shares = np.tile(np.where(is_odd, np.inf, 0), (len(values), 1))
-    return _grid(block, coder, _atoms(block, np.concatenate([twice, values[:, :1]], axis=1)), shares)
+    return _grid(block, coder, _value_cells(block, np.concatenate([twice, values[:, :1]], axis=1)), shares)
 
 
-def _with_ranges(engine: Engine, block: Block, rows: HostArray | None, limits: Limits) -> Grid:
+def _with_ranges(engine: Engine, block: Block, rows: HostArray | None, limits: CellLimits) -> Grid:
     sample, n_cells, tails = (
         block.take_rows(rows),
         limits.n_cells,
@@ -181,10 +183,12 @@ def _with_ranges(engine: Engine, block: Block, rows: HostArray | None, limits: L
         np.nextafter(tops, -np.inf, out=tops, where=coder.opens)
         low = np.concatenate([np.minimum(least, tops[:, :1]), np.nextafter(tops, np.inf)], axis=1)
     high = np.maximum(np.minimum(np.pad(tops, ((0, 0), (0, 1)), constant_values=np.inf), greatest), low)
-    is_atom = np.pad(coder.opens, ((0, 0), (1, 0)))
-    shares = np.repeat(_OVERFULL / np.maximum(n_cells - is_atom.sum(axis=1, keepdims=True), 1), low.shape[1], axis=1)
+    is_single_value = np.pad(coder.opens, ((0, 0), (1, 0)))
+    shares = np.repeat(
+        _OVERFULL / np.maximum(n_cells - is_single_value.sum(axis=1, keepdims=True), 1), low.shape[1], axis=1
+    )
     shares[(low <= least) | (high >= greatest)] *= tails[-1] * n_cells
-    shares[is_atom] = np.inf
+    shares[is_single_value] = np.inf
     cells = Cells.ranges(np.broadcast_to(block.positions[:, None], low.shape), low, high)
     return _grid(block, coder, cells, shares, _SPARE_SAMPLED_ROWS * block.shape[0] / sample.shape[0])
 
@@ -199,14 +203,14 @@ def _tails(n_cells: int, n_classes: int) -> HostArray:
     return np.geomspace(_WIDEST_TAIL, 1 / _SAMPLED_ROWS, np.clip(n_cells // 8, 1, 32) + 1)[1:]
 
 
-def _atoms(block: Block, values: HostArray) -> Cells:
-    return Cells.atoms(np.broadcast_to(block.positions[:, None], values.shape), values)
+def _value_cells(block: Block, values: HostArray) -> Cells:
+    return Cells.of_values(np.broadcast_to(block.positions[:, None], values.shape), values)
 
 
 def _grid(block: Block, coder: Coder, cells: Cells, shares: HostArray, spare: float = 0.0) -> Grid:
     """Adds the missing level, if the coder has one."""
     if coder.has_missing:
-        missing = _atoms(block, np.full((block.shape[1], 1), np.nan))
+        missing = _value_cells(block, np.full((block.shape[1], 1), np.nan))
         cells = Cells(*(np.concatenate(pair, axis=1) for pair in zip(cells, missing, strict=True)))
         shares = np.pad(shares, ((0, 0), (0, 1)), constant_values=np.inf)
     return Grid(block.positions, block.dtype, coder, cells, shares, spare)

@@ -2,7 +2,9 @@
 
 Joining cells is exact. Splitting one is a guess (see `_shares`), so the edges of *settled* cells
 are kept where they can be, and such a cell is split only after later rows have made it heavy, when its own are few
-among them. Errors therefore do not pile up over a long stream. Weight is measured in *slots*, equal shares of a column.
+among them. Errors therefore do not pile up over a long stream.
+
+Weight is measured in quantiles, which are equal shares of a column.
 """
 
 from __future__ import annotations
@@ -13,14 +15,14 @@ from gpumi._arrays import HostArray
 from gpumi._inputs.sparse import concatenated_ranges
 from gpumi._streaming.cells import Cells, Moves, sort_distinct
 
-_HEAVY_SLOTS = 1.6  # a cell that was just cut holds about one, so noise does not get it cut again
+_HEAVY_QUANTILES = 1.6  # a cell that was just cut holds about one, so noise does not get it cut again
 _GAP_DENSITY = 6.0  # of both neighbours together, over the cell's own: 2 where rows lie evenly
 _LIGHT_NEIGHBOUR = 8.0  # so many times lighter, and its density is mostly noise
 _LARGEST = np.finfo(np.float64).max / 4  # stands for infinity; differences stay finite
 
 
-def recut(cells: Cells, weight: HostArray, is_settled: HostArray, n_slots: int) -> tuple[Cells, Moves]:
-    """At most about three cells for each slot. No cell may be the missing one."""
+def recut(cells: Cells, weight: HostArray, is_settled: HostArray, n_quantiles: int) -> tuple[Cells, Moves]:
+    """At most about three cells for each quantile. No cell may be the missing one."""
     below = np.nextafter(np.clip(cells.low, -_LARGEST, _LARGEST), -np.inf)
     high = np.clip(cells.high, -_LARGEST, _LARGEST)
 
@@ -38,7 +40,7 @@ def recut(cells: Cells, weight: HostArray, is_settled: HostArray, n_slots: int) 
     settled_points = np.zeros(len(values), bool)
     settled_points[last[is_settled]] = True
     weights = np.bincount(interval, weight[source] * share, len(values))
-    is_edge = _choose_edges(columns, values, weights, settled_points, n_slots)
+    is_edge = _choose_edges(columns, values, weights, settled_points, n_quantiles)
 
     used = np.flatnonzero(np.bincount(interval, minlength=len(values)))
     opens, closes = _run_ends((np.cumsum(is_edge) - is_edge)[used])
@@ -61,7 +63,7 @@ def _shares(
     """
     width = high - below
     shares = (stop - start) / width[source]
-    is_range = high > np.nextafter(below, np.inf)  # an atom has no density
+    is_range = high > np.nextafter(below, np.inf)  # a single value has no density
     touches = (column[1:] == column[:-1]) & (below[1:] == high[:-1]) & is_range[1:] & is_range[:-1]
     with np.errstate(all="ignore"):
         heavier = weight[1:] / weight[:-1]
@@ -83,7 +85,7 @@ def _shares(
 
 
 def _choose_edges(
-    columns: HostArray, values: HostArray, weights: HostArray, is_settled: HostArray, n_slots: int
+    columns: HostArray, values: HostArray, weights: HostArray, is_settled: HostArray, n_quantiles: int
 ) -> HostArray:
     begins, ends = _run_ends(columns)
     column = np.cumsum(begins) - 1
@@ -91,35 +93,35 @@ def _choose_edges(
     def shares(weights: HostArray) -> HostArray:
         return np.asarray(weights / np.maximum(np.bincount(column, weights), 1e-300)[column])
 
-    # A heavy value keeps its own cell, and the rest get all the slots, as they get the bins.
-    is_heavy = (np.roll(values, 1) == np.nextafter(values, -np.inf)) & (shares(weights) * n_slots >= 1)
+    # A heavy value keeps its own cell, and the rest get all the quantiles, as they get the bins.
+    is_heavy = (np.roll(values, 1) == np.nextafter(values, -np.inf)) & (shares(weights) * n_quantiles >= 1)
     running = np.cumsum(shares(np.where(is_heavy, 0, weights)))
-    depth = _with_finer_tails((running - running[begins][column]) * n_slots, n_slots)
-    slot = np.ceil(depth - 1e-6)
+    depth = _with_finer_tails((running - running[begins][column]) * n_quantiles, n_quantiles)
+    quantile = np.ceil(depth - 1e-6)
 
     settled = np.flatnonzero(is_settled)
     settled = settled[~_run_ends(column[settled])[1]]  # the top cell may grow upwards, as the others may downwards
     is_bound = begins | ends
     is_bound[settled] = True
     bounds = np.flatnonzero(is_bound)
-    is_crowded = (np.diff(depth[bounds], append=0) > _HEAVY_SLOTS)[np.cumsum(is_bound) - 1]
+    is_crowded = (np.diff(depth[bounds], append=0) > _HEAVY_QUANTILES)[np.cumsum(is_bound) - 1]
 
-    slot_number = np.cumsum(_run_ends(column, slot)[0]) - 1
+    quantile_number = np.cumsum(_run_ends(column, quantile)[0]) - 1
     is_served = np.zeros(len(values), bool)
-    is_served[slot_number[settled]] = True
-    fresh = np.flatnonzero(is_crowded & ~is_served[slot_number])
+    is_served[quantile_number[settled]] = True
+    fresh = np.flatnonzero(is_crowded & ~is_served[quantile_number])
 
     is_edge = ends | is_heavy | np.roll(is_heavy, -1)
-    is_edge[settled[np.logical_or(*_run_ends(slot_number[settled]))]] = True
-    is_edge[fresh[_run_ends(slot_number[fresh])[1]]] = True
+    is_edge[settled[np.logical_or(*_run_ends(quantile_number[settled]))]] = True
+    is_edge[fresh[_run_ends(quantile_number[fresh])[1]]] = True
     return np.asarray(is_edge)
 
 
-def _with_finer_tails(depth: HostArray, n_slots: int) -> HostArray:
-    """The outer slots count as six each, halving towards the ends, where a rare class or another stream may lie."""
-    from_end = np.minimum(depth, n_slots - depth)
+def _with_finer_tails(depth: HostArray, n_quantiles: int) -> HostArray:
+    """The outer quantiles count as six each, halving towards the ends, where a rare class or another stream may lie."""
+    from_end = np.minimum(depth, n_quantiles - depth)
     extra = np.where(from_end < 1, from_end - 1 - np.log2(np.clip(from_end, 1 / 64, 1)), 0)
-    return np.asarray(depth + np.sign(depth - n_slots / 2) * extra)
+    return np.asarray(depth + np.sign(depth - n_quantiles / 2) * extra)
 
 
 def _run_ends(*keys: HostArray) -> tuple[HostArray, HostArray]:

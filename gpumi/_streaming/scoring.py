@@ -181,8 +181,8 @@ class _Scorer(NamedTuple):
         has_curves = ~self.reading.is_declared & (x.n_levels <= MOST_CURVE_LEVELS)
         is_ordered = has_curves & ~_are_text(x)
         is_labels = has_curves & ~is_ordered & self.target.is_binned
-        marks: dict[Order, HostArray] = {"ordered": is_ordered, "labels": is_labels, None: ~(is_ordered | is_labels)}
-        for order, is_wanted in marks.items():
+        by_order: dict[Order, HostArray] = {"ordered": is_ordered, "labels": is_labels, None: ~(is_ordered | is_labels)}
+        for order, is_wanted in by_order.items():
             for group in Group.among(x.counts, is_categories & is_wanted):
                 yield self._scored(group, group.rank, order)
         for group in Group.among(x.counts, is_doubtful):
@@ -201,7 +201,7 @@ class _Scorer(NamedTuple):
         """`levels` has each cell's. `bins` are those that made them, if they were made just now."""
         order = order if self.target.is_binned or self.target.n_classes <= MOST_CURVE_CLASSES else None
         sums = self._sums(group, levels, Wanted(pools_lone=not is_binned, keeps_tables=order is not None))
-        sums = sums if is_binned and bins is None else self._unblurred(sums, group, bins)
+        sums = sums if is_binned and bins is None else self._corrected_by_sample(sums, group, bins)
         return Scored(group.positions, is_binned, HOST_FINISHER.scores(sums, order))
 
     def _bin_numbers(self, group: Group) -> Array:
@@ -248,12 +248,14 @@ class _Scorer(NamedTuple):
         # Where a cell of the target was split, each column dealt its rows out anew, and has class sizes of its own.
         return _raised(sums, to_host(entropy_of_counts(xp.sum(tables, axis=1))) - target.entropy)
 
-    def _unblurred(self, sums: Sums, group: Group, bins: Bins | None) -> Sums:
+    def _corrected_by_sample(self, sums: Sums, group: Group, bins: Bins | None) -> Sums:
         sample, entropy, lost = self.stream.sample, self.target.entropy[0], np.zeros(len(sums))
         if sample is None or not self.target.is_binned:
             return sums
         for place in np.flatnonzero(sums.mutual_info - sums.expected > _CLOSE * entropy):
-            lost[place] = _blur(sample, group.positions[place], bins, self.bins, entropy - sums.mutual_info[place])
+            lost[place] = _lost_to_cells(
+                sample, group.positions[place], bins, self.bins, entropy - sums.mutual_info[place]
+            )
         return _raised(sums, lost)
 
 
@@ -276,11 +278,11 @@ def _read_target(y: Argument, reading: Reading) -> tuple[list[Bins | None], bool
     return [reading.bins if is_binned else None for is_binned in ways], bool(is_capped(y.status)[0])
 
 
-def _blur(sample: Rows, position: int, bins: Bins | None, target_bins: Bins, remaining: float) -> float:
+def _lost_to_cells(sample: Rows, position: int, bins: Bins | None, target_bins: Bins, remaining: float) -> float:
     """What its cells surely cost a column that seems to leave `remaining` nats of the target unexplained.
 
-    Cells blur a near copy of the target, since their edges are not the target's. Such a column is also the one case
-    that a small sample scores precisely, since almost every row tells the same.
+    Cells understate a near copy of the target, since their edges are not the target's. Such a column is also the one
+    case that a small sample scores precisely, since almost every row tells the same.
     """
     weights = np.ones(len(sample)) if sample.weights is None else sample.weights
     n_rows = sample.n_observations if sample.are_counts else effective_size(weights.sum(), np.sum(weights**2))

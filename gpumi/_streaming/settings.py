@@ -14,7 +14,7 @@ from gpumi._columns.reading import Reading
 from gpumi._inputs.arrays import as_array
 from gpumi._inputs.markers import Markers
 from gpumi._inputs.options import AUTO, BINNED, Missing, check_choice, is_integer, nats_per_unit
-from gpumi._streaming.limits import MOST_LEVELS, Limits, limits_for
+from gpumi._streaming.limits import MOST_LEVELS, CellLimits, limits_for
 from gpumi._streaming.schema import TIMES, Schema
 
 _MOST_AUTOMATIC_BINS = 32
@@ -69,7 +69,7 @@ class Settings:
         )
         return x, y
 
-    def limits(self, features: Schema, target: Schema) -> tuple[Limits, Limits]:
+    def limits(self, features: Schema, target: Schema) -> tuple[CellLimits, CellLimits]:
         """Raises if the keywords do not suit these columns."""
         x, y = self.readings(features, target, 1)
         count = requested_bins(self.bins)

@@ -26,11 +26,11 @@ from gpumi._inputs.sparse import SparseBlock
 from gpumi._streaming.buffer import Rows
 from gpumi._streaming.cells import Cells
 from gpumi._streaming.counts import Argument, Counts
+from gpumi._streaming.many_targets import LabelGroup, Streams
 from gpumi._streaming.migration import from_version_1
 from gpumi._streaming.schema import UNSEEN, Schema
 from gpumi._streaming.settings import Settings
 from gpumi._streaming.stream import Stream
-from gpumi._streaming.targets import Sheaf, Streams
 
 ONE, MANY = "Accumulator", "TargetAccumulator"
 VERSION = 2
@@ -39,7 +39,7 @@ Arrays = dict[str, HostArray]
 Saved = tuple[Settings, Stream | None, Rows | None]  # the rows are those that the stream has not counted
 _ENTRY_COUNT_FROM_END = 12  # bytes, in the record that ends a zip file
 _COUNTED = ("column", "low", "high", "residue", "counts", "squares", "status")
-_OF_SHEAF = ("positions", "totals", "marks")
+_OF_LABEL_GROUP = ("positions", "totals", "marks")
 _CSR = ("data", "indices", "indptr")
 _UNTAGGED: dict[str, Callable[[Any], Any]] = {
     "text": str,
@@ -167,14 +167,14 @@ def from_arrays(arrays: Mapping[str, HostArray], placement: Placement, name: str
 def _of_parts(streams: Streams) -> tuple[dict[str, Any], Arrays]:
     """Each part is saved as an `Accumulator` would be, under a prefix."""
     parts = {f"target.{at}": to_arrays(streams.settings, each, None) for at, each in streams.others.items()}
-    for number, (positions, stream, totals) in enumerate(streams.sheaves):
-        own: dict[str, Any] = dict(zip(_OF_SHEAF, (positions, totals, stream.x.counts.marks), strict=True))
+    for number, (positions, stream, totals) in enumerate(streams.label_groups):
+        own: dict[str, Any] = dict(zip(_OF_LABEL_GROUP, (positions, totals, stream.x.counts.label_counts), strict=True))
         parts[f"labels.{number}"] = to_arrays(streams.settings, stream, None) | own
     header = {
         "is_table": not streams.has_classes,
         "counted_rows": streams.n_rows,
         "others": list(streams.others),
-        "labels": [each.stream.x.n_labels for each in streams.sheaves],
+        "labels": [each.stream.x.n_labels for each in streams.label_groups],
         "class_names": list(streams.class_names.items()),
     }
     return header, {f"{prefix}.{key}": each for prefix, part in parts.items() for key, each in part.items()}
@@ -192,22 +192,27 @@ def _streams(outline: Stream, given: Mapping[str, Any], arrays: Mapping[str, Hos
         assert stream is not None
         return stream
 
-    def sheaf(prefix: str, n_labels: int) -> Sheaf:
-        stream, (positions, totals, marks) = part(prefix), (members[prefix][key] for key in _OF_SHEAF)
+    def label_group(prefix: str, n_labels: int) -> LabelGroup:
+        stream, (positions, totals, label_counts) = part(prefix), (members[prefix][key] for key in _OF_LABEL_GROUP)
         table = stream.x.counts.table
-        _expect(marks.shape == (len(table), len(positions)) and totals.shape == (2, len(positions)), "the labels")
-        _expect(marks.min() >= 0 and (marks <= table * (1 + 1e-9) + 1e-9 * table.max()).all(), "the labels' counts")
-        x = replace(stream.x, counts=replace(stream.x.counts, marks=marks), n_labels=n_labels)
-        return Sheaf(positions, replace(stream, x=x), totals)
+        _expect(
+            label_counts.shape == (len(table), len(positions)) and totals.shape == (2, len(positions)), "the labels"
+        )
+        _expect(
+            label_counts.min() >= 0 and (label_counts <= table * (1 + 1e-9) + 1e-9 * table.max()).all(),
+            "the labels' counts",
+        )
+        x = replace(stream.x, counts=replace(stream.x.counts, label_counts=label_counts), n_labels=n_labels)
+        return LabelGroup(positions, replace(stream, x=x), totals)
 
-    sheaves = tuple(sheaf(f"labels.{number}", n_labels) for number, n_labels in enumerate(given["labels"]))
+    label_groups = tuple(label_group(f"labels.{number}", n_labels) for number, n_labels in enumerate(given["labels"]))
     others = {position: part(f"target.{position}") for position in given["others"]}
-    held = sorted([*others, *(position for each in sheaves for position in each.positions.tolist())])
+    held = sorted([*others, *(position for each in label_groups for position in each.positions.tolist())])
     _expect(held == list(range(len(outline.y.status) * bool(given["counted_rows"]))), "the list of targets")
     y = replace(outline.y.schema, argument="Y" if given["is_table"] else "y")
     empty = Streams.empty(outline.settings, outline.placement, outline.x.schema, y)
     names = dict(given["class_names"])
-    return replace(empty, n_rows=given["counted_rows"], sheaves=sheaves, others=others, class_names=names)
+    return replace(empty, n_rows=given["counted_rows"], label_groups=label_groups, others=others, class_names=names)
 
 
 def _expect(is_right: Any, subject: str) -> None:

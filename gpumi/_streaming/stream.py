@@ -21,7 +21,15 @@ from gpumi._memory import check_fits
 from gpumi._statistics.target import Target
 from gpumi._streaming.buffer import Rows, sample_of_both
 from gpumi._streaming.cells import Moves
-from gpumi._streaming.counts import Argument, Counts, Marked, add_counts, arrange, column_ranges, count_entries
+from gpumi._streaming.counts import (
+    Argument,
+    Counts,
+    TargetWithLabels,
+    add_counts,
+    arrange,
+    column_ranges,
+    count_entries,
+)
 from gpumi._streaming.grids import Grid, fitting_columns
 from gpumi._streaming.limits import CAPPED, CELL_COST, CUT, EXACT
 from gpumi._streaming.planning import count_levels, edge_sample, plan_grids, sharpened
@@ -76,7 +84,7 @@ class Stream:
 
     def with_y(self, y: Argument) -> Self:
         """How many cells a binned target has depends on the order of rows, and no limit should."""
-        n_classes = y.limits.n_slots if y.status[0] in (CAPPED, CUT) else y.counts.cells.size
+        n_classes = y.limits.n_quantiles if y.status[0] in (CAPPED, CUT) else y.counts.cells.size
         return replace(self, x=replace(self.x, n_classes=n_classes), y=y)
 
     @shares_gpu
@@ -89,7 +97,7 @@ class Stream:
         limits = self.x.finest.with_classes(n_classes)
         if rows.sparse:
             n_values = len(np.unique(rows.sparse.values.data[:_SAMPLED_ENTRIES]))
-            sizes = np.minimum(rows.sparse.stored.lengths, min(n_values, limits.n_slots)) + 1
+            sizes = np.minimum(rows.sparse.stored.lengths, min(n_values, limits.n_quantiles)) + 1
         else:
             with call_scope():
                 engine = self._engine(rows.blocks)
@@ -98,8 +106,8 @@ class Stream:
         return float(sizes.sum()) * (n_classes + CELL_COST) * np.dtype(self.dtype).itemsize
 
     @shares_gpu
-    def with_rows(self, rows: Rows, marks: Any = None) -> Self:
-        """`marks` are as in `Marked`, for a stream whose target is constant."""
+    def with_rows(self, rows: Rows, has_label: Any = None) -> Self:
+        """`has_label` is as in `TargetWithLabels`, for a stream whose target is constant."""
         y = to_host(rows.target.read())[:, 0]
         kept = np.flatnonzero((y == y) if rows.weights is None else (y == y) & (rows.weights > 0))
         stream = replace(self, has_unlabelled=self.has_unlabelled or bool((y != y).any()))
@@ -111,8 +119,8 @@ class Stream:
         stream, moves = stream._with_classes(classes)
         stream = stream._with_sample(self, rows, rows.n_observations)
         codes = moves.target[class_of_row].astype(code_dtype(moves.n_targets))
-        marks = marks if marks is None or len(kept) == len(y) else marks[kept]
-        target = Marked(codes, moves.n_targets, rows.weights, are_counts=rows.are_counts, marks=marks)
+        has_label = has_label if has_label is None or len(kept) == len(y) else has_label[kept]
+        target = TargetWithLabels(codes, moves.n_targets, rows.weights, are_counts=rows.are_counts, has_label=has_label)
 
         if rows.sparse:
             return stream._with_sparse(rows.sparse, target)
@@ -131,7 +139,9 @@ class Stream:
         def stays(grid: Grid) -> bool:
             return but_steady and not self.x.counts.cells.size and bool((self.x.status[grid.positions] == CUT).all())
 
-        grids = [grid if stays(grid) else replace(grid, tables=None, squares=None, marks=None) for grid in self.grids]
+        grids = [
+            grid if stays(grid) else replace(grid, tables=None, squares=None, label_counts=None) for grid in self.grids
+        ]
         return replace(self, x=self._x_with(grid for grid in self.grids if not stays(grid)), grids=grids)
 
     def merged(self, other: Self) -> Self:
@@ -214,7 +224,7 @@ class Stream:
 
     def _with_sparse(self, block: SparseBlock, target: Target) -> Self:
         status, parts, limits, stored = self.x.status, [], self.x.bounded_limits(), block.stored
-        self._check_fits(int(np.minimum(stored.lengths + 1, limits.n_slots).sum()))
+        self._check_fits(int(np.minimum(stored.lengths + 1, limits.n_quantiles).sum()))
         for columns in column_ranges((stored.lengths + 1) * (target.n_classes + limits.n_labels + CELL_COST)):
             new = count_entries(
                 block.positions[columns], stored.take(columns).entries(), 0.0, target, self.dtype, limits

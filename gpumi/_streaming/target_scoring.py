@@ -9,9 +9,9 @@ import numpy as np
 from gpumi._arrays import HostArray
 from gpumi._columns.reading import check_not_id
 from gpumi._inputs.features import quantity_error
+from gpumi._streaming.many_targets import Streams, against_rest
 from gpumi._streaming.scoring import SharedBins, StreamScores, reads_as_quantity, score_counts
 from gpumi._streaming.stream import Stream
-from gpumi._streaming.targets import Streams, against_rest
 
 
 def score_streams(streams: Streams) -> Iterator[tuple[int, StreamScores]]:
@@ -27,12 +27,12 @@ def score_streams(streams: Streams) -> Iterator[tuple[int, StreamScores]]:
         each = ((at, against_rest(stream, x.table[:, at], y.table[at, 0], y.squares[at])) for at in range(y.cells.size))
         yield from _scored(each, min(_shares(y.weights, y.weights.sum()), default=1))
         return
-    shares = [_shares(each.totals[0], each.stream.y.counts.weights.sum()) for each in streams.sheaves]
+    shares = [_shares(each.totals[0], each.stream.y.counts.weights.sum()) for each in streams.label_groups]
     labels = {at: each.y.counts for at, each in streams.others.items() if _is_label(each, streams.n_rows)}
     shares += [_shares(y.weights, y.weights.sum()) for y in labels.values()]
     rarest = np.concatenate([[1], *shares]).min()
-    for sheaf in streams.sheaves:
-        yield from _scored(sheaf.each(np.ones(len(streams.y.status), bool)), rarest)
+    for group in streams.label_groups:
+        yield from _scored(group.each(np.ones(len(streams.y.status), bool)), rarest)
     for position, stream in streams.others.items():
         if not stream.n_rows:
             raise ValueError(f"{streams.y.schema.outline().describe(position)} is missing in every row that counts")

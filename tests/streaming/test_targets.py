@@ -8,14 +8,14 @@ from scipy import sparse
 
 import gpumi
 from gpumi import Accumulator, TargetAccumulator
-from gpumi._streaming import targets
+from gpumi._streaming import many_targets
 
 N = 900
 
 
 @pytest.fixture(autouse=True)
-def _small_sheaves(monkeypatch):
-    monkeypatch.setattr(targets, "SHEAF", 2)
+def _small_label_groups(monkeypatch):
+    monkeypatch.setattr(many_targets, "LABELS_PER_GROUP", 2)
 
 
 @pytest.fixture

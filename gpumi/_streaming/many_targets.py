@@ -18,41 +18,42 @@ from gpumi._streaming.limits import EXACT
 from gpumi._streaming.schema import NUMBERS, Schema, code_of
 from gpumi._streaming.stream import Stream
 
-SHEAF = 128  # labels in one stream, whose counts are copied whole at some steps
+LABELS_PER_GROUP = 128  # labels in one stream, whose counts are copied whole at some steps
 _ROUNDING = 1e-13  # of the total weight
 NUMBER = Schema("y", np.array([NUMBERS], np.int8))
 
 
-class Sheaf(NamedTuple):
-    """Labels as the `marks` of a stream whose own target is constant."""
+class LabelGroup(NamedTuple):
+    """Labels that share one stream, as its `label_counts`. The stream's own target is constant."""
 
     positions: HostArray
     stream: Stream
     totals: HostArray  # (2, labels): the weight of the rows that have each, and their squared weight
 
-    def with_rows(self, rows: Rows, Y: HostArray) -> Sheaf:
+    def with_rows(self, rows: Rows, Y: HostArray) -> LabelGroup:
         from scipy.sparse import csc_array
 
-        marks, weights = csc_array(Y[:, self.positions] == 1), np.ones(len(Y)) if rows.weights is None else rows.weights
-        totals = np.stack([weights, weights if rows.are_counts else weights**2]) @ marks
+        has_label = csc_array(Y[:, self.positions] == 1)
+        weights = np.ones(len(Y)) if rows.weights is None else rows.weights
+        totals = np.stack([weights, weights if rows.are_counts else weights**2]) @ has_label
         constant = replace(rows, target=Block.of(np.zeros((len(Y), 1), np.uint8)))
-        return Sheaf(self.positions, self.stream.with_rows(constant, marks), self.totals + totals)
+        return LabelGroup(self.positions, self.stream.with_rows(constant, has_label), self.totals + totals)
 
     def each(self, is_wanted: HostArray) -> Iterator[tuple[int, Stream]]:
         """The stream that each of these labels would have had alone."""
         stream = self.stream.on_host()
         for place in np.flatnonzero(is_wanted[self.positions]):
-            marks = stream.x.counts.marks
-            assert marks is not None
-            yield int(self.positions[place]), against_rest(stream, marks[:, place], *self.totals[:, place])
+            label_counts = stream.x.counts.label_counts
+            assert label_counts is not None
+            yield int(self.positions[place]), against_rest(stream, label_counts[:, place], *self.totals[:, place])
 
-    def only(self, is_wanted: HostArray) -> list[Sheaf]:
+    def only(self, is_wanted: HostArray) -> list[LabelGroup]:
         if (is_kept := is_wanted[self.positions]).all() or not is_kept.any():
             return [self] * bool(is_kept.any())
         stream = self.stream.on_host()
-        assert stream.x.counts.marks is not None
-        x = replace(stream.x, counts=replace(stream.x.counts, marks=stream.x.counts.marks[:, is_kept]))
-        return [Sheaf(self.positions[is_kept], replace(stream, x=x), self.totals[:, is_kept])]
+        assert stream.x.counts.label_counts is not None
+        x = replace(stream.x, counts=replace(stream.x.counts, label_counts=stream.x.counts.label_counts[:, is_kept]))
+        return [LabelGroup(self.positions[is_kept], replace(stream, x=x), self.totals[:, is_kept])]
 
 
 def against_rest(stream: Stream, inside: HostArray, weight: float, square: float) -> Stream:
@@ -61,7 +62,7 @@ def against_rest(stream: Stream, inside: HostArray, weight: float, square: float
     table = np.stack([np.maximum(x.table.sum(axis=1, dtype=x.table.dtype) - inside, 0), inside], axis=1)
     weights, squares = np.array([y.table.sum() - weight, weight]), np.array([y.squares.sum() - square, square])
     used = np.flatnonzero(weights > _ROUNDING * weights.sum())
-    counts = Counts(Cells.atoms(0 * used, used), weights[used, None].astype(table.dtype), squares[used])
+    counts = Counts(Cells.of_values(0 * used, used), weights[used, None].astype(table.dtype), squares[used])
     own = Argument(NUMBER, stream.settings.limits(stream.x.schema, NUMBER)[1], counts, np.array([EXACT], np.int8))
     x_alone = replace(stream.x, counts=Counts(x.cells, table[:, used], x.squares), n_labels=0)
     return replace(stream, x=x_alone, grids=(), sample=None).with_y(own)
@@ -71,7 +72,7 @@ def against_rest(stream: Stream, inside: HostArray, weight: float, square: float
 class Streams(Stream):
     """Its own `x` and `y` have only their schemas. A 1-D target, whose argument is "y", is one of `others`."""
 
-    sheaves: tuple[Sheaf, ...] = ()
+    label_groups: tuple[LabelGroup, ...] = ()
     others: Mapping[int, Stream] = field(default_factory=dict)  # by position
     class_names: Mapping[int, Any] = field(default_factory=dict)  # of a 1-D target's labels, by code
 
@@ -88,22 +89,22 @@ class Streams(Stream):
         """The buffer never grows to the size of the counts, which would double a large need."""
         return 0
 
-    def with_rows(self, rows: Rows, marks: Any = None) -> Self:
+    def with_rows(self, rows: Rows, has_label: Any = None) -> Self:
         Y = to_host(rows.target.read())
         n_rows = rows.n_observations if rows.weights is None or rows.are_counts else np.count_nonzero(rows.weights)
         if not n_rows:
             return self
         streams = self._with_labels(((Y == 0) | (Y == 1)).all(axis=0))
-        sheaves = tuple(each.with_rows(rows, Y) for each in streams.sheaves)
+        label_groups = tuple(each.with_rows(rows, Y) for each in streams.label_groups)
         others = {
             position: each.with_rows(replace(rows, target=Block.of(Y[:, [position]])))
             for position, each in streams.others.items()
         }
-        return replace(streams, sheaves=sheaves, others=others, n_rows=self.n_rows + int(n_rows))
+        return replace(streams, label_groups=label_groups, others=others, n_rows=self.n_rows + int(n_rows))
 
     def on_host(self, *, but_steady: bool = False) -> Self:
-        sheaves = tuple(each._replace(stream=each.stream.on_host()) for each in self.sheaves)
-        return replace(self, sheaves=sheaves, others={at: each.on_host() for at, each in self.others.items()})
+        label_groups = tuple(each._replace(stream=each.stream.on_host()) for each in self.label_groups)
+        return replace(self, label_groups=label_groups, others={at: each.on_host() for at, each in self.others.items()})
 
     def merged(self, other: Self) -> Self:
         schemas = self.x.schema.merged(other.x.schema), self.y.schema.merged(other.y.schema)
@@ -113,12 +114,12 @@ class Streams(Stream):
             return mine
         mine = mine._with_labels(other._are_labels)
         theirs = other._with_labels(mine._are_labels)
-        sheaves = tuple(
-            Sheaf(first.positions, first.stream.merged(second.stream), first.totals + second.totals)
-            for first, second in zip(mine.sheaves, theirs.sheaves, strict=True)
+        label_groups = tuple(
+            LabelGroup(first.positions, first.stream.merged(second.stream), first.totals + second.totals)
+            for first, second in zip(mine.label_groups, theirs.label_groups, strict=True)
         )
         others = {position: each.merged(theirs.others[position]) for position, each in mine.others.items()}
-        return replace(mine, sheaves=sheaves, others=others, n_rows=self.n_rows + other.n_rows)
+        return replace(mine, label_groups=label_groups, others=others, n_rows=self.n_rows + other.n_rows)
 
     @property
     def _are_labels(self) -> HostArray:
@@ -126,17 +127,17 @@ class Streams(Stream):
         return np.asarray(~np.isin(np.arange(len(self.y.status)), list(self.others)) & may_be)
 
     def _with_labels(self, are_binary: HostArray) -> Self:
-        """With parts that are up to date, and of which the sheaves hold none but these."""
+        """With parts that are up to date, and of which the label groups hold none but these."""
         are_labels = self._are_labels & are_binary
         if self.n_rows:
-            sheaves = [kept for each in self.sheaves for kept in each.only(are_labels)]
-            leaving = (each.each(~are_labels) for each in self.sheaves if not are_labels[each.positions].all())
+            label_groups = [kept for each in self.label_groups for kept in each.only(are_labels)]
+            leaving = (each.each(~are_labels) for each in self.label_groups if not are_labels[each.positions].all())
             others = {**self.others, **{position: stream for each in leaving for position, stream in each}}
         else:
             empty = Stream.empty(self.settings, self.placement, self.x.schema, NUMBER)
             shared = replace(empty, x=replace(empty.x, n_labels=int(are_labels.sum())))
-            groups = (part.start + np.flatnonzero(are_labels[part]) for part in slices(len(are_labels), SHEAF))
-            sheaves = [Sheaf(each, shared, np.zeros((2, len(each)))) for each in groups if len(each)]
+            runs = (part.start + np.flatnonzero(are_labels[part]) for part in slices(len(are_labels), LABELS_PER_GROUP))
+            label_groups = [LabelGroup(each, shared, np.zeros((2, len(each)))) for each in runs if len(each)]
             others = dict.fromkeys(np.flatnonzero(~are_labels).tolist(), empty)
 
         def updated(stream: Stream, y: Schema) -> Stream:
@@ -145,7 +146,7 @@ class Streams(Stream):
         kinds = self.y.schema.kinds
         return replace(
             self,
-            sheaves=tuple(each._replace(stream=updated(each.stream, NUMBER)) for each in sheaves),
+            label_groups=tuple(each._replace(stream=updated(each.stream, NUMBER)) for each in label_groups),
             others={at: updated(each, Schema("y", kinds[[at]])) for at, each in others.items()},
         )
 
