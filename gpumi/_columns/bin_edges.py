@@ -1,4 +1,4 @@
-"""Bins that outlive the data they came from."""
+"""Bin edges that are kept, so that other data can be read with the same bins."""
 
 from __future__ import annotations
 
@@ -50,9 +50,11 @@ class BinEdges:
 
     def coder(self, positions: HostArray, dtype: np.dtype[Any]) -> Edges:
         """Edges in `dtype` that split values of that type exactly as these do."""
-        values, opens = self.values[positions], self.opens[positions]
+        values = self.values[positions]
+        opens = self.opens[positions]
         excess = np.zeros(1) if self.residues is None else self.residues[positions].astype(np.float64)
-        if (rounded_up := excess < 0).any():  # start from the float below, which is in the edge's integer type
+        rounded_up = excess < 0
+        if rounded_up.any():  # start from the float below, which is in the edge's integer type
             excess[rounded_up] += values[rounded_up] - np.nextafter(values[rounded_up], -np.inf)
             values = np.where(rounded_up, np.nextafter(values, -np.inf), values)
         if dtype.kind == "f":
@@ -61,11 +63,13 @@ class BinEdges:
                 below = np.where(nearest > values, np.nextafter(nearest, dtype.type(-np.inf)), nearest)
             return Edges(below, opens & (below == values) & (excess == 0))
         top = largest_value(dtype)
-        too_low, too_high = values < np.iinfo(dtype).min, values >= float(top + 1)
+        too_low = values < np.iinfo(dtype).min
+        too_high = values >= float(top + 1)
         below = np.floor(np.where(too_low | too_high, 0, values)).astype(dtype)
         opens = too_low | (opens & (below == values) & ~too_high)
         below += excess.astype(dtype)
-        below[too_low], below[too_high] = np.iinfo(dtype).min, top
+        below[too_low] = np.iinfo(dtype).min
+        below[too_high] = top
         return Edges(below, opens)
 
     def for_ranks(self, labels: Mapping[int, HostArray]) -> BinEdges:
@@ -73,7 +77,8 @@ class BinEdges:
         ranked = labels.keys() - self.categories.keys()
         if not ranked:
             return self
-        values, opens = self.values.copy(), self.opens.copy()
+        values = self.values.copy()
+        opens = self.opens.copy()
         residues = np.zeros(values.shape, np.int16) if self.residues is None else self.residues.copy()
         for position in ranked:
             numbers = labels[position].tolist()
@@ -81,11 +86,12 @@ class BinEdges:
                 (bisect_left if is_opening else bisect_right)(numbers, edge) - 1
                 for edge, is_opening in zip(self._exact(position), opens[position], strict=True)
             ]
-            opens[position], residues[position] = False, 0
+            opens[position] = False
+            residues[position] = 0
         return replace(self, values=values, opens=opens, residues=residues)
 
     def _exact(self, column: int) -> list[int | float]:
-        """As Python's numbers, which compare without rounding."""
+        """A column's edges as Python numbers, which compare without rounding."""
         values = self.values[column].tolist()
         residues = [0] * len(values) if self.residues is None else self.residues[column].tolist()
         return [int(each) + rest if each.is_integer() else each for each, rest in zip(values, residues, strict=True)]

@@ -21,7 +21,7 @@ def code_dtype(n_codes: int) -> str:
 
 @dataclass(frozen=True)
 class Window:
-    """Whole numbers from `low`: the code is `value - low`, below `width`.
+    """A coder for whole numbers from `low`: the code is `value - low`, which is below `width`.
 
     Any other value is a stray, with code `width`. NaN has code `width + 1`.
     """
@@ -53,13 +53,13 @@ class Window:
         return self if len(self.low) == 1 else type(self)(self.low[columns], self.width)
 
     def values_at(self, codes: HostArray) -> HostArray:
-        """What (columns, any) codes stand for."""
+        """The values that `codes` stand for. Both arrays have a row for each column."""
         return np.asarray(self.low[:, None] + codes.astype(self.low.dtype))
 
 
 @dataclass(frozen=True)
 class Edges:
-    """Bins: the code is the number of edges passed. NaN has the code after the last bin.
+    """A coder for bins: the code is the number of edges that a value passes. NaN has the code after the last bin.
 
     A value passes an edge if it is greater, or if it is equal and the edge `opens` a bin. Rows are ascending
     and padded with `largest_value`, which nothing passes.
@@ -106,7 +106,7 @@ class Edges:
         return replace(self, values=space.put(self.values), opens=space.put(self.opens))
 
     def values_at(self, codes: HostArray) -> HostArray:
-        """The upper edges of (columns, any) codes: their values, if the edges list those."""
+        """The upper edge of each code's bin, which is the value itself where the edges list the values."""
         return np.take_along_axis(to_host(self.values), np.minimum(codes, self.values.shape[1] - 1), axis=1)
 
 
@@ -124,13 +124,13 @@ class Extent(NamedTuple):
         return Extent(np.minimum(self.low, other.low), np.maximum(self.high, other.high), self.whole & other.whole)
 
     def take(self, columns: HostArray) -> Extent:
-        """At ascending places. A single row stands for every column."""
+        """The bounds of some columns, given in ascending order. Bounds that all columns share stay shared."""
         if len(self.low) in (1, len(columns)):
             return self
         return Extent(self.low[columns], self.high[columns], self.whole[columns])
 
     def pooled(self) -> Extent:
-        """Of all the columns together."""
+        """The bounds of all the columns together."""
         return Extent(self.low.min(keepdims=True), self.high.max(keepdims=True), self.whole.min(keepdims=True))
 
     @property

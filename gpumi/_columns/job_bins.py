@@ -16,15 +16,16 @@ FEWEST_TAIL_ROWS = 5
 
 
 def with_tails(bins: Bins, class_counts: HostArray, rarest: float = 1) -> Bins:
-    """Automatic bins, with edges near both ends that are fine enough to hold the rarest of a few classes.
+    """Automatic bins, with further edges near both ends so that an end bin can isolate the rarest class.
 
-    A label that needs such tails takes those of the `rarest` share among many labels, so that they all share edges.
+    Among many labels, `rarest` is the smallest share of any class. Using it lets the labels share their edges.
     """
     own = class_counts.min() / class_counts.sum()
     if bins.n_rows is None or not 2 <= len(class_counts) <= MANY_VALUES or not needs_tails(bins, own):
         return bins
     finest = max(float(min(own, rarest)), FEWEST_TAIL_ROWS / bins.n_rows)
-    shares = [share for power in range(32) if needs_tails(bins, share := finest * 4**power)]
+    candidates = (finest * 4**power for power in range(32))
+    shares = [share for share in candidates if needs_tails(bins, share)]
     return replace(bins, extra=(*shares, *(1 - share for share in shares)))
 
 
@@ -35,7 +36,7 @@ def needs_tails(bins: Bins, shares: Any) -> Any:
 
 
 def bins_within(bins: Bins, n_strata: int) -> Bins:
-    """Automatic bins follow the rows of a stratum."""
+    """The bins to use within strata: automatic ones are sized for the rows of an average stratum."""
     if bins.n_rows is None:
         return bins
     return replace(bins, count=max(Bins.automatic(math.ceil(bins.n_rows / n_strata)).count, 3))

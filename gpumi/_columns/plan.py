@@ -58,7 +58,7 @@ class Entry(NamedTuple):
 
     @property
     def stray_codes(self) -> slice:
-        """Beyond a window, or between listed values."""
+        """The codes that strays get: the one beyond a window, or those between listed values."""
         assert self.coder is not None
         if isinstance(self.coder, Window):
             return slice(self.coder.width, self.coder.width + 1)
@@ -66,9 +66,9 @@ class Entry(NamedTuple):
 
     def take(self, columns: HostArray | slice) -> Entry:
         block = self.block.take_columns(columns)
-        return (
-            self if block is self.block else self._replace(block=block, coder=self.coder and self.coder.take(columns))
-        )
+        if block is self.block:
+            return self
+        return self._replace(block=block, coder=self.coder and self.coder.take(columns))
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Plan:
     n_classes: int = 1
 
     def entries(self, block: Block) -> Iterator[Entry]:
-        """Every column once, in no particular order."""
+        """Entries that hold each column of the block once, in no particular order."""
         must_bin = self.reading.must_bin(block)
         for part in block.where(must_bin):
             yield from self._quantities(part)
@@ -86,21 +86,23 @@ class Plan:
             yield from self._surveyed(part, "categories", part.probe())
 
     def again(self, misfit: Entry) -> Iterator[Entry]:
-        """For columns in which the count found strays."""
+        """New entries for columns in which the count found strays."""
         if isinstance(misfit.coder, Window):
             return self._surveyed(misfit.block, misfit.form, None)
         return iter([Entry(misfit.block, None, misfit.form)])
 
     def may_have_second(self, entry: Entry) -> bool:
-        """In a job, whole numbers with many values may be labels or a quantity, and are counted both ways."""
+        """Whether the entry may hold many whole numbers, which a job counts both as labels and as bins."""
         has_room = not isinstance(entry.coder, Window) or entry.coder.width > self.reading.few_values
         return self.reading.use in ("feature", "target") and not entry.is_binned and has_room
 
     def has_second(self, entry: Entry, n_values: HostArray) -> HostArray:
+        """Which of the entry's columns are counted a second time, as bins."""
         return np.asarray(self.reading.is_automatic(entry.block) & (n_values > self.reading.few_values))
 
     def binned(self, block: Block) -> Iterator[Entry]:
-        reading, engine = self.reading, self.engine
+        reading = self.reading
+        engine = self.engine
         if reading.edges is None:
             for columns, edges in self._edges(block):
                 yield Entry(block.take_columns(columns), edges, "bins")
@@ -126,7 +128,7 @@ class Plan:
             yield from self.binned(part)
 
     def _surveyed(self, block: Block, form: Form, probe: Block | None, *, is_screened: bool = False) -> Iterator[Entry]:
-        """From a probe's rows, or from all."""
+        """Entries that fit the range of values in the probe's rows, or in all rows if there is no probe."""
         covering, places = (probe or block).covering()
         widest = self.engine.widest_window(block.shape[0], self.n_classes)
         widest = min(widest, _WIDEST_GUESS) if probe else widest
@@ -140,9 +142,12 @@ class Plan:
                 return
             if is_quantity.any():
                 rest = np.flatnonzero(~is_quantity)
-                block, extent = block.take_columns(rest), extent.take(rest)
+                block = block.take_columns(rest)
+                extent = extent.take(rest)
 
-        if (pooled := extent.pooled()).widths[0] <= (widest if len(extent.low) == 1 else min(SHARED_WIDTH, widest)):
+        pooled = extent.pooled()
+        widest_shared = widest if len(extent.low) == 1 else min(SHARED_WIDTH, widest)
+        if pooled.widths[0] <= widest_shared:
             yield Entry(block, pooled.window(int(pooled.widths[0])), form, bool(probe))
             return
         for columns, window in _windows(extent, widest):
@@ -156,7 +161,7 @@ class Plan:
                 yield from self._surveyed(part, form, None, is_screened=True) if probe else self._scattered(part, form)
 
     def _seldom_recur(self, block: Block) -> HostArray:
-        """Which of a job's whole numbers are too seldom equal to be categories. That spares them from being sorted."""
+        """Which columns of whole numbers repeat too seldom to be categories. Binning them spares a full sort."""
         reading = self.reading
         if reading.use not in ("feature", "target") or block.is_sparse or reading.sample is not None:
             return np.zeros(1, bool)
@@ -170,15 +175,17 @@ class Plan:
         return np.asarray(reading.is_automatic(block) & has_few_repeats & (n_values > reading.few_values))
 
     def _scattered(self, block: Block, form: Form) -> Iterator[Entry]:
-        """Values that no window holds. If a sample has few, they are listed, for the count to prove."""
+        """Entries for values that no window holds. If a sample has few, they are listed for the count to prove."""
         sample = block.sample(_LISTING_STEP)
         if sample is None:
             yield Entry(block, None, form)
             return
         for columns in self.engine.batches(block.shape[1], 4 * sample.shape[0]):
-            part, values = block.take_columns(columns), self.engine.sort(sample.take_columns(columns))
+            part = block.take_columns(columns)
+            values = self.engine.sort(sample.take_columns(columns))
             n_values = to_host(count_distinct(values))
-            if len(few := np.flatnonzero(n_values <= _LISTED_VALUES)):
+            few = np.flatnonzero(n_values <= _LISTED_VALUES)
+            if len(few):
                 listed = edges_around(first_distinct(values, int(n_values[few].max())))
                 yield Entry(part, listed, form, is_guess=True).take(few)
             for rest in part.where(n_values > _LISTED_VALUES):
@@ -195,7 +202,8 @@ def _windows(extent: Extent, widest: int) -> Iterator[tuple[HostArray, Window]]:
             limit = 2 * np.quantile(widths[waiting], 0.9, method="lower")
         group = np.flatnonzero(waiting & (widths <= limit))
         waiting &= widths > limit
-        members, width = extent.take(group), widths[group].max()
+        members = extent.take(group)
+        width = widths[group].max()
         # Alike columns pool what their probes saw, so that a value rare in one is still expected.
         pooled = members.pooled()
         is_alike = pooled.widths[0] <= min(2 * width, widest)

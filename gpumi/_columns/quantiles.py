@@ -15,7 +15,7 @@ FEWEST_SCORING_BINS = 8
 
 @dataclass(frozen=True)
 class Bins:
-    """How finely to cut."""
+    """How finely a column is cut into bins."""
 
     count: int
     n_rows: int | None = None  # that automatic bins are for; a thin remainder beside heavy values gets fewer
@@ -23,7 +23,7 @@ class Bins:
 
     @property
     def is_automatic(self) -> bool:
-        """Whether they follow the rows, and were not set by the user."""
+        """Whether the number of bins follows the number of rows, and was not set by the user."""
         return self.n_rows is not None
 
     @property
@@ -35,14 +35,14 @@ class Bins:
         return cls(next((count for count in range(2, 32) if count**3 >= n_rows), 32), n_rows)
 
     def for_scoring(self) -> Bins:
-        """A trend needs finer ranks than a table of few rows would have, as long as a bin keeps two rows."""
+        """These bins, made finer for few rows: a trend needs more ranks than a table. Each bin keeps two rows."""
         if self.n_rows is None:
             return self
         return replace(self, count=max(self.count, min(FEWEST_SCORING_BINS, self.n_rows // 2)))
 
     @classmethod
     def for_pairs(cls, n_rows: int) -> Bins:
-        """A table of two columns and a target is far sparser; the fifth root suits three dimensions."""
+        """Bins for the sparse table of two columns and a target. The fifth root suits three dimensions."""
         return cls(min(max(round(n_rows**0.2), 2), 9), n_rows)
 
 
@@ -60,7 +60,8 @@ class _Sorted:
 
     def value_at(self, rank: Array) -> Array:
         """The first value at which the running weight reaches `rank`."""
-        space, xp = self.space, self.space.xp
+        space = self.space
+        xp = space.xp
         rank = rank - WEIGHT_ROUNDING * self.rank(self.present)
         reached = space.cast(xp.ceil(rank), "int64") if self.running is None else space.search_rows(self.running, rank)
         return space.pick(self.values, space.clip(xp.minimum(reached, self.present) - 1, 0))
@@ -73,16 +74,17 @@ def quantile_edges(values: Array, weights: Array | None, bins: Bins) -> Edges:
 
 
 def with_edges_at(edges: Edges, values: Array, weights: Array | None, shares: tuple[float, ...]) -> Edges:
-    """With more edges, at these shares of each sorted row. A value that two of them fall on gets a bin to itself."""
+    """Add edges at these shares of each sorted row. A value that two edges fall on gets a bin to itself."""
     columns, _ = _sorted(values, weights)
-    space, xp = columns.space, columns.space.xp
+    space = columns.space
+    xp = space.xp
     added = columns.value_at(columns.rank(columns.present) * space.put(np.array(shares)))
     is_used = xp.concat([edges.are_used, added == added], axis=1)
     return _edges_from_list(xp.concat([edges.values, added], axis=1), is_used)
 
 
 def _sorted(values: Array, weights: Array | None) -> tuple[_Sorted, bool]:
-    """And whether any row has NaN."""
+    """The sorted rows with their running weights, and whether any row has NaN."""
     space = Space.of(values)
     xp = space.xp
     n_columns, length = values.shape
@@ -95,7 +97,8 @@ def _sorted(values: Array, weights: Array | None) -> tuple[_Sorted, bool]:
 
 
 def _even_edges(columns: _Sorted, has_gaps: bool, bins: Bins) -> Edges:
-    space, xp = columns.space, columns.space.xp
+    space = columns.space
+    xp = space.xp
     # A value that fills a bin covers two neighbouring points of this grid; usually none does.
     total = columns.rank(columns.present)
     grid = columns.value_at(total * (space.arange(1, 2 * bins.count + 1, "float64") / (2 * bins.count)))
@@ -106,7 +109,8 @@ def _even_edges(columns: _Sorted, has_gaps: bool, bins: Bins) -> Edges:
 
 
 def _edges_around_heavy_values(columns: _Sorted, candidates: Array, bins: Bins) -> Edges:
-    space, xp = columns.space, columns.space.xp
+    space = columns.space
+    xp = space.xp
     total = columns.rank(columns.present)
     slack = WEIGHT_ROUNDING * total
     everything = columns.rank(space.full(total.shape, columns.values.shape[1], "int64"))
@@ -163,21 +167,22 @@ def first_distinct(values: Array, count: int) -> Array:
 def distinct_edges(values: Array) -> Edges:
     """An edge at each distinct value of each sorted row but NaN."""
     space = Space.of(values)
-    xp, padding = space.xp, space.full((), largest_value(np.dtype(host_dtype(values))), values.dtype)
+    xp = space.xp
+    padding = space.full((), largest_value(np.dtype(host_dtype(values))), values.dtype)
     is_new = xp.concat([values[:, :1] == values[:, :1], values[:, 1:] > values[:, :-1]], axis=1)
     listed = xp.sort(xp.where(is_new, values, padding), axis=1, stable=False)[:, : int(xp.max(count_distinct(values)))]
     return Edges(listed, space.full(listed.shape, False, "bool"))
 
 
 def edges_around(values: Array) -> Edges:
-    """A bin for each listed value, with odd codes; whatever lies between them is a stray, with an even code."""
+    """Edges that give each listed value its own bin, with an odd code. Other values are strays, with even codes."""
     xp = Space.of(values).xp
     twice = xp.concat([values, values], axis=1)
     return _edges_from_list(twice, twice == twice)
 
 
 def _edges_from_list(listed: Array, is_used: Array) -> Edges:
-    """A value listed once closes a bin; one listed more often has a bin to itself."""
+    """Edges from unsorted values. A value listed once closes a bin; one listed more often has a bin to itself."""
     space = Space.of(listed)
     xp = space.xp
     padding = space.full((), largest_value(np.dtype(host_dtype(listed))), listed.dtype)

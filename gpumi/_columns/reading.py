@@ -27,6 +27,8 @@ _ROWS_PER_CLASS = 4
 
 @dataclass(frozen=True)
 class Reading:
+    """One argument's columns, and the settings that decide whether each is categories or is binned."""
+
     features: Features
     use: Use
     keyword: str  # the one that overrules the automatic reading, for messages
@@ -55,17 +57,17 @@ class Reading:
         return cls(features, use, keyword, modes, chosen, is_declared, edges)
 
     def narrowed(self, positions: HostArray) -> Reading:
-        """The same for only some of the columns, which keep their positions."""
+        """This reading for only some of the columns, which keep their positions."""
         blocks = [part for block in self.features.blocks for part in block.where(np.isin(block.positions, positions))]
         return replace(self, features=replace(self.features, blocks=blocks))
 
     def settled(self, is_binned: HostArray) -> Reading:
-        """With nothing left to decide. A single mark stands for every column."""
+        """This reading with each column fixed as bins or as categories. A single flag stands for every column."""
         modes = np.where(is_binned, BINNED, CATEGORIES).astype(np.int8)
         return replace(self, modes=np.broadcast_to(modes, self.modes.shape))
 
     def is_automatic(self, block: Block) -> HostArray:
-        """For each column, or once for all."""
+        """Which of the block's columns are read as their values suggest, or one answer for all."""
         return np.asarray(_of_block(self.modes, block) == AUTO)
 
     def must_bin(self, block: Block) -> HostArray:
@@ -79,12 +81,12 @@ class Reading:
 
     @property
     def few_values(self) -> int:
-        """Up to so many whole numbers are categories without a second look."""
+        """The most distinct whole numbers that are taken as categories without a second look."""
         return max(FEW_VALUES, self.bins.count)
 
     @property
     def bins_only_if_asked(self) -> bool:
-        """The entropy of equal-frequency bins is just log(bins)."""
+        """Whether automatic bins are refused, as they are for entropy, which would only be log(bins)."""
         return self.use == "entropy" and self.bins.is_automatic
 
     def target_ways(self, n_values: int) -> list[bool]:
@@ -108,7 +110,7 @@ class Reading:
 
 
 def _of_block(by_column: HostArray, block: Block) -> HostArray:
-    """A value that all columns share is stored once, and is given once."""
+    """The block's part of a setting for each column. A value that all columns share is given once."""
     return by_column[:1] if by_column.strides == (0,) else by_column[block.positions]
 
 
@@ -124,6 +126,6 @@ def _check_edges_fit(edges: BinEdges, features: Features) -> None:
 
 
 def check_not_id(argument: str, n_classes: int, n_rows: int) -> None:
-    """For a target whose classes each stand against the rest."""
+    """Refuse a target with so many classes that it looks like an ID, before each is scored against the rest."""
     if n_classes > max(MANY_VALUES, n_rows / 2):
         raise id_error(argument, n_classes, n_rows)

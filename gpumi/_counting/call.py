@@ -25,7 +25,7 @@ from gpumi._lazy import lazy
 
 @dataclass(frozen=True)
 class Keywords:
-    """Those that the public functions share, validated."""
+    """The keywords that the public functions share, validated."""
 
     base: float = math.e
     discrete: Discrete = "auto"
@@ -38,13 +38,13 @@ class Keywords:
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any], *, may_drop: bool = True) -> Keywords:
-        """From a public function's `locals()`."""
+        """Pick the shared keywords out of a public function's `locals()`, and validate them."""
 
         def among(kind: Any) -> dict[str, Any]:
             return {each.name: arguments[each.name] for each in fields(kind) if each.name in arguments}
 
         keywords = cls(**among(cls), placement=Placement(**among(Placement)))
-        if isinstance(missing := arguments.get("missing"), str) and missing == "auto":
+        if isinstance(keywords.missing, str) and arguments.get("missing") == "auto":
             X = arguments.get("X")
             keywords = replace(keywords, missing=X.missing if isinstance(X, Dataset) else "category")
         for data in arguments.values():
@@ -52,19 +52,22 @@ class Keywords:
                 keywords = replace(keywords, frequency_weight=data.frequency_weight)
         nats_per_unit(keywords.base)
         requested_bins(keywords.bins)
-        check_choice("missing", keywords.missing, ("category", "raise", *["drop"] * may_drop))
+        choices = ("category", "raise", "drop") if may_drop else ("category", "raise")
+        check_choice("missing", keywords.missing, choices)
         if keywords.sample_weight is not None and keywords.frequency_weight is not None:
             raise ValueError("pass sample_weight or frequency_weight, not both; repeat the rows to weigh their repeats")
         return keywords
 
     @property
     def unit(self) -> float:
-        """In nats."""
+        """The nats in one unit of the result."""
         return nats_per_unit(self.base)
 
 
 @dataclass(frozen=True)
 class Call:
+    """The keywords, engine, rows and weights of one call of a public function."""
+
     keywords: Keywords
     engine: Engine
     rows: Any  # those that count; None for all
@@ -83,7 +86,7 @@ class Call:
         keep_weightless: bool = False,
         work: int | None = None,
     ) -> Call:
-        """Rows that weigh nothing, or lack a value in a `required` column, are left out."""
+        """Choose the engine and the rows. Rows that weigh nothing, or lack a `required` value, are left out."""
         engine = choose_engine(main, keywords.placement, work)
         are_counts = keywords.frequency_weight is not None
         rows, n_rows, (weights, n_effective, unit) = rows_that_count(
@@ -94,15 +97,16 @@ class Call:
             are_counts=are_counts,
             keep_weightless=keep_weightless,
         )
-        return cls(
-            keywords, engine, rows, n_rows, n_effective, None if weights is None else engine.space.put(weights), unit
-        )
+        weights = None if weights is None else engine.space.put(weights)
+        return cls(keywords, engine, rows, n_rows, n_effective, weights, unit)
 
     def reading(self, features: Features, use: Use, role: str = "x", *, is_main: bool = True) -> Reading:
-        """Of the rows that count, as the "x", the "y" or a condition "z". Stored edges belong to the main argument."""
+        """How to read an argument, whose role is "x", "y" or the condition "z". Only the main one uses `BinEdges`."""
         blocks = [engine_for(block, self.engine).prepared(block) for block in features.take_rows(self.rows).blocks]
         keyword = "discrete_y" if role == "y" else "discrete"
-        discrete: Any = self.keywords.discrete is True or "auto" if role == "z" else getattr(self.keywords, keyword)
+        discrete = getattr(self.keywords, keyword)
+        if role == "z" and discrete is not True:
+            discrete = "auto"
         bins = self.keywords.bins if is_main else requested_bins(self.keywords.bins)
         reading = Reading.of(replace(features, blocks=blocks), use, keyword, discrete, bins, self.n_effective)
         return self.with_weights(reading)
@@ -114,7 +118,7 @@ class Call:
 
     @property
     def n_observations(self) -> int:
-        """The rows, counting repeats."""
+        """The number of rows, counting repeats."""
         return self.n_effective if self.are_counts else self.n_rows
 
     def sample(self, size: int) -> HostArray:
@@ -127,7 +131,7 @@ class Call:
 
     @lazy
     def host_weights(self) -> Array:
-        """In NumPy; None if the rows have none."""
+        """The weights as a NumPy array; None if the rows have none."""
         if self.weights is None:
             return None
         return np.asarray(self.weights) if self.engine.space.is_host else to_host(self.weights)
@@ -139,7 +143,7 @@ class Call:
         return replace(self, keywords=keywords, engine=host_engine(placement, work), weights=self.host_weights)
 
     def unbound(self) -> Call:
-        """For a result to keep: without what the engine has cached."""
+        """The same call without what its engine has cached, so that a result can keep it."""
         return replace(self, engine=Engine(self.engine.space))
 
     def on_rows(self, rows: HostArray) -> Call:

@@ -1,4 +1,4 @@
-"""Several columns as one variable."""
+"""Joins several columns into one variable."""
 
 from __future__ import annotations
 
@@ -22,18 +22,21 @@ _MOST_JOINED = 6  # no table has the rows for so many continuous columns
 
 
 def joint_levels(call: Call, reading: Reading) -> Levels:
-    """One column, whose levels are the distinct rows, in order."""
-    engine, space = call.engine, call.engine.space
-    keys, n_keys = space.full((call.n_rows,), 0, "int64"), 1
+    """The columns joined into one, whose levels are their distinct rows in ascending order."""
+    engine = call.engine
+    space = engine.space
+    keys = space.full((call.n_rows,), 0, "int64")
+    n_keys = 1
     for block in steps(call, reading.features.blocks, keeps_codes=True):
-        for column in (
-            block.loaded().join([levels.numbered() for levels in find_levels(call, reading, [block])]).row_keys()
-        ):
+        numbered = block.loaded().join([levels.numbered() for levels in find_levels(call, reading, [block])])
+        for column in numbered.row_keys():
             width = int(space.xp.max(column)) + 1
             if n_keys * width >= 2**62:
                 levels = Levels.of_keys(engine, keys, n_keys)
-                keys, n_keys = space.cast(levels.numbered().values[:, 0], "int64"), int(levels.n_levels[0])
-            keys, n_keys = keys * width + space.cast(column, "int64"), n_keys * width
+                keys = space.cast(levels.numbered().values[:, 0], "int64")
+                n_keys = int(levels.n_levels[0])
+            keys = keys * width + space.cast(column, "int64")
+            n_keys *= width
     return Levels.of_keys(engine, keys, n_keys)
 
 
@@ -48,7 +51,7 @@ def in_order_of_appearance(levels: Levels) -> Array:
 
 
 def joint_bins(call: Call, reading: Reading) -> Bins:
-    """So few that the rows fill the table of this joint and another like it."""
+    """Bins so few that the rows fill the table of this joint against another like it."""
     cut = list(islice(_continuous_columns(call, reading), _MOST_JOINED))
     if len(cut) < 2:
         return reading.bins
@@ -65,6 +68,8 @@ def joint_bins(call: Call, reading: Reading) -> Bins:
 def _continuous_columns(call: Call, reading: Reading) -> Iterator[int]:
     """The positions of binned columns that have more values than bins."""
     for levels in find_levels(call, reading):
-        for columns in call.engine.batches(len(levels.counts) * levels.is_binned, call.n_rows):
+        if not levels.is_binned:
+            continue
+        for columns in call.engine.batches(len(levels.counts), call.n_rows):
             sample = levels.block.take_columns(columns).densified().take_rows(sample_rows(call.n_rows))
             yield from sample.positions[to_host(count_distinct(call.engine.sort(sample))) > reading.bins.count].tolist()

@@ -23,7 +23,7 @@ from gpumi._statistics.target import Target
 
 @dataclass(frozen=True)
 class Levels:
-    """Each column's levels are numbered from 0, ascending and without gaps. Missing comes last."""
+    """The levels of some columns: the codes that hold a row, numbered from 0 in order. Missing comes last."""
 
     engine: Engine
     block: Block
@@ -33,16 +33,17 @@ class Levels:
 
     @classmethod
     def of(cls, engine: Engine, entry: Entry, counts: Array | None = None) -> Iterator[Levels]:
-        """`counts` are those of the entry's codes, if they are known."""
+        """The levels of an entry, in groups of columns. `counts` are those of its codes, if they are known."""
         groups = engine.distinct(entry.block) if entry.coder is None else [(slice(None), entry.coder)]
         for columns, coder in groups:
-            block, is_known = entry.block.take_columns(columns), counts is not None and entry.coder is not None
+            block = entry.block.take_columns(columns)
+            is_known = counts is not None and entry.coder is not None
             found = counts if is_known else engine.count(block, coder, Target(None))[:, :, 0]
             yield cls(engine, block, coder, entry.is_binned, to_host(found))
 
     @classmethod
     def of_keys(cls, engine: Engine, keys: Array, n_keys: int) -> Levels:
-        """Of one column of integers below `n_keys`."""
+        """The levels of one column of integers below `n_keys`."""
         block = Block.of(keys[:, None])
         fits = n_keys <= engine.widest_window(block.shape[0], 1)
         return next(cls.of(engine, Entry(block, Window.of_codes(block.dtype, n_keys) if fits else None, "categories")))
@@ -66,7 +67,7 @@ class Levels:
 
     @lazy
     def codes(self) -> HostArray:
-        """(columns, levels): the code of each level; padded with codes that hold no row."""
+        """The code of each level, shaped (columns, levels) and padded with codes that hold no row."""
         return np.argsort(self.counts == 0, axis=1, kind="stable")[:, : self.n_levels.max()]
 
     def values(self, features: Features) -> Iterator[HostArray]:
@@ -84,12 +85,13 @@ class Levels:
             yield np.append(values, np.array([gap])) if has_missing else values
 
     def numbered(self, numbers: HostArray | None = None) -> Block:
-        """Each row's level, or `numbers[column, code]`."""
+        """A block in which each value is replaced by its level, or by `numbers[column, code]`."""
         is_occupied = self.counts > 0
         if numbers is None:
             numbers = is_occupied.cumsum(axis=1) - 1
         if self._are_own_codes and numbers.dtype.kind != "f":
-            space, table = self.engine.space, np.maximum(numbers[0], 0).astype(code_dtype(int(numbers.max()) + 1))
+            space = self.engine.space
+            table = np.maximum(numbers[0], 0).astype(code_dtype(int(numbers.max()) + 1))
             return Block(space.lookup(space.put(table), self.engine.load(self.block)), self.block.origin)
         is_narrowest = code_dtype(self.coder.n_codes) == code_dtype(int(numbers.max()) + 1)
         is_same = is_narrowest and (numbers == np.arange(self.coder.n_codes))[is_occupied].all()
@@ -103,8 +105,10 @@ class Levels:
         return is_plain and is_index
 
     def tables(self, target: Target) -> Array:
-        """(columns, levels, classes)."""
-        space, n_codes, parts = self.engine.space, self.coder.n_codes, []
+        """The contingency tables against a target, shaped (columns, levels, classes)."""
+        space = self.engine.space
+        n_codes = self.coder.n_codes
+        parts = []
         for columns in self.engine.batches(len(self.counts), n_codes * target.n_classes):
             tables = self.engine.count(self.block.take_columns(columns), self.coder.take(columns), target)
             rows = self.codes[columns] + n_codes * np.arange(tables.shape[0])[:, None]
@@ -112,8 +116,9 @@ class Levels:
         return space.stack_padded(parts)
 
     def looked_up(self, table: HostArray) -> Array:
-        """(columns, rows) of `table[column, code]`."""
-        space, parts = self.engine.space, []
+        """Each value replaced by `table[column, code]`, shaped (columns, rows)."""
+        space = self.engine.space
+        parts = []
         for columns in self.engine.batches(len(table), self.block.shape[0] // 4 + 1):
             codes = self.engine.encode(self.block.take_columns(columns), self.coder.take(columns))
             parts.append(space.pick(space.put(table[columns]), space.cast(space.xp.matrix_transpose(codes), "int64")))
@@ -127,7 +132,7 @@ def count_rows(call: Call, reading: Reading, block: Block) -> Iterator[tuple[Cou
 
 
 def find_levels(call: Call, reading: Reading, blocks: Iterable[Block] | None = None) -> Iterator[Levels]:
-    """Of all columns, or of those in `blocks`, in no particular order."""
+    """The levels of all columns, or of those in `blocks`, in no particular order."""
     for block in steps(call, reading.features.blocks if blocks is None else blocks):
         for ((entry, sums),) in count_rows(call, reading, block.loaded()):
             yield from Levels.of(engine_for(block, call.engine), entry, sums.level_counts)

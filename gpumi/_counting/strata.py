@@ -1,4 +1,4 @@
-"""Importances within strata: groups of rows in which all covariates are the same."""
+"""Sample weights within strata, which are groups of rows in which all covariates are the same."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ _SALT = 0x737472617461  # or the draws could repeat those that made the user's d
 
 
 def most_thick_strata(n_rows: int, n_classes: int) -> int:
-    """Up to so many strata, the null of weighted tables holds."""
+    """The most strata for which the null distribution of weighted tables still holds."""
     return max(int((n_rows / _THICK / n_classes) ** (2 / 3) + 1e-9), _FEW_STRATA)
 
 
 def evened(call: Call, labels: Target, strata: Target) -> Call:
-    """With equal weights within each stratum, where those are too thin for the weighted null; else the same call.
+    """The call with equal weights within each stratum, if the strata are too thin for the weighted null.
 
     Each row is kept with a chance that follows its weight, so the kept rows stand for the weighted population.
     """

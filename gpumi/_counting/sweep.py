@@ -23,6 +23,8 @@ Piece = TypeVar("Piece")
 
 
 class Counted(NamedTuple):
+    """Some columns, and the sums that counting them gave."""
+
     entry: Entry
     sums: Sums
 
@@ -30,8 +32,10 @@ class Counted(NamedTuple):
         return Counted(self.entry.take(columns), self.sums.take(columns))
 
     def where(self, is_wanted: HostArray) -> list[Counted]:
-        """A single mark stands for every column."""
-        return [self] if is_wanted.all() else [self.take(np.flatnonzero(is_wanted))] if is_wanted.any() else []
+        """The wanted columns as one group, or as none. A single flag stands for every column."""
+        if is_wanted.all():
+            return [self]
+        return [self.take(np.flatnonzero(is_wanted))] if is_wanted.any() else []
 
 
 def sweep(
@@ -41,7 +45,10 @@ def sweep(
     finish: Callable[..., Iterable[Piece]],
     wanted: Wanted = PLAIN,
 ) -> list[Piece]:
-    """`finish(engine, *readings)` for each group of columns, on the thread that counted it, so that no sums pile up."""
+    """Count all columns, and gather what `finish(engine, *readings)` gives for each group of them.
+
+    `finish` runs on the thread that counted the group, so that no sums pile up.
+    """
 
     def run(worker: Engine, block: Block) -> list[Piece]:
         engine = engine_for(block, worker)
@@ -71,6 +78,7 @@ def per_column(
 
 
 def steps(call: Call, blocks: Iterable[Block], n_classes: int = 1, *, keeps_codes: bool = False) -> list[Block]:
+    """The blocks, cut into the parts that their engines count at once."""
     return [
         step
         for block in blocks
@@ -81,9 +89,9 @@ def steps(call: Call, blocks: Iterable[Block], n_classes: int = 1, *, keeps_code
 def count_block(
     call: Call, engine: Engine, reading: Reading, block: Block, target: Target, wanted: Wanted = PLAIN
 ) -> Iterator[tuple[Counted, ...]]:
-    """Groups of columns, in no particular order.
+    """Count a block, and yield its columns in groups, in no particular order.
 
-    Each comes as the plan reads it; and then binned too, if it holds whole numbers that may be either.
+    A group comes as the plan reads it, and then binned too if it holds whole numbers that may be a quantity.
     """
     plan = Plan(engine, reading, target.n_classes)
 
@@ -91,7 +99,8 @@ def count_block(
         for entry in entries:
             misfits = []
             for counted in count_entry(engine, entry, target, wanted):
-                if (has_strays := _find_strays(entry, counted.sums)) is None:
+                has_strays = _find_strays(entry, counted.sums)
+                if has_strays is None:
                     yield counted
                     continue
                 misfits.append(counted.entry.block.positions[has_strays])
@@ -114,14 +123,14 @@ def count_block(
 
 
 def count_entry(engine: Engine, entry: Entry, target: Target, wanted: Wanted) -> Iterator[Counted]:
-    """Groups of the entry's columns. Bins are never pooled, however few rows they hold."""
+    """Count an entry, and yield its columns in groups. Bins are never pooled, however few rows they hold."""
     wanted = wanted._replace(pools_lone=wanted.pools_lone and not entry.is_binned)
     for columns, sums in engine.sums(entry.block, entry.coder, target, wanted):
         yield Counted(entry.take(columns)._replace(is_guess=False), sums)
 
 
 def with_coders(engine: Engine, entry: Entry) -> Iterator[tuple[HostArray, Entry]]:
-    """Groups of the entry's columns, each with a coder, and their places. Columns that were sorted get their values."""
+    """The entry's columns in groups, each with its places and a coder. One without a coder lists its values."""
     places = np.arange(entry.block.shape[1])
     if entry.coder is not None:
         yield places, entry
@@ -145,19 +154,21 @@ def in_column_order(origins: Sequence[Origin], *fields: Iterable[Array]) -> list
 
 
 def _find_strays(entry: Entry, sums: Sums) -> HostArray | None:
-    """Which columns have any; None if none has."""
+    """Which columns have values that their coder did not expect; None if no column has."""
     if not entry.is_guess:
         return None
-    xp, is_stray = sums.space.xp, sums.level_counts[:, entry.stray_codes] != 0
+    xp = sums.space.xp
+    is_stray = sums.level_counts[:, entry.stray_codes] != 0
     return to_host(xp.any(is_stray, axis=1)) if xp.any(is_stray) else None
 
 
 def _any_has_more(sums: Sums, n_levels: int) -> bool:
-    """Asked where the sums are, which usually spares the host a look at each column."""
+    """Whether any column has more than `n_levels` levels. Only that one answer leaves the device."""
     return bool(sums.space.xp.any(sums.n_levels > n_levels))
 
 
 def _refuse_misleading(call: Call, reading: Reading, counted: Counted) -> None:
+    """Raise for missing values that the user forbade, and for columns whose measure would mislead."""
     entry, sums = counted
 
     def refuse(is_bad: HostArray, error: Callable[[int], Exception]) -> None:

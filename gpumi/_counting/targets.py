@@ -1,4 +1,4 @@
-"""Makes targets: of a column, of nothing, and of one target within another."""
+"""Makes a `Target` from a column, from all rows as one class, or from one target within another."""
 
 from __future__ import annotations
 
@@ -26,9 +26,10 @@ def constant_target(call: Call) -> Target:
 
 
 def read_job_levels(call: Call, reading: Reading) -> list[Levels]:
-    """Of a single column: one reading, or both if it is a job's target and only the scores can tell which is right."""
+    """The levels of one column. A job's target gives both categories and bins if only scores can choose."""
     (block,) = reading.features.blocks
-    if (labels := _small_labels(call, reading, block)) is not None:
+    labels = _small_labels(call, reading, block)
+    if labels is not None:
         if reading.use not in ("feature", "target") or not reading.is_automatic(block)[0]:
             return [labels]
         binned = (next(Levels.of(call.engine, entry)) for entry in Plan(call.engine, reading).binned(block))
@@ -42,7 +43,7 @@ def read_job_levels(call: Call, reading: Reading) -> list[Levels]:
 
 
 def _small_labels(call: Call, reading: Reading, block: Block) -> Levels | None:
-    """Labels are mostly small integers, so on a device, where each look is a wait, they are counted as such at once."""
+    """The column's levels if it holds small integers, as labels mostly do. On a device this saves a probe."""
     if call.engine.space.is_host or block.dtype.kind == "f" or reading.must_bin(block)[0]:
         return None
     window = Window.of_codes(block.dtype, _SMALL_LABELS)
@@ -65,14 +66,14 @@ def target_of(call: Call, levels: Levels) -> Target:
 
 
 def reweighed(call: Call, target: Target) -> Target:
-    """With the weights of another call."""
+    """The same classes, with the weights of another call."""
     if call.weights is target.weights:
         return target
     return replace(_weighed(call, target.codes, np.zeros(target.n_classes)), is_binned=target.is_binned)
 
 
 def target_of_codes(call: Call, codes: HostArray, *, is_binned: bool = False) -> Target:
-    """Of classes that were worked out on the host, numbered from 0 without gaps."""
+    """A target from classes that were worked out on the host, numbered from 0 without gaps."""
     space = call.engine.space
     weights = call.host_weights
     counts = np.bincount(codes, weights)
@@ -83,31 +84,36 @@ def target_of_codes(call: Call, codes: HostArray, *, is_binned: bool = False) ->
 
 
 def host_codes(call: Call, target: Target) -> HostArray:
-    """Each row's class."""
+    """Each row's class, as a NumPy array."""
     return (np.asarray(target.codes) if call.engine.space.is_host else to_host(target.codes)).astype(np.int64)
 
 
 def joined(call: Call, targets: Sequence[Target]) -> Target:
-    """A class for each combination that occurs."""
+    """A target with a class for each combination of the targets' classes that occurs."""
     if not targets:
         return constant_target(call)
     return reduce(lambda first, second: target_of(call, _pairs(call, second, first)), targets)
 
 
 def within(call: Call, target: Target, strata: Target) -> Target:
-    """The classes of `target` in each of those of `strata`."""
-    levels, n_keys = _pairs(call, target, strata), strata.n_classes * target.n_classes
+    """A target with a class for each class of `target` in each stratum."""
+    levels = _pairs(call, target, strata)
+    n_keys = strata.n_classes * target.n_classes
     if isinstance(levels.coder, Window) and n_keys <= 2 * levels.n_levels[0]:  # equal strata add up fastest
-        both, kept = _weighed(call, levels.block.values[:, 0], levels.counts[0, :n_keys]), np.arange(n_keys)
+        both = _weighed(call, levels.block.values[:, 0], levels.counts[0, :n_keys])
+        kept = np.arange(n_keys)
     else:
-        both, kept = target_of(call, levels), levels.coder.values_at(levels.codes)[0].astype(np.int64)
+        both = target_of(call, levels)
+        kept = levels.coder.values_at(levels.codes)[0].astype(np.int64)
     return replace(both, is_binned=target.is_binned, strata=strata, stratum_of=kept // target.n_classes)
 
 
 def _pairs(call: Call, minor: Target, major: Target) -> Levels:
-    n_keys, keys = major.n_classes * minor.n_classes, major.codes
+    n_keys = major.n_classes * minor.n_classes
+    keys = major.codes
     if minor.codes is not None:
-        cast, dtype = call.engine.space.cast, code_dtype(n_keys)
+        cast = call.engine.space.cast
+        dtype = code_dtype(n_keys)
         keys = cast(keys, dtype) * minor.n_classes + cast(minor.codes, dtype)
     return Levels.of_keys(call.engine, keys, n_keys)
 
