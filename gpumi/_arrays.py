@@ -159,6 +159,10 @@ class Space:
             return self.xp.asarray(np.array(to_host(array)), device=self.device)
         return compat.to_device(array, self.device)
 
+    def fetch(self, array: Array) -> HostArray:
+        """An array of this space as a NumPy array. Unlike `to_host`, it computes the host's lazy arrays too."""
+        return np.asarray(array) if self.is_host else to_host(array)
+
     def _shares_gpu_with(self, array: Array) -> bool:
         index = cuda_index(array)
         return index is not None and index == cuda_index(self.xp.empty(1, dtype=self.xp.uint8, device=self.device))

@@ -32,7 +32,7 @@ _WEIGHT_RANGE = 1e100  # squares of weights are added up, and a batch cannot be 
 
 
 class Accumulating(ABC):
-    """All that accumulators share: everything but how targets are read and scored."""
+    """The base of both accumulators: everything but how targets are read and scored."""
 
     _kind: ClassVar[type[Stream]]
     _name: ClassVar[str]  # in messages and files
@@ -90,10 +90,11 @@ class Accumulating(ABC):
             if not weights.any():  # in memory, these would be rows among others
                 return self
         with self._lock, call_scope(), features.home.current():
-            for each in (target, features) if self._settings.missing == "raise" else ():
-                for position in np.concatenate([block.columns_with_gaps() for block in each.blocks])[:1]:
-                    raise each.missing_error(position)
-            old, rows = self._stream, Rows.of(features, target, weights, weighing == "frequency_weight")
+            if self._settings.missing == "raise":
+                _refuse_missing(target)
+                _refuse_missing(features)
+            old = self._stream
+            rows = Rows.of(features, target, weights, weighing == "frequency_weight")
             x_schema = old.x.schema if old else Schema.unseen("X", features.n_columns)
             y_schema = old.y.schema if old else Schema.unseen("Y" if target.argument == "Y" else "y", target.n_columns)
             schemas = x_schema.with_batch(features), y_schema.with_batch(target)
@@ -103,6 +104,7 @@ class Accumulating(ABC):
                 check_counts(np.append(rows.repeats, stream.n_rows + self._buffer.n_observations))
             if old and not self._buffer.make_room(rows, stream.bytes_after):
                 # The same rows as before, and the buffer is free to overwrite.
+                # Both change in one statement, so that an interrupt cannot leave rows in both.
                 self._stream, self._buffer = self._counted(old, self._buffer.rows()), self._buffer.emptied()
                 stream = self._stream.with_schemas(*schemas).weighed_by(weighing).with_names(target)
             self._add(stream, rows)
@@ -125,7 +127,7 @@ class Accumulating(ABC):
         return merged
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one .npz file, under exactly this name. An earlier file stays whole until the new one is."""
+        """Write the state to one .npz file of exactly this name. An earlier file stays until the new one is whole."""
         with self._lock, call_scope():
             storage.write(path, storage.to_arrays(self._settings, *self._settled(), self._name))
 
@@ -139,13 +141,13 @@ class Accumulating(ABC):
         engine: EngineName = "auto",
         n_jobs: int | None = None,
     ) -> Self:
-        """What `save` wrote, on any machine. The keywords say where further batches are counted."""
+        """Read an accumulator that `save` wrote, on any machine. The keywords say where new batches are counted."""
         accumulator = cls(buffer_rows=buffer_rows, device=device, engine=engine, n_jobs=n_jobs)
         accumulator._restore(storage.read(path, accumulator._placement, cls._name))
         return accumulator
 
     def __getstate__(self) -> dict[str, Any]:
-        """On the host, so that a process without this GPU can read it."""
+        """The state as host arrays, so that a process without this GPU can read it."""
         with self._lock, call_scope():
             arrays = storage.to_arrays(self._settings, *self._settled(), self._name)
         return {
@@ -156,8 +158,10 @@ class Accumulating(ABC):
         }
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
-        self._placement, self._lock = pickled["placement"], threading.Lock()
-        self._buffer, self._names = Buffer(pickled["buffer_rows"]), pickled.get("names")
+        self._placement = pickled["placement"]
+        self._lock = threading.Lock()
+        self._buffer = Buffer(pickled["buffer_rows"])
+        self._names = pickled.get("names")
         self._restore(storage.from_arrays(pickled["arrays"], self._placement, self._name))
 
     def __repr__(self) -> str:
@@ -168,7 +172,8 @@ class Accumulating(ABC):
 
     def _blank(self) -> Self:
         blank = type(self)(names=self._names, buffer_rows=self._buffer.most_rows)
-        blank._settings, blank._placement = self._settings, self._placement
+        blank._settings = self._settings
+        blank._placement = self._placement
         return blank
 
     def _restore(self, saved: storage.Saved) -> None:
@@ -177,12 +182,13 @@ class Accumulating(ABC):
             self._buffer.append(rows)
 
     def _absorb(self, other: Self) -> None:
-        if theirs := other._stream:
+        theirs = other._stream
+        if theirs:
             mine = self._stream or self._kind.empty(self._settings, self._placement, theirs.x.schema, theirs.y.schema)
             self._add(mine.merged(theirs), other._buffer.rows())
 
     def _add(self, stream: Stream, rows: Rows | None) -> None:
-        """Go on from this stream. Rows that the buffer does not take are counted where they are."""
+        """Take `stream` as the state, and add the rows. Those that the buffer does not take are counted in place."""
         if rows is not None and self._buffer.make_room(rows, stream.bytes_after):
             self._buffer.append(rows)
         elif rows is not None:
@@ -191,13 +197,16 @@ class Accumulating(ABC):
         self._stream = stream
 
     def _counted(self, stream: Stream, rows: Rows | None) -> Stream:
-        for stretch in () if rows is None else rows.stretches(self._buffer.capacity(rows)):
+        if rows is None:
+            return stream
+        for stretch in rows.stretches(self._buffer.capacity(rows)):
             stream = stream.with_rows(stretch)
         return stream
 
     def _settled(self) -> tuple[Stream | None, Rows | None]:
-        """For reading only: everything counted and on the host, or else nothing counted."""
-        stream, rows = self._stream, self._buffer.rows()
+        """The state to save: all rows counted and on the host, or all rows still buffered. Nothing is changed."""
+        stream = self._stream
+        rows = self._buffer.rows()
         return (self._counted(stream, rows).on_host(), None) if stream and stream.n_rows else (stream, rows)
 
     def _seen(self) -> tuple[Stream, Rows | None]:
@@ -225,6 +234,8 @@ class Accumulator(Accumulating):
         How many rows are collected before they are counted. None: 65,536, or fewer if those exceed 128 MB,
         or more for as long as they are smaller than their counts.
 
+    Examples
+    --------
     >>> accumulator = Accumulator()
     >>> accumulator.update([[1, "a"], [2, "a"]], ["no", "no"]).update([[3, "b"], [4, "b"]], ["yes", "yes"])
     Accumulator(4 rows, 2 columns)
@@ -232,7 +243,8 @@ class Accumulator(Accumulating):
     ['x1']
     """
 
-    _kind, _name = Stream, storage.ONE
+    _kind = Stream
+    _name = storage.ONE
 
     @shares_gpu
     def scores(self) -> FeatureScores:
@@ -248,19 +260,28 @@ class Accumulator(Accumulating):
 
 
 def stream_scores(found: StreamScores, stream: Stream) -> FeatureScores:
-    x, y = stream.x.schema, stream.y.schema
+    x = stream.x.schema
+    y = stream.y.schema
     scores = FeatureScores.of(found.groups, found.target, x.names, found.n_rows, stream.settings.base)
     capped = column_names(x.names, sorted(x.overflowed.union(found.is_capped.nonzero()[0].tolist())))
     return replace(scores, capped=tuple(capped), target_capped=bool(found.is_target_capped or y.overflowed))
 
 
+def _refuse_missing(features: Features) -> None:
+    positions = np.concatenate([block.columns_with_gaps() for block in features.blocks])
+    if len(positions):
+        raise features.missing_error(positions[0])
+
+
 def _has_no_rows(data: Any) -> bool:
-    shape = getattr(data, "shape", None)
-    return data == [] if isinstance(data, list) else bool(shape) and isinstance(shape[0], int) and shape[0] == 0  # type: ignore[index]
+    if isinstance(data, list):
+        return data == []
+    shape: Any = getattr(data, "shape", None)
+    return bool(shape) and isinstance(shape[0], int) and shape[0] == 0
 
 
 def _batch_weights(passed: Any, argument: str, features: Features, target: Features) -> HostArray:
-    """Unlike those of a whole table, they may all be 0."""
+    """One batch's weights, validated. Unlike those of a whole table, they may all be 0."""
     column = read_features(passed, argument)
     check_weight_column(column, features.n_rows)
     for each in (features, target):

@@ -28,8 +28,12 @@ class Arguments:
 
     @classmethod
     def read(cls, passed: Mapping[str, Any], /, **uses: Use) -> Arguments:
-        """From a measure's `locals()`, and the use of each argument. The wide one has several columns, or is first."""
-        keywords, data = Keywords.of(passed), {name: passed[name] for name in (*uses, "sample_weight")}
+        """Read a measure's `locals()`, given the use of each argument.
+
+        The wide argument is the first with several columns, or else the first of all.
+        """
+        keywords = Keywords.of(passed)
+        data = {name: passed[name] for name in (*uses, "sample_weight")}
         if "table" not in uses.values():  # a table of every level has to be made where all rows are
             data = alike_if_chunked(**data)
         keywords = replace(keywords, sample_weight=data.pop("sample_weight"))
@@ -64,8 +68,9 @@ class Arguments:
         return per_column(self.call, self.wide, target, measure, wanted)
 
     def answer(self, nats: Array, *, is_ratio: bool = False) -> Array:
-        """One value for each column, where the caller expects it. Call it outside `call_scope`."""
-        home, unit = self.wide.features.home, 1 if is_ratio else self.call.keywords.unit
+        """The result in the caller's unit, array library and device. Call it outside `call_scope`."""
+        home = self.wide.features.home
+        unit = 1 if is_ratio else self.call.keywords.unit
         with home.current():
             values = home.result(nats) if unit == 1 else home.result(nats) / unit
         return values[0] if self.wide.features.is_vector else values

@@ -1,4 +1,4 @@
-"""Inspecting bins, and applying them to new data."""
+"""Finds bin edges, and applies them to new data."""
 
 from __future__ import annotations
 
@@ -41,6 +41,8 @@ def bin_edges(
     Whole numbers get edges too, unless `discrete` marks them as categories. Edges are data values, and missing
     values do not move them. docs/columns.md gives the rules.
 
+    Examples
+    --------
     >>> bin_edges([0.1, 0.2, 0.3, 0.4, 0.5, 0.6], bins=3)[0].tolist()
     [0.2, 0.4]
     """
@@ -58,13 +60,13 @@ def _find_edges(features: Features, keywords: Keywords) -> BinEdges:
         for block in steps(call, reading.features.blocks):
             is_category = reading.modes[block.positions] == CATEGORIES
             for levels in find_levels(call, reading, block.where(is_category)):
-                positions, values = levels.block.positions, levels.values(features)
+                positions = levels.block.positions
+                values = levels.values(features)
                 categories |= {
                     at: each[:n] for at, each, n in zip(positions.tolist(), values, levels.n_values, strict=True)
                 }
-                pieces.append(
-                    (positions, Edges(np.full((len(positions), 1), np.inf), np.zeros((len(positions), 1), bool)))
-                )
+                no_edges = Edges(np.full((len(positions), 1), np.inf), np.zeros((len(positions), 1), bool))
+                pieces.append((positions, no_edges))
             for part in block.where(~is_category):
                 for entry in Plan(engine_for(part, call.engine), reading).binned(part.loaded()):
                     assert isinstance(entry.coder, Edges)
@@ -105,13 +107,16 @@ def discretize(
     Every numeric column is binned, as `bin_edges` describes; pass its result as `bins` to number new data
     alike. A column of categories gives each value's place among them, and an unseen value the place after the last.
 
+    Examples
+    --------
     >>> discretize([0.0, 0.3, 9.0], bins=bin_edges([0.1, 0.2, 0.3, 0.4, 0.5, 0.6], bins=3)).tolist()
     [0, 1, 2]
     """
     torch = sys.modules.get("torch")
     if torch and isinstance(X, torch.Tensor) and (torch.jit.is_tracing() or torch.compiler.is_compiling()):
         torch.compiler.disable(_refuse_tracing)()  # the compiler would swallow an error that it traced
-    keywords, features = Keywords.of(locals(), may_drop=False), read_features(X, "X")
+    keywords = Keywords.of(locals(), may_drop=False)
+    features = read_features(X, "X")
     check_result_fits(features, 2, "the measures take bins= directly")
     if isinstance(bins, BinEdges) and not (isinstance(discrete, str) and discrete == "auto"):
         raise ValueError("with bins from bin_edges, pass discrete= to bin_edges instead")
@@ -137,15 +142,16 @@ def _in_float64(edges: Edges) -> Edges:
 
 
 def _beyond_floats(features: Features, positions: HostArray, found: Edges, rounded: Edges) -> dict[int, list[Any]]:
-    """By position, the true edges of columns that hold ranks, or integers that float64 may round."""
+    """The exact edges, by position, of columns that hold ranks or integers that float64 may round."""
     is_edge = rounded.values < np.inf
     is_large = (is_edge & (np.abs(rounded.values) >= EXACT_IN_FLOAT64)).any(axis=1) & (found.dtype.kind != "f")
     exact = {}
     for place in np.flatnonzero(is_large | np.isin(positions, list(features.labels))):
-        position, values = int(positions[place]), found.values[place, is_edge[place]]
-        exact[position] = (
-            features.labels[position][values.astype(int)] if position in features.labels else values
-        ).tolist()
+        position = int(positions[place])
+        values = found.values[place, is_edge[place]]
+        if position in features.labels:
+            values = features.labels[position][values.astype(int)]
+        exact[position] = values.tolist()
     return exact
 
 
@@ -161,7 +167,7 @@ def _residue(edge: Any, subject: str) -> int:
 
 
 def _bin_numbers(levels: Levels, features: Features, edges: BinEdges) -> HostArray:
-    """What each code of each column gives."""
+    """The number that `discretize` gives for each code of each column."""
     numbers = np.tile(np.arange(levels.coder.n_codes), (len(levels.counts), 1))
     for column, values in enumerate(() if levels.is_binned else levels.values(features)):
         known = {value: place for place, value in enumerate(edges.categories[levels.block.positions[column]].tolist())}

@@ -18,8 +18,9 @@ from gpumi._statistics.target import Target
 
 
 def given_each_column(arguments: Arguments, normalize: Normalize, correction: Correction) -> Array:
-    """I(x; y | z) for each column z."""
-    call, (x, y) = arguments.call, arguments.targets()
+    """The conditional information I(x; y | z) for each column z of the wide argument."""
+    call = arguments.call
+    x, y = arguments.targets()
     measure = partial(arguments.finisher.entropies, correction=correction)
     found = [Entropies(*arguments.measure(each, measure, correction)) for each in (x, y, joined(call, [x, y]))]
     given_z = Entropies(*(snap(each.joint - each.x) for each in found))
@@ -37,7 +38,7 @@ def given_each_column(arguments: Arguments, normalize: Normalize, correction: Co
 
 
 def _expected(z: Levels, x: Target, y: Target, drops_missing: bool) -> Array:
-    """Each column's levels are its strata."""
+    """What chance alone would give for I(x; y | z), if y were shuffled within the levels of each column z."""
     n_columns, n_strata = z.codes.shape
     is_kept = np.arange(n_strata) < (z.n_values if drops_missing else z.n_levels)[:, None]
 

@@ -38,12 +38,12 @@ class EachTarget:
         return self.made[position]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """With nothing left on a device."""
+        """Pickle each target's own result, so that nothing is left on a device."""
         positions = set(self.made).union(*(sheet.positions.tolist() for sheet in self.sheets))
         return EachTarget.of, ([self[position] for position in sorted(positions)],)
 
     def stacked(self, field: Stacked) -> HostArray:
-        """(features, targets), as `FeatureScores` has it. The "excess" is the score in nats, before it is clipped."""
+        """A field of `FeatureScores`, shaped (features, targets). "excess" is the score in nats before clipping."""
         parts = [(sheet.positions, self._of_sheet(sheet, field)) for sheet in self.sheets]
         alone = set(self.made).difference(*(sheet.positions.tolist() for sheet in self.sheets))
         parts += [(np.array([position]), _of_result(self.made[position], field)[:, None]) for position in alone]
@@ -66,6 +66,6 @@ class EachTarget:
 
 
 def _of_result(result: FeatureScores, field: Stacked) -> HostArray:
-    return (
-        on_host(result._groups, lambda each: each.excess) if field == "excess" else np.asarray(getattr(result, field))
-    )
+    if field == "excess":
+        return on_host(result._groups, lambda each: each.excess)
+    return np.asarray(getattr(result, field))

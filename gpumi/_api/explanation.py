@@ -46,10 +46,13 @@ def explain(
 
     The column is read as `score_features` reads it, given the same keywords.
 
+    Examples
+    --------
     >>> explain([["a"], ["a"], ["b"], ["b"]], [0, 0, 1, 1], 0, base=2).information.round(6).tolist()
     [0.5, 0.5]
     """
-    keywords, data = Keywords.of(locals()), JobInput.read(locals())
+    keywords = Keywords.of(locals())
+    data = JobInput.read(locals())
     (position,) = find_columns([column], data.X, "column")
     with call_scope():
         job = settle_target(Job.start(data, keywords))  # in which the other columns have a say

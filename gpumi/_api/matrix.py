@@ -50,6 +50,8 @@ def mutual_info_matrix(
     The result is in the namespace and on the device of `X`. `out`, a NumPy array or memory map of floats, receives
     it instead, tile by tile. The other keywords are as in `mutual_info`.
 
+    Examples
+    --------
     >>> mutual_info_matrix([[0, 0], [0, 1], [1, 0], [1, 1]], base=2).tolist()
     [[1.0, 0.0], [0.0, 1.0]]
     """
@@ -63,9 +65,9 @@ def mutual_info_matrix(
         call = Call.start(read[0], keywords, work=read[0].n_rows * shape[0] * shape[1])
         context = PairContext(call, constant_target(call), "levels" if correction == "miller_madow" else None)
         first = _groups(context, call.reading(read[0], "shared information"))
-        second = (
-            None if Y is None else _groups(context, call.reading(read[1], "shared information", "y", is_main=False))
-        )
+        second = None
+        if Y is not None:
+            second = _groups(context, call.reading(read[1], "shared information", "y", is_main=False))
         result = _empty(call.engine.space, shape) if out is None else out
         mirrored = {"x": "y", "y": "x"}.get(normalize or "", normalize)
 
@@ -73,7 +75,8 @@ def mutual_info_matrix(
             if out is None and filled_by_kernel(tile, result, normalize, correction, mirrors=Y is None):
                 return
             entropies, expected = measure_tile(tile, correction)
-            rows, columns = tile.partners.positions[tile.rows], tile.group.positions[tile.columns]
+            rows = tile.partners.positions[tile.rows]
+            columns = tile.group.positions[tile.columns]
             values = entropies.normalized(normalize, expected) / (1 if normalize else keywords.unit)
             _write(result, rows, columns, values)
             if Y is None:
@@ -103,7 +106,7 @@ def _groups(context: PairContext, reading: Reading) -> list[Group]:
 
 
 def _empty(space: Space, shape: tuple[int, int]) -> Array:
-    """On the device if its arrays take assignments by index, which the standard does not promise."""
+    """An array to fill. It is on the device if its library takes assignment by index, which not all do."""
     is_assignable = compat.is_cupy_namespace(space.xp) or compat.is_torch_namespace(space.xp)
     return space.full(shape, 0, "float64") if is_assignable else np.empty(shape)
 

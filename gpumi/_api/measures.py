@@ -1,4 +1,4 @@
-"""The textbook quantities of the data as given."""
+"""Entropy and mutual information, as the textbook defines them."""
 
 from __future__ import annotations
 
@@ -40,6 +40,8 @@ def entropy(
 
     docs/api.md describes the keywords.
 
+    Examples
+    --------
     >>> float(entropy(["heads", "tails"], base=2))
     1.0
     """
@@ -125,6 +127,7 @@ def mutual_info(
     One of `x`, `y` and `given` may be a table, which gives one value for each of its columns, in its namespace
     and on its device. The unit is nats, or bits with `base=2`. Whole numbers, strings and booleans are
     categories; other numbers are cut into equal-frequency bins; missing values are one level of their own.
+    docs/api.md describes the keywords that are not listed here.
 
     Parameters
     ----------
@@ -138,8 +141,8 @@ def mutual_info(
         mean under shuffled labels, within each level of `given`. With `normalize`, that is adjusted mutual
         information. Corrected values can be negative.
 
-    docs/api.md describes the other keywords.
-
+    Examples
+    --------
     >>> float(mutual_info([0, 0, 1, 1], ["a", "a", "b", "b"], base=2))
     1.0
     """

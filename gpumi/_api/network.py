@@ -44,7 +44,7 @@ class Network(Ranked):
 
     @cached_property
     def names(self) -> list[tuple[str, str]]:
-        """Of the two ends of each edge."""
+        """The names of the two columns that each edge joins."""
         return list(zip(*self._ends(None), strict=True))
 
     def to_sparse(self) -> Any:
@@ -60,7 +60,8 @@ class Network(Ranked):
     def _table(self, k: int | None) -> Table:
         first, second = (np.array(each, object) for each in self._ends(k))
         columns = {"first": first, "second": second, "score": self.scores[:k], "p_value": self.p_values[:k]}
-        unit, indirect = unit_name(self.base), f" ({self.n_pruned:,} indirect left out)" * bool(self.n_pruned)
+        unit = unit_name(self.base)
+        indirect = f" ({self.n_pruned:,} indirect left out)" if self.n_pruned else ""
         edges = f"{len(self):,} {'edge' if len(self) == 1 else 'edges'} among {self.n_columns:,} columns{indirect}"
         note = "" if len(self) else "no two columns share more information than chance would give"
         return Table(f"{edges}; scores in {unit}, p-values adjusted for all pairs", columns, len(self), unit, note=note)
@@ -89,6 +90,8 @@ def mutual_info_network(
     they share less than either does with b. The matrix of all pairs is never held. Whole numbers with many values are
     binned, unless `discrete` names them. docs/pairs.md has the method, and docs/api.md the other keywords.
 
+    Examples
+    --------
     >>> X = [[0, 0, 0], [0, 1, 0], [1, 0, 1], [1, 1, 1]] * 5
     >>> mutual_info_network(X).names
     [('x0', 'x2')]

@@ -78,6 +78,8 @@ def top_pairs(
     pair is scored on the rows where both columns have a value; `missing_values` lists values that mean missing.
     docs/pairs.md has the method, and docs/api.md the other keywords.
 
+    Examples
+    --------
     >>> X = [[0, 0, 0], [0, 0, 1], [1, 0, 0], [1, 0, 1]] * 5
     >>> top_pairs(X, [0, 1, 1, 0] * 5, 1).names
     [('x0', 'x2')]

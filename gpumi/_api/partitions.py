@@ -15,13 +15,15 @@ _KEYWORDS = ("base", "discrete", "discrete_y", "bins", "missing", "missing_value
 
 
 def score_partitions(passed: Mapping[str, Any]) -> FeatureScores:
-    """From the `locals()` of score_features."""
+    """Score a Dask dataframe, given the `locals()` of `score_features`."""
     from dask import delayed
 
     refused = [name for name in ("given", "groups", "time") if passed[name] is not None]
-    for keyword in refused + ["missing='drop'"] * (passed["missing"] == "drop"):
+    if passed["missing"] == "drop":
+        refused.append("missing='drop'")
+    if refused:
         raise ValueError(
-            f"{keyword} does not work on a Dask dataframe, which is read as a stream; pass X.compute(), "
+            f"{refused[0]} does not work on a Dask dataframe, which is read as a stream; pass X.compute(), "
             "or Dask arrays such as X.to_dask_array(lengths=True)"
         )
     if passed["names"] is not None:
@@ -29,7 +31,8 @@ def score_partitions(passed: Mapping[str, Any]) -> FeatureScores:
     keywords = {name: passed[name] for name in _KEYWORDS if name != "missing" or passed[name] != "auto"}
     # Dask already runs a task on each of its threads.
     blank = delayed(Accumulator(n_jobs=passed["n_jobs"] or 1, **keywords), traverse=False)
-    partitions, y = passed["X"].to_delayed(), passed["y"]
+    partitions = passed["X"].to_delayed()
+    y = passed["y"]
     targets = [y] * len(partitions) if isinstance(y, str | int) else _beside(partitions, y, "y")
     weights = [_beside(partitions, passed[name], name) for name in ("sample_weight", "frequency_weight")]
     shards = [delayed(_accumulate)(blank, *each) for each in zip(partitions, targets, *weights, strict=True)]

@@ -1,4 +1,4 @@
-"""Opening a file."""
+"""Opens a file as a table."""
 
 from __future__ import annotations
 

@@ -41,7 +41,7 @@ class Selection(Rescored):
         return self._test(len(self))
 
     def __getstate__(self) -> dict[str, object]:
-        """With nothing left on a device."""
+        """The state to pickle, with nothing left on a device."""
         return vars(self) | {"_test": partial(first, self.p_values)}
 
     def __len__(self) -> int:

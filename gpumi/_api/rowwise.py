@@ -39,27 +39,28 @@ def information_content(
 
     With `missing="drop"`, a missing value gives NaN. A value whose rows all weigh 0 gives infinity.
 
+    Examples
+    --------
     >>> information_content(["a", "a", "b", "c"], base=2).tolist()
     [1.0, 1.0, 2.0, 2.0]
     """
-    keywords, features = Keywords.of(locals()), read_features(x, "x")
+    keywords = Keywords.of(locals())
+    features = read_features(x, "x")
     check_result_fits(features, 16, "entropy gives each column's mean")
     with call_scope():
         call = Call.start(features, keywords, keep_weightless=True)
         found = find_levels(call, call.reading(features, "entropy"))
-        (columns,) = in_column_order(
-            *zip(*((each.block.origin, _surprises(call, each)) for each in found), strict=True)
-        )
+        pieces = [(levels.block.origin, _surprises(call, levels)) for levels in found]
+        (columns,) = in_column_order(*zip(*pieces, strict=True))
     return like_input(features, columns)
 
 
 def _surprises(call: Call, levels: Levels) -> Array:
-    """(columns, rows)."""
+    """The surprise of each value, shaped (columns, rows)."""
     counts = levels.counts.astype(np.float64)
     if call.weights is not None:
-        counts = np.array(
-            to_host(levels.engine.count(levels.block, levels.coder, Target(None, 1, call.weights)))[:, :, 0]
-        )
+        tables = levels.engine.count(levels.block, levels.coder, Target(None, 1, call.weights))
+        counts = np.array(to_host(tables)[:, :, 0])
     if call.keywords.missing == "drop":
         counts[levels.has_missing, -1] = np.nan
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -78,7 +79,7 @@ def joint(
     engine: EngineName = "auto",
     n_jobs: int | None = None,
 ) -> Array:
-    """Several columns as one variable: a code for each row, equal exactly where every column's level is.
+    """Join several columns into one variable: a code for each row, equal exactly where all columns' levels are.
 
     The codes are int64, and count from 0 in the order in which they first occur. Columns are read as
     `mutual_info` reads them; weights only move bin edges. The bins of several continuous columns multiply, so
@@ -87,10 +88,13 @@ def joint(
     As the `y` of a job, the codes are read as classes wherever columns predict those better than their bins.
     `discrete_y=True` settles that in advance.
 
+    Examples
+    --------
     >>> joint([[0, 1], [0, 0], [1, 0], [0, 1]]).tolist()
     [0, 1, 2, 0]
     """
-    keywords, features = Keywords.of(locals(), may_drop=False), read_features(X, "X")
+    keywords = Keywords.of(locals(), may_drop=False)
+    features = read_features(X, "X")
     with call_scope():
         call = Call.start(features, keywords, keep_weightless=True)
         reading = call.reading(features, "table")
@@ -106,6 +110,6 @@ def check_result_fits(features: Features, bytes_each: int, alternative: str) -> 
 
 
 def like_input(features: Features, columns: Array) -> Array:
-    """From (columns, rows) to the shape and home of the input."""
+    """A result shaped (columns, rows), put in the shape, array library and device of the input."""
     columns = features.home.result(columns)
     return columns[0, :] if features.is_vector else features.home.xp.matrix_transpose(columns)

@@ -13,7 +13,7 @@ import numpy as np
 from gpumi._api.reported import Reported
 from gpumi._arrays import HostArray
 from gpumi._display.ranked import checked_count
-from gpumi._display.table import Table, unit_name
+from gpumi._display.table import Table, plural, unit_name
 from gpumi._inputs.features import column_names, nearest_name_hint
 from gpumi._scoring.scored import Scored, are_binned, gathered, on_host, p_values_of
 from gpumi._statistics.target import Target
@@ -42,7 +42,7 @@ class FeatureScores(Reported):
     target_kind
         "categories" or "binned".
     base
-        Of the logarithm: e for nats, 2 for bits.
+        The base of the logarithm: e for nats, 2 for bits.
     capped, target_capped
         The names of the columns that had too many levels for a stream to keep apart, and whether the target had.
         Their levels were pooled or binned, so their scores may be too low.
@@ -64,7 +64,8 @@ class FeatureScores(Reported):
     def of(
         cls, groups: Sequence[Scored], target: Target, names: Sequence[str] | None, n_rows: int, base: float
     ) -> Self:
-        unit, kind = math.log(base), kind_name(target.is_binned)
+        unit = math.log(base)
+        kind = kind_name(target.is_binned)
         mutual_info, excess = gathered(groups, lambda each: (each.mutual_info, each.excess))
         scores, mutual_info = groups[0].finisher.reported(mutual_info, excess, unit)
         kept = [each._replace(scores=each.scores._replace(mutual_info=None, table_excess=None)) for each in groups]
@@ -77,7 +78,8 @@ class FeatureScores(Reported):
         """One column's row of the table, with its `rank` from 1."""
         if not isinstance(name, str):
             raise KeyError(f"index the scores by a column's name, not {name!r}; the arrays take positions")
-        if not len(found := np.flatnonzero(self.names == name)):
+        found = np.flatnonzero(self.names == name)
+        if not len(found):
             raise KeyError(f"{name!r} was not scored; {nearest_name_hint(name, self.names.tolist())}")
         row = {key: values.tolist()[0] for key, values in self._columns(found).items()}
         return row | {"rank": 1 + int(np.argmax(self.order == found[0]))}
@@ -86,7 +88,7 @@ class FeatureScores(Reported):
         return bool((self.names == name).any())
 
     def __getstate__(self) -> dict[str, object]:
-        """With nothing left on a device."""
+        """The state to pickle, with nothing left on a device."""
         return vars(self) | {"_groups": [each.on_host() for each in self._groups]}
 
     @cached_property
@@ -117,7 +119,8 @@ class FeatureScores(Reported):
     @cached_property
     def order(self) -> HostArray:
         """Column indices, best first, by the score before it was clipped at 0."""
-        with (finisher := self._groups[0].finisher).space.current():
+        finisher = self._groups[0].finisher
+        with finisher.space.current():
             return finisher.order(*gathered(self._groups, lambda each: [each.excess]))
 
     @cached_property
@@ -128,7 +131,8 @@ class FeatureScores(Reported):
     @cached_property
     def q_values(self) -> HostArray:
         """The false discovery rate at which each column is kept (Benjamini and Hochberg)."""
-        with (finisher := self._groups[0].finisher).space.current():
+        finisher = self._groups[0].finisher
+        with finisher.space.current():
             if finisher.space.is_host:
                 return finisher.q_values(self.p_values)
             return finisher.q_values(*gathered(self._groups, lambda each: [each.p_values()]))
@@ -153,13 +157,15 @@ class FeatureScores(Reported):
         }
 
     def _table(self, k: int | None) -> Table:
-        columns, unit = self._columns(self.order[:k]), unit_name(self.base)
+        columns = self._columns(self.order[:k])
+        unit = unit_name(self.base)
         title = (
-            f"{len(self):,} feature{'s' * (len(self) != 1)}, {self.n_rows:,} row{'s' * (self.n_rows != 1)}; "
+            f"{plural(len(self), 'feature')}, {plural(self.n_rows, 'row')}; "
             f"the target ({self.target_kind}) holds {self.target_entropy:.4f} {unit}"
         )
         title = "; ".join([title, *self._heading])
-        capped = ["the target"] * self.target_capped + [repr(name) for name in self.capped]
-        more = f" and {len(capped) - 3:,} more" * (len(capped) > 3)
+        capped = ["the target"] if self.target_capped else []
+        capped += [repr(name) for name in self.capped]
+        more = f" and {len(capped) - 3:,} more" if len(capped) > 3 else ""
         note = f"too many levels to keep apart: {', '.join(capped[:3])}{more}" if capped else ""
         return Table(title, columns, len(self), unit, raw="mutual_info", note=note)

@@ -54,6 +54,8 @@ def score_features(
     are not independent, `groups` says whose each one is, and `time` when it was seen; only what carries over to other
     groups or periods then counts. docs/api.md describes the other keywords.
 
+    Examples
+    --------
     >>> X = [[1, "a"], [2, "a"], [3, "b"], [4, "b"]]
     >>> score_features(X, ["no", "no", "yes", "yes"]).top(1)
     ['x1']

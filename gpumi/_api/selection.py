@@ -62,7 +62,7 @@ def select_features(
     """Pick columns of `X`, one at a time, that together say the most about `y`.
 
     Columns are read as `score_features` reads them. Constants and labels that differ in every row come last, and
-    ties go to the lowest index.
+    ties go to the lowest index. docs/api.md describes the keywords that are not listed here.
 
     Parameters
     ----------
@@ -84,8 +84,8 @@ def select_features(
         With "drop", each term uses the rows where its columns have values. `missing_values` lists values that mean
         missing, such as -999.
 
-    docs/api.md describes the other keywords.
-
+    Examples
+    --------
     >>> X = [[0, 0, 0], [0, 0, 1], [1, 1, 0], [1, 1, 1]] * 5
     >>> select_features(X, ["a", "b", "c", "d"] * 5).names
     ['x0', 'x2']

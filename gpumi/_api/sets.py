@@ -34,6 +34,8 @@ def score_set(
     A linear model predicts each row from other rows, and `score_features` scores those predictions. `groups`, a
     vector or a column's name, keeps rows that belong together on one side of each fit. docs/api.md says more.
 
+    Examples
+    --------
     >>> X = np.random.default_rng(0).normal(size=(1000, 20))
     >>> score_set(X, X.sum(axis=1) > 0, base=2).score > 0.8
     True

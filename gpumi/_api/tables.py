@@ -42,12 +42,12 @@ class Contingency:
 
     @property
     def joint(self) -> Array:
-        """P(x, y)."""
+        """The joint probabilities P(x, y), in the shape of `counts`."""
         return self._shares(axis=(-2, -1))
 
     @property
     def conditional(self) -> Array:
-        """P(y | x); zeros in the rows that are padding."""
+        """The conditional probabilities P(y | x), with zeros in the rows that are padding."""
         return self._shares(axis=(-1,))
 
     def _shares(self, axis: tuple[int, ...]) -> Array:
@@ -76,6 +76,8 @@ def contingency(
     A table `x` gives one zero-padded table for each column, on its device. Counts are exact integers, or total
     weights. Columns are read as `mutual_info` reads them.
 
+    Examples
+    --------
     >>> contingency(["a", "a", "b"], [0, 1, 1]).counts.tolist()
     [[1, 1], [0, 1]]
     """
@@ -94,8 +96,10 @@ def contingency(
 
 
 def _count_tables(arguments: Arguments, target: Target) -> tuple[Array, list[HostArray]]:
-    call, features = arguments.call, arguments.wide.features
-    space, is_plain = call.engine.space, call.weights is None and call.weight_unit == 1
+    call = arguments.call
+    features = arguments.wide.features
+    space = call.engine.space
+    is_plain = call.weights is None and call.weight_unit == 1
     pieces = []
     values: dict[int, HostArray] = {}
     for levels in find_levels(call, arguments.wide):
@@ -121,6 +125,8 @@ def mutual_info_from_counts(
 
     `normalize` and `correction` are as in `mutual_info`; a correction needs whole counts. An empty table gives 0.
 
+    Examples
+    --------
     >>> float(mutual_info_from_counts([[5, 0], [0, 5]], base=2))
     1.0
     """
@@ -143,7 +149,7 @@ def mutual_info_from_counts(
 
 
 def _read_tables(counts: Array, space: Space, *, needs_whole: bool) -> Array:
-    """As (tables, rows, columns) float64."""
+    """The user's counts, validated, as float64 shaped (tables, rows, columns)."""
     if counts.ndim < 2 or 0 in counts.shape:
         raise ValueError(f"counts needs non-empty tables on its last two axes, not shape {tuple(counts.shape)}")
     if "float" not in str(counts.dtype) and host_dtype(counts) is None:

@@ -28,12 +28,15 @@ class TargetAccumulator(Accumulating):
     The `y` of a batch is what `score_targets` takes as `Y`: a table of targets, or one column whose classes each stand
     against the rest. Labels that are 0 or 1, with no gaps, share their work and memory. See docs/targets.md.
 
+    Examples
+    --------
     >>> accumulator = TargetAccumulator().update([[1, 5], [1, 6]], [[1, 0], [1, 1]])
     >>> accumulator.update([[0, 5], [0, 6]], [[0, 0], [0, 1]]).scores().top(1)
     {'y0': ['x0'], 'y1': ['x1']}
     """
 
-    _kind, _name = Streams, storage.MANY
+    _kind = Streams
+    _name = storage.MANY
 
     @shares_gpu
     def scores(self) -> TargetScores:
@@ -59,7 +62,8 @@ class TargetAccumulator(Accumulating):
         features, Y = read_arguments(self._settings.missing_values, self._names, X=X, Y=y)
         if not Y.is_vector:
             return features, Y
-        (block,) = (Y := as_vector(Y)).blocks
+        Y = as_vector(Y)
+        (block,) = Y.blocks
         may_be_quantity = self._settings.discrete_y == "auto" and block.dtype.kind == "f"
         if may_be_quantity and len(block.columns_where(lambda values: values % 1 > 0)):
             raise quantity_error("Y")  # now, and not after the last batch
@@ -67,7 +71,7 @@ class TargetAccumulator(Accumulating):
 
 
 def _score_counts(streams: Streams) -> EachTarget:
-    """P-values are worked out at once, since they take less room than what they come from."""
+    """Score the counts. P-values are worked out at once, since they take less room than what they come from."""
     each = {}
     for position, found in score_streams(streams):
         tested = found._replace(groups=[group.tested() for group in found.groups])
@@ -76,8 +80,9 @@ def _score_counts(streams: Streams) -> EachTarget:
 
 
 def _score_rows(streams: Streams, rows: Rows) -> EachTarget:
-    """Nothing has been counted yet, so the rows are scored as they are in memory."""
-    X, Y = streams.x.schema.features(rows.blocks), streams.y.schema.features([rows.target])
+    """Score the buffered rows as a table in memory, for when nothing has been counted yet."""
+    X = streams.x.schema.features(rows.blocks)
+    Y = streams.y.schema.features([rows.target])
     keywords = {name: getattr(streams.settings, name) for name in ("base", "discrete", "discrete_y", "bins")}
     keywords |= {streams.weighing: rows.weights} if streams.weighing else {}
     return score_targets(X, replace(Y, argument="Y"), **keywords, **vars(streams.placement))._each
@@ -89,5 +94,5 @@ def _classes_in(rows: Rows) -> HostArray:
 
 
 def _label(streams: Streams, code: float) -> Any:
-    """Labels without a name are booleans."""
+    """The class that a code stands for. Labels without a name are booleans."""
     return streams.class_names.get(int(code), bool(code)) if streams.y.schema.kinds[0] == LABELS else code

@@ -14,7 +14,7 @@ from gpumi._api.scores import FeatureScores
 from gpumi._arrays import HostArray
 from gpumi._display.heat_map import HeatMap
 from gpumi._display.ranked import Ranked, checked_count, optional
-from gpumi._display.table import Table, unit_name
+from gpumi._display.table import Table, plural, unit_name
 from gpumi._inputs.features import class_names, nearest_name_hint
 from gpumi._inputs.options import check_choice
 from gpumi._statistics.significance import q_values, rank_order
@@ -48,7 +48,7 @@ class TargetScores(Ranked):
         return iter(self.target_names)
 
     def __getitem__(self, target: object) -> FeatureScores:
-        """By name; a class by its value; and a column of an array, y0, y1, ..., also by its number."""
+        """One target's scores. Give its name, a class's value, or the number of an array's column."""
         names: list[str] = self.target_names.tolist()
         for name in (*class_names([target]), f"y{target}"):
             if name in names:
@@ -57,23 +57,27 @@ class TargetScores(Ranked):
 
     @property
     def names(self) -> HostArray:
-        """Of the features; x0, x1, ... where there are none."""
+        """The feature names; x0, x1, ... where there are none."""
         return self._each[0].names
 
     @cached_property
     def scores(self) -> HostArray:
+        """Mutual information minus what chance alone would give, and at least 0."""
         return self._each.stacked("scores")
 
     @cached_property
     def mutual_info(self) -> HostArray:
+        """The plug-in estimate, which favours columns with many levels."""
         return self._each.stacked("mutual_info")
 
     @cached_property
     def p_values(self) -> HostArray:
+        """The chance of so high a score if the target were shuffled."""
         return self._each.stacked("p_values")
 
     @cached_property
     def q_values(self) -> HostArray:
+        """The false discovery rate at which each column is kept, within each target."""
         return np.stack([q_values(each) for each in self.p_values.T], axis=1)
 
     @cached_property
@@ -111,17 +115,19 @@ class TargetScores(Ranked):
         targets = np.sort(np.argsort(-self.scores.max(axis=0), kind="stable")[:_MOST_PLOTTED_TARGETS])
         best = self._best(max(k, 1), direction)
         columns = np.array(list(dict.fromkeys(np.concatenate([best[place] for place in targets]).tolist())), np.int64)
-        cells, unit = np.ix_(columns, targets), unit_name(self._each.base)
+        cells = np.ix_(columns, targets)
+        unit = unit_name(self._each.base)
         names = self.names[columns], self.target_names[targets]
         return HeatMap(self.scores[cells], self.direction[cells], *names, len(self), unit)
 
     def _table(self, k: int | None) -> Table:
-        """The `k` rows are shared among the targets."""
+        """A table of about `k` rows, shared out among the targets."""
         return self._long_table(self._best(k and max(k // len(self), 1))[: None if k is None else max(k, 1)])
 
     def _long_table(self, best: Sequence[HostArray]) -> Table:
-        """Of these columns for each of the first targets."""
-        features, targets = np.concatenate(best), np.repeat(np.arange(len(best)), list(map(len, best)))
+        """A row for each of the columns in `best`, which lists them for each of the first targets."""
+        features = np.concatenate(best)
+        targets = np.repeat(np.arange(len(best)), list(map(len, best)))
         columns = {"target": self.target_names[targets], "feature": self.names[features]}
         for name, field in _FIELDS.items():
             if len(best) == len(self):
@@ -130,12 +136,10 @@ class TargetScores(Ranked):
                 columns[name] = np.concatenate([getattr(self._each[place], field)[at] for place, at in enumerate(best)])
         columns["trend"] = self.trend[features, targets]
         columns["direction"] = self.direction[features, targets]
-        n_features, unit = len(self.direction), unit_name(self._each.base)
-        title = (
-            f"{n_features:,} feature{'s' * (n_features != 1)} against {len(self):,} target{'s' * (len(self) != 1)}; "
-            f"scores in {unit}"
-        )
+        n_features = len(self.direction)
+        unit = unit_name(self._each.base)
+        title = f"{plural(n_features, 'feature')} against {plural(len(self), 'target')}; scores in {unit}"
         title = "; ".join([title, *self._heading])
         is_capped = any(each.capped or each.target_capped for each in self._each.made.values())
-        note = "some had too many levels to keep apart; see each target's own result" * is_capped
+        note = "some had too many levels to keep apart; see each target's own result" if is_capped else ""
         return Table(title, columns, self.direction.size, unit, raw="mutual_info", note=note)

@@ -48,11 +48,14 @@ def score_targets(
     the rest, in sorted order. Each target scores as in `score_features`, whose keywords these are, except that rare
     labels share the bins of the rarest. A missing label leaves its row out for that target only. See docs/targets.md.
 
+    Examples
+    --------
     >>> X = [[9, 0], [8, 0], [0, 0], [0, 0], [0, 7], [0, 7]]
     >>> score_targets(X, ["a", "a", "b", "b", "c", "c"]).top(1, direction="up")
     {'a': ['x0'], 'b': [], 'c': ['x1']}
     """
-    keywords, data = Keywords.of(locals()), JobInput.read(locals())
+    keywords = Keywords.of(locals())
+    data = JobInput.read(locals())
     with call_scope():
         jobs = ManyJobs.start(data, keywords)
         names = jobs.targets.names

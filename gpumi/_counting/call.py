@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, to_host
+from gpumi._arrays import Array, HostArray
 from gpumi._columns.bin_edges import BinsArgument, requested_bins
 from gpumi._columns.reading import Reading, Use
 from gpumi._engines.array_api import Engine
@@ -44,7 +44,8 @@ class Keywords:
             return {each.name: arguments[each.name] for each in fields(kind) if each.name in arguments}
 
         keywords = cls(**among(cls), placement=Placement(**among(Placement)))
-        if isinstance(keywords.missing, str) and arguments.get("missing") == "auto":
+        missing = arguments.get("missing")
+        if isinstance(missing, str) and missing == "auto":
             X = arguments.get("X")
             keywords = replace(keywords, missing=X.missing if isinstance(X, Dataset) else "category")
         for data in arguments.values():
@@ -132,9 +133,7 @@ class Call:
     @lazy
     def host_weights(self) -> Array:
         """The weights as a NumPy array; None if the rows have none."""
-        if self.weights is None:
-            return None
-        return np.asarray(self.weights) if self.engine.space.is_host else to_host(self.weights)
+        return None if self.weights is None else self.engine.space.fetch(self.weights)
 
     def on_host(self, work: int = 0) -> Call:
         """The same call for columns that were copied to the host. `work` is the number of values to count."""

@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, to_host
+from gpumi._arrays import Array, HostArray
 from gpumi._columns.coders import Window, code_dtype
 from gpumi._columns.plan import Entry, Plan
 from gpumi._columns.reading import Reading
@@ -85,7 +85,7 @@ def target_of_codes(call: Call, codes: HostArray, *, is_binned: bool = False) ->
 
 def host_codes(call: Call, target: Target) -> HostArray:
     """Each row's class, as a NumPy array."""
-    return (np.asarray(target.codes) if call.engine.space.is_host else to_host(target.codes)).astype(np.int64)
+    return call.engine.space.fetch(target.codes).astype(np.int64)
 
 
 def joined(call: Call, targets: Sequence[Target]) -> Target:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._display.plot import CLASS_COLOURS
-from gpumi._display.table import Table, format_cell, printable
+from gpumi._display.table import Table, format_cell, plural, printable
 from gpumi._display.text import as_html
 
 _CHARTED = 20
@@ -107,7 +107,7 @@ def _explanation(table: Table) -> str:
         figures = [f"{each:.4g}" for each in values[0]]
     else:
         bars = [_bar(list(zip(np.cumsum(each) - each, each, CLASS_COLOURS, strict=False))) for each in values.T]
-        figures = [f"{each:,} row{'s' * (each != 1)}" for each in table.columns["rows"].tolist()]
+        figures = [plural(each, "row") for each in table.columns["rows"].tolist()]
     chart, numbers = _rows(table.labels, bars, figures), as_html(table, has_heading=False)
     chart += f"<p>{table.footer}</p>" * bool(table.footer)
     return (

@@ -61,6 +61,10 @@ class Table:
         return scores, np.clip(self.columns[self.raw] / self.longest_bar, scores, 1) if self.raw else scores
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def unit_name(base: float) -> str:
     return "nats" if base == math.e else "bits" if base == 2 else f"base-{base:g} units"
 
