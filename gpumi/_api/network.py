@@ -17,10 +17,11 @@ from gpumi._display.ranked import Ranked
 from gpumi._display.table import Table, unit_name
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.features import column_names
+from gpumi._inputs.job import read_without_target
 from gpumi._inputs.markers import Markers
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_alpha, check_choice
-from gpumi._inputs.read import read_features
 from gpumi._pairs.network import pruned, significant_edges
+from gpumi._scoring.held import heading_of, read_covariates
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,6 +39,7 @@ class Network(Ranked):
     n_pruned: int
     base: float
     _column_names: Sequence[str] | None
+    _heading: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -64,13 +66,15 @@ class Network(Ranked):
         indirect = f" ({self.n_pruned:,} indirect left out)" if self.n_pruned else ""
         edges = f"{len(self):,} {'edge' if len(self) == 1 else 'edges'} among {self.n_columns:,} columns{indirect}"
         note = "" if len(self) else "no two columns share more information than chance would give"
-        return Table(f"{edges}; scores in {unit}, p-values adjusted for all pairs", columns, len(self), unit, note=note)
+        title = "; ".join([edges, *self._heading, f"scores in {unit}, p-values adjusted for all pairs"])
+        return Table(title, columns, len(self), unit, note=note)
 
 
 @shares_gpu
 def mutual_info_network(
     X: Any,
     *,
+    given: Any = None,
     names: Any = None,
     alpha: float = 0.05,
     prune: bool = True,
@@ -86,9 +90,11 @@ def mutual_info_network(
 ) -> Network:
     """The pairs of columns of `X` whose mutual information is significant at `alpha`, after Bonferroni's adjustment.
 
-    With `prune`, the weakest edge of each triangle is left out, as in ARACNe: if a and c are linked only through b,
-    they share less than either does with b. The matrix of all pairs is never held. Whole numbers with many values are
-    binned, unless `discrete` names them. docs/pairs.md has the method, and docs/api.md the other keywords.
+    A pair is tested for a trend, a curve and any other dependence, on the rows in which both columns have a value.
+    `given` holds covariates fixed, as in `score_features`. With `prune`, the weakest edge of each triangle is left out,
+    as in ARACNe: if a and c are linked only through b, they share less than either does with b. The matrix of all pairs
+    is never held. Whole numbers with many values are binned, unless `discrete` names them. docs/pairs.md has more, and
+    docs/api.md the other keywords.
 
     Examples
     --------
@@ -101,12 +107,17 @@ def mutual_info_network(
     check_choice("prune", prune, (True, False))
     if keywords.frequency_weight is not None:
         raise ValueError("X was read with frequency_weight=, and a network takes no weights; repeat the rows instead")
-    features = read_features(X, "X", Markers.of(missing_values)).named(names)
+    features, held = read_without_target(X, given, names, Markers.of(missing_values))
     if features.n_columns < 2:
         raise ValueError("X needs at least two columns to have a pair")
     with call_scope():
-        call = Call.start(features, keywords, work=features.n_rows * math.comb(features.n_columns, 2))
-        significant = significant_edges(call, call.reading(features, "feature"), float(alpha))
+        call = Call.start(features, keywords, held, work=features.n_rows * math.comb(features.n_columns, 2))
+        reading = call.reading(features, "feature")
+        covariates = read_covariates(call, held, reading.bins.for_scoring())
+        significant = significant_edges(call, reading, covariates, float(alpha))
     indices, scores, p_values = pruned(significant) if prune else significant
     n_pruned = len(significant.scores) - len(scores)
-    return Network(indices, scores / keywords.unit, p_values, features.n_columns, n_pruned, base, features.names)
+    heading = heading_of(covariates, (), features.n_rows - call.n_rows)
+    return Network(
+        indices, scores / keywords.unit, p_values, features.n_columns, n_pruned, base, features.names, heading
+    )

@@ -56,9 +56,23 @@ def is_nothing(given: Any) -> bool:
     return isinstance(given, list | tuple) and not given
 
 
-def default_covariates(X: Features, opened: Dataset | None, others: list[Features]) -> list[Features]:
+def read_without_target(X: Any, given: Any, names: Any, markers: Markers) -> tuple[Features, list[Features]]:
+    """A network's columns, and its covariates."""
+    opened = X if isinstance(X, Dataset) else None
+    asked = opened.given if opened is not None and given is None else given
+    held = {} if asked is None or is_nothing(asked) else {"given": asked}
+    features, *tables = read_arguments(markers, names, X=X, **held)
+    covariates = [column for each in tables for column in each.columns()]
+    if not is_nothing(given):
+        covariates += default_covariates(features, opened, covariates, with_least_value=True)
+    return features, covariates
+
+
+def default_covariates(
+    X: Features, opened: Dataset | None, others: list[Features], *, with_least_value: bool = False
+) -> list[Features]:
     """What is held fixed unasked: the depth of cells, and what a file calls for unless it is among the `others`."""
     taken = {name for each in others for name in each.names or ()}
     names = [name for name in (opened.default_given if opened else ()) if name not in taken]
     annotations = [replace(read_features(X.annotations[name], name), names=[name], index=None) for name in names]
-    return [*annotations, *depth_covariates(X)]
+    return [*annotations, *depth_covariates(X, with_least_value=with_least_value)]

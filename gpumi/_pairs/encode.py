@@ -30,10 +30,11 @@ _FEW_CODES = 36
 
 
 class Encoded(NamedTuple):
-    codes: Block  # below `n_levels`, in no meaningful order
+    codes: Block  # below `n_levels`
     n_levels: int
     is_binned: HostArray
     missing_codes: HostArray  # -1 where nothing is missing
+    codes_below_zero: HostArray  # codes ascend with the values, but a sparse column's 0 belongs after so many others
 
     @property
     def has_gaps(self) -> bool:
@@ -117,7 +118,7 @@ def _as_they_are(engine: Engine, entry: Entry, counts: Array, *, pools_lone: boo
     codes = engine.load(block) if _are_codes(block, coder) else engine.encode(block, coder)
     codes = engine.space.clip(codes, high=n_levels - 1) if has_missing else codes
     details = np.full(block.shape[1], entry.is_binned), np.full(block.shape[1], n_levels - 1 if has_missing else -1)
-    return [Encoded(Block(codes, block.origin), n_levels, *details)]
+    return [Encoded(Block(codes, block.origin), n_levels, *details, np.zeros(block.shape[1], np.int64))]
 
 
 def _are_codes(block: Block, coder: Coder) -> bool:
@@ -152,6 +153,7 @@ def _encode(levels: Levels, is_lone: HostArray | None = None, *, drops: bool = F
     if shared is not None:
         numbers = np.where(is_lone, np.take_along_axis(numbers, shared, axis=1), numbers)
     n_levels = numbers.max(axis=1) + 1
+    n_below = np.zeros_like(n_levels) if unstored is None else (is_used.cumsum(axis=1) * is_zero).sum(axis=1)
     kinds = 2 * np.searchsorted(_GROUP_LEVELS, n_levels) + has_gaps
     for kind in np.flatnonzero(np.bincount(kinds)):
         columns = np.flatnonzero(kinds == kind)
@@ -165,7 +167,7 @@ def _encode(levels: Levels, is_lone: HostArray | None = None, *, drops: bool = F
         else:
             codes = part.numbered(numbers[columns])
         missing = np.where(part.has_missing, n_levels[columns] - 1, -1)
-        yield Encoded(codes, most, np.full(len(columns), levels.is_binned), missing)
+        yield Encoded(codes, most, np.full(len(columns), levels.is_binned), missing, n_below[columns])
 
 
 def _grouped(pieces: Iterable[Encoded]) -> list[Encoded]:

@@ -54,8 +54,8 @@ class Fitter:
         if n_keys >= 2**63:
             raise ValueError("X has columns with too many levels to pair within so many strata; leave out IDs")
         dtype = code_dtype(n_keys + 1)
-        keys = space.cast(_codes(partners, pairs[:, 0]), dtype) * shape[2] + space.cast(
-            _codes(group, pairs[:, 1]), dtype
+        keys = space.cast(codes_at(partners, pairs[:, 0]), dtype) * shape[2] + space.cast(
+            codes_at(group, pairs[:, 1]), dtype
         )
         if self._strata is not None:
             keys = keys + space.cast(self._strata.codes, dtype) * (shape[1] * shape[2])
@@ -89,7 +89,7 @@ class Fitter:
         return np.asarray(sums / np.where(sizes > 0, sizes, 1)).reshape(-1, n_bins).T
 
 
-def _codes(group: Group, places: HostArray) -> Array:
+def codes_at(group: Group, places: HostArray) -> Array:
     """(places, rows), for places in any order."""
     space, (distinct, order) = group.context.space, np.unique(places, return_inverse=True)
     return space.lookup(group.columns(distinct), space.put(order))

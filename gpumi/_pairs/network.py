@@ -2,65 +2,161 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, slices, to_host
+from gpumi._arrays import HostArray, to_host
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
 from gpumi._counting.targets import constant_target
+from gpumi._inputs.block import as_positions
 from gpumi._memory import check_fits
 from gpumi._pairs.context import PairContext
-from gpumi._pairs.dependence import dependent_pairs
-from gpumi._pairs.encode import encode_columns
-from gpumi._pairs.group import Group
-from gpumi._pairs.tiles import Tile, visit_tiles
-from gpumi._statistics.entropy import TIE
-from gpumi._statistics.margins import Margins
-from gpumi._statistics.null import Null, NullShape
+from gpumi._pairs.edge_curves import curve_tests, screened_pairs, strip_width
+from gpumi._pairs.edge_tables import table_tests, tables_above_floor, take_table
+from gpumi._pairs.nodes import Nodes, read_nodes
+from gpumi._pairs.tiles import visit_tiles
+from gpumi._progress import Progress
+from gpumi._scoring.adjustment import row_weights
+from gpumi._scoring.held import host_values
+from gpumi._scoring.job import Job
+from gpumi._scoring.scoring import score_job
+from gpumi._statistics.covariates import Covariate, NothingLeft, fit_covariates
+from gpumi._statistics.curves import ChiSquare
+from gpumi._statistics.entropy import TIE, ratio
+from gpumi._statistics.margins import equal_rows
+from gpumi._statistics.projection import Projection
 from gpumi._statistics.reach import Reach
-from gpumi._statistics.significance import p_values, rank_order
+from gpumi._statistics.significance import rank_order
+from gpumi._statistics.three_tests import Test, all_three, already, combined_excess, combined_p_values
 
 _EDGE_BYTES = 400  # while it is ranked and pruned
-_FEW_CELLS = 8  # degrees of freedom up to which one floor serves all pairs nearly as well as their own would
-_LEVELS_AT_ONCE = 1 << 15
 
 
 class Edges(NamedTuple):
     indices: HostArray  # (edges, 2), the lower first
     scores: HostArray  # in nats
-    p_values: HostArray  # adjusted
+    p_values: HostArray
 
     def take(self, places: HostArray) -> Edges:
         return Edges(*(each[places] for each in self))
 
 
-def significant_edges(call: Call, reading: Reading, alpha: float) -> Edges:
-    """Best first."""
+def significant_edges(call: Call, reading: Reading, covariates: Sequence[Covariate], alpha: float) -> Edges:
+    """Best first, with p-values that are adjusted for all pairs."""
     n_pairs = math.comb(reading.features.n_columns, 2)
-    context, reach = PairContext(call, constant_target(call)), Reach(alpha / n_pairs)
-    groups = [Group(context, each) for each in encode_columns(call, reading)]
+    projection = None
+    if covariates:
+        fit = fit_covariates(covariates, np.empty((call.n_rows, 0)), row_weights(call), are_classes=False)
+        projection = Projection(fit.regression, call.engine.space)
+    context = PairContext(call, constant_target(call))
+    groups = read_nodes(context, replace(reading, bins=reading.bins.for_scoring()), projection)
 
-    def visit(tile: Tile) -> Edges:
-        found, statistic = dependent_pairs(tile, _floors(tile, reach))
-        (places, columns), statistic = tile.in_groups(found), to_host(statistic)
-        mean, p = _tested(tile.partners, places, tile.group, columns, statistic)
-        indices = np.sort(np.c_[tile.partners.positions[places], tile.group.positions[columns]]).astype(np.int64)
-        edges = Edges(indices, (statistic - mean) / call.n_rows, p * n_pairs)
-        return edges.take((edges.p_values < alpha) & (edges.scores > 0))
-
-    found, n_found, next_check = [Edges(np.empty((0, 2), np.int64), np.empty(0), np.empty(0))], 0, 0.0
-    for _, edges in visit_tiles(call, groups, None, visit):
-        found += [edges] * bool(len(edges.scores))
-        if (n_found := n_found + len(edges.scores)) > next_check:
-            check_fits(_EDGE_BYTES * n_found, f"the first {n_found:,} edges", "lower alpha, or pass fewer columns")
-            next_check = 1.1 * n_found
-    edges = Edges(*map(np.concatenate, zip(*found, strict=True)))
-    order = np.lexsort(edges.indices.T[::-1])
+    found = [Edges(np.empty((0, 2), np.int64), np.empty(0), np.empty(0))]
+    room = _Room()
+    for edges in itertools.chain(_tested(call, groups, alpha / n_pairs), _of_labels(call, reading, covariates, groups)):
+        found.append(edges.take((edges.p_values * n_pairs < alpha) & (edges.scores > 0)))
+        room.add(len(found[-1].scores))
+    indices, scores, p_values = map(np.concatenate, zip(*found, strict=True))
+    edges = Edges(np.sort(indices).astype(np.int64), scores, p_values * n_pairs)
+    _, order = np.unique(edges.indices[:, 0] << 32 | edges.indices[:, 1], return_index=True)
     return edges.take(order[rank_order(edges.scores[order])])
+
+
+class _Room:
+    """Stops a search as soon as the edges so far cannot fit."""
+
+    def __init__(self) -> None:
+        self._count = self._checked = 0
+
+    def add(self, count: int) -> None:
+        self._count += count
+        if self._count > 1.1 * self._checked:
+            self._checked = self._count
+            what = f"the first {self._count:,} edges"
+            check_fits(_EDGE_BYTES * self._count, what, "lower alpha, or pass fewer columns")
+
+
+def _tested(call: Call, groups: Sequence[Nodes], level: float) -> Iterator[Edges]:
+    """The pairs that pass the screen of their table, or that of their curves."""
+    reach = Reach(level)
+    room = _Room()
+    by_table = defaultdict(list)
+    for tile, pairs in visit_tiles(call, groups, None, lambda tile: tables_above_floor(tile, reach)):
+        by_table[tile.partners, tile.group] += [pairs] * bool(len(pairs))
+        room.add(len(pairs))
+    n_ordered = sum(np.count_nonzero(each.is_ordered) for each in groups)
+    with Progress("curves", n_ordered**2 / 2, call.keywords.placement.progress) as progress:
+        for first, second in itertools.combinations_with_replacement(groups, 2):
+            passed = np.concatenate([np.empty((0, 2), np.int64), *by_table.pop((first, second), ())])
+            for _, rows in equal_rows(passed // strip_width(first)):
+                yield _measured(first, second, passed[rows])
+            if first.projection is None and max(first.n_levels, second.n_levels) <= 2:
+                continue
+            known = np.append(np.sort(passed @ [len(second), 1]), len(first) * len(second))
+            for size, pairs in screened_pairs(first, second, level):
+                keys = pairs @ [len(second), 1]
+                if (is_new := known[np.searchsorted(known, keys)] != keys).any():
+                    yield _measured(first, second, pairs[is_new])
+                progress.advance(size)
+
+
+def _measured(first: Nodes, second: Nodes, pairs: HostArray) -> Edges:
+    """The three tests of (pairs, 2) places, which lie within a strip on each side."""
+    places, columns = pairs.T
+    tables = np.tile([[first.context.call.n_rows], [0.0], [0.0], [1.0]], len(pairs))
+    has_table = take_table(first, places, second, columns)
+    tables[:, has_table] = table_tests(first, second, pairs[has_table])
+    n_rows, statistic, mean, p_values = tables
+
+    curves = None
+    has_curves = first.is_ordered[places]
+    if first.projection is None:  # the trend of two levels against two is their table
+        has_curves &= np.maximum(first.n_values[places], second.n_values[columns]) > 2
+    if has_curves.any():
+        curves = curve_tests(first, second, pairs)
+        curves = curves._replace(trend=ChiSquare(curves.trend.statistic, curves.trend.freedom * has_curves))
+    tests = all_three(curves, Test.of_table(statistic, mean, already(p_values)))
+    scores = combined_excess(tests, np.where(has_table, ratio(statistic, n_rows), np.inf), n_rows)
+    return Edges(np.c_[first.positions[places], second.positions[columns]], scores, combined_p_values(tests)())
+
+
+def _of_labels(
+    call: Call, reading: Reading, covariates: Sequence[Covariate], groups: Sequence[Nodes]
+) -> Iterator[Edges]:
+    """Each column of labels is the target of the ordered columns; beside covariates, of the later labels too."""
+    is_ordered, is_binned = np.zeros((2, reading.features.n_columns), bool)
+    for each in groups:
+        is_ordered[each.positions] = each.is_ordered
+        is_binned[each.positions] = each.encoded.is_binned
+    call = replace(call, keywords=replace(call.keywords, missing="drop"))
+    reading = reading.settled(is_binned)
+    for position in np.flatnonzero(~is_ordered).tolist():
+        is_scored = is_ordered.copy()
+        is_scored[position + 1 :] |= bool(covariates)
+        if not is_scored.any():
+            return
+        column = reading.features.column(position)
+        y = call.with_weights(Reading.of(column, "target", "discrete", True, "auto", call.n_rows))
+        job = Job(call, reading.narrowed(np.flatnonzero(is_scored)), y, [], covariates)
+        values = host_values(column.blocks[0])
+        rows = np.flatnonzero(values == values)
+        try:
+            scored = score_job(job.on_rows(rows))[0] if len(rows) else []
+        except NothingLeft:
+            continue
+        for each_scored in scored:
+            others = as_positions(each_scored.origin)
+            scores = each_scored.scores
+            yield Edges(
+                np.c_[np.full(len(others), position), others], to_host(scores.excess), to_host(scores.p_values())
+            )
 
 
 def pruned(edges: Edges) -> Edges:
@@ -75,42 +171,3 @@ def pruned(edges: Edges) -> Edges:
             n_stronger += 1
         is_direct[place] = neighbours[first[place]].isdisjoint(neighbours[second[place]])
     return edges.take(is_direct)
-
-
-def _floors(tile: Tile, reach: Reach) -> Array | float:
-    """No pair whose G is at or below these is significant."""
-    partners, rows, group, columns = tile
-    if not reach.is_bounded or (partners.n_levels - 1) * (group.n_levels - 1) <= _FEW_CELLS:
-        return reach.floor
-    space, n, null = group.context.space, group.context.call.n_rows, group.null(columns)
-    margins = partners.singles.margins.take(rows)
-    least_variance = n * null.expected(margins, lambda cells: cells.curved**2)
-    freedom = space.put(partners.singles.n_levels[rows, None] - 1.0) * space.put(group.singles.n_levels[columns] - 1.0)
-    return reach.floors(n * null.expected(margins), least_variance, freedom)
-
-
-def _tested(
-    partners: Group, places: HostArray, group: Group, columns: HostArray, statistic: HostArray
-) -> tuple[HostArray, HostArray]:
-    """Each pair's null mean of G, and its p-value. A null is worked out once for each pair of margins."""
-    if not len(statistic):
-        return statistic, statistic
-    (classes, class_kinds), (levels, level_kinds) = _kinds(partners, places), _kinds(group, columns)
-    pairs, kinds = np.unique(class_kinds * len(levels) + level_kinds, return_inverse=True)
-    shapes = []
-    for part in slices(len(pairs), _LEVELS_AT_ONCE // max(classes.shape[1], levels.shape[1])):
-        null = Null(classes[pairs[part] // len(levels)])
-        shapes.append(null.shape(Margins.of(levels[pairs[part] % len(levels)])))
-    shape = NullShape(*(np.concatenate(each)[kinds] for each in zip(*shapes, strict=True)))
-    return shape.mean, p_values(statistic, shape, null)
-
-
-def _kinds(group: Group, places: HostArray) -> tuple[HostArray, HostArray]:
-    """The distinct rows of level sizes among some columns, and the row of each."""
-    distinct, inverse = np.unique(places, return_inverse=True)
-    sizes, repeats = group.singles.margins.take(distinct).stackable()
-    repeats = np.where(sizes > 0, repeats, 0).astype(np.int64)
-    counts = np.zeros((len(distinct), group.n_levels), np.int64)
-    counts[np.arange(group.n_levels) < repeats.sum(axis=1)[:, None]] = np.repeat(sizes.ravel(), repeats.ravel())
-    kinds, kind_of = np.unique(np.sort(counts, axis=1), axis=0, return_inverse=True)
-    return kinds, kind_of.reshape(-1)[inverse]

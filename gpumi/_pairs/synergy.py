@@ -5,7 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ import numpy as np
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
 from gpumi._columns.quantiles import Bins
 from gpumi._counting.targets import read_target
+from gpumi._pairs.additive import additive_p_value
 from gpumi._pairs.context import PairContext
 from gpumi._pairs.encode import encode_columns
 from gpumi._pairs.fitting import Fitter
@@ -26,6 +29,7 @@ from gpumi._statistics.interaction import Needs, least_excess
 from gpumi._statistics.significance import rank_order
 
 SIGNIFICANT = 0.05
+_CONFIRMING_FACTOR = 50  # so that the additive fit must be rejected at 0.001
 _SLACK = 1e-9  # nats by which a bound may be too low, since its null is interpolated
 _FEWEST_FITS = 256  # at a time
 _MOST_WAITING = 1 << 16
@@ -56,7 +60,7 @@ def search_pairs(job: Job, k: int) -> Found:
     terms = terms._replace(reading=reading, labels=labels)
     context = PairContext(call, labels, "chance")
     groups = [Group(context, each) for each in encode_columns(call, reading)]
-    search = _Search(terms, context, k)
+    search = _Search(terms, context, k, partial(additive_p_value, job, terms))
     tiles = visit_tiles(call, groups, None, search.contenders)
     for (partners, group), visited in itertools.groupby(tiles, lambda each: (each[0].partners, each[0].group)):
         waiting: list[_Contenders] = []
@@ -72,7 +76,9 @@ def search_pairs(job: Job, k: int) -> Found:
 class _Search:
     """The best pairs so far: those that are significant by score, and then the rest."""
 
-    def __init__(self, job: TermJob, context: PairContext, k: int) -> None:
+    def __init__(self, job: TermJob, context: PairContext, k: int, confirm: Callable[[HostArray], float]) -> None:
+        self._confirm = confirm
+        self._confirming: dict[tuple[int, ...], float] = {}
         self._k, self._n_pairs = k, math.comb(job.reading.features.n_columns, 2)
         self._level = SIGNIFICANT / self._n_pairs
         self._screen, self._fitter = Screen(context, job.strata, self._level), Fitter(job)
@@ -153,8 +159,21 @@ class _Search:
             found = Found(*map(np.concatenate, zip(self.best, new, strict=True)))
             _, order = np.unique(_keys(found.indices), return_index=True)  # a corner's pairs come twice
             order = order[rank_order(found.scores[order])]
+            self._confirm_leaders(found, order)
             order = order[np.argsort(found.p_values[order] >= SIGNIFICANT, kind="stable")[: self._k]]
             self.best = Found(*(each[order] for each in found))
+
+    def _confirm_leaders(self, found: Found, order: HostArray) -> None:
+        """Raises the p-values of significant pairs whose effects add up after all, until `k` have held."""
+        n_held = 0
+        for place in order[found.p_values[order] < SIGNIFICANT]:
+            pair = tuple(found.indices[place].tolist())
+            if pair not in self._confirming:
+                self._confirming[pair] = min(_CONFIRMING_FACTOR * self._confirm(found.indices[place]), 1)
+            if self._confirming[pair] >= SIGNIFICANT:
+                found.p_values[place] = self._confirming[pair]
+            elif (n_held := n_held + 1) == self._k:
+                return
 
 
 def _indices(partners: Group, group: Group, places: HostArray) -> HostArray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from gpumi._inputs.block import SAMPLE_ROWS, Block
 from gpumi._inputs.features import Features
 from gpumi._statistics.covariates import Covariate
 from gpumi._statistics.folds import FEWEST_GROUPS
+
+_NAMED_COVARIATES = 4
 
 
 class Grouping(NamedTuple):
@@ -45,6 +48,15 @@ class Grouping(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.codes.max() + 1:,} {'times' if self.is_time else 'groups'}"
+
+
+def heading_of(covariates: Sequence[Covariate], groupings: Sequence[Grouping], n_left_out: int) -> list[str]:
+    """What a result's title says of them."""
+    names = list(dict.fromkeys(each.name for each in covariates))
+    more = f" and {len(names) - _NAMED_COVARIATES} more" * (len(names) > _NAMED_COVARIATES)
+    held = [f"held fixed: {', '.join(names[:_NAMED_COVARIATES])}{more}"] * bool(names)
+    left_out = [f"{n_left_out:,} left out for a gap or no weight"] * bool(n_left_out and names)
+    return [*left_out, *map(str, groupings), *held]
 
 
 def host_values(column: Block) -> HostArray:

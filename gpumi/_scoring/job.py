@@ -22,12 +22,10 @@ from gpumi._inputs.markers import ONE_VALUE_LEFT
 from gpumi._inputs.options import BINNED
 from gpumi._lazy import lazy
 from gpumi._scoring.adjustment import Adjustment, within_strata
-from gpumi._scoring.held import Grouping, as_covariates, read_covariates
+from gpumi._scoring.held import Grouping, as_covariates, heading_of, read_covariates
 from gpumi._scoring.scored import Scored
 from gpumi._statistics.covariates import Covariate
 from gpumi._statistics.target import Target
-
-_NAMED_COVARIATES = 4
 
 
 @dataclass(frozen=True)
@@ -97,12 +95,7 @@ class Job:
 
     def heading(self, n_given_rows: int) -> list[str]:
         """What a result's title says of the job, beside its size."""
-        names = list(dict.fromkeys(each.name for each in self.covariates))
-        more = f" and {len(names) - _NAMED_COVARIATES} more" * (len(names) > _NAMED_COVARIATES)
-        held = [f"held fixed: {', '.join(names[:_NAMED_COVARIATES])}{more}"] * bool(names)
-        n_left_out = n_given_rows - self.call.n_rows
-        left_out = [f"{n_left_out:,} left out for a gap or no weight"] * bool(n_left_out and names)
-        return [*left_out, *map(str, self.groupings), *held]
+        return heading_of(self.covariates, self.groupings, n_given_rows - self.call.n_rows)
 
     def warn_of_few_groups(self, consequence: str) -> None:
         warnings.warn(

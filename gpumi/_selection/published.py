@@ -54,7 +54,9 @@ class PublishedGreedy(Greedy):
         partners, picked = self._groups[home], self.problem.relevance[pick]
         if self.problem.criterion.is_one("set"):
             self._given = given = self._given.given(partners.encoded, place)
-            codes = Encoded(Block.of(given.codes[:, None]), given.n_levels, np.array([False]), np.array([-1]))
+            codes = Encoded(
+                Block.of(given.codes[:, None]), given.n_levels, np.array([False]), np.array([-1]), np.array([0])
+            )
             partners, place = Group(self._context, codes), 0
             picked = partners.singles.joint.information[0]
         for number, group in enumerate(self._groups):

@@ -72,17 +72,17 @@ def _add_job(commands: Any, name: str, about: str, *, has_target: bool = True) -
     if has_target:
         several: dict[str, Any] = {"nargs": "+", "action": "extend"} if name == "markers" else {}
         flag("--target", required=True, metavar="NAME", help="the column to predict", **several)
-        either = parser.add_mutually_exclusive_group().add_argument
-        either("--given", **names, help="covariates to hold fixed, all together")
-        either("--no-given", action="store_true", help="hold nothing fixed: not cells' depth, nor a PLINK set's sex")
         flag("--frequency-weight", metavar="NAME", help="a column that says how many times each row occurs")
         about = "a gap is a level of its own, or its row is left out for that column (default: drop only for PLINK)"
         flag("--missing", choices=["category", "drop"], default="auto", help=about)
     else:
-        parser.set_defaults(target=None, given=[], frequency_weight=None, missing="category")
+        parser.set_defaults(target=None, frequency_weight=None, missing="category")
     if name in ("score", "markers", "select", "explain"):
         flag("--groups", metavar="NAME", help="who each row belongs to; only what carries over to others then counts")
         flag("--time", metavar="NAME", help="when each row was seen; only what carries over to other periods counts")
+    either = parser.add_mutually_exclusive_group().add_argument
+    either("--given", **names, help="covariates to hold fixed, all together")
+    either("--no-given", action="store_true", help="hold nothing fixed: not cells' depth, nor a PLINK set's sex")
     about = "another file, with targets or covariates for each sample; may be given several times"
     flag("--labels", type=Path, action="append", default=[], metavar="FILE", help=about)
     flag("--key", **names, help="the columns that name the rows for --labels, or 'none' to match them by position")

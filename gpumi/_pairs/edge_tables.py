@@ -1,0 +1,109 @@
+"""The table test of pairs of columns, on the rows in which both have a value."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpumi._arrays import Array, HostArray, slices, to_host
+from gpumi._pairs.dependence import dependent_pairs
+from gpumi._pairs.fitting import codes_at
+from gpumi._pairs.nodes import Nodes
+from gpumi._pairs.tiles import Tile
+from gpumi._statistics.entropy import n_log_n
+from gpumi._statistics.margins import Margins
+from gpumi._statistics.null import Null, NullShape
+from gpumi._statistics.reach import Reach
+from gpumi._statistics.significance import p_values
+
+_FEW_CELLS = 8  # degrees of freedom up to which one floor serves all pairs nearly as well as their own would
+_LEVELS_AT_ONCE = 1 << 15
+
+
+def take_table(first: Nodes, places: HostArray, second: Nodes, columns: HostArray) -> HostArray:
+    """Which pairs get this test. Labels beside an ordered column, or beside covariates, are scored as a target."""
+    are_alike = first.is_ordered[places] == second.is_ordered[columns]
+    return np.asarray(first.takes_table[places] & second.takes_table[columns] & are_alike)
+
+
+def tables_above_floor(tile: Tile, reach: Reach) -> HostArray:
+    """The (pairs, 2) places of those whose table may be significant."""
+    first, rows, second, columns = tile
+    assert isinstance(first, Nodes) and isinstance(second, Nodes)  # noqa: PT018
+    space = second.context.space
+    own = np.arange(columns.start, columns.stop)
+    sides = [(first, tile.places), (second, own)]
+    is_uniform = all(each.takes_table[at].all() and not np.ptp(each.is_ordered[at] * 1) for each, at in sides)
+    corner = slice(1 if is_uniform else None)
+    is_taken = take_table(first, tile.places[corner, None], second, own[corner])
+    if not is_taken.any():
+        return np.empty((0, 2), np.int64)
+    floors = _floors(tile, reach)
+    if not is_taken.all():
+        floors = floors + space.put(np.where(is_taken, 0, np.inf))
+    if first.has_gaps[rows].any() and second.has_gaps[columns].any():
+        floors = floors + _shared_by_gaps(first, tile.places, second, own)
+    return np.c_[tile.in_groups(dependent_pairs(tile, floors)[0])]
+
+
+def table_tests(first: Nodes, second: Nodes, pairs: HostArray) -> HostArray:
+    """(4, pairs): the number of rows, G, its mean under shuffles, and its p-value."""
+    found = np.empty((4, len(pairs)))
+    n = first.context.call.n_rows
+    for part in slices(len(pairs), _LEVELS_AT_ONCE // max(first.n_levels, second.n_levels)):
+        places, columns = pairs[part].T
+        cell_sum = n * (np.log(n) - to_host(second.listed(columns, first, places).entropy))
+        classes, classes_beside_gaps = _margins(first, places, second, columns)
+        levels, levels_beside_gaps = _margins(second, columns, first, places)
+        n_rows = classes.sum(axis=1)
+        in_neither = n - n_rows - classes_beside_gaps.sum(axis=1) - levels_beside_gaps.sum(axis=1)
+        left_out = np.c_[classes_beside_gaps, levels_beside_gaps, in_neither]
+        statistic = cell_sum - n_log_n(np.c_[left_out, classes, levels]).sum(axis=1) + n_log_n(n_rows)
+
+        # A null is worked out once for each pair of margins.
+        kinds, kind_of = np.unique(np.c_[np.sort(classes), np.sort(levels)], axis=0, return_inverse=True)
+        null = Null(kinds[:, : first.n_levels])
+        shape = NullShape(*(each[kind_of.ravel()] for each in null.shape(Margins.of(kinds[:, first.n_levels :]))))
+        found[:, part] = n_rows, statistic, shape.mean, p_values(statistic, shape, null)
+    return found
+
+
+def _margins(nodes: Nodes, places: HostArray, others: Nodes, other_places: HostArray) -> tuple[HostArray, HostArray]:
+    """(pairs, levels) counts of the rows in which the other column has a value, and of those in which it has none."""
+    call = nodes.context.call
+    space = nodes.context.space
+    counts = nodes.counts[places].astype(np.int64)
+    beside_gaps = np.zeros_like(counts)
+    with_gaps = np.flatnonzero(others.has_gaps[other_places])
+    for part in call.engine.batches(len(with_gaps), call.n_rows):
+        at = with_gaps[part]
+        gap = space.put(others.encoded.missing_codes[other_places[at], None].astype(np.int64))
+        pair, row = space.xp.nonzero(space.cast(codes_at(others, other_places[at]), "int64") == gap)
+        codes = space.lookup(space.xp.reshape(codes_at(nodes, places[at]), (-1,)), pair * call.n_rows + row)
+        found = space.bincount(pair * nodes.n_levels + space.cast(codes, "int64"), len(at) * nodes.n_levels)
+        beside_gaps[at] = to_host(found).reshape(len(at), -1) * (counts[at] > 0)
+    return counts - beside_gaps, beside_gaps
+
+
+def _shared_by_gaps(first: Nodes, places: HostArray, second: Nodes, columns: HostArray) -> Array:
+    """The part of a tile's G that comes from which rows have a value."""
+    space = first.context.space
+    n = space.full((), first.context.call.n_rows, "float64")
+    dtype = "float32" if first.context.call.n_rows < 2**24 else "float64"
+    others = space.xp.matrix_transpose(second.presence(columns, dtype))
+    both = space.cast(first.presence(places, dtype) @ others, "float64")
+    a = space.put(first.counts[places].sum(axis=1, keepdims=True, dtype=np.float64))
+    b = space.put(second.counts[columns].sum(axis=1, dtype=np.float64))
+    cells = sum(map(n_log_n, (both, a - both, b - both, n - a - b + both)))
+    return cells - sum(map(n_log_n, (a, n - a, b, n - b))) + n_log_n(n)
+
+
+def _floors(tile: Tile, reach: Reach) -> Array | float:
+    """No pair whose G is at or below these is significant."""
+    partners, rows, group, columns = tile
+    if not reach.is_bounded or (partners.n_levels - 1) * (group.n_levels - 1) <= _FEW_CELLS:
+        return reach.floor
+    space, n, null = group.context.space, group.context.call.n_rows, group.null(columns)
+    margins = partners.singles.margins.take(rows)
+    least_variance = n * null.expected(margins, lambda cells: cells.curved**2)
+    freedom = space.put(partners.singles.n_levels[rows, None] - 1.0) * space.put(group.singles.n_levels[columns] - 1.0)
+    return reach.floors(n * null.expected(margins), least_variance, freedom)

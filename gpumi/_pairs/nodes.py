@@ -1,0 +1,136 @@
+"""A network's columns: their codes, and their curves less what covariates explain."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpumi._arrays import Array, HostArray, slices, to_host
+from gpumi._columns.coders import Window
+from gpumi._columns.reading import Reading
+from gpumi._engines.choose import engine_for
+from gpumi._inputs.block import Block
+from gpumi._pairs.context import PairContext
+from gpumi._pairs.encode import Encoded, encode_columns
+from gpumi._pairs.group import Group
+from gpumi._statistics.covariates import quantity_to_fit
+from gpumi._statistics.curves import rank_curves
+from gpumi._statistics.entropy import ratio
+from gpumi._statistics.projection import Projection, sum_of_products
+from gpumi._statistics.three_tests import chi_square_tail
+
+_EXPLAINED = 1e-9  # a share of a variance that is only rounding
+_CLEARLY_RELATED = 0.001  # the p-value below which a curve follows the covariates
+_ROWS_PER_PARAMETER = 8  # with fewer, residuals depend on each other too much for a table
+_HEAVY_LEVEL = 1.5  # times an even share of the rows
+
+
+class Nodes(Group):
+    def __init__(self, context: PairContext, encoded: Encoded, reading: Reading, projection: Projection | None) -> None:
+        super().__init__(context, encoded)
+        self.projection = projection
+        self.has_gaps = encoded.missing_codes >= 0
+        self.is_ordered = _are_ordered(reading)[self.positions]
+        window = Window.of_codes(self.codes.dtype, self.n_levels)
+        counts = to_host(self._engine.count(self.codes, window, context.target))[:, : self.n_levels, 0]
+        self.counts = np.where(np.arange(self.n_levels) == encoded.missing_codes[:, None], 0, counts)  # without gaps
+        self.n_values = np.count_nonzero(self.counts, axis=1)
+        self.takes_table = np.ones(len(self), bool) if projection is None else self._are_unrelated(projection)
+
+    def presence(self, places: HostArray, dtype: str = "float64") -> Array:
+        """(places, rows): 1 for a value, and 0 for a gap."""
+        space = self.context.space
+        gap = space.put(self.encoded.missing_codes[places, None].astype(np.int64))
+        return space.cast(space.cast(self.columns(places), "int64") != gap, dtype)
+
+    def curves(self, places: HostArray, dtype: str = "float64") -> Array:
+        """(2 x places, rows): the lines, and then the parabolas. Each is 0 in gaps, with a mean square of 1 or 0."""
+        xp = self.context.space.xp
+        if self.projection is None:
+            return xp.concat(self._plain_curves(places, dtype))
+        n_rows = self.context.space.put(self.counts[places].sum(axis=1, keepdims=True).astype(np.float64))
+
+        def standardized(values: Array) -> Array:
+            size = sum_of_products(values, values)
+            return values * xp.sqrt(ratio(n_rows, xp.where(size > _EXPLAINED * n_rows, size, 0.0)))
+
+        line, parabola = self._residual_curves(places, self.projection)
+        line = standardized(line)
+        parabola = standardized(parabola - line * ratio(sum_of_products(line, parabola), n_rows))
+        return self.context.space.cast(xp.concat([line, parabola]), dtype)
+
+    def _plain_curves(self, places: HostArray, dtype: str) -> list[Array]:
+        space = self.context.space
+        codes = np.arange(self.n_levels)
+        n_below = self.encoded.codes_below_zero[places, None]
+        order = np.argsort(np.where(codes == 0, n_below + 0.5, codes), axis=1)
+        curves = rank_curves(np.take_along_axis(self.counts[places], order, axis=1))
+        curves = np.take_along_axis(curves, np.argsort(order, axis=1)[:, None, :], axis=2).astype(dtype)
+        cells = space.cast(self.columns(places), "int64") + space.arange(0, len(places))[:, None] * self.n_levels
+        return [space.lookup(space.put(curves[:, each].ravel()), cells) for each in range(2)]
+
+    def _residual_curves(self, places: HostArray, projection: Projection) -> list[Array]:
+        is_present = self.presence(places) if self.has_gaps[places].any() else None
+        return [projection.residuals(each, is_present) for each in self._plain_curves(places, "float64")]
+
+    def _are_unrelated(self, projection: Projection) -> HostArray:
+        """The ordered columns whose curves do not follow the covariates. A table of two such needs no adjustment."""
+        call = self.context.call
+        is_unrelated = self.is_ordered & (self.counts.sum(axis=1) >= _ROWS_PER_PARAMETER * projection.n_parameters)
+        tried = np.flatnonzero(is_unrelated)
+        for part in call.engine.batches(len(tried), call.n_rows):
+            places = tried[part]
+            for degree, left in enumerate(self._residual_curves(places, projection), 1):
+                explained = self.counts[places].sum(axis=1) - to_host(sum_of_products(left, left))[:, 0]
+                freedom = (projection.n_parameters - 1.0) * (self.n_values[places] > degree)
+                is_unrelated[places] &= chi_square_tail(explained, freedom) > _CLEARLY_RELATED
+        return np.asarray(is_unrelated)
+
+
+def read_nodes(context: PairContext, reading: Reading, projection: Projection | None) -> list[Nodes]:
+    """A quantity that follows the covariates is binned from its residual, unless it has a heavy value such as 0."""
+
+    def encoded(reading: Reading) -> list[Nodes]:
+        groups = encode_columns(context.call, reading) if reading.features.blocks else []
+        return [Nodes(context, each, replace(reading, features=features), projection) for each in groups]
+
+    features = reading.features
+    groups = encoded(reading)
+    if projection is None:
+        return groups
+    is_rebinned = np.zeros(features.n_columns, bool)
+    for each in groups:
+        is_even = each.counts.max(axis=1) <= _HEAVY_LEVEL * each.counts.sum(axis=1) / reading.bins.count
+        is_rebinned[each.positions] = each.encoded.is_binned & is_even & ~each.takes_table
+    if not is_rebinned.any():
+        return groups
+    blocks = [
+        _residuals(context, each, projection) for each in reading.narrowed(np.flatnonzero(is_rebinned)).features.blocks
+    ]
+    residuals = replace(reading.settled(np.array(True)), features=replace(features, blocks=blocks), edges=None)
+    return [*encoded(reading.narrowed(np.flatnonzero(~is_rebinned))), *encoded(residuals)]
+
+
+def _residuals(context: PairContext, block: Block, projection: Projection) -> Block:
+    space = context.space
+    residuals = np.empty(block.shape, np.float32)
+    for part in slices(block.shape[1], context.call.engine.chunk_size // block.shape[0]):
+        columns = block.take_columns(part).loaded().densified().copied(to_the_host=True)
+        values = np.array(columns.read().T, np.float64, order="C")
+        is_present = ~np.isnan(values)
+        for column, rows in zip(values, is_present, strict=True):
+            column[rows] = quantity_to_fit(column[rows], np.ones(np.count_nonzero(rows)))[:, 0]
+        mask = None if is_present.all() else space.put(is_present.astype(np.float64))
+        left = to_host(projection.residuals(space.put(np.nan_to_num(values)), mask))
+        is_left = np.mean(left**2, axis=1, keepdims=True) > _EXPLAINED
+        residuals[:, part] = np.where(is_present, left * is_left, np.nan).T
+    found = Block(space.put(residuals), block.origin)
+    return engine_for(found, context.call.engine).prepared(found)
+
+
+def _are_ordered(reading: Reading) -> HostArray:
+    is_ordered = np.zeros(len(reading.modes), bool)
+    for block in reading.features.blocks:
+        is_ordered[block.positions] = reading.features.are_ordered(block) & ~reading.are_declared(block)
+    return is_ordered
