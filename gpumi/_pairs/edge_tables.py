@@ -42,7 +42,7 @@ def tables_above_floor(tile: Tile, reach: Reach) -> HostArray:
         floors = floors + space.put(np.where(is_taken, 0, np.inf))
     if first.has_gaps[rows].any() and second.has_gaps[columns].any():
         floors = floors + _shared_by_gaps(first, tile.places, second, own)
-    return np.c_[tile.in_groups(dependent_pairs(tile, floors)[0])]
+    return np.stack(tile.in_groups(dependent_pairs(tile, floors)[0]), axis=1)
 
 
 def table_tests(first: Nodes, second: Nodes, pairs: HostArray) -> HostArray:

@@ -20,6 +20,7 @@ from gpumi._memory import check_fits
 from gpumi._pairs.context import PairContext
 from gpumi._pairs.edge_curves import curve_tests, screened_pairs, strip_width
 from gpumi._pairs.edge_tables import table_tests, tables_above_floor, take_table
+from gpumi._pairs.group import Group
 from gpumi._pairs.nodes import Nodes, read_nodes
 from gpumi._pairs.tiles import visit_tiles
 from gpumi._progress import Progress
@@ -87,7 +88,7 @@ def _tested(call: Call, groups: Sequence[Nodes], level: float) -> Iterator[Edges
     """The pairs that pass the screen of their table, or that of their curves."""
     reach = Reach(level)
     room = _Room()
-    by_table = defaultdict(list)
+    by_table: defaultdict[tuple[Group, Group], list[HostArray]] = defaultdict(list)
     for tile, pairs in visit_tiles(call, groups, None, lambda tile: tables_above_floor(tile, reach)):
         by_table[tile.partners, tile.group] += [pairs] * bool(len(pairs))
         room.add(len(pairs))

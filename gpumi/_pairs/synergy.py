@@ -29,7 +29,7 @@ from gpumi._statistics.interaction import Needs, least_excess
 from gpumi._statistics.significance import rank_order
 
 SIGNIFICANT = 0.05
-_CONFIRMING_FACTOR = 50  # so that the additive fit must be rejected at 0.001
+_MOST_RIVALS = 50  # that a confirming p-value is adjusted for; the first test has paid for the search
 _SLACK = 1e-9  # nats by which a bound may be too low, since its null is interpolated
 _FEWEST_FITS = 256  # at a time
 _MOST_WAITING = 1 << 16
@@ -166,10 +166,11 @@ class _Search:
     def _confirm_leaders(self, found: Found, order: HostArray) -> None:
         """Raises the p-values of significant pairs whose effects add up after all, until `k` have held."""
         n_held = 0
+        n_rivals = min(self._n_pairs, _MOST_RIVALS)
         for place in order[found.p_values[order] < SIGNIFICANT]:
             pair = tuple(found.indices[place].tolist())
             if pair not in self._confirming:
-                self._confirming[pair] = min(_CONFIRMING_FACTOR * self._confirm(found.indices[place]), 1)
+                self._confirming[pair] = min(n_rivals * self._confirm(found.indices[place]), 1)
             if self._confirming[pair] >= SIGNIFICANT:
                 found.p_values[place] = self._confirming[pair]
             elif (n_held := n_held + 1) == self._k:

@@ -39,6 +39,7 @@ def test_the_flags(frame, capsys):
     assert len(edges(capsys, "data.csv", "--no-prune")) == 3
     assert list(edges(capsys, "data.csv", "--no-prune", "--top", "1")) == [("b", "c")]
     assert list(edges(capsys, "data.csv", "--ignore", "b")) == [("=a", "c")]
+    assert not edges(capsys, "data.csv", "--given", "b", "--alpha", "0.001")
     assert not edges(capsys, "data.csv", "--alpha", "1e-200")
     assert main(["network", "data.csv", "--output", "edges.csv", "--plot", "edges.svg"]) == 0
     assert pd.read_csv("edges.csv")["first"].tolist() == ["b", "'=a"]

@@ -136,14 +136,14 @@ def test_the_search_that_a_kernel_screens_finds_the_same_pairs(cp, pairs, rng, m
 
 def test_a_tile_is_8192_columns_wide_and_takes_a_few_launches_and_waits(emulated, monkeypatch):
     from gpumi._engines.cuda import pairs
-    from gpumi._pairs import network
+    from gpumi._pairs import edge_tables
 
     machine.memory_bytes = 80 << 30
     monkeypatch.setattr(pairs, "_prefers_tensor_cores", lambda device: True)
     # So many blocks would take the emulator an hour. With none run, no pair passes.
     monkeypatch.setattr(pairs, "_sum_pairs", lambda *_: machine.launches.append("sum_pairs"))
     monkeypatch.setattr(pairs, "pack", lambda _, places, *__, **___: packed(len(places)))
-    costs, original = [], network.dependent_pairs
+    costs, original = [], edge_tables.dependent_pairs
 
     def packed(n_columns):
         machine.launches.append("pack_planes")
@@ -155,8 +155,8 @@ def test_a_tile_is_8192_columns_wide_and_takes_a_few_launches_and_waits(emulated
         costs.append((tile.size, *np.array([len(machine.launches), machine.operations, machine.downloads]) - before))
         return found
 
-    monkeypatch.setattr(network, "dependent_pairs", counted)
-    gpumi.mutual_info_network(emulated.asarray(np.tile(np.uint8([[0], [1], [2]]), (2, 2 * 8192))))
+    monkeypatch.setattr(edge_tables, "dependent_pairs", counted)
+    gpumi.mutual_info_network(emulated.asarray(np.tile(np.uint8([[0], [1], [2]]), (2, 2 * 8192))), discrete=True)
     sizes, launches, operations, waits = np.transpose(costs[1:])  # the first also counts each column alone
     assert sizes.tolist() == [8192**2] * 2
     assert launches.tolist() == [3, 2]  # each range of columns is packed once

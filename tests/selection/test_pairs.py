@@ -206,6 +206,42 @@ def test_a_pair_must_interact_within_the_strata(rng, is_binned, is_continuous):
     assert hits(given=z) == {(3, 4)}
 
 
+@pytest.mark.parametrize("kind", ["sum", "skewed", "threshold", "whole numbers", "classes", "given"])
+def test_an_exact_sum_is_no_interaction(rng, kind):
+    X = rng.normal(size=(30_000, 3))
+    X = {"skewed": np.exp(X), "whole numbers": np.floor(X % 0.1 * 100), "classes": np.floor(X % 0.1 * 100)}.get(kind, X)
+    total = X[:, 0] + X[:, 1]
+    y = {"threshold": total > 0, "whole numbers": total > 9, "given": total + X[:, 2]}.get(kind, total)
+    got = gpumi.top_pairs(X[:, :2], y, 1, given=X[:, 2] if kind == "given" else None, engine="array_api")
+    assert got.p_values[0] > 0.05
+
+
+def test_a_pair_that_only_adds_up_goes_behind_one_that_interacts(rng, monkeypatch):
+    X = rng.normal(size=(30_000, 4))
+    confirmed = all_pairs(X, y := X[:, 0] + X[:, 1] + X[:, 2] * X[:, 3], engine="array_api")
+    monkeypatch.setattr(synergy, "additive_p_value", lambda *_: 0.0)
+    assert_same(all_pairs(X, y, engine="array_api"), confirmed)
+
+    y = X[:, 0] * X[:, 1] + 0.5 * X[:, 2] * X[:, 3]
+    monkeypatch.setattr(synergy, "additive_p_value", lambda _, __, pair: 0.1 * (pair[0] == 0))
+    got = gpumi.top_pairs(X, y, 2, engine="array_api")
+    assert got.indices.tolist() == [[2, 3], [0, 1]]
+    assert got.p_values[1] == pytest.approx(0.1 * 6)
+    assert gpumi.top_pairs(X, y, 1, engine="array_api").indices.tolist() == [[2, 3]]
+
+
+@pytest.mark.parametrize("is_binned", [False, True])
+def test_proxies_of_many_covariates_do_not_interact(rng, is_binned):
+    Z = rng.normal(size=(6000, 4))
+    X = np.c_[Z + 0.5 * rng.normal(size=Z.shape), rng.normal(size=(6000, 4))]
+    signal = Z[:, 0] * Z[:, 1] + Z[:, 2] ** 2 + Z[:, 3] + X[:, 4] * X[:, 5] - 1
+    y = signal + rng.normal(size=6000) if is_binned else coin(rng, signal)
+    assert (gpumi.top_pairs(X, y, 2, engine="array_api").p_values < 0.01).all()
+    got = gpumi.top_pairs(X, y, 2, given=Z, engine="array_api")
+    assert got.indices[0].tolist() == [4, 5]
+    assert (got.p_values < 0.01).tolist() == [True, False]
+
+
 def test_rare_variants_that_each_cause_a_rare_class_do_not_interact(rng):
     X, strata = rng.binomial(2, 0.05, (30_000, 3)), rng.normal(size=30_000)
     assert gpumi.top_pairs(X, coin(rng, 2 * X.sum(axis=1) - 4), 1, given=strata).p_values[0] > 0.01
