@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -75,16 +76,30 @@ class Nodes(Group):
         return [projection.residuals(each, is_present) for each in self._plain_curves(places, "float64")]
 
     def _are_unrelated(self, projection: Projection) -> HostArray:
-        """The ordered columns whose curves do not follow the covariates. A table of two such needs no adjustment."""
-        call = self.context.call
-        is_unrelated = self.is_ordered & (self.counts.sum(axis=1) >= _ROWS_PER_PARAMETER * projection.n_parameters)
-        tried = np.flatnonzero(is_unrelated)
-        for part in call.engine.batches(len(tried), call.n_rows):
-            places = tried[part]
-            for degree, left in enumerate(self._residual_curves(places, projection), 1):
-                explained = self.counts[places].sum(axis=1) - to_host(sum_of_products(left, left))[:, 0]
-                freedom = (projection.n_parameters - 1.0) * (self.n_values[places] > degree)
-                is_unrelated[places] &= chi_square_tail(explained, freedom) > _CLEARLY_RELATED
+        """The ordered columns whose curves and levels do not follow the covariates. Their tables need no adjustment."""
+        space = self.context.space
+        n_rows = self.counts.sum(axis=1)
+        n_fitted = projection.n_parameters - 1.0
+        is_unrelated = self.is_ordered & (n_rows >= _ROWS_PER_PARAMETER * projection.n_parameters)
+
+        def pass_for_noise(
+            places: HostArray, residuals: Iterable[Array], sizes: HostArray, freedom: HostArray
+        ) -> HostArray:
+            left = np.hstack([to_host(sum_of_products(each, each)) for each in residuals])
+            explained = freedom * n_rows[places] - ratio(left, sizes).sum(axis=1)
+            return chi_square_tail(explained, freedom * n_fitted) > _CLEARLY_RELATED
+
+        for part in self.context.call.engine.batches(len(self), self.context.call.n_rows):
+            places = part.start + np.flatnonzero(is_unrelated[part])
+            for degree, left in enumerate(self._residual_curves(places, projection) if len(places) else (), 1):
+                is_unrelated[places] &= pass_for_noise(places, [left], np.ones(1), self.n_values[places] > degree)
+            if len(places := places[is_unrelated[places]]):
+                codes = space.cast(self.columns(places), "int64")
+                is_present = self.presence(places) if self.has_gaps[places].any() else None
+                members = (space.cast(codes == level, "float64") for level in range(self.n_levels))
+                levels = (projection.residuals(each, is_present) for each in members)
+                shares = self.counts[places] / n_rows[places, None]
+                is_unrelated[places] = pass_for_noise(places, levels, shares, self.n_values[places] - 1)
         return np.asarray(is_unrelated)
 
 

@@ -24,13 +24,14 @@ class Projection:
         self._sizes = space.put(regression.stratum_weights)
 
     def residuals(self, values: Array, is_present: Array | None) -> Array:
-        """Of (columns, rows) values that are 0 in their gaps. Each column is fitted on its other rows.
+        """Of (columns, rows) values. Each column is fitted on the rows that are present, and is 0 in the rest.
 
         Conjugate gradients do that for all columns together.
         """
-        direction = self._fitted(values)
         if is_present is None:
-            return values - direction
+            return values - self._fitted(values)
+        values = values * is_present
+        direction = self._fitted(values)
         least = _SETTLED * sum_of_products(values, values)
         missed = sum_of_products(direction, direction)
         for _ in range(_MOST_STEPS):

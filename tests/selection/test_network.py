@@ -160,7 +160,7 @@ def test_what_covariates_explain_is_no_edge(rng, kind):
             X += z @ rng.normal(size=(5, 12))
         case "sites" | "matched":
             z = np.arange(1000) % (5 if kind == "sites" else 500)
-            X += rng.normal(size=X.shape)[z]
+            X += 2 * rng.normal(size=(1000, 1))[z]
         case "copies":
             X[:, 2:5] = z * [1, 1, -2]
     assert len(edges_of(X)) > 3
