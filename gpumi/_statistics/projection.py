@@ -59,4 +59,4 @@ class Projection:
 
 def sum_of_products(first: Array, second: Array) -> Array:
     """(columns, 1), of (columns, rows) arrays."""
-    return Space.of(first).xp.vecdot(first, second)[:, None]
+    return Space.of(first).xp.sum(first * second, axis=1, keepdims=True)

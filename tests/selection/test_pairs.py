@@ -223,7 +223,7 @@ def test_a_pair_that_only_adds_up_goes_behind_one_that_interacts(rng, monkeypatc
     assert_same(all_pairs(X, y, engine="array_api"), confirmed)
 
     y = X[:, 0] * X[:, 1] + 0.5 * X[:, 2] * X[:, 3]
-    monkeypatch.setattr(synergy, "additive_p_value", lambda _, __, pair: 0.1 * (pair[0] == 0))
+    monkeypatch.setattr(synergy, "additive_p_value", lambda _, __, pair: 0.1 * (pair[0] != 2))
     got = gpumi.top_pairs(X, y, 2, engine="array_api")
     assert got.indices.tolist() == [[2, 3], [0, 1]]
     assert got.p_values[1] == pytest.approx(0.1 * 6)
