@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, slices, to_host
+from gpumi._arrays import Array, HostArray, slices
 from gpumi._pairs.dependence import dependent_pairs
-from gpumi._pairs.fitting import codes_at
+from gpumi._pairs.fitting import count_cells
 from gpumi._pairs.nodes import Nodes
 from gpumi._pairs.tiles import Tile
 from gpumi._statistics.entropy import n_log_n
@@ -48,16 +48,19 @@ def tables_above_floor(tile: Tile, reach: Reach) -> HostArray:
 def table_tests(first: Nodes, second: Nodes, pairs: HostArray) -> HostArray:
     """(4, pairs): the number of rows, G, its mean under shuffles, and its p-value."""
     found = np.empty((4, len(pairs)))
-    n = first.context.call.n_rows
+    engine = first.context.call.engine
     for part in slices(len(pairs), _LEVELS_AT_ONCE // max(first.n_levels, second.n_levels)):
-        places, columns = pairs[part].T
-        cell_sum = n * (np.log(n) - to_host(second.listed(columns, first, places).entropy))
-        classes, classes_beside_gaps = _margins(first, places, second, columns)
-        levels, levels_beside_gaps = _margins(second, columns, first, places)
+        some = pairs[part]
+        classes = np.zeros((len(some), first.n_levels), np.int64)
+        levels = np.zeros((len(some), second.n_levels), np.int64)
+        cell_sum = np.zeros(len(some))
+        for batch in engine.batches(len(some), first.context.call.n_rows // 4):
+            pair, _, x, w, (counts,), _ = count_cells(engine, first, second, some[batch])
+            np.add.at(classes[batch], (pair, x), counts.astype(np.int64))
+            np.add.at(levels[batch], (pair, w), counts.astype(np.int64))
+            np.add.at(cell_sum[batch], pair, n_log_n(counts))
         n_rows = classes.sum(axis=1)
-        in_neither = n - n_rows - classes_beside_gaps.sum(axis=1) - levels_beside_gaps.sum(axis=1)
-        left_out = np.c_[classes_beside_gaps, levels_beside_gaps, in_neither]
-        statistic = cell_sum - n_log_n(np.c_[left_out, classes, levels]).sum(axis=1) + n_log_n(n_rows)
+        statistic = cell_sum - n_log_n(np.c_[classes, levels]).sum(axis=1) + n_log_n(n_rows)
 
         # A null is worked out once for each pair of margins.
         kinds, kind_of = np.unique(np.c_[np.sort(classes), np.sort(levels)], axis=0, return_inverse=True)
@@ -65,23 +68,6 @@ def table_tests(first: Nodes, second: Nodes, pairs: HostArray) -> HostArray:
         shape = NullShape(*(each[kind_of.ravel()] for each in null.shape(Margins.of(kinds[:, first.n_levels :]))))
         found[:, part] = n_rows, statistic, shape.mean, p_values(statistic, shape, null)
     return found
-
-
-def _margins(nodes: Nodes, places: HostArray, others: Nodes, other_places: HostArray) -> tuple[HostArray, HostArray]:
-    """(pairs, levels) counts of the rows in which the other column has a value, and of those in which it has none."""
-    call = nodes.context.call
-    space = nodes.context.space
-    counts = nodes.counts[places].astype(np.int64)
-    beside_gaps = np.zeros_like(counts)
-    with_gaps = np.flatnonzero(others.has_gaps[other_places])
-    for part in call.engine.batches(len(with_gaps), call.n_rows):
-        at = with_gaps[part]
-        gap = space.put(others.encoded.missing_codes[other_places[at], None].astype(np.int64))
-        pair, row = space.xp.nonzero(space.cast(codes_at(others, other_places[at]), "int64") == gap)
-        codes = space.lookup(space.xp.reshape(codes_at(nodes, places[at]), (-1,)), pair * call.n_rows + row)
-        found = space.bincount(pair * nodes.n_levels + space.cast(codes, "int64"), len(at) * nodes.n_levels)
-        beside_gaps[at] = to_host(found).reshape(len(at), -1) * (counts[at] > 0)
-    return counts - beside_gaps, beside_gaps
 
 
 def _shared_by_gaps(first: Nodes, places: HostArray, second: Nodes, columns: HostArray) -> Array:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, to_host
@@ -18,6 +16,7 @@ from gpumi._pairs.group import Group
 from gpumi._scoring.job import TermJob
 from gpumi._statistics.interaction import Needs, Outcome, measure_interactions
 from gpumi._statistics.pair_tables import Cells
+from gpumi._statistics.target import Target
 
 _ARRAYS_PER_CELL = 12  # what a fit holds at once
 
@@ -44,34 +43,8 @@ class Fitter:
         self, engine: Engine, partners: Group, group: Group, pairs: HostArray, needs: Needs
     ) -> tuple[HostArray, HostArray]:
         """The scores and p-values of (pairs, 2) places among the partners and in the group."""
-        parts = zip(*self._cells(engine, partners, group, pairs), strict=True)
-        cells = Cells(*(None if each[0] is None else np.concatenate(each, axis=-1) for each in parts))  # type: ignore[arg-type]
+        cells = count_cells(engine, partners, group, pairs, self._strata)
         return measure_interactions(cells, len(pairs), self._outcome, needs)
-
-    def _cells(self, engine: Engine, partners: Group, group: Group, pairs: HostArray) -> Iterator[Cells]:
-        space, shape = engine.space, (self._n_strata, partners.n_levels, group.n_levels)
-        n_keys = shape[0] * shape[1] * shape[2]
-        if n_keys >= 2**63:
-            raise ValueError("X has columns with too many levels to pair within so many strata; leave out IDs")
-        dtype = code_dtype(n_keys + 1)
-        keys = space.cast(codes_at(partners, pairs[:, 0]), dtype) * shape[2] + space.cast(
-            codes_at(group, pairs[:, 1]), dtype
-        )
-        if self._strata is not None:
-            keys = keys + space.cast(self._strata.codes, dtype) * (shape[1] * shape[2])
-        block, squared = Block.of(space.xp.matrix_transpose(keys)), self._labels.squared()
-        window = Window.of_codes(block.dtype, n_keys) if n_keys <= max(4 * block.shape[0], 256) else None
-        for levels in Levels.of(engine, Entry(block, window, "categories")):
-            at = np.nonzero(np.arange(levels.codes.shape[1]) < levels.n_levels[:, None])
-            pair = levels.block.positions[at[0]]
-            stratum, x, w = np.unravel_index(levels.coder.values_at(levels.codes)[at].astype(np.int64), shape)
-            counts = to_host(levels.tables(self._labels))[at].T.astype(np.float64)
-            squares = None if squared is None else to_host(levels.tables(squared))[at][:, 0]
-            is_kept = counts.sum(axis=0) > 0
-            if self._call.keywords.missing == "drop":
-                is_kept &= x != partners.encoded.missing_codes[pairs[pair, 0]]
-                is_kept &= w != group.encoded.missing_codes[pairs[pair, 1]]
-            yield Cells(pair, stratum, x, w, counts, squares).take(is_kept)
 
     def _bin_means(self, job: TermJob) -> HostArray:
         """(bins, strata), in any unit."""
@@ -89,7 +62,35 @@ class Fitter:
         return np.asarray(sums / np.where(sizes > 0, sizes, 1)).reshape(-1, n_bins).T
 
 
-def codes_at(group: Group, places: HostArray) -> Array:
+def count_cells(engine: Engine, partners: Group, group: Group, pairs: HostArray, strata: Target | None = None) -> Cells:
+    """Of (pairs, 2) places among the partners and in the group, against the target of their context."""
+    labels = group.context.target
+    parts = []
+    space, shape = engine.space, (1 if strata is None else strata.n_classes, partners.n_levels, group.n_levels)
+    n_keys = shape[0] * shape[1] * shape[2]
+    if n_keys >= 2**63:
+        raise ValueError("X has columns with too many levels to pair within so many strata; leave out IDs")
+    dtype = code_dtype(n_keys + 1)
+    keys = space.cast(_codes(partners, pairs[:, 0]), dtype) * shape[2] + space.cast(_codes(group, pairs[:, 1]), dtype)
+    if strata is not None:
+        keys = keys + space.cast(strata.codes, dtype) * (shape[1] * shape[2])
+    block, squared = Block.of(space.xp.matrix_transpose(keys)), labels.squared()
+    window = Window.of_codes(block.dtype, n_keys) if n_keys <= max(4 * block.shape[0], 256) else None
+    for levels in Levels.of(engine, Entry(block, window, "categories")):
+        at = np.nonzero(np.arange(levels.codes.shape[1]) < levels.n_levels[:, None])
+        pair = levels.block.positions[at[0]]
+        stratum, x, w = np.unravel_index(levels.coder.values_at(levels.codes)[at].astype(np.int64), shape)
+        counts = to_host(levels.tables(labels))[at].T.astype(np.float64)
+        squares = None if squared is None else to_host(levels.tables(squared))[at][:, 0]
+        is_kept = counts.sum(axis=0) > 0
+        if group.context.call.keywords.missing == "drop":
+            is_kept &= x != partners.encoded.missing_codes[pairs[pair, 0]]
+            is_kept &= w != group.encoded.missing_codes[pairs[pair, 1]]
+        parts.append(Cells(pair, stratum, x, w, counts, squares).take(is_kept))
+    return Cells(*(None if each[0] is None else np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))  # type: ignore[arg-type]
+
+
+def _codes(group: Group, places: HostArray) -> Array:
     """(places, rows), for places in any order."""
     space, (distinct, order) = group.context.space, np.unique(places, return_inverse=True)
     return space.lookup(group.columns(distinct), space.put(order))

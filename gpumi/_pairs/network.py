@@ -6,7 +6,6 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +13,8 @@ import numpy as np
 from gpumi._arrays import HostArray, to_host
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
-from gpumi._counting.targets import constant_target
 from gpumi._inputs.block import as_positions
 from gpumi._memory import check_fits
-from gpumi._pairs.context import PairContext
 from gpumi._pairs.edge_curves import curve_tests, screened_pairs, strip_width
 from gpumi._pairs.edge_tables import table_tests, tables_above_floor, take_table
 from gpumi._pairs.group import Group
@@ -56,8 +53,8 @@ def significant_edges(call: Call, reading: Reading, covariates: Sequence[Covaria
     if covariates:
         fit = fit_covariates(covariates, np.empty((call.n_rows, 0)), row_weights(call), are_classes=False)
         projection = Projection(fit.regression, call.engine.space)
-    context = PairContext(call, constant_target(call))
-    groups = read_nodes(context, replace(reading, bins=reading.bins.for_scoring()), projection)
+    groups = read_nodes(call, reading, projection)
+    call = groups[0].context.call
 
     found = [Edges(np.empty((0, 2), np.int64), np.empty(0), np.empty(0))]
     room = _Room()
@@ -136,7 +133,6 @@ def _of_labels(
     for each in groups:
         is_ordered[each.positions] = each.is_ordered
         is_binned[each.positions] = each.encoded.is_binned
-    call = replace(call, keywords=replace(call.keywords, missing="drop"))
     reading = reading.settled(is_binned)
     for position in np.flatnonzero(~is_ordered).tolist():
         is_scored = is_ordered.copy()

@@ -10,6 +10,8 @@ import numpy as np
 from gpumi._arrays import Array, HostArray, slices, to_host
 from gpumi._columns.coders import Window
 from gpumi._columns.reading import Reading
+from gpumi._counting.call import Call
+from gpumi._counting.targets import constant_target
 from gpumi._engines.choose import engine_for
 from gpumi._inputs.block import Block
 from gpumi._pairs.context import PairContext
@@ -103,13 +105,15 @@ class Nodes(Group):
         return np.asarray(is_unrelated)
 
 
-def read_nodes(context: PairContext, reading: Reading, projection: Projection | None) -> list[Nodes]:
+def read_nodes(call: Call, reading: Reading, projection: Projection | None) -> list[Nodes]:
     """A quantity that follows the covariates is binned from its residual, unless it has a heavy value such as 0."""
 
     def encoded(reading: Reading) -> list[Nodes]:
-        groups = encode_columns(context.call, reading) if reading.features.blocks else []
+        groups = encode_columns(call, reading) if reading.features.blocks else []
         return [Nodes(context, each, replace(reading, features=features), projection) for each in groups]
 
+    context = PairContext(replace(call, keywords=replace(call.keywords, missing="drop")), constant_target(call))
+    reading = replace(reading, bins=reading.bins.for_scoring())
     features = reading.features
     groups = encoded(reading)
     if projection is None:

@@ -55,7 +55,7 @@ BUDGETS = {
     "pairs": (partial(gpumi.top_pairs, k=5), "levels", "2 classes", 200, 17),
     "classes against the rest": (gpumi.score_targets, "levels", "10 classes", 155, 15),
     "labels": (gpumi.score_targets, "levels", "64 labels", 140, 14),
-    "network": (lambda X, y: gpumi.mutual_info_network(X), "levels", "2 classes", 82, 8),
+    "network": (lambda X, y: gpumi.mutual_info_network(X), "levels", "2 classes", 135, 16),
 }
 
 

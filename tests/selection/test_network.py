@@ -11,11 +11,9 @@ import gpumi
 from gpumi import _memory
 from gpumi._arrays import HOST
 from gpumi._counting.call import Call, Keywords
-from gpumi._counting.targets import constant_target
 from gpumi._inputs.options import Placement
 from gpumi._inputs.read import read_features
 from gpumi._pairs import edge_curves, edge_tables, network
-from gpumi._pairs.context import PairContext
 from gpumi._pairs.network import Edges, pruned
 from gpumi._pairs.nodes import read_nodes
 from gpumi._statistics.margins import Margins
@@ -254,7 +252,7 @@ def test_thin_tables_of_shuffled_columns_are_no_edges(rng, monkeypatch, n_rows, 
         call = Call.start(
             features := read_features(X, "X"), Keywords(discrete=True, placement=Placement(engine="array_api"))
         )
-        groups = read_nodes(PairContext(call, constant_target(call)), call.reading(features, "feature"), None)
+        groups = read_nodes(call, call.reading(features, "feature"), None)
         found = np.concatenate([np.empty(0), *(each.p_values for each in network._tested(call, groups, 0.005))])
         return np.sort(found[found < 0.005])
 
