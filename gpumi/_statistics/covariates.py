@@ -122,7 +122,8 @@ def _too_few_rows(covariates: Sequence[Covariate], n_rows: int) -> str:
 
 def quantity_to_fit(values: HostArray, weights: HostArray) -> HostArray:
     """A target as one column of about unit size, in which an outlier cannot decide the fit."""
-    return _clipped(values, weights)[:, None]
+    finite = values[np.isfinite(values)]
+    return _clipped(np.clip(values, finite.min(), finite.max()) if len(finite) else np.sign(values), weights)[:, None]
 
 
 def shrunken_residuals(fit: Fit, values: HostArray, rows: RowWeights) -> HostArray:
