@@ -23,6 +23,7 @@ FEWEST_GROUPS = 4
 CLOCK = 0.98  # a column whose ranks correlate with time more than this only tells the time
 _NEAR_IN_TIME = 8  # stretches within one in so many of the span are not independent
 _MOST_MEMORY = 0.95  # the correlation of neighbouring stretches
+_SURE_DEVIATIONS = 20  # stands for the 28 or so degrees of freedom with which 64 stretches give that correlation
 
 
 @dataclass(frozen=True)
@@ -77,13 +78,14 @@ class Folds:
         # Sums about estimated means agree a little by themselves.
         own = xp.sum(gram * space.put(np.eye(len(self))), axis=(1, 2))
         agreed = agreed - own * float(are_apart.mean()) * len(self) / (len(self) - 1) ** 2
-        if self.is_time:
-            agreed = agreed / _time_inflation(gram)
         # A chi-square with the variance and the skew that flipping each fold's sign would give.
         variance = 2 * xp.sum(apart * apart, axis=(1, 2))
+        deviations = ratio(agreed, xp.sqrt(variance))
+        if self.is_time:
+            deviations = _less_memory(deviations, gram)
         skew = ratio(8 * xp.sum((apart @ apart) * apart, axis=(1, 2)), variance * xp.sqrt(variance))
         freedom = 8 / space.clip(skew, 0.1, 8**0.5) ** 2
-        statistic = xp.where(variance > 0, freedom + agreed * xp.sqrt(ratio(2 * freedom, variance)), 0.0)
+        statistic = xp.where(variance > 0, freedom + deviations * xp.sqrt(2 * freedom), 0.0)
         if is_clock is not None:
             share = xp.where(is_clock, 0.0, share)
             statistic = xp.where(is_clock, 0.0, statistic)
@@ -99,6 +101,14 @@ def deal(sizes: HostArray, n_folds: int) -> HostArray:
 
 def _stricter(plain: Callable[[], Array], flipped: ChiSquare, least: float) -> HostArray:
     return np.asarray(np.maximum(to_host(plain()), np.maximum(chi_square_tail(*flipped), least)))
+
+
+def _less_memory(deviations: Array, gram: Array) -> Array:
+    """The inflation is only an estimate, so the far tail is heavier, much as Student's is than the normal one."""
+    space = Space.of(gram)
+    deviations = deviations / _time_inflation(gram)
+    tempered = _SURE_DEVIATIONS * space.xp.log1p(space.clip(deviations, 0) / _SURE_DEVIATIONS)
+    return space.xp.minimum(deviations, tempered)
 
 
 def _time_inflation(gram: Array) -> Array:
