@@ -1,6 +1,7 @@
 """Holding covariates fixed, against shuffles within strata and against planted truths."""
 
-import math
+import itertools
+import re
 
 import numpy as np
 import pandas as pd
@@ -54,11 +55,13 @@ def test_scores_within_strata_on_every_back_end(backend, rng):
     z = rng.integers(0, 4, 600)
     X, y = np.c_[following(rng, z, 3, 0.5, 32), rng.normal(size=(600, 2))], following(rng, z, 3, 0.6, 1)[:, 0]
     X[:, 0] = (y + z) % 3
-    got = backend(gpumi.score_features, X, y, given=backend.array(z))
+    keywords = {"discrete": list(range(32))}
+    got = backend(gpumi.score_features, X, y, given=backend.array(z), **keywords)
     assert_allclose(got.scores[:32], np.maximum(stratum_by_stratum(X[:, :32], y, z, correction="chance"), 0), atol=1e-9)
     assert got.order[0] == 0
     assert got.target_entropy == pytest.approx(to_host(gpumi.conditional_entropy(y, z)))
-    assert_allclose(got.p_values, gpumi.score_features(X, y, given=z, engine="array_api").p_values, rtol=1e-6)
+    want = gpumi.score_features(X, y, given=z, engine="array_api", **keywords)
+    assert_allclose(got.p_values, want.p_values, rtol=1e-6)
 
 
 @pytest.mark.parametrize("n_strata", [3, 40, 400])
@@ -83,15 +86,17 @@ def test_p_values_hold_under_shuffles_within_strata(rng, n_strata, case):
     assert_valid(gpumi.score_features(X, y, given=z, **keywords).p_values, least=0.0005)
 
 
-def test_uneven_weights_in_thin_strata_leave_the_plug_in_value_and_no_bias(rng):
-    z, y, weights = rng.integers(0, 300, 900), rng.integers(0, 2, 900), rng.integers(1, 9, 900)
+@pytest.mark.parametrize("n_strata", [100, 300])
+def test_uneven_weights_in_thin_strata_leave_the_plug_in_value_and_no_bias(rng, n_strata):
+    z, y, weights = rng.integers(0, n_strata, 900), rng.integers(0, 2, 900), rng.integers(1, 9, 900)
     X = np.c_[y ^ (rng.random(900) < 0.1), rng.integers(0, 3, (900, 200))]
-    result = gpumi.score_features(X, y, given=z, sample_weight=weights)
     repeated = gpumi.mutual_info(X.repeat(weights, axis=0), y.repeat(weights), given=z.repeat(weights))
-    assert_allclose(result.mutual_info, repeated, atol=1e-12)
-    assert result.p_values[0] < 1e-10
+    assert_allclose(gpumi.mutual_info(X, y, given=z, sample_weight=weights), repeated, atol=1e-12)
     corrected = gpumi.mutual_info(X, y, given=z, sample_weight=weights, correction="chance")
     assert abs(corrected[1:].mean()) < 0.004
+    result = gpumi.score_features(X, y, given=z.astype(str), sample_weight=weights)
+    assert result.p_values[0] < 1e-10
+    assert result.scores[1:].mean() < 0.004
 
 
 @pytest.mark.parametrize("engine", ["array_api", "numba"])
@@ -148,9 +153,11 @@ def test_named_covariates_are_held_together_and_not_scored(table):
     assert_array_equal(gpumi.score_features(table, "y", given=table["b"].tolist()).names, table.columns[:4])
 
 
-def test_rows_without_a_covariate_are_a_stratum_unless_dropped(table):
+def test_rows_without_a_covariate_are_left_out_and_counted(table):
     z = table["a"].where(table.index % 5 > 0)
-    assert gpumi.score_features(table, "y", given=z).n_rows == 800
+    result = gpumi.score_features(table, "y", given=z)
+    assert result.n_rows == 640
+    assert "160 left out" in str(result)
     assert gpumi.score_features(table, "y", given=z, missing="drop").n_rows == 640
     with pytest.raises(ValueError, match="given has missing"):
         gpumi.score_features(table, "y", given=z, missing="raise")
@@ -174,11 +181,9 @@ def test_bad_covariates(table, rng):
         ("y", ["a", "bb"], "did you mean 'b'"),
         ("y", table["y"].to_numpy(), "holds the target"),
         (quantity, np.c_[table["a"], np.exp(quantity)], "holds the target"),
-        ("y", rng.permutation(800), "every row alone"),
-        ("y", [f"id{row}" for row in range(800)], "every row alone"),
-        ("y", rng.integers(0, 2, (800, 40)), "every row alone"),
-        ("y", rng.normal(size=(800, 3)), "3 continuous covariates.*prediction"),
-        ("y", np.c_[rng.normal(size=(800, 2)), rng.integers(0, 9, (800, 2))], "2 continuous covariates"),
+        ("y", rng.permutation(800), "uses up the 800 rows"),
+        ("y", [f"id{row}" for row in range(800)], "uses up the 800 rows"),
+        ("y", rng.normal(size=(800, 800)), "uses up the 800 rows"),
     ]:
         with pytest.raises(ValueError, match=message):
             gpumi.score_features(table, y, given=given)
@@ -187,6 +192,52 @@ def test_bad_covariates(table, rng):
 @pytest.mark.parametrize("n", [2_000, 50_000])
 def test_a_copy_of_a_covariate_explains_no_jump_of_the_target(rng, n):
     age = rng.uniform(18, 80, n)
-    for edge in gpumi.bin_edges(age, bins=math.ceil(n ** (1 / 6)))[0]:
+    for edge in (21, 40, 65):
         y = (age > edge) | (rng.random(n) < 0.3)
-        assert gpumi.score_features(12 * age[:, None], y, given=age).mutual_info[0] < 1e-12
+        result = gpumi.score_features(np.c_[12 * age, np.log(age)], y, given=age)
+        assert (result.scores < 1e-12).all()
+        assert (result.p_values > 0.5).all()
+
+
+@pytest.mark.parametrize("share", [0.002, 0.2])
+def test_infinities_are_the_largest_values(rng, share):
+    z, own, noise = rng.normal(size=(3, 1000))
+    X = np.c_[own + noise, z + noise]
+
+    def capped(values):
+        return np.where(values > np.quantile(values, 1 - share), np.inf, values)
+
+    for y, given in [(z + own, capped(z)), (capped(z + own), z)]:
+        result = gpumi.score_features(X, y, given=given)
+        assert result.p_values[0] < 1e-30
+        assert result.scores[1] < 0.02
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 5, 12])
+@pytest.mark.filterwarnings("ignore:with .* no p-value can be below")
+def test_a_handful_of_rows_get_scores_or_a_reason(rng, n_rows):
+    rows = np.arange(n_rows)
+    X = np.c_[rng.normal(size=n_rows), rows % 2, rows, np.ones(n_rows), np.full(n_rows, np.nan)]
+    held = [{}, {"given": rng.normal(size=n_rows)}, {"given": rows // 2 % 2}, {"groups": rows}, {"time": rows}]
+    for y, keywords in itertools.product([rows % 2, rng.normal(size=n_rows), np.ones(n_rows)], held):
+        try:
+            result = gpumi.score_features(X, y, missing="drop", **keywords)
+        except ValueError as error:
+            assert n_rows < 12
+            assert re.search("uses up|holds the target|distinct value", str(error))  # noqa: PT017
+        else:
+            assert (result.scores <= result.mutual_info + 1e-12).all()
+            assert (result.p_values > 1e-4).all()
+            assert (result.scores[3:].tolist(), result.p_values[3:].tolist()) == ([0, 0], [1, 1])
+
+
+@pytest.mark.parametrize("is_quantity", [False, True])
+def test_dropped_gaps_that_follow_the_target_bring_no_proxy_back(rng, is_quantity):
+    z, own = rng.normal(size=(2, 1500))
+    y = z + own if is_quantity else z + own > 0
+    X = z[:, None] + 0.5 * rng.normal(size=(1500, 40))
+    X[:, 0] += 0.3 * own
+    X[rng.random(X.shape) < 0.7 * (z + own > 0)[:, None]] = np.nan
+    p_values = gpumi.score_features(X, y, given=z, missing="drop").p_values
+    assert p_values[0] < 1e-6
+    assert np.sum(p_values[1:] < 0.05) <= 6

@@ -1,4 +1,4 @@
-"""Rare classes, whole-number targets, merged tables, levels seen once, dropped gaps and counted rows."""
+"""Rare classes, whole-number targets, weak trends, levels seen once, dropped gaps and counted rows."""
 
 import pickle
 
@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
+from scipy import sparse, stats
 
 import gpumi
 from tests.api.test_covariates import assert_valid
@@ -27,25 +27,25 @@ def test_a_threshold_for_a_rare_class_is_found_in_either_tail(rng, form, engine)
     x = rng.normal(size=12_000)
     y = x > np.quantile(x, 0.999)
     result = gpumi.score_features(FORMS[form](np.c_[x, -x, np.maximum(x, 0)]), y, engine=engine)
-    assert (result.scores > 0.85 * result.target_entropy).all()
+    assert (result.mutual_info > 0.95 * result.target_entropy).all()
+    assert (result.scores > 0.75 * result.target_entropy).all()
     assert gpumi.score_features(x, y, bins=23).scores[0] < 0.5 * result.target_entropy
 
 
-def test_common_classes_are_scored_by_one_table(rng):
+def test_declared_categories_are_scored_by_the_table_alone(rng):
     X, y = rng.normal(size=(3000, 20)), rng.integers(0, 10, 3000)
     want = gpumi.mutual_info(X, y, correction="chance")
-    assert_allclose(gpumi.score_features(X, y).scores, np.maximum(want, 0), atol=1e-12)
+    assert_allclose(gpumi.score_features(gpumi.discretize(X), y, discrete=True).scores, np.maximum(want, 0), atol=1e-12)
 
 
-def test_a_merged_table_scores_a_weak_signal_and_the_full_one_a_fine_pattern(backend, rng):
+def test_the_trend_finds_a_weak_signal_and_the_table_a_fine_pattern(rng):
     X = rng.random((4000, 2))
     y = 0.12 * X[:, 0] + 0.3 * np.sin(16 * np.pi * X[:, 1]) + 0.3 * rng.normal(size=4000)
-    got = backend(gpumi.score_features, X, y)
-    coarse, fine = (gpumi.score_features(X, y, bins=bins) for bins in (4, 16))
-    assert_allclose(got.scores, [coarse.scores[0], fine.scores[1]], atol=1e-9)
-    assert_allclose(got.p_values, 2 * np.minimum(coarse.p_values, fine.p_values), rtol=1e-5)
-    assert_allclose(got.mutual_info, fine.mutual_info, atol=1e-9)
-    assert got.levels.tolist() == [16, 16]
+    got = gpumi.score_features(X, y)
+    table = gpumi.score_features(gpumi.discretize(X), y, discrete=True)
+    assert got.p_values[0] < 2 * stats.spearmanr(X[:, 0], y).pvalue ** 0.9 < table.p_values[0] / 1000
+    assert 0.9 * table.scores[1] < got.scores[1] < table.scores[1]
+    assert_allclose(got.mutual_info, table.mutual_info, atol=1e-9)
 
 
 def test_an_age_is_binned_and_class_numbers_are_not(rng):
@@ -53,7 +53,7 @@ def test_an_age_is_binned_and_class_numbers_are_not(rng):
     age = np.round(45 + 12 * (0.22 * X[:, :5].sum(axis=1) + rng.normal(size=2000)))
     result = gpumi.score_features(X, age)
     assert (result.target_kind, set(result.order[:5])) == ("binned", set(range(5)))
-    assert_allclose(result.p_values, np.minimum(2 * gpumi.score_features(X, age, discrete_y=False).p_values, 1))
+    assert_allclose(result.p_values, gpumi.score_features(X, age, discrete_y=False).p_values)
     assert gpumi.score_features(X, age, discrete_y=True).target_kind == "categories"
     assert gpumi.score_features(X, age, given=classes % 2).target_kind == "binned"
     X[:, 0] += rng.normal(size=80)[classes]
@@ -94,7 +94,7 @@ def test_levels_seen_once_score_as_one_level(backend, rng, scale, is_held):
     common = rng.integers(0, 3, is_lone.shape)
     X, pooled = np.where(is_lone, 3 + np.arange(400)[:, None], common) * scale, np.where(is_lone, 3, common)
     got = backend(gpumi.score_features, X, y, discrete=True, given=backend.array(z) if is_held else None)
-    want = gpumi.score_features(pooled, y, given=z if is_held else None)
+    want = gpumi.score_features(pooled, y, discrete=True, given=z if is_held else None)
     assert_allclose(got.scores, want.scores, atol=1e-10)
     assert_allclose(got.p_values, want.p_values, rtol=1e-5)
     assert_allclose(got.mutual_info, gpumi.mutual_info(X, y, discrete=True, given=z if is_held else None), atol=1e-10)

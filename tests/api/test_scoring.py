@@ -14,12 +14,12 @@ from tests import reference
 def test_scores_are_information_beyond_chance(any_backend, rng):
     y = rng.integers(0, 3, 500)
     X = np.column_stack([rng.integers(0, 5, 500), (y + (rng.random(500) < 0.3)) % 3, np.ones(500, int)])
-    result = any_backend(gpumi.score_features, X, y, base=2)
+    result = any_backend(gpumi.score_features, X, y, base=2, discrete=True)
     corrected = reference.per_column(reference.corrected_mutual_info, X, y)
     assert_allclose(result.scores, np.maximum(corrected, 0) / np.log(2), atol=1e-10)
     assert_allclose(result.mutual_info, reference.per_column(reference.mutual_info, X, y) / np.log(2), atol=1e-12)
     assert_allclose(result.target_entropy, reference.entropy(y) / np.log(2))
-    assert_allclose(result.p_values, gpumi.score_features(X, y).p_values, rtol=1e-8)
+    assert_allclose(result.p_values, gpumi.score_features(X, y, discrete=True).p_values, rtol=1e-8)
     assert (result.scores[2], result.p_values[2]) == (0, 1)
     assert (result.levels.tolist(), result.top(1), result.n_rows) == ([5, 3, 1], ["x1"], 500)
 
@@ -54,9 +54,10 @@ def test_labels_that_identify_rows_score_nothing(rng, weighting):
     [
         (np.arange(1000) % 10 * 1000, "categories"),
         (np.arange(1000) // 4 * 7, "categories"),
-        (np.arange(1000) // 3, "binned"),
+        (np.arange(1000) // 3, "categories"),
         (np.arange(8000) // 4, "categories"),
-        (np.arange(8000) // 4 * 7, "binned"),
+        (np.arange(8000) // 4 * 7, "categories"),
+        (np.arange(1000) * 7, "binned"),
         (np.arange(1000) + 0.5, "binned"),
     ],
 )
@@ -79,7 +80,7 @@ def test_ties_go_to_the_lowest_index(backend, rng):
     y = rng.integers(0, 7, 500)
     x = (y + rng.integers(0, 4, 500)) % 9
     X = np.column_stack([rng.permutation(9)[x] for _ in range(40)])
-    assert_array_equal(backend(gpumi.score_features, X, y).order, np.arange(40))
+    assert_array_equal(backend(gpumi.score_features, X, y, discrete=True).order, np.arange(40))
 
 
 def test_a_result_survives_pickling(rng):

@@ -63,6 +63,7 @@ def check_scores(got, want):
     assert_allclose(got.mutual_info, want.mutual_info, rtol=0, atol=1e-12)
     assert_allclose(got.p_values, want.p_values, rtol=1e-6, atol=1e-300)
     assert_allclose(got.q_values, want.q_values, rtol=1e-6, atol=1e-300)
+    assert_allclose(got.trend, want.trend, rtol=0, atol=1e-12)
     for name in ("order", "levels", "kinds", "target_kind"):
         assert_array_equal(getattr(got, name), getattr(want, name))
 
@@ -88,15 +89,16 @@ def test_what_the_host_finishes_joins_the_rest(cp, rng, monkeypatch, keywords):
     check_scores(gpumi.score_features(X, y, device="cuda", **keywords), want)
 
 
-def test_coarser_tables_come_from_the_one_count(emulated, rng):
-    y = rng.integers(0, 40, 500)
+def test_all_three_tests_come_from_the_one_count(emulated, rng):
+    y = rng.integers(0, 40, 500).astype(str)
     gpumi.score_features(rng.normal(size=(500, 40)).astype(np.float32), y, device="cuda")
     assert sum(name.startswith("count_") and "Float32" in name for name in machine.launches) == 1
 
 
 @pytest.mark.parametrize("n_rows", [40, 3000, 10**8])
 @pytest.mark.parametrize(("n_levels", "n_classes"), [(2, 2), (3, 2), (30, 40)])
-def test_p_values_far_into_the_tail(cp, rng, n_rows, n_levels, n_classes):
+@pytest.mark.parametrize(("order", "is_binned"), [(None, False), ("ordered", False), ("ordered", True)])
+def test_p_values_far_into_the_tail(cp, rng, n_rows, n_levels, n_classes, order, is_binned):
     from gpumi._engines.cuda.finisher import CudaFinisher
 
     classes = split(rng, n_rows, n_classes, 1)[0] + 1
@@ -104,12 +106,12 @@ def test_p_values_far_into_the_tail(cp, rng, n_rows, n_levels, n_classes):
     effects = np.geomspace(0.01, 60, 150)[:, None, None] / np.sqrt(n_rows)
     shares = (shares * np.exp(effects * rng.normal(size=(150, n_levels, n_classes)))).transpose(0, 2, 1)
     tables = rng.multinomial(classes, shares / shares.sum(axis=2, keepdims=True)).transpose(0, 2, 1)
-    target = Target(None, n_classes, None, classes)
-    sums = Engine(HOST).sums_of_tables(tables, None, target, n_rows, False, Wanted(pools_lone=True))
-    want, got = Finisher().scores(sums), CudaFinisher(Space.of(cp.zeros(1))).scores(sums.mapped(cp.asarray))
+    target = Target(None, n_classes, None, classes, is_binned=is_binned)
+    sums = Engine(HOST).sums_of_tables(tables, None, target, n_rows, False, Wanted(pools_lone=True, keeps_tables=True))
+    want = Finisher().scores(sums, order)
+    got = CudaFinisher(Space.of(cp.zeros(1))).scores(sums.mapped(cp.asarray), order)
     assert_allclose(got.excess.get(), want.excess, rtol=0, atol=1e-12)
-    for own, wanted, floor in zip(got.test(), want.test(), (1e-290, 1e-4, 1e-7 / n_rows), strict=True):
-        assert_allclose(own.get(), wanted, rtol=1e-4 if n_rows > 10**6 else 1e-6, atol=floor)
+    assert_allclose(got.p_values().get(), want.p_values(), rtol=1e-4 if n_rows > 10**6 else 1e-6, atol=1e-290)
 
 
 @pytest.mark.parametrize("n", [1, 33, 3100])

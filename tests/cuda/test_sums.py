@@ -71,7 +71,11 @@ def check_sums(engine, X, block, coder, target, wanted):
 def test_everything_that_can_be_wanted(cp, engine, rng, n_classes, n_strata, weights):
     X, window = columns_with_lone_levels(rng, 2300, 35 if n_classes == 40 else 5)
     target = uneven_target(rng, len(X), n_classes, weights, n_strata)
-    for wanted in (Wanted(drops_missing=True, counts_cells=True), Wanted(pools_lone=True), EVERYTHING):
+    for wanted in (
+        Wanted(drops_missing=True, counts_cells=True),
+        Wanted(pools_lone=True, keeps_tables=True),
+        EVERYTHING,
+    ):
         check_sums(engine, X, Block.of(cp.asarray(X)), window, target, wanted)
 
 
@@ -104,7 +108,7 @@ def test_weights_on_more_codes_than_a_thread_can_count(cp, engine, rng):
     check_sums(engine, X, Block.of(cp.asarray(X)), Window(np.zeros(1, np.float32), 400), target, EVERYTHING)
 
 
-def test_coarser_tables_of_classes_that_were_reduced(cp, rng):
+def test_scores_against_many_uneven_classes(cp, rng):
     y = np.where(rng.random(2600) < 0.5, 7, rng.integers(0, 60, 2600))
     X = np.maximum(rng.normal(size=(len(y), 5)) + y[:, None] / 40, 0).astype(np.float32)
     got, want = gpumi.score_features(cp.asarray(X), y), gpumi.score_features(X, y, engine="array_api")

@@ -30,7 +30,7 @@ def oddly_named():
 def test_text_is_ranked_and_cut_short(scores):
     title, header, *rows, footer = repr(scores).splitlines()
     assert "30 features, 200 rows" in title
-    assert header.split() == ["feature", "score", "mutual_info", "p_value", "q_value", "levels", "kind"]
+    assert header.split() == ["feature", "score", "mutual_info", "p_value", "q_value", "trend", "levels", "kind"]
     assert [row.split()[1] for row in rows] == scores.top(20)
     assert float(rows[0].split()[2]) == pytest.approx(scores.scores.max(), abs=5e-5)
     assert footer == "... and 10 more"
@@ -44,7 +44,7 @@ def test_text_suits_a_terminal_without_unicode(scores, monkeypatch):
 def test_names_stay_text_in_a_terminal(oddly_named):
     lines = repr(oddly_named).split("\n")
     assert len(lines) == 8
-    assert all(line.isprintable() and len(line) < 130 for line in lines)
+    assert all(line.isprintable() and len(line) < 140 for line in lines)
     assert len({len(line.replace("名前", "wide")) for line in lines[2:]}) == 1
 
 

@@ -68,7 +68,8 @@ def test_every_type_scores_as_its_plain_numbers(rng, convert):
     got = gpumi.score_features(convert(pa.table(arrays, list(columns))), y)
     assert list(got.names) == list(columns)
     assert dict(zip(columns, got.kinds, strict=True)) == dict(zip(columns, kinds, strict=True))
-    assert_allclose(got.scores, gpumi.score_features(np.column_stack(plain), y).scores, atol=1e-12)
+    labels = [place for place, name in enumerate(columns) if name.startswith(("text", "category"))]
+    assert_allclose(got.scores, gpumi.score_features(np.column_stack(plain), y, discrete=labels).scores, atol=1e-12)
 
 
 def test_series_give_scalars_and_keep_their_labels(convert):

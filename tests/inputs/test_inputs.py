@@ -49,7 +49,7 @@ def test_numbers_beside_strings_stay_numbers(rng):
     x, y = rng.normal(size=300), rng.integers(0, 2, 300)
     result = gpumi.score_features([[value, str(label)] for value, label in zip(x, y, strict=True)], y)
     assert result.kinds.tolist() == ["binned", "categories"]
-    assert_allclose(result.mutual_info, [gpumi.mutual_info(x, y), reference.entropy(y)], atol=1e-12)
+    assert_allclose(result.mutual_info, [gpumi.mutual_info(x, y, bins=8), reference.entropy(y)], atol=1e-12)
 
 
 QUANTITIES = {

@@ -73,7 +73,6 @@ def as_dask(X):
 CONTAINERS = [
     pd.DataFrame,
     lambda X: pd.DataFrame(X).astype("Int16"),
-    lambda X: pd.DataFrame(X).astype("category"),
     as_polars,
     lambda X: pa.table(list(X.T), names=list(map(str, range(X.shape[1])))),
     np.ndarray.tolist,
@@ -89,6 +88,11 @@ CONTAINERS = [
 def test_containers(calls, y, convert):
     got = score_features(convert(calls), y, missing="drop", missing_values=-127)
     assert_same(got, score_features(with_nan(calls, -127), y, missing="drop"))
+
+
+def test_categoricals(calls, y):
+    got = score_features(pd.DataFrame(calls).astype("category"), y, missing="drop", missing_values=-127)
+    assert_same(got, score_features(with_nan(calls, -127), y, missing="drop", discrete=True))
 
 
 @pytest.mark.parametrize("convert", [np.asarray, as_dask])
@@ -127,7 +131,7 @@ def test_text_among_numbers(rng, y):
 def test_text_among_labels(calls, y, convert):
     text = calls.astype(str)
     got = score_features(convert(text), y + 1, missing="drop", missing_values=["-127", 0])
-    assert_same(got, score_features(with_nan(calls, -127), y, missing="drop"))
+    assert_same(got, score_features(with_nan(calls, -127), y, missing="drop", discrete=True))
 
 
 @pytest.mark.parametrize("unit", ["D", "ns"])

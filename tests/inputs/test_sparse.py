@@ -157,9 +157,10 @@ def test_cost_follows_the_entries(rng, engine):
     n = 100_000
     rows, columns = np.r_[np.arange(n), rng.integers(0, n, n)], np.r_[np.zeros(n, int), 1 + np.arange(n)]
     X, y = sparse.csr_array((np.r_[np.arange(n) % 20_000, np.ones(n)], (rows, columns))), np.arange(n) % 1000
-    gpumi.score_features(X[:, :50], y, discrete=True, engine=engine)  # the compiler's memory is not the job's
+    keywords = {"discrete": True, "discrete_y": True, "engine": engine}
+    gpumi.score_features(X[:, :50], y, **keywords)  # the compiler's memory is not the job's
     tracemalloc.start()
-    scores = gpumi.score_features(X, y, discrete=True, engine=engine)
+    scores = gpumi.score_features(X, y, **keywords)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert scores.mutual_info[0] == pytest.approx(np.log(1000))
