@@ -32,7 +32,6 @@ class Folds:
 
     of_rows: HostArray
     weights: HostArray  # of each fold
-    n_groups: int  # or distinct times
     is_time: bool
 
     @classmethod
@@ -44,7 +43,7 @@ class Folds:
             folds = np.unique(stretches, return_inverse=True)[1]
         else:
             folds = deal(sizes, MOST_FOLDS)
-        return cls(folds[groups], np.bincount(folds, sizes), len(sizes), is_time)
+        return cls(folds[groups], np.bincount(folds, sizes), is_time)
 
     def __len__(self) -> int:
         return len(self.weights)

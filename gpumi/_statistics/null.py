@@ -98,9 +98,9 @@ class Null:
         found = space.lookup(space.put(means), places)
         return space.xp.sum(found if margins.repeats is None else found * margins.repeats.T, axis=0)
 
-    def level_means(self, sizes: HostArray, strata: HostArray | int = 0) -> HostArray:
-        """What a level of each size, in each of these strata, adds to the mean of G."""
-        return self._means(np.broadcast_to(self._kinds[strata], sizes.shape), sizes)
+    def level_means(self, sizes: HostArray) -> HostArray:
+        """What a level of each size adds to the mean of G, in the first stratum if there are several."""
+        return self._means(np.broadcast_to(self._kinds[0], sizes.shape), sizes)
 
     def shape(self, margins: Margins) -> NullShape:
         """For margins on the host."""

@@ -10,7 +10,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from gpumi._arrays import HostArray, Space, call_scope, is_on_host, slices, to_host
+from gpumi._arrays import HostArray, call_scope, is_on_host, slices, to_host
 from gpumi._inputs.arrays import as_array, plain_form
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
@@ -71,10 +71,6 @@ class Rows:
     def sparse(self) -> SparseBlock | None:
         """The one block of rows that are sparse, which are counted and saved by their entries."""
         return cast(SparseBlock, self.blocks[0]) if self.blocks[0].is_sparse else None
-
-    @property
-    def features(self) -> Features:
-        return Features("X", self.blocks, home=Space.of(self.blocks[0].specimen))
 
     @lazy
     def bytes_per_row(self) -> float:
