@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from gpumi._api.pairs import Pairs, top_pairs
     from gpumi._api.reading import read
     from gpumi._api.results import Selection
+    from gpumi._api.score_targets import score_targets
     from gpumi._api.selection import select_features
     from gpumi._api.sets import SetScore, score_set
     from gpumi._api.target_accumulator import TargetAccumulator
     from gpumi._api.target_scores import TargetScores
-    from gpumi._api.targets import score_targets
     from gpumi._report.explanation import Explanation
 
 __version__ = "0.1.0"
@@ -78,7 +78,7 @@ _ON_FIRST_USE = {
     "mutual_info_network": "_api.network",
     "read": "_api.reading",
     "score_set": "_api.sets",
-    "score_targets": "_api.targets",
+    "score_targets": "_api.score_targets",
     "select_features": "_api.selection",
     "top_pairs": "_api.pairs",
 }

@@ -70,8 +70,8 @@ def read_cells(cells: Sequence[str], name: str, options: ReadOptions) -> HostArr
 
 def _plain(cells: Sequence[str]) -> list[str]:
     """With the usual digits, minus and apostrophe."""
-    marks = str.maketrans("\u2212\u2013\u2019", "--'")
-    return [unicodedata.normalize("NFKC", each).translate(marks) if len(each) <= _LONGEST else "..." for each in cells]
+    plain = str.maketrans("\u2212\u2013\u2019", "--'")
+    return [unicodedata.normalize("NFKC", each).translate(plain) if len(each) <= _LONGEST else "..." for each in cells]
 
 
 def _numbers(texts: Sequence[str], name: str, options: ReadOptions) -> HostArray | None:

@@ -83,8 +83,8 @@ def _without(table: Features, ignored: Collection[str]) -> Features | None:
 def _with_categories(table: Features, categories: Collection[str]) -> Features:
     is_category, blocks = _are_among(table, categories), []
     for block in table.blocks:
-        marks = is_category[block.positions]
-        blocks += [*block.where(~marks), *(replace(part, kind="labels") for part in block.where(marks))]
+        is_labels = is_category[block.positions]
+        blocks += [*block.where(~is_labels), *(replace(part, kind="labels") for part in block.where(is_labels))]
     return replace(table, blocks=blocks)
 
 

@@ -78,9 +78,9 @@ def _typed(texts: Sequence[str], markers: set[str], options: ReadOptions) -> Hos
     cells = np.array([None if each in markers else each for each in texts], object)
     if all(each.lower() in ("true", "false") for each in texts):
         return np.array([each.lower() == "true" for each in texts])
-    marks = str.maketrans(",.", ".,")
+    swap = str.maketrans(",.", ".,")
     try:
-        numbers = pd.to_numeric([each and each.translate(marks) for each in cells] if options.decimal == "," else cells)
+        numbers = pd.to_numeric([each and each.translate(swap) for each in cells] if options.decimal == "," else cells)
     except ValueError:
         return np.array(texts, object)
     return np.array(texts, object) if numbers.dtype == object or loses_spelling(cells, numbers, options) else numbers
@@ -97,7 +97,7 @@ def loses_spelling(cells: HostArray, numbers: HostArray, options: ReadOptions) -
 
 
 def is_too_large(numbers: HostArray, options: ReadOptions) -> Any:
-    """Marks the columns that a float may have rounded, or that may be dates in a --date-format of digits."""
+    """Which columns a float may have rounded, or may be dates in a --date-format of digits."""
     dates = [float(each) / 10 for each in map(example_date, options.date_format) if re.fullmatch(r"\d+\.?\d*", each)]
     return (np.abs(numbers) >= min([2**53 if numbers.dtype.kind == "f" else np.inf, *dates])).any(axis=0)
 

@@ -115,7 +115,7 @@ class Block:
         )
 
     def where(self, is_wanted: HostArray) -> list[Self]:
-        """The marked columns as one block, or as none. A single mark stands for every column."""
+        """The wanted columns as one block, or as none. A single boolean stands for every column."""
         return [self] if is_wanted.all() else [self.take_columns(np.flatnonzero(is_wanted))] if is_wanted.any() else []
 
     def covering(self) -> tuple[Self, HostArray | None]:

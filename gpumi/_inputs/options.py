@@ -115,19 +115,19 @@ def _requested_modes(discrete: Discrete, features: Features, argument: str) -> H
         modes = np.full(n_columns, AUTO, np.int8)
         modes[find_columns(list(discrete), features, argument)] = np.where(list(discrete.values()), CATEGORIES, BINNED)
         return modes
-    marks = to_host(as_array(discrete, argument))
-    if marks.dtype == bool:
-        if marks.shape not in ((), (n_columns,)):
+    given = to_host(as_array(discrete, argument))
+    if given.dtype == bool:
+        if given.shape not in ((), (n_columns,)):
             raise ValueError(
-                f"{argument} has {marks.size} entries but {features.argument} has {n_columns} columns; "
+                f"{argument} has {given.size} entries but {features.argument} has {n_columns} columns; "
                 "a mask needs one for each"
             )
-        modes = np.broadcast_to(np.where(marks, CATEGORIES, BINNED).astype(np.int8), n_columns)
-    elif marks.ndim == 1:
-        if marks.dtype.kind in "iu" and len(marks) == n_columns > 2 and set(marks.tolist()) <= {0, 1}:
+        modes = np.broadcast_to(np.where(given, CATEGORIES, BINNED).astype(np.int8), n_columns)
+    elif given.ndim == 1:
+        if given.dtype.kind in "iu" and len(given) == n_columns > 2 and set(given.tolist()) <= {0, 1}:
             raise ValueError(f"{argument} holds only 0 and 1, which are column indices; write a mask as True and False")
         modes = np.full(n_columns, AUTO, np.int8)
-        modes[find_columns(marks.tolist(), features, argument)] = CATEGORIES
+        modes[find_columns(given.tolist(), features, argument)] = CATEGORIES
     else:
         raise ValueError(
             f"{argument} must be 'auto', True, False, a mask, a list or a dict of columns, not {discrete!r}"

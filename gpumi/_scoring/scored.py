@@ -47,7 +47,7 @@ class Scored(NamedTuple):
         return self._replace(scores=Scores._make([*arrays, already(convert(self.scores.p_values()))]))
 
     def where(self, is_wanted: HostArray) -> list[Scored]:
-        """The marked columns as one group, or as none. A single mark stands for every column."""
+        """The wanted columns as one group, or as none. A single boolean stands for every column."""
         if is_wanted.all() or not is_wanted.any():
             return [self] if is_wanted.any() else []
         columns = np.flatnonzero(is_wanted)
@@ -117,5 +117,5 @@ def p_values_of(groups: Sequence[Scored]) -> HostArray:
 
 
 def are_binned(groups: Sequence[Scored]) -> HostArray:
-    marks = [np.full(len(each.origin), each.is_binned) for each in groups]
-    return np.asarray(in_column_order([each.origin for each in groups], marks)[0])
+    is_binned = [np.full(len(each.origin), each.is_binned) for each in groups]
+    return np.asarray(in_column_order([each.origin for each in groups], is_binned)[0])

@@ -119,8 +119,8 @@ class _Scorer:
                 has_curves = has_curves & (sums.n_values > 2)  # which spares most words of a text their tables
         is_ordered = has_curves & reading.features.are_ordered(entry.block)
         is_labels = has_curves & ~is_ordered & sums.target.is_binned
-        marks: dict[Order, HostArray] = {"ordered": is_ordered, "labels": is_labels, None: ~(is_ordered | is_labels)}
-        for order, is_wanted in marks.items():
+        by_order: dict[Order, HostArray] = {"ordered": is_ordered, "labels": is_labels, None: ~(is_ordered | is_labels)}
+        for order, is_wanted in by_order.items():
             for part in counted.where(is_wanted):
                 yield from self._tested(engine, part, order)
 
