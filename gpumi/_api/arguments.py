@@ -11,11 +11,10 @@ from gpumi._columns.reading import Reading, Use
 from gpumi._counting.call import Call, Keywords
 from gpumi._counting.sweep import per_column
 from gpumi._counting.targets import joined, read_target
-from gpumi._engines.array_api import Wanted
 from gpumi._engines.finisher import Finisher
 from gpumi._inputs.chunked import alike_if_chunked
 from gpumi._inputs.read import as_vector, names_columns, read_arguments
-from gpumi._statistics.sums import Sums
+from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
 
 

@@ -89,20 +89,9 @@ class Levels:
         is_occupied = self.counts > 0
         if numbers is None:
             numbers = is_occupied.cumsum(axis=1) - 1
-        if self._are_own_codes and numbers.dtype.kind != "f":
-            space = self.engine.space
-            table = np.maximum(numbers[0], 0).astype(code_dtype(int(numbers.max()) + 1))
-            return Block(space.lookup(space.put(table), self.engine.load(self.block)), self.block.origin)
         is_narrowest = code_dtype(self.coder.n_codes) == code_dtype(int(numbers.max()) + 1)
         is_same = is_narrowest and (numbers == np.arange(self.coder.n_codes))[is_occupied].all()
         return self.engine.recode(self.block, self.coder, numbers, is_same=bool(is_same))
-
-    @property
-    def _are_own_codes(self) -> bool:
-        """Whether it is one column whose values can index a table, which a device then does in one step."""
-        is_plain = self.block.shape[1] == 1 and not (self.engine.space.is_host or self.block.is_sparse)
-        is_index = isinstance(self.coder, Window) and not self.coder.low.any() and np.can_cast(self.block.dtype, "i8")
-        return is_plain and is_index
 
     def tables(self, target: Target) -> Array:
         """The contingency tables against a target, shaped (columns, levels, classes)."""

@@ -12,11 +12,11 @@ from gpumi._arrays import Array, HostArray, Space, to_host
 from gpumi._columns.plan import Entry, Plan
 from gpumi._columns.reading import MANY_VALUES, Reading
 from gpumi._counting.call import Call
-from gpumi._engines.array_api import PLAIN, Engine, Wanted
+from gpumi._engines.array_api import PLAIN, Engine
 from gpumi._engines.choose import engine_for
 from gpumi._inputs.block import Block, Origin, as_positions
 from gpumi._progress import Progress
-from gpumi._statistics.sums import Sums
+from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
 
 Piece = TypeVar("Piece")

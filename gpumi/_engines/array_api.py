@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from gpumi._inputs.block import Block, sample_rows
 from gpumi._statistics.entropy import n_log_n
 from gpumi._statistics.labels import EXACT_IN_FLOAT32, Marks
 from gpumi._statistics.margins import is_lone
-from gpumi._statistics.sums import Sums
+from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
 
 Item = TypeVar("Item")
@@ -38,16 +38,13 @@ _STEP_ELEMENTS = 1 << 31  # a second or so of work: how often a sweep reports, a
 _FEWEST_COLUMNS = 256  # narrower steps would read C-ordered rows in slivers
 
 
-class Wanted(NamedTuple):
-    """What `Sums` holds only on request."""
-
-    drops_missing: bool = False
-    counts_cells: bool = False
-    pools_lone: bool = False
-    keeps_tables: bool = False  # which an engine may decline for columns that come without a coder
-
-
 PLAIN = Wanted()
+
+
+def _is_own_index(block: Block, coder: Coder) -> bool:
+    """Whether the block is one dense column whose values are already their codes."""
+    is_from_zero = isinstance(coder, Window) and not coder.low.any()
+    return block.shape[1] == 1 and not block.is_sparse and is_from_zero and np.can_cast(block.dtype, "i8")
 
 
 def has_several_lone(sums: Sums) -> HostArray:
@@ -180,10 +177,14 @@ class Engine:
 
     def recode(self, block: Block, coder: Coder, numbers: HostArray, *, is_same: bool) -> Block:
         """A block of `numbers[column, code]`, stored in the manner of this one. They may be the same as the codes."""
-        space, codes = self.space, self.encode(block, coder)
+        space = self.space
+        is_whole = numbers.dtype.kind != "f"
+        if is_whole:
+            numbers = np.maximum(numbers, 0).astype(code_dtype(int(numbers.max()) + 1))
+        if is_whole and not space.is_host and _is_own_index(block, coder):  # one step on a device, in place of several
+            return Block(space.lookup(space.put(numbers[0]), self.load(block)), block.origin)
+        codes = self.encode(block, coder)
         if not is_same:
-            if numbers.dtype.kind != "f":
-                numbers = np.maximum(numbers, 0).astype(code_dtype(numbers.max() + 1))
             table = space.put(numbers.ravel())
             offsets = space.arange(0, block.shape[1]) * coder.n_codes
             chunks = slices(block.shape[0], self.chunk_size // block.shape[1])

@@ -15,12 +15,12 @@ from gpumi._arrays import HOST, Array, HostArray, Space, call_scope, slices, to_
 from gpumi._columns.coders import Coder, Edges, Extent, code_dtype
 from gpumi._columns.plan import EdgeGroups
 from gpumi._columns.quantiles import Bins, distinct_edges
-from gpumi._engines.array_api import Engine, LevelSummer, SumGroups, Wanted
+from gpumi._engines.array_api import Engine, LevelSummer, SumGroups
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.block import Block, sample_rows
 from gpumi._inputs.chunked import chunks_of, in_tree
 from gpumi._inputs.features import Features
-from gpumi._statistics.sums import Sums
+from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
 
 Result = TypeVar("Result")

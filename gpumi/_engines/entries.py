@@ -16,14 +16,14 @@ import numpy as np
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
 from gpumi._columns.coders import Coder, Edges, Extent, code_dtype, largest_value
 from gpumi._columns.quantiles import Bins, count_distinct, distinct_edges, quantile_edges, with_edges_at
-from gpumi._engines.array_api import PLAIN, Engine, LevelSummer, SumGroups, Wanted, has_several_lone
+from gpumi._engines.array_api import PLAIN, Engine, LevelSummer, SumGroups, has_several_lone
 from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums
 from gpumi._engines.sorting import sums_by_sorting
 from gpumi._inputs.block import Block
 from gpumi._inputs.sparse import SparseBlock
 from gpumi._inputs.stored import Stored
 from gpumi._statistics.entropy import n_log_n
-from gpumi._statistics.sums import Sums
+from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
 
 _GROUP_ELEMENTS = 1 << 21

@@ -4,26 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
-from gpumi._arrays import Array, slices, to_host
-from gpumi._columns.coders import Extent
+from gpumi._arrays import Array, HostArray, Space, slices, to_host
+from gpumi._columns.coders import Coder, Extent
+from gpumi._columns.plan import EdgeGroups
 from gpumi._columns.quantiles import Bins
 from gpumi._inputs.block import Block
 from gpumi._statistics.margins import is_lone
-from gpumi._statistics.sums import Sums
+from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
-
-if TYPE_CHECKING:
-    from gpumi._engines.array_api import Engine, Wanted
 
 _ARRAYS = 4  # a sort holds about this many times the memory of a table cell for each element
 _MOST_PARTS = 40
 
 
-def sums_by_sorting(engine: Engine, block: Block, target: Target, wanted: Wanted) -> Iterator[tuple[slice, Sums]]:
+class Sorter(Protocol):
+    """What sorting asks of an engine."""
+
+    space: Space
+    table_cells: int
+
+    def widest_window(self, n_rows: int, n_classes: int) -> int: ...
+    def extent(self, block: Block) -> Extent: ...
+    def edges(self, block: Block, bins: Bins, weights: Array | None) -> EdgeGroups: ...
+    def sums(self, block: Block, coder: Coder, target: Target) -> Iterator[tuple[HostArray | slice, Sums]]: ...
+    def encode(self, block: Block, coder: Coder) -> Array: ...
+    def transposed(self, block: Block) -> Array: ...
+    def sort_with_order(self, block: Block) -> tuple[Array, Array]: ...
+    def run_totals(self, ordered: Array, weights: Array | None = None) -> Array: ...
+    def sum_n_log_n(self, counts: Array, largest: int) -> Array: ...
+
+
+def sums_by_sorting(engine: Sorter, block: Block, target: Target, wanted: Wanted) -> Iterator[tuple[slice, Sums]]:
     n_rows, sortable = block.shape[0], engine.table_cells // _ARRAYS
     is_tall = n_rows > 2 * sortable and not (wanted.drops_missing or wanted.counts_cells) and target.stratum_of is None
     for columns in slices(block.shape[1], sortable // n_rows):
@@ -34,7 +49,7 @@ def sums_by_sorting(engine: Engine, block: Block, target: Target, wanted: Wanted
             yield columns, _at_once(engine, part, engine.extent(part), target, wanted)
 
 
-def _at_once(engine: Engine, block: Block, extent: Extent, target: Target, wanted: Wanted) -> Sums:
+def _at_once(engine: Sorter, block: Block, extent: Extent, target: Target, wanted: Wanted) -> Sums:
     """Value and class are joined in one integer, so that one sort puts both in order."""
     space, xp, n_classes = engine.space, engine.space.xp, target.n_classes
     n_keys, weights = extent.widths.max() * n_classes, None
@@ -89,7 +104,7 @@ def _at_once(engine: Engine, block: Block, extent: Extent, target: Target, wante
 
 
 def _ranked_keys(
-    engine: Engine, block: Block, target: Target, wanted: Wanted
+    engine: Sorter, block: Block, target: Target, wanted: Wanted
 ) -> tuple[Array, Array | None, dict[str, Array]]:
     """Keys made of ranks, their weights, and what the missing values add to the sums."""
     space, xp = engine.space, engine.space.xp
@@ -107,7 +122,7 @@ def _ranked_keys(
     return space.run_numbers(values) * target.n_classes + classes, weights, details
 
 
-def _in_parts(engine: Engine, column: Block, target: Target, wanted: Wanted, n_parts: int) -> Sums:
+def _in_parts(engine: Sorter, column: Block, target: Target, wanted: Wanted, n_parts: int) -> Sums:
     """One column too long to sort at once. Ranges of values share no level, so their sums add."""
     space, xp = engine.space, engine.space.xp
     ((_, edges),) = engine.edges(column, Bins(n_parts), None)

@@ -15,14 +15,14 @@ from gpumi._counting.call import Call
 from gpumi._counting.levels import Levels
 from gpumi._counting.sweep import in_column_order, steps
 from gpumi._counting.targets import target_of, within
-from gpumi._engines.array_api import PLAIN, Engine, Wanted
+from gpumi._engines.array_api import PLAIN, Engine
 from gpumi._engines.choose import engine_for
 from gpumi._engines.pair_kernels import PairKernels, PairSums
 from gpumi._inputs.block import Block
 from gpumi._pairs.context import Joint, PairContext
 from gpumi._pairs.encode import Encoded
 from gpumi._statistics.margins import Margins, equal_rows
-from gpumi._statistics.sums import Sums
+from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.tabulated import ColumnsNull
 from gpumi._statistics.target import Target
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from gpumi._arrays import Array, HostArray
-from gpumi._engines.array_api import Wanted
 from gpumi._engines.pair_kernels import MatrixTile
 from gpumi._inputs.block import Block
 from gpumi._pairs.context import Joint
 from gpumi._pairs.group import Group, measure_codes
 from gpumi._pairs.tiles import Tile
 from gpumi._statistics.entropy import Correction, Entropies, Normalize
-from gpumi._statistics.sums import Sums
+from gpumi._statistics.sums import Sums, Wanted
 
 
 def measure_tile(tile: Tile, correction: Correction) -> tuple[Entropies, Array | float]:

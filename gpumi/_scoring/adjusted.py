@@ -78,7 +78,7 @@ class AdjustedColumns:
         return adjusted_curve_tests(self.adjustment.outcome, self._residuals, self._basis_sums, self._curve_sums)
 
     def _carried_over(self, tests: Sequence[Test]) -> list[Test]:
-        """With both groups and time, the stricter holds."""
+        """The tests as far as they carry over between folds. With both groups and time, the stricter holds."""
         xp = self.engine.space.xp
         strictest = list(tests)
         for values in self.adjustment.folds:
@@ -98,9 +98,8 @@ class AdjustedColumns:
         weights = by_fold[..., :1]
         lone = self._levels.is_lone if self.adjustment.covariates else self._lone_levels(xp.sum(weights, axis=(1, 3)))
         if self.adjustment.labels.is_binned:
-            n_at_once = next(
-                self.engine.batches(values.class_values.shape[1], _ARRAYS_PER_GRAM * math.prod(weights.shape))
-            ).stop
+            batches = self.engine.batches(values.class_values.shape[1], _ARRAYS_PER_GRAM * math.prod(weights.shape))
+            n_at_once = next(batches).stop
             parts = (self._summer(values.by_fold, each) for each in values.class_values.parts(n_at_once))
             table = sum(values.level_gram(weights, each, lone) for each in parts)
         else:
@@ -118,7 +117,10 @@ class AdjustedColumns:
         return [trend, curve, table], is_clock
 
     def _lone_levels(self, weights: Array) -> Array:
-        """Of (columns, codes) weights. Levels of a single row never agree between folds, so importances spare them."""
+        """Which levels hold one row, from (columns, codes) weights. With importances, none is said to.
+
+        Such levels never agree between folds, so nothing is lost by leaving them apart.
+        """
         lone = is_lone(weights[:, : self._n_levels], None)
         return lone & (self.adjustment.outcome.rows.squares is self.adjustment.outcome.rows.weights)
 
@@ -140,7 +142,7 @@ class AdjustedColumns:
 
     @property
     def _strata(self) -> Target:
-        """Only curves are centred within strata."""
+        """The groups that sums are kept apart for. Only curves are centred within strata."""
         return self.adjustment.outcome.by_stratum if self.order == "ordered" else _ALL_ROWS
 
     @property
@@ -160,7 +162,7 @@ class AdjustedColumns:
 
     @property
     def _n_levels(self) -> int:
-        """The codes that count."""
+        """The number of codes that count, which leaves out that of dropped gaps."""
         coder = self.counted.entry.coder
         assert coder is not None
         return coder.n_codes - (coder.has_missing and self.adjustment.call.keywords.missing == "drop")
@@ -178,7 +180,7 @@ class AdjustedColumns:
         return self.engine.level_summer(entry.block, entry.coder)
 
     def _sums(self, values: RowValues, groups: Target) -> Array:
-        """(columns, groups, codes, curves, any)."""
+        """The sums of the row values, shaped (columns, groups, codes, curves, any)."""
         xp = self.engine.space.xp
         parts = [
             self._from_tables(each) if self._is_from_tables else self._summer(groups, each) for each in values.parts()
@@ -187,7 +189,7 @@ class AdjustedColumns:
         return xp.reshape(sums, (*sums.shape[:3], *values.shape[1:]))
 
     def _from_tables(self, values: Array) -> Array:
-        """By stratum, with no second look at the rows."""
+        """The sums by stratum, from the counted tables, with no second look at the rows."""
         space = self.engine.space
         xp = space.xp
         sums = self.counted.sums

@@ -61,7 +61,7 @@ class Adjustment:
         *,
         are_picks: bool = False,
     ) -> Adjustment:
-        """Picks are many and are fitted at every step, so they get a smaller regression and no thin strata."""
+        """Fit the covariates. Picks are refitted at every step, so they get a smaller fit and no thin strata."""
         rows = row_weights(call)
         classes = host_codes(call, labels)
         fit = Fit.of_nothing(rows.weights)

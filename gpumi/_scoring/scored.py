@@ -30,19 +30,19 @@ class Scored(NamedTuple):
     finisher: Finisher = HOST_FINISHER
 
     def tested(self) -> Scored:
-        """With the work for its p-values done."""
+        """The same scores with their p-values worked out."""
         return self.with_p_values(self.scores.p_values())
 
     def with_p_values(self, p_values: Array) -> Scored:
         return self._replace(scores=self.scores._replace(p_values=already(p_values)))
 
     def doubled(self) -> Scored:
-        """With p-values that allow for a second try."""
+        """The same scores with twice the p-values, which allows for having tried two readings."""
         p_values = self.scores.p_values()
         return self.with_p_values(Space.of(p_values).clip(2 * p_values, high=1))
 
     def mapped(self, convert: Callable[[Array], Array]) -> Scored:
-        """With `convert` applied to each array, the p-values too."""
+        """The scores with `convert` applied to each array, the p-values too."""
         arrays = [None if each is None else convert(each) for each in self.scores[:-1]]
         return self._replace(scores=Scores._make([*arrays, already(convert(self.scores.p_values()))]))
 
@@ -59,7 +59,7 @@ class Scored(NamedTuple):
 
 
 def better_reading(categories: Sequence[Scored], binned: Sequence[Scored], n_rows: int) -> list[Scored]:
-    """Of the same whole numbers, read both ways. They are a quantity unless categories win clearly."""
+    """Each column's scores as bins or as categories. Whole numbers are a quantity unless categories win clearly."""
     excess, levels = gathered(categories, lambda each: (each.excess, each.levels))
     (as_bins,) = gathered(binned, lambda each: [each.excess])
     wins = to_host(may_be_categories(excess, as_bins, levels, n_rows))
@@ -77,7 +77,7 @@ def may_be_categories(excess: Array, as_bins: Array, n_levels: Array, n_rows: in
 
 
 def better_target(found: Sequence[list[Scored]], binned: Target) -> tuple[list[Scored], int]:
-    """The scores that hold, and their place, among those against a target's classes and then its bins."""
+    """Choose between the scores against a target's classes and against its bins. Gives them and their place."""
     if len(found) == 1:
         return found[0], 0
     as_classes, as_bins = ([each.tested() for each in groups] for groups in found)

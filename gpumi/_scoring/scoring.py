@@ -11,7 +11,7 @@ from gpumi._arrays import HostArray, to_host
 from gpumi._columns.reading import Reading
 from gpumi._counting.sweep import Counted, count_entry, sweep, with_coders
 from gpumi._counting.targets import host_codes
-from gpumi._engines.array_api import Engine, Wanted
+from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import as_positions
 from gpumi._scoring.adjusted import AdjustedColumns, cells_per_column
 from gpumi._scoring.held import host_values
@@ -19,6 +19,7 @@ from gpumi._scoring.job import Job
 from gpumi._scoring.scored import Scored, better_reading, better_target
 from gpumi._statistics.covariates import NothingLeft
 from gpumi._statistics.curves import MOST_CURVE_CLASSES, MOST_CURVE_LEVELS, Order
+from gpumi._statistics.sums import Wanted
 from gpumi._statistics.target import Target
 
 _ROWS_PER_TRIAL_CLASS = 32  # with more classes, their tables cost more than the rows

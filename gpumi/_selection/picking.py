@@ -12,7 +12,6 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, to_host
 from gpumi._counting.sweep import in_column_order, per_column
-from gpumi._engines.array_api import Wanted
 from gpumi._pairs.encode import score_and_encode
 from gpumi._progress import Progress
 from gpumi._scoring.job import Job
@@ -25,6 +24,7 @@ from gpumi._selection.published import PublishedGreedy
 from gpumi._selection.stopping import PickEvidence, PickTests, Stopping
 from gpumi._selection.terms import Setting, corrected
 from gpumi._statistics.significance import q_values, rank_order
+from gpumi._statistics.sums import Wanted
 
 LEAST_CARRIED_SHARE = 0.25  # of its plain score: with groups or time, a column that keeps less comes last
 CARRIED_LEVEL = 0.05  # and so does one whose p-value is no lower

@@ -14,7 +14,7 @@ from gpumi._columns.coders import Window
 from gpumi._counting.call import Call
 from gpumi._counting.levels import Levels
 from gpumi._counting.targets import constant_target, joined, target_of, within
-from gpumi._engines.array_api import SumGroups, Wanted
+from gpumi._engines.array_api import SumGroups
 from gpumi._engines.choose import engine_for
 from gpumi._engines.pair_kernels import PairKernels
 from gpumi._pairs.context import MOST_TABULATED_ROWS
@@ -22,7 +22,7 @@ from gpumi._pairs.encode import Encoded
 from gpumi._pairs.group import measure_codes
 from gpumi._selection.criteria import Terms
 from gpumi._statistics.entropy import TIE, n_log_n, ratio, snap
-from gpumi._statistics.sums import Sums
+from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
 
 LUCK = 4  # null standard deviations

@@ -37,7 +37,7 @@ class Residuals(NamedTuple):
 
     @classmethod
     def of(cls, basis_sums: Array, *, has_missing: bool) -> Residuals:
-        """From the sums by stratum of `Outcome.basis_values`. The last level may be the missing one."""
+        """The residuals, from the sums by stratum of `Outcome.basis_values`. The last level may be the missing one."""
         space = Space.of(basis_sums)
         xp = space.xp
         n_columns, _, n_levels = basis_sums.shape[:3]
@@ -66,14 +66,14 @@ class Residuals(NamedTuple):
         return cls(xp.reshape(mixing @ flat, by_level.shape), mixing @ coefficients, sizes, total)
 
     def sums_with(self, sums: Array, power: int = 1) -> Array:
-        """(columns, 2, curves, any): the sums over rows of `by_level`, or of its square, times some row values."""
+        """The sums over rows of `by_level`, or of its square, times row values: (columns, 2, curves, any)."""
         xp = Space.of(sums).xp
         flat = xp.reshape(self.by_level, (sums.shape[0], 2, -1))
         found = (flat if power == 1 else flat * flat) @ xp.reshape(sums, (sums.shape[0], flat.shape[2], -1))
         return xp.reshape(found, (sums.shape[0], 2, *sums.shape[3:]))
 
     def variances(self, sums: Array, grams: Array) -> Array:
-        """(columns, 2, curves): the sums over rows of u x the squared residuals, from the sums of u x basis."""
+        """The sums over rows of u x the squared residuals, from those of u x basis: (columns, 2, curves)."""
         xp = Space.of(sums).xp
         found = self.sums_with(sums[:, :, :, :, :1], 2)[:, :, :, 0]
         if not self.coefficients.shape[2]:
@@ -84,7 +84,7 @@ class Residuals(NamedTuple):
 
 
 def adjusted_curve_tests(outcome: Outcome, residuals: Residuals, basis_sums: Array, curve_sums: Array) -> CurveTests:
-    """For ordered columns, from the sums by stratum of `Outcome.basis_values` and `Outcome.curve_values`."""
+    """The tests of ordered columns, from the sums by stratum of `Outcome.basis_values` and `Outcome.curve_values`."""
     space = outcome.space
     xp = space.xp
     n_weights = basis_sums.shape[3]
@@ -119,11 +119,11 @@ class LevelSums(NamedTuple):
         return cls(pooled[:, :, 0], pooled[:, :, -1], lone)
 
     def pooled(self, totals: Array) -> Array:
-        """Of (columns, levels, any) totals."""
+        """The (columns, levels, any) totals, with the levels of one row pooled."""
         return with_lone_levels_pooled(totals[:, : self.is_lone.shape[1], :], self.is_lone)
 
     def centred(self, totals: Array) -> Array:
-        """Pooled, and less each level's share of the column's total, which dropped rows may have moved from 0."""
+        """The pooled totals, less each level's share of their sum, which dropped rows may have moved from 0."""
         xp = Space.of(totals).xp
         totals = self.pooled(totals)
         shares = ratio(self.weights, xp.sum(self.weights, axis=1, keepdims=True))

@@ -34,7 +34,7 @@ _FEWEST_SPARE_ROWS = 5
 
 
 class Covariate(NamedTuple):
-    """One column, on the host, for the rows that count."""
+    """One covariate column, on the host, for the rows that count."""
 
     name: str
     values: Any  # finite float64 if it may be a quantity, and otherwise None
@@ -56,7 +56,7 @@ class RowWeights(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """What is held fixed."""
+    """The regression on the covariates, which holds them fixed."""
 
     regression: Regression
     scale_basis: HostArray  # a few orthonormal columns of its span, which columns are measured against
@@ -71,7 +71,10 @@ class Fit(NamedTuple):
 def fit_covariates(
     covariates: Sequence[Covariate], outcomes: HostArray, rows: RowWeights, *, are_classes: bool, is_brief: bool = False
 ) -> Fit:
-    """`outcomes` has a column for a quantity, or one for each of a few classes. A brief fit has few columns."""
+    """Fit the covariates to `outcomes`: one column for a quantity, or one for each of a few classes.
+
+    A brief fit has fewer columns.
+    """
     weights = rows.weights
     n_rows = rows.n_effective
     numbers: list[Covariate] = []
@@ -113,7 +116,9 @@ class NothingLeft(ValueError):
 
 def _too_few_rows(covariates: Sequence[Covariate], n_rows: int) -> str:
     by_cost = sorted(covariates, key=lambda each: -each.codes.max() if each.values is None else 0)
-    names = ", ".join(each.name for each in by_cost[:5]) + f" and {len(by_cost) - 5} more" * (len(by_cost) > 5)
+    names = ", ".join(each.name for each in by_cost[:5])
+    if len(by_cost) > 5:
+        names += f" and {len(by_cost) - 5} more"
     return (
         f"holding {names} fixed uses up the {n_rows} rows, so nothing is left to compare; leave out IDs, join rare "
         "categories, or pass fewer covariates"
@@ -127,7 +132,7 @@ def quantity_to_fit(values: HostArray, weights: HostArray) -> HostArray:
 
 
 def shrunken_residuals(fit: Fit, values: HostArray, rows: RowWeights) -> HostArray:
-    """A quantity less its fit, but for the share of that fit which is noise: an idle covariate must not blur it."""
+    """A quantity less its fit. The share of the fit that is noise stays, so an idle covariate changes little."""
     regression = fit.regression
     centred = values - np.average(values, weights=rows.weights)
     left = regression.residuals(centred[:, None])[:, 0]
@@ -150,12 +155,13 @@ def _clipped(values: HostArray, weights: HostArray) -> HostArray:
     """The values, scaled to their range from 1% to 99%, and at most half of that beyond it."""
     low, high = quantiles(values, np.array([0.01, 0.99]), weights)
     if low == high:
-        low, high = values.min(), values.max()
+        low = values.min()
+        high = values.max()
     return np.asarray(np.clip((values / 2 - low / 2) / (high / 2 - low / 2 or 1), -0.5, 1.5))
 
 
 def _acts_as_categories(covariate: Covariate, outcomes: HostArray, rows: RowWeights) -> bool:
-    """Whole numbers that recur may be sites or matched pairs. An F-test compares their means with a spline."""
+    """Whether recurring whole numbers, such as sites, are categories. An F-test compares their means with a spline."""
     from scipy.special import fdtr
 
     weights = rows.weights
@@ -173,7 +179,10 @@ def _acts_as_categories(covariate: Covariate, outcomes: HostArray, rows: RowWeig
 
 
 def _strata_and_rest(categories: Sequence[HostArray], n_rows: int, length: int) -> tuple[HostArray, list[Any]]:
-    """The joint categories if they are few. Otherwise the covariate with the most, and indicators for the others."""
+    """The strata of the regression, and indicator columns for the categories that the strata leave out.
+
+    The strata are the joint categories if those are few, and otherwise those of the covariates with the most.
+    """
     joint = joint_codes(categories, length)
     if joint.max() + 1 < math.sqrt(n_rows):
         return joint, []
@@ -201,7 +210,7 @@ def _steps(numbers: Sequence[Covariate], room: float) -> list[Any]:
 
 
 def _rank_powers(hats: Any, weights: HostArray, count: int) -> HostArray:
-    """Within a spline's span, what comes close to the rank of its values, and to the square of that."""
+    """The columns in a spline's span that come close to the rank of its values, and to the square of that rank."""
     shares = weights @ hats / weights.sum()
     ranks = np.cumsum(shares) - shares / 2
     return np.asarray(hats @ ranks[:, None] ** np.arange(1, count + 1))

@@ -29,6 +29,8 @@ class ChiSquare(NamedTuple):
 
 
 class CurveTests(NamedTuple):
+    """The two tests of some columns that follow an order, and the direction of the trend."""
+
     trend: ChiSquare  # does the target move with the column's rank?
     curve: ChiSquare  # does it, or its spread, move with the rank or with its square?
     correlation: Array  # of the ranks; NaN where either side has no order
@@ -127,7 +129,7 @@ def level_test(sums: Array, squares: Array, sizes: Array, shares: Array) -> ChiS
 
 
 def label_tests(sums: Array, squares: Array, sizes: Array) -> CurveTests:
-    """For labels against a binned target, `level_test` of its line and then of both its curves."""
+    """The tests of labels against a binned target: `level_test` of its line, and then of both its curves."""
     space = Space.of(sums)
     shares = space.full((2,), 1, "float64")
     trend = level_test(sums[:, :, :1], squares[:, :, :1], sizes, shares[:1])
@@ -145,7 +147,7 @@ def label_tests_of_sums(sums: Sums) -> CurveTests:
 
 
 def with_lone_levels_pooled(totals: Array, is_lone: Array) -> Array:
-    """(columns, levels, any) totals, in which the levels of one row are made one new, last level."""
+    """The (columns, levels, any) totals, with the levels of one row joined into one new, last level."""
     space = Space.of(totals)
     lone = space.xp.where(is_lone[:, :, None], totals, space.xp.zeros_like(totals))
     return space.xp.concat([totals - lone, space.xp.sum(lone, axis=1, keepdims=True, dtype=lone.dtype)], axis=1)

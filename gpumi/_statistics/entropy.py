@@ -29,7 +29,7 @@ def snap(values: Array) -> Array:
 
 
 def ratio(top: Array, bottom: Array) -> Array:
-    """A quotient that is 0 where the denominator is."""
+    """A quotient that is 0 where the denominator is 0."""
     xp = Space.of(bottom).xp
     return top / xp.where(bottom == 0, xp.inf, bottom)
 
@@ -61,11 +61,11 @@ class Entropies(NamedTuple):
         return snap(self.x + self.y - self.joint)
 
     def unbiased(self, n_levels: Sequence[Array], total: Array) -> Entropies:
-        """With Miller and Madow's correction, from the number of occupied levels behind each entropy."""
+        """The entropies with Miller and Madow's correction, given the number of occupied levels behind each."""
         return Entropies(*(each + miller_madow_bias(count, total) for each, count in zip(self, n_levels, strict=True)))
 
     def normalized(self, normalize: Normalize, expected: Array | float = 0.0) -> Array:
-        """(I - expected) / (normalizer - expected), or just the numerator."""
+        """The ratio (I - expected) / (normalizer - expected), or its numerator if there is no normalizer."""
         excess = snap(self.mutual_info - expected)
         return excess if normalize is None else ratio(excess, snap(self._normalizer(normalize) - expected))
 

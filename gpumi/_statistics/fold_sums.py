@@ -46,7 +46,7 @@ class FoldValues:
         return self.outcome.row_values(len(curves.shares), 1, lambda part: self._centred(curves, part))
 
     def curve_grams(self, residuals: Residuals, sums: Array) -> tuple[Array, Array, Array | None]:
-        """For ordered columns: the products between folds of the trend's sums and the curve's, and which are clocks.
+        """The products between folds of ordered columns' trend sums and curve sums, and which columns are clocks.
 
         `sums` are the (columns, parts, codes, any) sums of `curve_values`.
         """
@@ -69,7 +69,7 @@ class FoldValues:
         return _gram(trend), _gram(xp.reshape(centred, (n_columns, -1, len(self.folds)))), is_clock
 
     def by_folds(self, sums: Array) -> Array:
-        """(columns, folds, codes, any) from sums by part."""
+        """Sums by part, added up into sums by fold: (columns, folds, codes, any)."""
         space = self.outcome.space
         return space.xp.moveaxis(space.sum_runs(space.xp.moveaxis(sums, 1, 3), self._parts[0]), 3, 1)
 
@@ -84,7 +84,7 @@ class FoldValues:
         n_columns, n_folds = sums.shape[:2]
 
         def by_level(values: Array) -> Array:
-            """(columns, levels, curves, folds)."""
+            """The values with lone levels pooled, shaped (columns, levels, curves, folds)."""
             values = xp.moveaxis(values[:, :, : is_lone.shape[1], :], 1, 3)
             pooled = with_lone_levels_pooled(xp.reshape(values, (*values.shape[:2], -1)), is_lone)
             return xp.reshape(pooled, (*pooled.shape[:2], -1, n_folds))
@@ -107,7 +107,7 @@ class FoldValues:
 
     @lazy
     def _basis_totals(self) -> Array:
-        """(basis, any, folds): each fold's sum of the basis times `curve_values`."""
+        """Each fold's sum of the basis times `curve_values`, shaped (basis, any, folds)."""
         values = np.c_[self.outcome.rows.weights, self._centred(self.outcome.curves, slice(None))]
         summing = indicators(self.folds.of_rows).T
         totals = [(summing @ (values * column[:, None])).T for column in self.outcome.basis.T]
@@ -122,5 +122,5 @@ class FoldValues:
 
 
 def _gram(sums: Array) -> Array:
-    """(columns, folds, folds) from (columns, any, folds)."""
+    """The products between folds, (columns, folds, folds), of sums shaped (columns, any, folds)."""
     return Space.of(sums).xp.matrix_transpose(sums) @ sums

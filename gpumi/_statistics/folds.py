@@ -36,7 +36,7 @@ class Folds:
 
     @classmethod
     def of(cls, groups: HostArray, weights: HostArray, *, is_time: bool) -> Folds:
-        """`groups` are numbered from 0 in the order of their values, so the order of the rows changes nothing."""
+        """Deal groups into folds. `groups` are numbered from 0 by value, so the order of rows changes nothing."""
         sizes = np.bincount(groups, weights)
         if is_time:
             stretches = np.floor((np.cumsum(sizes) - sizes) / sizes.sum() * MOST_FOLDS + 1e-9)
@@ -111,7 +111,7 @@ def _less_memory(deviations: Array, gram: Array) -> Array:
 
 
 def _time_inflation(gram: Array) -> Array:
-    """Stretches that resemble their neighbours count as fewer, by this factor."""
+    """The factor by which stretches of time count as fewer, because they resemble their neighbours."""
     space = Space.of(gram)
     xp = space.xp
     n_folds = gram.shape[1]

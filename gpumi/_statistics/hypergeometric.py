@@ -55,10 +55,11 @@ def cell_moments(level_sizes: HostArray, class_sizes: HostArray, totals: HostArr
 
 
 def _by_summing(a: HostArray, b: HostArray, n: HostArray, reach: int) -> tuple[HostArray, ...]:
-    """E f, Cov(f, N) and Var f over the support, each probability from the one before."""
+    """The moments E f, Cov(f, N) and Var f, summed over the support. Each probability follows from the last."""
     mu = a * b / n
     shared = np.maximum(a + b - n, 0) + np.arange(reach + 1)[:, None]
-    before, after = shared[:-1], shared[1:]
+    before = shared[:-1]
+    after = shared[1:]
     chance = np.ones_like(shared)
     steps = np.maximum(a - before, 0) * np.maximum(b - before, 0) / (after * (n - a - b + after))
     np.cumprod(steps, axis=0, out=chance[1:])
@@ -72,9 +73,10 @@ def _by_summing(a: HostArray, b: HostArray, n: HostArray, reach: int) -> tuple[H
 
 
 def _by_series(a: HostArray, b: HostArray, n: HostArray) -> tuple[HostArray, ...]:
-    """The same from the central moments of N, by the recurrence that its probability ratio implies."""
+    """The same three moments from the central moments of N, by the recurrence that its probabilities obey."""
     mu = a * b / n
-    u, v = (a - mu) * (b - mu) / mu**2, (a + b - 2 * mu) / mu**2
+    u = (a - mu) * (b - mu) / mu**2
+    v = (a + b - 2 * mu) / mu**2
     central = np.zeros((_ORDER + 1, len(a)))  # of N / mu
     central[0] = 1
     shrink = (1 / mu) ** np.arange(_ORDER)[:, None]

@@ -55,7 +55,7 @@ def least_excess(spread: Array, level: float) -> Array:
 
 
 class Needs(NamedTuple):
-    """What a search has a use for. No work is spent on the rest."""
+    """What a search has a use for, so that no work is spent on pairs that cannot matter."""
 
     level: float  # the p-value below which a pair is significant
     ceiling: float  # a p-value above this is only known to be so
@@ -70,21 +70,24 @@ def measure_interactions(cells: Cells, n_pairs: int, outcome: Outcome, needs: Ne
     null = tables.null(tables.table)
     terms = [sign * np.stack(null.shape(tables.margins(groups, tables.table))[:3]) for sign, groups in tables.terms]
     means, variances, freedom = np.maximum(sum(terms), 0)
-    mean, n_rows = tables.by_pair(means), tables.by_pair(tables.table.sum(tables.sizes))
+    mean = tables.by_pair(means)
+    n_rows = tables.by_pair(tables.table.sum(tables.sizes))
     leftover = _leftover(tables, lambda most: needs.may_enter(*prospects(most, mean, n_rows, needs.level)))
     variance = tables.by_pair(tables.scales * np.maximum(variances, means))
     statistic = leftover - _BINNING * np.maximum(tables.by_pair(tables.information - terms[0][0]), 0)
 
     def tail(mean: HostArray) -> HostArray:
         mean = np.maximum(mean, ROUNDING)
-        zeros, cap = np.zeros(n_pairs), np.maximum(tables.pair.sum(freedom), 2 * mean)
+        zeros = np.zeros(n_pairs)
+        cap = np.maximum(tables.pair.sum(freedom), 2 * mean)
         shape = NullShape(
             mean, np.maximum(variance, mean), cap, zeros + 1, zeros, zeros + 1, np.zeros((n_pairs, 3), np.int64)
         )
         return significance.p_values(np.maximum(statistic, 0), shape, outcome.null)
 
     p_values = tail(mean)
-    if (is_open := p_values < needs.ceiling).any():  # these checks can only raise a p-value
+    is_open = p_values < needs.ceiling
+    if is_open.any():  # these checks can only raise a p-value
         cells = cells.take(is_open[cells.pair])
         few = Tables.of(cells, n_pairs, outcome.scales)
         raised = tail(np.maximum(mean, _mean_beside_effects(few)))
@@ -118,10 +121,12 @@ def _fit(
 
     `is_wanted` may give up on pairs, from their tables' losses so far.
     """
-    losses, is_open = np.full(tables.table.size, math.inf), np.ones(tables.table.size, bool)
+    losses = np.full(tables.table.size, math.inf)
+    is_open = np.ones(tables.table.size, bool)
     for _ in range(_MOST_SWEEPS):
         state, loss = sweep(tables, state)
-        before, losses = losses, np.where(is_open, tables.table.sum(loss), losses)
+        before = losses
+        losses = np.where(is_open, tables.table.sum(loss), losses)
         is_open = before - losses >= _TOLERANCE
         if is_wanted is not None:
             is_open &= is_wanted(losses)[tables.pair.of]
@@ -129,12 +134,13 @@ def _fit(
             break
         cells = np.flatnonzero(is_open[tables.table.of])
         if len(cells) < 0.7 * state.shape[-1]:
-            tables, state = tables.take(cells), state.take(cells, axis=-1)
+            tables = tables.take(cells)
+            state = state.take(cells, axis=-1)
     return losses
 
 
 def _leftover(tables: Tables, is_wanted: Callable[[HostArray], HostArray]) -> HostArray:
-    """For each pair, by iterative proportional fitting. Each sweep lowers it, so each gives a tighter bound."""
+    """Each pair's leftover, by iterative proportional fitting. Each sweep lowers it, and so tightens a bound."""
     x, w, pair, nothing = tables.entropies
     bound = leftover_bound(x, w, pair, nothing[1])
 
@@ -160,12 +166,15 @@ def _f_test(tables: Tables, values: HostArray) -> HostArray:
             residuals = residuals - axis.totals(tables.sizes * residuals) / axis.totals(tables.sizes)
         return residuals, tables.sizes * residuals**2
 
-    table, pair, sizes = tables.table, tables.pair, tables.sizes
+    table = tables.table
+    pair = tables.pair
+    sizes = tables.sizes
     owner = Groups(pair.of[table.of], pair.size)
     means = (tables.counts * values).sum(axis=0) / sizes
     within = owner.sum((tables.counts * (values - means) ** 2).sum(axis=0))
     effects = means - table.totals(sizes * means) / table.totals(sizes)
-    between, spare = owner.sum(sizes * effects**2), owner.sum(sizes - 1)
+    between = owner.sum(sizes * effects**2)
+    spare = owner.sum(sizes - 1)
     freedom = sum(sign * np.bincount(groups.shared(owner.of), minlength=pair.size) for sign, groups in tables.terms)
     # In units of the noise, so that the fit's tolerance means what it does for G.
     noise = np.maximum(within / np.maximum(spare, 1), 1e-12 * between + _TINY)

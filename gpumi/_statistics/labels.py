@@ -34,7 +34,7 @@ class Marks:
 
     @lazy
     def rows(self) -> list[HostArray]:
-        """Those of each label, for marks on the host."""
+        """The row numbers that have each label. The values must be on the host."""
         return [np.flatnonzero(each).astype(np.int32) for each in np.ascontiguousarray(self.values.T)]
 
 
@@ -45,12 +45,12 @@ class LabelSizes:
 
     @lazy
     def class_counts(self) -> HostArray:
-        """(labels, 2): the rows without it, and those with it."""
+        """For each label, the number of rows without it and with it: (labels, 2)."""
         return np.stack([self.n_rows - self.n_marked, self.n_marked], axis=1).astype(np.int64)
 
     @lazy
     def targets(self) -> list[Target]:
-        """With their counts only. Labels of one size share a target, and so its null."""
+        """A target for each label, with counts but no codes. Labels of one size share a target, and so its null."""
         counts, kinds = np.unique(self.class_counts, axis=0, return_inverse=True)
         distinct = [Target(None, 2, counts=each, known_counts=each) for each in counts]
         return [distinct[kind] for kind in kinds.ravel()]
@@ -95,7 +95,10 @@ class ScoredLabels:
 def score_labels(
     tables: LabelTables, cell_sums: Callable[[Array], Array], ordered_tests: Callable[[Array], CurveTests]
 ) -> ScoredLabels:
-    """The two functions take (pairs, codes, 2) tables: one sums n log n over each, and the other tests its curves."""
+    """Score columns against all labels.
+
+    Both functions take (pairs, codes, 2) tables: `cell_sums` sums n log n over each, and the other tests its curves.
+    """
     sizes = tables.sizes
     n_labels = len(sizes.n_marked)
     levels = tables.level_counts
@@ -106,7 +109,9 @@ def score_labels(
     def by_column(pairs: Array) -> HostArray:
         return np.reshape(to_host(pairs), (-1, n_labels))
 
-    plain, pooled, tested = [], [], []
+    plain = []
+    pooled = []
+    tested = []
     columns = slice(0, 0)
     for marked in tables.marked:
         columns = slice(columns.stop, columns.stop + marked.shape[0])
@@ -136,7 +141,7 @@ def score_labels(
 
 
 def _pair_tables(marked: Array, levels: Array, n_rows: int) -> Array:
-    """(columns x labels, codes, 2), with the pairs innermost in memory, as compiled code reads them best."""
+    """The table of each column with each label: (pairs, codes, 2), with pairs innermost in memory for the kernels."""
     space = Space.of(marked)
     xp = space.xp
     dtype = "int32" if n_rows < 2**31 else "int64"

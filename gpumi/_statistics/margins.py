@@ -19,7 +19,7 @@ class Margins(NamedTuple):
 
     @classmethod
     def of(cls, counts: Array, squares: Array | None = None, starts: Array | None = None) -> Margins:
-        """From (columns, levels) counts; or from total weights and, if known, total squared weights.
+        """The margins of (columns, levels) counts; or of total weights and, if known, total squared weights.
 
         `starts` are added to the sizes, to make the keys that a `Null` with strata reads.
         """
@@ -32,14 +32,16 @@ class Margins(NamedTuple):
         return margins.packed() if margins.sizes.shape[1] > _WIDE else margins
 
     def packed(self) -> Margins:
-        """With each size listed once."""
+        """The same margins, with each size listed once beside its repeats."""
         space = Space.of(self.sizes)
         xp = space.xp
         if self.repeats is None:
-            sizes, repeats = xp.sort(self.sizes, axis=1, stable=False), None
+            sizes = xp.sort(self.sizes, axis=1, stable=False)
+            repeats = None
         else:
             order = xp.argsort(self.sizes, axis=1, stable=False)
-            sizes, repeats = space.pick(self.sizes, order), space.pick(self.repeats, order)
+            sizes = space.pick(self.sizes, order)
+            repeats = space.pick(self.repeats, order)
         runs = space.run_numbers(sizes)
         width = int(xp.max(runs[:, -1])) + 1
         repeats = space.cast(space.bincount_rows(runs, width, repeats), "float64")
@@ -47,34 +49,35 @@ class Margins(NamedTuple):
         return Margins(space.pick(sizes, space.clip(starts, high=sizes.shape[1] - 1)), repeats)
 
     def take(self, columns: HostArray | slice) -> Margins:
-        """Some columns, of margins on the host."""
+        """The margins of some columns. They must be on the host."""
         return Margins(self.sizes[columns], None if self.repeats is None else self.repeats[columns])
 
     def narrowed(self, largest: int) -> Margins:
-        """In the fewest bytes, to be kept."""
+        """The same margins in the narrowest integer type, for a result to keep."""
         return Margins(Space.of(self.sizes).cast(self.sizes, np.min_scalar_type(-largest - 2).name), self.repeats)
 
     def stackable(self) -> tuple[Array, Array]:
-        """In a form that can be joined to any other margins'."""
+        """The sizes as int64 and their repeats spelt out, so that they can be joined to those of any margins."""
         space = Space.of(self.sizes)
-        return space.cast(self.sizes, "int64"), space.full(
-            self.sizes.shape, 1, "float64"
-        ) if self.repeats is None else self.repeats
+        repeats = space.full(self.sizes.shape, 1, "float64") if self.repeats is None else self.repeats
+        return space.cast(self.sizes, "int64"), repeats
 
     def to_host(self) -> Margins:
         return Margins(to_host(self.sizes), None if self.repeats is None else to_host(self.repeats))
 
 
 def distinct_sizes(margins: Margins) -> tuple[HostArray, HostArray]:
-    """Of margins on the host: the sizes that occur in each row, ascending, and their repeats; padded with zeros."""
+    """The sizes that occur in each row of host margins, ascending, and their repeats. Both are padded with zeros."""
     sizes, repeats = margins.stackable()
-    span, is_there = int(sizes.max()) + 1, (sizes > 0) & (repeats > 0)
+    span = int(sizes.max()) + 1
+    is_there = (sizes > 0) & (repeats > 0)
     keys, places = np.unique((np.arange(len(sizes))[:, None] * span + sizes)[is_there], return_inverse=True)
     rows, found = np.divmod(keys, span)
     ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
     shape = len(sizes), ranks.max(initial=0) + 1
     packed = np.zeros(shape, np.int64), np.zeros(shape)
-    packed[0][rows, ranks], packed[1][rows, ranks] = found, np.bincount(places, repeats[is_there])
+    packed[0][rows, ranks] = found
+    packed[1][rows, ranks] = np.bincount(places, repeats[is_there])
     return packed
 
 
@@ -90,7 +93,10 @@ def is_lone(counts: Array, squares: Array | None) -> Array:
 
 
 def _in_whole_rows(weights: Array, squares: Array | None) -> Margins:
-    """A level of weight w that behaves like m rows is w / m levels of size m, shared between whole sizes."""
+    """Weighted levels as margins of whole rows.
+
+    A level of weight w that behaves like m rows is w / m levels of size m, shared between the two nearest whole sizes.
+    """
     space = Space.of(weights)
     xp = space.xp
     rows = weights
@@ -99,7 +105,8 @@ def _in_whole_rows(weights: Array, squares: Array | None) -> Margins:
         rows = xp.where(own < _FEW_ROWS, xp.minimum(own, weights), weights)
     rows = space.clip(rows, 1)
     below = xp.floor(rows)
-    copies, share_above = weights / rows, rows - below
+    copies = weights / rows
+    share_above = rows - below
     return Margins(
         space.cast(xp.concat([below, below + 1], axis=1), "int64"),
         xp.concat([copies * (1 - share_above), copies * share_above], axis=1),

@@ -34,6 +34,8 @@ class NullShape(NamedTuple):
 
 
 class Null:
+    """The distribution of mutual information when a target's labels are shuffled within its strata."""
+
     def __init__(
         self, class_counts: Array, class_squares: Array | None = None, stratum_of: HostArray | None = None
     ) -> None:
@@ -41,7 +43,9 @@ class Null:
         self._counts = padded_strata(class_counts, stratum_of)  # (rows, strata, classes)
         self._squares = None if class_squares is None else padded_strata(class_squares, stratum_of)
         totals = self._counts.sum(axis=2)
-        self.is_weighted, self.is_shared, self.n_strata = self._squares is not None, len(totals) == 1, totals.shape[1]
+        self.is_weighted = self._squares is not None
+        self.is_shared = len(totals) == 1
+        self.n_strata = totals.shape[1]
         self.totals = np.maximum(totals.sum(axis=1), 1e-300)
         self.n_rows = max(round(float(self.totals.max())), 1)
         # A stratum whose rows weigh c each is an unweighted one whose G counts c times.
@@ -49,7 +53,8 @@ class Null:
         if self._squares is not None and self.n_strata > 1:
             np.divide(self._squares.sum(axis=2), totals, out=self._scales, where=totals > 0)
         scaled = (self._counts / self._scales[:, :, None]).reshape(totals.size, -1)
-        kinds, self._kinds = scaled, np.zeros(1, np.int64)
+        kinds = scaled
+        self._kinds = np.zeros(1, np.int64)
         if len(scaled) > 1:
             kinds, self._kinds = np.unique(np.sort(scaled, axis=1), axis=0, return_inverse=True)
         self._n = np.maximum(np.rint(kinds.sum(axis=1)), 1)
@@ -65,7 +70,7 @@ class Null:
         return int(self._starts[-1])
 
     def margins(self, counts: Array, squares: Array | None = None, strata: Array | None = None) -> Margins:
-        """Of (columns, entries) weights of levels within `strata`. By default, the entries take the strata in turn."""
+        """The margins of levels with these (columns, entries) weights. Without `strata`, entries take them in turn."""
         if self.n_strata == 1:
             return Margins.of(counts, squares)
         space = Space.of(counts)
@@ -73,17 +78,18 @@ class Null:
             strata = (space.arange(0, counts.shape[1]) % self.n_strata)[None, :]
         if squares is not None:
             scales = self._scales_at(strata, space)
-            counts, squares = counts / scales, squares / scales**2
+            counts = counts / scales
+            squares = squares / scales**2
         return Margins.of(counts, squares, space.lookup(space.put(self._starts), strata))
 
     def lone_margins(self, weights: Array) -> Margins:
-        """Of levels of one row, with these (columns, strata) total weights."""
+        """The margins of levels of one row, which have these (columns, strata) total weights."""
         space = Space.of(weights)
         keys = space.xp.broadcast_to(space.put(self._starts[None, :-1] + 1), weights.shape)
         return Margins(keys, space.cast(weights, "float64") / space.put(self._scales))
 
     def expected(self, margins: Margins) -> Array:
-        """The expected mutual information of each column, where its margins are."""
+        """The expected mutual information of each column, on the device of its margins."""
         space = Space.of(margins.sizes)
         # Levels first: that is how tuned engines lay margins out, and short rows sum slowly.
         keys, places = space.distinct(self._keys(margins.sizes, space).T)
@@ -91,7 +97,8 @@ class Null:
         means = self._means(self._kinds[rows], sizes) * self._scales.ravel()[rows] / self.totals[rows // self.n_strata]
         if space.is_host and margins.repeats is None and len(places) <= _FEW_LEVELS and not sizes[0]:
             # A level at a time stays in the cache, and that of strays is empty.
-            total, found = np.zeros(places.shape[1]), np.empty(places.shape[1])
+            total = np.zeros(places.shape[1])
+            found = np.empty(places.shape[1])
             for level in filter(np.any, places):
                 total += means.take(level, mode="wrap", out=found)  # twice as fast as with a check of bounds
             return total
@@ -103,7 +110,7 @@ class Null:
         return self._means(np.broadcast_to(self._kinds[0], sizes.shape), sizes)
 
     def shape(self, margins: Margins) -> NullShape:
-        """For margins on the host."""
+        """What a p-value needs to know of each column's null. The margins must be on the host."""
         n_columns, n_entries = margins.sizes.shape
         keys = self._keys(margins.sizes, HOST)
         repeats = np.broadcast_to(1.0 if margins.repeats is None else margins.repeats, keys.shape)
@@ -121,13 +128,13 @@ class Null:
         is_open = (self._n_classes[self._kinds] > 1).reshape(self._scales.shape)
         if self._squares is None or not is_open.any():
             return 1.0, 1.0
-        counts, scales = self._counts[is_open], self._scales[is_open][:, None]
+        counts = self._counts[is_open]
+        scales = self._scales[is_open][:, None]
         effects = self._squares[is_open] / np.where(counts > 0, counts, 1) / scales
-        shares, sizes = counts / counts.sum(axis=1, keepdims=True), (counts / scales).sum(axis=1)
-        mean, largest = (
-            (effects * (1 - shares)).sum(axis=1) / (np.count_nonzero(counts, axis=1) - 1),
-            effects.max(axis=1),
-        )
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        sizes = (counts / scales).sum(axis=1)
+        mean = (effects * (1 - shares)).sum(axis=1) / (np.count_nonzero(counts, axis=1) - 1)
+        largest = effects.max(axis=1)
         if counts.size * counts.shape[1] ** 2 <= _MOST_CONTRASTS:
             contrasts = np.eye(counts.shape[1]) - np.sqrt(shares[:, :, None] * shares[:, None, :])
             largest = np.linalg.eigvalsh(contrasts * effects[:, None, :] @ contrasts)[:, -1]
@@ -140,12 +147,10 @@ class Null:
         return space.pick(scales, space.xp.broadcast_to(strata, (scales.shape[0], strata.shape[1])))
 
     def _keys(self, keys: Array, space: Space) -> Array:
-        """Columns with class counts of their own have keys of their own."""
-        return (
-            keys
-            if self.is_shared
-            else space.cast(keys, "int64") + space.arange(0, keys.shape[0])[:, None] * self.n_keys
-        )
+        """The keys, made distinct between columns if each column has class counts of its own."""
+        if self.is_shared:
+            return keys
+        return space.cast(keys, "int64") + space.arange(0, keys.shape[0])[:, None] * self.n_keys
 
     def _decoded(self, keys: HostArray) -> tuple[HostArray, HostArray]:
         """The stratum of each key, numbered through all rows of class counts, and its size."""
@@ -157,7 +162,7 @@ class Null:
         return np.asarray(np.einsum("ij,ij->i", self._moments(kinds, sizes).mean, self._repeats[kinds]))
 
     def _moments(self, kinds: HostArray, sizes: HostArray) -> CellMoments:
-        """(levels, class sizes), each worked out once."""
+        """The cell moments, shaped (levels, class sizes). Each is worked out once and kept."""
         wanted = self._kind_starts[kinds] + np.minimum(sizes, self._n[kinds]).astype(np.int64)
         known, moments = self._known
         new = np.unique(wanted[known[np.minimum(np.searchsorted(known, wanted), len(known) - 1)] != wanted])
@@ -167,14 +172,18 @@ class Null:
                 np.stack(cell_moments(new[at] - self._kind_starts[own[at]], self._sizes[own[at]], self._n[own[at]]))
                 for at in slices(len(new), _CHUNK // 2 // self._sizes.shape[1])
             ]
-            order = np.argsort(known := np.concatenate([known, new]))
-            self._known = known, moments = known[order], np.concatenate([moments, *found], axis=1)[:, order]
+            known = np.concatenate([known, new])
+            order = np.argsort(known)
+            known = known[order]
+            moments = np.concatenate([moments, *found], axis=1)[:, order]
+            self._known = known, moments
         return CellMoments(*moments[:, np.searchsorted(known, wanted)])
 
     def _shape(self, keys: HostArray, repeats: HostArray, first_column: int) -> NullShape:
         from scipy.sparse import csr_array
 
-        n_columns, n_strata = len(keys), self.n_strata
+        n_columns = len(keys)
+        n_strata = self.n_strata
         distinct, places = HOST.distinct(keys)
         rows, sizes = self._decoded(distinct)
         # How many levels of each key the table of each column and stratum has.
@@ -184,26 +193,30 @@ class Null:
         levels.eliminate_zeros()
         own = np.arange(n_columns * n_strata)
         own = own % n_strata if self.is_shared else own + first_column * n_strata
-        kinds, table_kinds, scales = self._kinds[rows], self._kinds[own], self._scales.ravel()[own]
+        kinds = self._kinds[rows]
+        table_kinds = self._kinds[own]
+        scales = self._scales.ravel()[own]
 
-        cells, variance = self._moments(kinds, sizes), np.zeros(len(own))
+        cells = self._moments(kinds, sizes)
+        variance = np.zeros(len(own))
         # Parts of degree d in two cells correlate by (-1)^d r r' for each of row and column that differ.
         for degree, amplitude in ((1, cells.linear), (2, cells.curved)):
-            sign, coupling = (-1) ** degree, _coupling(sizes, self._n[kinds], degree)
+            sign = (-1) ** degree
+            coupling = _coupling(sizes, self._n[kinds], degree)
             variance += levels @ (self._across_classes(amplitude, kinds, degree) * (1 - sign * coupling**2))
             variance += sign * self._across_classes(levels @ (amplitude * coupling[:, None]), table_kinds, degree)
-        mean, n_levels = levels @ self._means(kinds, sizes), levels @ np.ones(len(distinct))
-        n_classes, n = self._n_classes[table_kinds], self._n[table_kinds]
+        mean = levels @ self._means(kinds, sizes)
+        n_levels = levels @ np.ones(len(distinct))
+        n_classes = self._n_classes[table_kinds]
+        n = self._n[table_kinds]
         is_open = (n_levels > 1.5) & (n_classes > 1)  # shuffles can change the table
         smallest = np.append(sizes[levels.indices], 0)[levels.indptr[:-1]], self._sizes[table_kinds, 0]
 
         def over_strata(reduce: np.ufunc, values: HostArray, otherwise: float = 0) -> HostArray:
             return np.asarray(reduce.reduce(np.where(is_open, values, otherwise).reshape(n_columns, n_strata), axis=1))
 
-        freedom, widest = (
-            over_strata(np.add, (n_levels - 1) * (n_classes - 1)),
-            over_strata(np.maximum, np.maximum(n_levels, n_classes)),
-        )
+        freedom = over_strata(np.add, (n_levels - 1) * (n_classes - 1))
+        widest = over_strata(np.maximum, np.maximum(n_levels, n_classes))
         is_fourfold = (freedom == 1) & (not self.is_weighted)
         return NullShape(
             (mean * scales).reshape(n_columns, n_strata).sum(axis=1),
@@ -216,22 +229,24 @@ class Null:
         )
 
     def _across_classes(self, amplitude: HostArray, kinds: HostArray, degree: int) -> HostArray:
-        sign, coupling = (-1) ** degree, _coupling(self._sizes, self._n[:, None], degree)
+        sign = (-1) ** degree
+        coupling = _coupling(self._sizes, self._n[:, None], degree)
         alone = np.einsum("ij,ij,ij->i", amplitude, amplitude, (self._repeats * (1 - sign * coupling**2))[kinds])
         return np.asarray(alone + sign * np.einsum("ij,ij->i", amplitude, (self._repeats * coupling)[kinds]) ** 2)
 
 
 def _coupling(sizes: HostArray, n: HostArray, degree: int) -> HostArray:
-    """r: the root of the ways to draw `degree` rows from inside a group over those from outside."""
+    """The coupling r: the root of the ways to draw `degree` rows from inside a group over those from outside."""
     inside = sizes.astype(float)
     outside = n - inside
     if degree == 2:
-        inside, outside = inside * (inside - 1), outside * (outside - 1)
+        inside = inside * (inside - 1)
+        outside = outside * (outside - 1)
     return np.asarray(np.sqrt(inside / np.where(outside > 0, outside, np.inf)))
 
 
 def padded_strata(counts: Array, stratum_of: HostArray | None) -> HostArray:
-    """(rows, classes), or (classes), as (rows, strata, classes) on the host, padded with zeros."""
+    """Class counts, (rows, classes) or (classes), as a zero-padded host array of (rows, strata, classes)."""
     counts = np.atleast_2d(to_host(counts)).astype(np.float64)
     if stratum_of is None:
         return np.asarray(counts[:, None, :])

@@ -33,14 +33,13 @@ class RowValues:
         self._whole = self._part(slice(None)) if self._step >= shape[1] else None
 
     def parts(self, most_curves: int | None = None) -> Iterator[Array]:
-        """Each is (rows, some curves x any)."""
+        """The array a few curves at a time. Each part is (rows, some curves x any)."""
         width = self.shape[2]
         for curves in slices(self.shape[1], min(self._step, most_curves or self._step)):
-            yield (
-                self._part(curves)
-                if self._whole is None
-                else self._whole[:, curves.start * width : curves.stop * width]
-            )
+            if self._whole is None:
+                yield self._part(curves)
+            else:
+                yield self._whole[:, curves.start * width : curves.stop * width]
 
     def _part(self, curves: slice) -> Array:
         return self._space.put(np.ascontiguousarray(self._compute(curves)).reshape(self.shape[0], -1))
@@ -69,7 +68,7 @@ class Outcome:
             raise NothingLeft(DETERMINED)
 
     def leading_prediction(self) -> HostArray:
-        """The one variable that best sums up what the fit predicts of the classes. Of very many, the largest count."""
+        """The one variable that best sums up what the fit predicts of the classes, or of the largest if many."""
         largest = np.argsort(-self.class_weights, kind="stable")[:MOST_FITTED_CLASSES]
         members = (self.classes[:, None] == largest).astype(np.float64)
         predictions = members - self.fit.regression.residuals(members)
@@ -89,7 +88,7 @@ class Outcome:
 
     @lazy
     def basis(self) -> HostArray:
-        """A constant, and what a column is measured against. With many classes, each would multiply the work."""
+        """A constant, and the columns that a scored column is measured against. Many classes get only the constant."""
         is_costly = len(self.class_weights) > MOST_FITTED_CLASSES and not self.is_binned
         return np.hstack([np.ones((len(self.classes), 1)), self.fit.scale_basis[:, : 0 if is_costly else None]])
 
@@ -98,7 +97,7 @@ class Outcome:
 
     @lazy
     def class_curves(self) -> Curves:
-        """Of all sets of uncorrelated residuals, the one that stays closest to the classes' own indicators.
+        """The uncorrelated residuals that stay closest to the classes' own indicators.
 
         One of two classes tells all, so they get a single curve, which rises towards the second.
         """
@@ -122,7 +121,7 @@ class Outcome:
 
     @lazy
     def mean_square(self) -> float:
-        """Of the residuals of the first of `curves`."""
+        """The mean square of the residuals of the first of `curves`."""
         return float(np.average(self.residuals(self.curves, slice(1))[:, 0] ** 2, weights=self.rows.weights))
 
     @lazy
@@ -139,7 +138,7 @@ class Outcome:
 
     @lazy
     def share_left(self) -> float:
-        """Of the variance of the classes' indicators."""
+        """The share of the variance of the classes' indicators that the fit leaves."""
         totals = np.bincount(self.classes, self.rows.squares)
         return float(ratio(np.trace(self._class_gram), totals @ (1 - totals / totals.sum())))
 
@@ -147,18 +146,18 @@ class Outcome:
 
     @lazy
     def basis_values(self) -> RowValues:
-        """w x basis; and then v x basis, if v differs."""
+        """The row values w x basis; and then v x basis, if v differs from w."""
         weights = self._row_weights
         return self.row_values(weights.shape[1], self.basis.shape[1], lambda at: self._times_basis(weights[:, at]))
 
     @lazy
     def curve_values(self) -> RowValues:
-        """For each of `curves`: w x b, and u x basis."""
+        """The row values w x b and u x basis, for each of `curves`."""
         return self._values_of(self.curves, self.basis.shape[1])
 
     @lazy
     def class_values(self) -> RowValues:
-        """For each of `class_curves`: w x b, and u."""
+        """The row values w x b and u, for each of `class_curves`."""
         return self._values_of(self.class_curves, 1)
 
     @lazy
@@ -173,7 +172,7 @@ class Outcome:
         return self.space.put(np.stack([basis.T @ (basis * each[:, None]) for each in weights]))
 
     def variances(self, residuals: HostArray) -> HostArray:
-        """u: what each row shows of the variance of w x b, allowing for the part of it that the fit took away."""
+        """The values u: what each row shows of the variance of w x b, allowing for the part that the fit took."""
         return np.asarray(residuals**2 * ratio(self.rows.squares, self._variance_left)[:, None])
 
     def row_values(self, n_curves: int, width: int, compute: Callable[[slice], HostArray]) -> RowValues:

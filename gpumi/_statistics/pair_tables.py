@@ -75,23 +75,24 @@ class Tables:
     @classmethod
     def of(cls, cells: Cells, n_pairs: int, scales: HostArray) -> Tables:
         """A table for each pair and stratum. `scales` are those of the strata."""
-        table, scales = _numbered(cells.pair, cells.stratum), scales[cells.stratum]
+        table = _numbered(cells.pair, cells.stratum)
+        scales = scales[cells.stratum]
         squares = None if cells.squares is None else cells.squares / scales**2
         axes = tuple(_numbered(table.of, each) for each in (cells.x, cells.w))
         pair = Groups(table.shared(cells.pair), n_pairs)
         return cls(cells.counts / scales, squares, table, axes, pair, table.shared(scales))
 
     def take(self, cells: HostArray) -> Tables:
-        """For fitting. Tables and levels keep their numbers."""
+        """Only some of the cells, for a fit to go on with. Tables and levels keep their numbers."""
         table, *axes = (Groups(each.of[cells], each.size) for each in (self.table, *self.axes))
         return replace(self, counts=self.counts.take(cells, axis=1), squares=None, table=table, axes=tuple(axes))
 
     def by_pair(self, values: HostArray) -> HostArray:
-        """Each pair's total of an amount, in effective rows, for each table."""
+        """Each pair's total of an amount that is given for each table in effective rows."""
         return self.pair.sum(self.scales * values)
 
     def null(self, within: Groups) -> Null:
-        """Of shuffles within each of these groups of cells, which it takes for columns."""
+        """The null of shuffles within each of these groups of cells. It treats each group as a column."""
         return Null(within.sum(self.counts).T)
 
     def margins(self, groups: Groups, within: Groups) -> Margins:
@@ -122,22 +123,23 @@ class Tables:
 
     @lazy
     def entropies(self) -> list[tuple[HostArray, HostArray]]:
-        """Of X, W, the pair and nothing: each alone and with Y. As n x H - n log n, for each table."""
+        """The entropies of X, W, the pair and nothing, each alone and with Y: n x H - n log n for each table."""
         parts = [(axis.sum(self.counts), axis.inside(self.table)) for axis in self.axes]
         parts += [(self.counts, self.table), (self.table.sum(self.counts), self.table.inside(self.table))]
         return [(-of.sum(n_log_n(counts.sum(axis=0))), -of.sum(n_log_n(counts).sum(axis=0))) for counts, of in parts]
 
     @property
     def information(self) -> HostArray:
-        """G(X, W; Y)."""
+        """Each table's G(X, W; Y), which is n times what the pair says about Y."""
         *_, pair, nothing = self.entropies
         return np.asarray(pair[0] - pair[1] + nothing[1] - nothing[0])
 
     @lazy
     def oriented(self) -> Tables:
-        """With the more telling column first, so that where a fit stops does not depend on the columns' order."""
+        """The tables with the more telling column first, so that a fit does not depend on the columns' order."""
         (x, with_x), (w, with_w) = self.entropies[:2]
-        is_swapped, (first, second) = (with_w - w < with_x - x)[self.table.of], self.axes
+        is_swapped = (with_w - w < with_x - x)[self.table.of]
+        first, second = self.axes
         size = first.size + second.size
         both = first.of, second.of + first.size
         return replace(self, axes=tuple(Groups(np.where(is_swapped, *each), size) for each in (both[::-1], both)))
@@ -155,5 +157,5 @@ class Tables:
 
     @property
     def terms(self) -> list[tuple[int, Groups]]:
-        """The interaction's degrees of freedom, or null moments, are the sum of those of these groupings, so signed."""
+        """Signed groupings, whose degrees of freedom or null moments add up to those of the interaction."""
         return [(1, self.cells), (-1, self.axes[0]), (-1, self.axes[1]), (1, self.blocks)]

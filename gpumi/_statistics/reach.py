@@ -22,7 +22,8 @@ class Reach:
         from scipy.special import gammainccinv
 
         self.is_bounded = level <= _LARGEST_LEVEL
-        self._surprise, self._z = -math.log(level), -NormalDist().inv_cdf(min(level, _LARGEST_LEVEL))
+        self._surprise = -math.log(level)
+        self._z = -NormalDist().inv_cdf(min(level, _LARGEST_LEVEL))
         # The least by which a gamma's quantile exceeds that of a normal with its mean and variance.
         shapes = np.geomspace(0.5, 1e10, 200)
         beyond = gammainccinv(shapes, min(level, _LARGEST_LEVEL)) - shapes
@@ -30,7 +31,7 @@ class Reach:
         self.floor = min(self._surprise - math.log(_EXACT_ODDS), float(beyond[0])) if self.is_bounded else -math.inf
 
     def floors(self, mean: Array, least_variance: Array, freedom: Array) -> Array:
-        """At least `floor`, which holds for any table. Only if `is_bounded`."""
+        """The G that each table must exceed, which is never below `floor`. It needs `is_bounded`."""
         space = Space.of(mean)
         spread = space.xp.sqrt(space.clip(least_variance, 0))
         by_gamma = _INTERPOLATION * (mean + self._z * spread) + self._skew

@@ -28,7 +28,7 @@ class Regression:
     design: Any = None  # a SciPy CSR array
 
     def with_columns(self, *parts: Any) -> Regression:
-        """The same with more columns, which may be dense or sparse."""
+        """The same regression with more columns, which may be dense or sparse."""
         from scipy import sparse
 
         blocks = [sparse.csr_array(each) for each in (self.design, *parts) if each is not None]
@@ -43,7 +43,7 @@ class Regression:
         return len(self.stratum_weights) + (0 if self.design is None else len(self._factored[0]))
 
     def centred(self, values: HostArray) -> HostArray:
-        """(rows, any) values less the mean of their stratum."""
+        """The (rows, any) values, less the mean of their stratum."""
         means = self._summing @ values / self.stratum_weights[:, None]
         return np.asarray(values - (means if len(means) == 1 else means[self.strata]))
 
@@ -154,8 +154,10 @@ def logistic_probabilities(features: HostArray, is_in_class: HostArray, weights:
         scaled = features * np.sqrt(weights * chance * (1 - chance))[:, None]
         slope = features.T @ (weights * (is_in_class - chance)) - ridge @ coefficients
         step = np.linalg.solve(scaled.T @ scaled + ridge, slope)
-        while (tried := loss(coefficients + step)) > least + 1e-6:  # a full step can overshoot for a rare class
+        tried = loss(coefficients + step)
+        while tried > least + 1e-6:  # a full step can overshoot for a rare class
             step /= 2
+            tried = loss(coefficients + step)
         coefficients += step
         if least - tried < 1e-3:
             break

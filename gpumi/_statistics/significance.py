@@ -31,13 +31,13 @@ def p_values(statistic: HostArray, shape: NullShape, null: Null) -> HostArray:
 
 
 def _deflated(statistic: HostArray, shape: NullShape, null: Null) -> HostArray:
-    """As if the weights did not follow the classes."""
+    """The statistic as it would be if the weights did not follow the classes."""
     mean_factor, largest_factor = null.inflation
     return np.asarray(np.maximum(shape.mean + (statistic - mean_factor * shape.mean) / largest_factor, 0))
 
 
 def _alike(margins: Margins) -> tuple[HostArray, HostArray]:
-    """One column for each set of level sizes, and which is like each column. Rare words share a few such sets."""
+    """One example column for each set of level sizes, and each column's example. Rare words share a few sets."""
     everyone = np.arange(len(margins.sizes))
     if margins.repeats is not None:
         return everyone, everyone
@@ -49,7 +49,7 @@ def _alike(margins: Margins) -> tuple[HostArray, HostArray]:
 
 
 def _exact(statistic: HostArray, a: int, b: int, n: int) -> HostArray:
-    """Enumerates the 2 x 2 tables whose smaller margins are a and b."""
+    """Exact p-values, from listing all 2 x 2 tables whose smaller margins are a and b."""
     from scipy.special import gammaln
 
     shared = np.arange(min(a, b) + 1)
@@ -86,7 +86,7 @@ def _approximate(statistic: HostArray, null: NullShape) -> HostArray:
 
 
 def q_values(p: HostArray) -> HostArray:
-    """Benjamini and Hochberg's adjustment."""
+    """The p-values after Benjamini and Hochberg's adjustment."""
     order = np.argsort(p)[::-1]
     adjusted = np.empty_like(p)
     adjusted[order] = np.minimum.accumulate(p[order] * len(p) / np.arange(len(p), 0, -1))
@@ -94,7 +94,7 @@ def q_values(p: HostArray) -> HostArray:
 
 
 def rank_order(scores: HostArray) -> HostArray:
-    """Best first. Ties, to within rounding, go to the lowest index."""
+    """The indices of the scores, best first. Ties, to within rounding, go to the lowest index."""
     order = np.argsort(-scores, kind="stable")
     tie_groups = np.cumsum(np.diff(scores[order], prepend=np.inf) < -TIE)
     return np.asarray(order[np.lexsort((order, tie_groups))])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,9 +26,18 @@ from gpumi._statistics.null import Null
 from gpumi._statistics.target import Target
 
 
+class Wanted(NamedTuple):
+    """What `Sums` holds only on request."""
+
+    drops_missing: bool = False
+    counts_cells: bool = False
+    pools_lone: bool = False
+    keeps_tables: bool = False  # which an engine may decline for columns that come without a coder
+
+
 @dataclass(frozen=True, eq=False)
 class Sums:
-    """Arrays stay in the engine's space. They have a row for each column, padded with zeros."""
+    """What counting keeps of some columns' tables. Each array has a zero-padded row for each column, on the device."""
 
     target: Target
     cell_sum: Array  # of n log n
@@ -53,7 +63,7 @@ class Sums:
         return Space.of(self.level_sum)
 
     def take(self, columns: HostArray | slice) -> Sums:
-        """At ascending places."""
+        """The sums of some columns, which are given in ascending order."""
         if isinstance(columns, slice):
             return self.mapped(lambda array: array[columns, ...])
         if len(columns) == len(self):
@@ -62,7 +72,7 @@ class Sums:
         return self.mapped(lambda array: self.space.lookup(array, index))
 
     def mapped(self, convert: Callable[[Array], Array], target: Target | None = None) -> Sums:
-        """With `convert` applied to each array, and perhaps another target."""
+        """The sums with `convert` applied to each array, and with another target if one is given."""
         parts = ((field.name, getattr(self, field.name)) for field in fields(self)[1:])
         converted = {
             name: part.mapped(convert, target) if isinstance(part, Sums) else convert(part)
@@ -92,7 +102,7 @@ class Sums:
 
     @lazy
     def n_values(self) -> HostArray:
-        """The number of levels but the missing one."""
+        """Each column's number of levels, not counting the missing one."""
         return np.asarray(to_host(self.n_levels).astype(np.int64) - self.has_missing)
 
     @property
@@ -107,30 +117,30 @@ class Sums:
 
     @lazy
     def mutual_info(self) -> Array:
-        """Given the strata. As `entropies` gives it, in fewer steps."""
+        """Each column's mutual information given the strata. `entropies` gives the same in more steps."""
         entropy = self.target.entropy if self.class_counts is None else self.target.entropy_of(self.class_counts)
         return snap(ratio(self.cell_sum - (self.by_stratum or self).level_sum, self.total) + entropy)
 
     def entropies(self, correction: Correction = None) -> Entropies:
-        """Given the strata. Miller and Madow's correction needs `n_cells`."""
-        xp, inner = self.space.xp, self.by_stratum or self
+        """Each column's entropies given the strata. Miller and Madow's correction needs `n_cells`."""
+        xp = self.space.xp
+        inner = self.by_stratum or self
         x, joint = (entropy_from_sum(each, self.total) for each in (inner.level_sum, self.cell_sum))
         entropies = Entropies(x, entropy_of_counts(self.classes), joint)
-        if is_unbiased := correction == "miller_madow":
-            entropies = entropies.unbiased(
-                (inner.n_levels, xp.count_nonzero(self.classes, axis=1), self.n_cells), self.total
-            )
+        if correction == "miller_madow":
+            n_levels = (inner.n_levels, xp.count_nonzero(self.classes, axis=1), self.n_cells)
+            entropies = entropies.unbiased(n_levels, self.total)
         if self.by_stratum is None:
             return entropies
         strata = self.target.by_stratum(self.classes)
-        given = entropy_of_counts(strata) + int(is_unbiased) * miller_madow_bias(
-            xp.count_nonzero(strata, axis=1), self.total
-        )
+        given = entropy_of_counts(strata)
+        if correction == "miller_madow":
+            given = given + miller_madow_bias(xp.count_nonzero(strata, axis=1), self.total)
         return Entropies(*(snap(each - given) for each in entropies))
 
     @lazy
     def margins(self) -> Margins:
-        """Whatever the strata."""
+        """The sizes of each column's levels over all rows, ignoring any strata."""
         if self.level_repeats is not None:
             return Margins(self.level_counts, self.level_repeats)
         return Margins.of(self.level_counts, self.squares)
@@ -145,11 +155,11 @@ class Sums:
 
     @lazy
     def null_margins(self) -> Margins:
-        """As `null` reads them."""
+        """The margins as `null` reads them: within the strata, if there are any."""
         inner = self.by_stratum
-        return (
-            self.margins if inner is None else self.null.margins(inner.level_counts, inner.squares, inner.level_strata)
-        )
+        if inner is None:
+            return self.margins
+        return self.null.margins(inner.level_counts, inner.squares, inner.level_strata)
 
     @property
     def expected(self) -> Array:
@@ -160,7 +170,8 @@ class Sums:
         """`mutual_info` and `null_margins` when each column's levels of one row are made one level."""
         if self.lone_counts is None:
             return self.mutual_info, self.null_margins
-        xp, weights = self.space.xp, self.target.by_stratum(self.lone_counts)
+        xp = self.space.xp
+        weights = self.target.by_stratum(self.lone_counts)
         gain = xp.sum(n_log_n(self.lone_counts), axis=1) - xp.sum(n_log_n(weights), axis=1)
         parts = (self.null_margins, self.null.margins(weights, self.lone_squares), self.null.lone_margins(-weights))
         margins = (xp.concat(each, axis=1) for each in zip(*map(Margins.stackable, parts), strict=True))

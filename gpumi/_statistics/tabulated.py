@@ -25,7 +25,8 @@ class _Grid:
         steps = np.arange(max(math.ceil(density * math.log(max(n / 2 / density, 1))), 0) + 1)
         half = np.concatenate([np.arange(density), np.round(density * np.exp(steps / density))]).astype(np.int64)
         half = half[half <= n // 2]
-        self.nodes, self._weights = np.union1d(half, n - half), None
+        self.nodes = np.union1d(half, n - half)
+        self._weights = None
         # Only those that the cubics will use; 0, which pads margins, is no reason to keep all the small ones.
         first, last = np.searchsorted(self.nodes, [sizes.min(where=sizes > 0, initial=n), sizes.max()])
         self.nodes = np.union1d(0, self.nodes[max(first - 3, 0) : last + 4])
@@ -39,7 +40,7 @@ class _Grid:
         ]
 
     def spread(self, values: HostArray) -> HostArray:
-        """From values at the nodes to values at the sizes, along the last axis."""
+        """Interpolate values at the nodes to the sizes, along the last axis."""
         if self._weights is None:
             return values
         return np.asarray(sum(values[..., self._first + i] * weight for i, weight in enumerate(self._weights)))
@@ -57,15 +58,17 @@ class ColumnsNull:
 
     def __init__(self, margins: Margins, n: int, space: Space) -> None:
         """`margins` is on the host; results are in `space`."""
-        self._n, self._space = n, space
+        self._n = n
+        self._space = space
         sizes, places = HOST.distinct(margins.sizes.T)
         self._grid = _Grid(np.minimum(sizes, n), n, 48)
         self._places = space.put(places)
         self._repeats = None if margins.repeats is None else space.put(margins.repeats.T)
 
     def expected(self, partners: Margins, term: Callable[[CellMoments], HostArray] = lambda cells: cells.mean) -> Array:
-        """(partners, columns), for partners' margins on the host: the sum of `term` over each table, divided by n."""
-        space, xp = self._space, self._space.xp
+        """The sum of `term` over each table, divided by n: (partners, columns). `partners` are on the host."""
+        space = self._space
+        xp = space.xp
         sizes, places = np.unique(np.minimum(partners.sizes.astype(np.int64), self._n), return_inverse=True)
         grid = _Grid(sizes, self._n, 48)
         means = grid.spread(term(cell_moments(self._grid.nodes, grid.nodes, self._n))).T

@@ -14,7 +14,7 @@ from gpumi._statistics.null import Null
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """Counting needs only the first three fields. Within strata, a class is a label in one stratum."""
+    """Rows in classes. Counting needs only the first three fields. With strata, a class is a label in one stratum."""
 
     codes: Array | None  # one for each row, below `n_classes`; None puts every row in one class
     n_classes: int = 1
@@ -28,7 +28,7 @@ class Target:
     known_counts: HostArray | None = None  # `counts`, if the host has them without waiting for a device
 
     def take(self, rows: slice) -> Target:
-        """For counting some of the rows."""
+        """The target of some of the rows, with only what counting needs."""
         codes, weights = (None if each is None else each[rows] for each in (self.codes, self.weights))
         return Target(codes, self.n_classes, weights, are_counts=self.are_counts)
 
@@ -44,7 +44,7 @@ class Target:
         return Space.of(counts).sum_runs(counts, runs)
 
     def entropy_of(self, counts: Array) -> Array:
-        """Given the strata, for rows of class counts."""
+        """The entropy of each row of class counts, given the strata."""
         entropy = entropy_of_counts(counts)
         return entropy if self.stratum_of is None else snap(entropy - entropy_of_counts(self.by_stratum(counts)))
 

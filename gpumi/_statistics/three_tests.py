@@ -32,7 +32,7 @@ class Test(NamedTuple):
 
     @classmethod
     def of_table(cls, statistic: Array, mean: Array, p_values: Callable[[], Array]) -> Test:
-        """The variance of G is about its mean, which is near enough for a score."""
+        """The table test, which takes the variance of G to be its mean: near enough for a score."""
         space = Space.of(mean)
         return cls(statistic - mean, space.xp.sqrt(space.clip(mean, _LEAST_TABLE_VARIANCE)), p_values)
 
@@ -83,7 +83,7 @@ def _same(values: Array) -> Array:
 
 
 def combined_p_values(tests: Sequence[Test]) -> Callable[[], Array]:
-    """A column is significant if any of its tests is, at that test's share of the level."""
+    """One p-value for each column, which is significant if any test is at that test's share of the level."""
     if len(tests) == 1:
         return tests[0].p_values
     return partial(_combined_p_values, tests[0].deviation > 0, *(test.p_values for test in tests))

@@ -13,7 +13,7 @@ from gpumi._columns.job_bins import with_tails
 from gpumi._columns.quantiles import Bins
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call, Keywords
-from gpumi._engines.array_api import Engine, Wanted
+from gpumi._engines.array_api import Engine
 from gpumi._engines.finisher import HOST_FINISHER
 from gpumi._engines.full_gpu import explaining_exhaustion, is_gpu_full
 from gpumi._inputs.block import Block
@@ -26,7 +26,7 @@ from gpumi._scoring.scored import Scored, better_reading, better_target
 from gpumi._scoring.scoring import score_job
 from gpumi._statistics.curves import MOST_CURVE_CLASSES, MOST_CURVE_LEVELS, Order
 from gpumi._statistics.entropy import entropy_of_counts
-from gpumi._statistics.sums import Sums
+from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
 from gpumi._statistics.three_tests import CAUTION, Scores, Test, already
 from gpumi._streaming.buffer import Rows

@@ -6,10 +6,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpumi
 from gpumi._arrays import HOST, Space
-from gpumi._engines.array_api import Engine, Wanted
+from gpumi._engines.array_api import Engine
 from gpumi._engines.finisher import Finisher
 from gpumi._inputs.block import Block
 from gpumi._statistics.null import Null
+from gpumi._statistics.sums import Wanted
 from gpumi._statistics.target import Target
 from tests.cuda.emulator import machine
 

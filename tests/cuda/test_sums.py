@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpumi
 from gpumi._arrays import Space, to_host
 from gpumi._columns.coders import Edges, Window
-from gpumi._engines.array_api import PLAIN, Wanted
+from gpumi._engines.array_api import PLAIN
 from gpumi._inputs.block import Block
 from gpumi._inputs.weights import normalize_weights
-from gpumi._statistics.sums import Sums
+from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
 from tests.cuda.emulator import machine
 from tests.cuda.test_kernels import REFERENCE, target_in

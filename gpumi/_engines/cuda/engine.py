@@ -14,7 +14,7 @@ from gpumi._arrays import Array, HostArray, Space, slices
 from gpumi._columns.coders import Coder, Edges, Extent, code_dtype
 from gpumi._columns.plan import EdgeGroups
 from gpumi._columns.quantiles import Bins
-from gpumi._engines.array_api import Engine, Wanted
+from gpumi._engines.array_api import Engine
 from gpumi._engines.cuda import counting, extents, launch
 from gpumi._engines.cuda.edges import can_select, most_edges, select_edges
 from gpumi._engines.cuda.feed import Feed
@@ -29,7 +29,7 @@ from gpumi._engines.marked import window_as_stored
 from gpumi._engines.pair_kernels import Candidates, PairKernels, Picker
 from gpumi._inputs.block import Block, sample_rows
 from gpumi._statistics.entropy import n_log_n
-from gpumi._statistics.sums import Sums
+from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
 
 Result = TypeVar("Result")

@@ -9,12 +9,11 @@ import numpy as np
 
 from gpumi._arrays import Array
 from gpumi._columns.coders import Coder
-from gpumi._engines.array_api import Wanted
 from gpumi._engines.cuda import tiling
 from gpumi._engines.cuda.groups import Groups, has_squares
 from gpumi._engines.cuda.kernel import Kernel, hardware
 from gpumi._engines.cuda.matrix import Shape, bytes_of, zeroed
-from gpumi._statistics.sums import Sums
+from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
 
 SUM_TABLES = Kernel("sums.cu", "sum_tables", (("u64", "double"),))
