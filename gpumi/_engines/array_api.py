@@ -77,6 +77,11 @@ class Engine:
         """As many items at a time as there is room for."""
         return slices(length, self.table_cells // elements_each)
 
+    @property
+    def labels_at_once(self) -> int:
+        """How many labels are counted together. With more, a batch of tables would hold too few columns."""
+        return 1024 if self.space.is_host else 4096
+
     def steps(self, block: Block, n_classes: int, *, keeps_codes: bool = False) -> list[Block]:
         """The parts of a block that are planned and counted at once."""
         (n_rows, n_columns), step = block.shape, self.block_columns

@@ -24,8 +24,6 @@ from gpumi._targets.targets import Classes, Columns
 
 _BYTES_PER_PAIR = 64
 _TARGETS_PER_PASS = 8  # that are counted in the time of one pass over X
-_HOST_SHEET = 1024  # labels; with more, a batch of tables would hold too few columns for the kernels
-_DEVICE_SHEET = 4096
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ class ManyJobs:
         is_rare = needs_tails(self._bins, self._shares)
         rare_bins = with_tails(self._bins, np.array([self._rarest, 1 - self._rarest]))
         for bins, places in ((self._bins, np.flatnonzero(~is_rare)), (rare_bins, np.flatnonzero(is_rare))):
-            for part in slices(len(places), _HOST_SHEET if self.call.engine.space.is_host else _DEVICE_SHEET):
+            for part in slices(len(places), self.call.engine.labels_at_once):
                 some = places[part]
                 sizes = LabelSizes(n_marked[some], self.call.n_rows)
                 counter = self.targets.counter(positions[some])

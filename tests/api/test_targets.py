@@ -81,7 +81,7 @@ def test_labels_meet_text_and_declared_categories(rng, X, Y):
 def test_columns_and_labels_may_come_in_batches(rng, monkeypatch):
     X = rng.normal(size=(N, 9))
     Y = X[:, :5] + rng.normal(size=(N, 5)) > 0.5
-    monkeypatch.setattr(shared, "_HOST_SHEET", 2)
+    monkeypatch.setattr(Engine, "labels_at_once", 2)
     monkeypatch.setattr(Engine, "batches", lambda self, length, _: slices(length, 4))
     assert_as_alone(gpumi.score_targets(X, Y), X, Y.T)
 
