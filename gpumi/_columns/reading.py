@@ -62,7 +62,7 @@ class Reading:
         return replace(self, features=replace(self.features, blocks=blocks))
 
     def settled(self, is_binned: HostArray) -> Reading:
-        """This reading with each column fixed as bins or as categories. A single flag stands for every column."""
+        """This reading with each column fixed as bins or as categories. A single boolean stands for every column."""
         modes = np.where(is_binned, BINNED, CATEGORIES).astype(np.int8)
         return replace(self, modes=np.broadcast_to(modes, self.modes.shape))
 

@@ -32,7 +32,7 @@ class Counted(NamedTuple):
         return Counted(self.entry.take(columns), self.sums.take(columns))
 
     def where(self, is_wanted: HostArray) -> list[Counted]:
-        """The wanted columns as one group, or as none. A single flag stands for every column."""
+        """The wanted columns as one group, or as none. A single boolean stands for every column."""
         if is_wanted.all():
             return [self]
         return [self.take(np.flatnonzero(is_wanted))] if is_wanted.any() else []
