@@ -72,6 +72,7 @@ class PairKernels:
 
     listed_cost = tile_cost = 16.0  # the time that a pair takes, where scattering its rows in a tuned kernel takes 1
     widest_tile = 1 << 62  # columns
+    aspect = 1  # the columns that a tile should have for each partner
     most_pairs: int | None = None  # in a tile, if not as many as the engine's chunks allow
     screens = False  # whether `passing` and `fill` are worth asking
 
@@ -131,11 +132,6 @@ class Picker(Protocol):
         Those of the first step stay, and later ones are overwritten. The pick's standing falls; and with `luck`, so
         does that of the candidates that it determines.
         """
-
-
-def suits_bit_planes(n_rows: int, n_levels: int, n_classes: int) -> bool:
-    """Each class is padded to whole words, which must not be most of them."""
-    return n_levels <= MOST_PLANE_LEVELS and n_rows >= n_classes * WORD // 4
 
 
 def rows_by_word(

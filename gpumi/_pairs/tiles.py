@@ -80,11 +80,13 @@ def _tiles(call: Call, partners: Group, group: Group) -> Iterator[Tile]:
     cost = max(group.kernels.tile_cost, partners.kernels.tile_cost) * call.n_rows
     most_pairs = min(each.kernels.most_pairs or chunk // 4 for each in (partners, group))
     n_pairs = min(most_pairs, max(int(_TILE_WORK * chunk / cost), 1))
-    width = max(min(math.isqrt(n_pairs), group.kernels.widest_tile + WORD - 1) // WORD, 1) * WORD
+    width = min(math.isqrt(n_pairs * group.kernels.aspect), min(group.kernels.widest_tile, len(group)) + WORD - 1)
+    width = max(width // WORD, 1) * WORD
     height = min(n_pairs // width, partners.kernels.widest_tile)
     if partners is group and height > max(width - WORD, width // 2):
         height = width  # so that a tile on the diagonal is a square, of which a kernel can skip half
     for columns in slices(len(group), width):
         n_rows = columns.stop if partners is group else len(partners)
         for rows in slices(n_rows, height):
-            yield Tile(partners, rows, group, columns)
+            start = max(columns.start, rows.start // WORD * WORD) if partners is group else columns.start
+            yield Tile(partners, rows, group, slice(start, columns.stop))

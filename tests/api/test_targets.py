@@ -9,7 +9,7 @@ from scipy import sparse, stats
 import gpumi
 from gpumi._arrays import slices
 from gpumi._engines.array_api import Engine
-from gpumi._engines.numba import launch
+from gpumi._engines.numba import bitmaps
 from gpumi._targets import shared
 
 N = 600
@@ -186,8 +186,8 @@ def test_an_id_is_refused(X):
 def test_labels_meet_many_bins_in_the_adders(rng, order, monkeypatch):
     X = np.asarray(rng.normal(size=(900, 70)), np.float32, order=order)
     Y = np.c_[X[:, :2] > 0.3, X[:, 2] > -1, np.digitize(X[:, 69], [-1, 1]), np.zeros(900)]
-    calls, count_groups = [], launch.count_groups
-    monkeypatch.setattr(launch, "count_groups", lambda *arguments: calls.append(1) or count_groups(*arguments))
+    calls, counted = [], bitmaps.counted
+    monkeypatch.setattr(bitmaps, "counted", lambda *arguments: calls.append(1) or counted(*arguments))
     assert_as_alone(gpumi.score_targets(X, Y, bins=24, engine="numba"), X, Y.T, bins=24)
     assert calls
 

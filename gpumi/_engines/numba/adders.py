@@ -6,6 +6,7 @@ plane i holds bit i of all the counters.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,38 +27,50 @@ def _carry_save(plane: Any, first: Any, second: Any) -> Any:
     return differ ^ second, (plane & first) | (differ & second)
 
 
+def _adder(word: Callable[[Any, int, Any], Any]) -> Callable[..., None]:
+    """What adds the BATCH words from `word(source, index, key)` on into the planes from `at`."""
+
+    @inline
+    def add_four(source: Any, index: int, key: Any, ones: Any, twos: Any) -> Any:
+        ones, first = _carry_save(ones, word(source, index, key), word(source, index + 1, key))
+        ones, second = _carry_save(ones, word(source, index + 2, key), word(source, index + 3, key))
+        twos, carry = _carry_save(twos, first, second)
+        return ones, twos, carry
+
+    @inline
+    def add(source: Any, index: int, key: Any, planes: Any, at: int, n_planes: int) -> None:
+        ones, twos, fours = load(planes, at), load(planes, at + LANES), load(planes, at + 2 * LANES)
+        ones, twos, first = add_four(source, index, key, ones, twos)
+        ones, twos, second = add_four(source, index + 4, key, ones, twos)
+        fours, earlier = _carry_save(fours, first, second)
+        ones, twos, first = add_four(source, index + 8, key, ones, twos)
+        ones, twos, second = add_four(source, index + 12, key, ones, twos)
+        fours, later = _carry_save(fours, first, second)
+        eights, carry = _carry_save(load(planes, at + 3 * LANES), earlier, later)
+        store(planes, at, ones)
+        store(planes, at + LANES, twos)
+        store(planes, at + 2 * LANES, fours)
+        store(planes, at + 3 * LANES, eights)
+        for place in range(at + 4 * LANES, at + n_planes * LANES, LANES):
+            plane = load(planes, place)
+            store(planes, place, plane ^ carry)
+            carry = plane & carry
+
+    return add
+
+
 @inline
 def _one_hot(codes: Any, index: int, lowest: int) -> Any:
     return one_hot(load(codes, index * LANES) - lowest)
 
 
 @inline
-def _add_four(codes: Any, index: int, lowest: int, ones: Any, twos: Any) -> Any:
-    ones, first = _carry_save(ones, _one_hot(codes, index, lowest), _one_hot(codes, index + 1, lowest))
-    ones, second = _carry_save(ones, _one_hot(codes, index + 2, lowest), _one_hot(codes, index + 3, lowest))
-    twos, carry = _carry_save(twos, first, second)
-    return ones, twos, carry
+def _listed(bitmap: Any, index: int, rows: Any) -> Any:
+    return load(bitmap, rows[np.uint64(index)])
 
 
-@inline
-def add_batch(codes: Any, index: int, lowest: int, planes: Any, at: int, n_planes: int) -> None:
-    """Count BATCH vectors of codes from `lowest` to `lowest + 31` into the planes from `at`."""
-    ones, twos, fours = load(planes, at), load(planes, at + LANES), load(planes, at + 2 * LANES)
-    ones, twos, first = _add_four(codes, index, lowest, ones, twos)
-    ones, twos, second = _add_four(codes, index + 4, lowest, ones, twos)
-    fours, earlier = _carry_save(fours, first, second)
-    ones, twos, first = _add_four(codes, index + 8, lowest, ones, twos)
-    ones, twos, second = _add_four(codes, index + 12, lowest, ones, twos)
-    fours, later = _carry_save(fours, first, second)
-    eights, carry = _carry_save(load(planes, at + 3 * LANES), earlier, later)
-    store(planes, at, ones)
-    store(planes, at + LANES, twos)
-    store(planes, at + 2 * LANES, fours)
-    store(planes, at + 3 * LANES, eights)
-    for place in range(at + 4 * LANES, at + n_planes * LANES, LANES):
-        plane = load(planes, place)
-        store(planes, place, plane ^ carry)
-        carry = plane & carry
+add_batch = _adder(_one_hot)  # counts codes from `key` to `key + 31`
+add_listed = _adder(_listed)  # counts the bits of the vectors whose offsets `key` lists
 
 
 @inline

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, host_dtype, is_on_host, slices, to_host
-from gpumi._columns.coders import Coder, Edges, Extent, Window
+from gpumi._columns.coders import Coder, Edges, Extent
 from gpumi._engines.array_api import Engine, Item, Result
-from gpumi._engines.numba import launch, level_sums, reducing
+from gpumi._engines.numba import bitmaps, launch, level_sums, reducing
 from gpumi._engines.numba.finisher import NumbaFinisher
 from gpumi._engines.numba.layout import Matrix, is_walkable, tabulated, unsigned
 from gpumi._engines.numba.pairs import NumbaPairKernels
-from gpumi._engines.numba.vectors import LANES
 from gpumi._engines.pair_kernels import PairKernels
 from gpumi._engines.threads import run_all
 from gpumi._inputs.block import Block
@@ -27,7 +26,6 @@ _SMALL_BLOCK = 1 << 15  # elements; not worth compiling another kernel for
 _COPY_BYTES = 1 << 22  # of rows that must be gathered or converted first
 _MOST_EDGES = 1024  # the kernels try every edge; beyond this, binary search wins
 _ROWS_PER_CELL = 32  # with more, making tables and reading them back costs next to nothing
-_MOST_ADDED_CODES = 255  # codes stay bytes
 _MOST_TERMS = 1 << 20
 
 
@@ -86,11 +84,10 @@ class NumbaEngine(Engine):
         return launch.count_reduced(values, coder, target, self.threads)
 
     def count_marks(self, block: Block, coder: Coder, marks: Marks, weights: Array | None) -> Array:
-        suits_adders = block.shape[1] >= LANES and coder.n_codes < _MOST_ADDED_CODES and block.shape[0] < 2**31
-        if weights is not None or not (suits_adders and self._suits(block, coder) and any(map(len, marks.rows))):
+        suits_bitmaps = bitmaps.suits(*block.shape, coder.n_codes) and self._suits(block, coder)
+        if weights is not None or not (suits_bitmaps and any(map(len, marks.rows))):
             return super().count_marks(block, coder, marks, weights)
-        codes = np.ascontiguousarray(self.encode(block, coder))
-        return launch.count_groups(codes, Window.of_codes(codes.dtype, coder.n_codes), marks.rows, self.threads)[:, :-1]
+        return bitmaps.count_marks(self.encode(block, coder), coder.n_codes, marks.rows, self.threads)
 
     def sum_by_code(self, codes: Array, n_codes: int, groups: Target, values: Array) -> Array:
         if codes.size < self._smallest:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,18 +53,6 @@ def count_reduced(values: HostArray, coder: Coder, target: Target, threads: int)
     target = _plain_target(target, len(values))
     totals = _count_strips(matrix, limits.by_strip(starts), coder.n_codes, target, threads, *fused)
     return _by_column(fused[1], matrix), _by_column(totals[:, :, 0], matrix)
-
-
-def count_groups(values: HostArray, coder: Coder, groups: Sequence[HostArray], threads: int) -> HostArray:
-    """(columns, codes, groups) tables of lists of rows, which may overlap. `values` must have strips."""
-    matrix, limits = _prepared(values, coder)
-    order, ends = (
-        np.concatenate([*groups, np.zeros(BATCH, np.int32)], dtype=np.int32),
-        np.cumsum([len(each) for each in groups]),
-    )
-    listed = matrix._replace(shape=(int(ends[-1]), matrix.shape[1]))
-    tables = _count_ordered(listed, limits.by_strip(matrix.strip_starts), coder.n_codes, order, ends, threads)
-    return _by_column(tables, matrix)
 
 
 def _plain_target(target: Target, n_rows: int) -> Target:
@@ -151,23 +139,16 @@ def _run(
 
 
 def _count_strips(
-    matrix: Matrix, limits: Limits, n_codes: int, target: Target, threads: int, *fused: HostArray
-) -> HostArray:
-    order, ends = np.zeros(matrix.shape[0] + BATCH, np.int32), np.zeros(target.n_classes, np.int64)
-    counting.group_rows(target.codes, ends, order)
-    return _count_ordered(matrix, limits, n_codes, order, ends, threads, *fused)
-
-
-def _count_ordered(
     matrix: Matrix,
     limits: Limits,
     n_codes: int,
-    order: HostArray,
-    ends: HostArray,
+    target: Target,
     threads: int,
     terms: HostArray | None = None,
     sums: HostArray | None = None,
 ) -> HostArray:
+    order, ends = np.zeros(matrix.shape[0] + BATCH, np.int32), np.zeros(target.n_classes, np.int64)
+    counting.group_rows(target.codes, ends, order)
     starts = matrix.strip_starts
     word, n_words = _word(n_codes - 1), -(-(n_codes - 1) // 32)
 

@@ -189,11 +189,6 @@ def floor(_: Any, values: Any) -> Any:
 
 
 @_intrinsic
-def popcount(_: Any, values: Any) -> Any:
-    return values(values), _calling("ctpop")
-
-
-@_intrinsic
 def total(_: Any, values: Any) -> Any:
     """The sum of integer lanes."""
     return values.dtype(values), _calling("vector.reduce.add")

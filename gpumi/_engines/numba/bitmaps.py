@@ -1,0 +1,127 @@
+"""Codes as bitmaps and groups of rows as lists, in the forms that bitmap_counting.py describes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpumi._arrays import HostArray, slices
+from gpumi._engines.numba import bitmap_counting
+from gpumi._engines.numba.adders import BATCH
+from gpumi._engines.numba.bitmap_counting import MOST_PLANES, SLOTS
+from gpumi._engines.numba.layout import Matrix, aligned_zeros
+from gpumi._engines.numba.vectors import LANES
+from gpumi._engines.threads import run_all
+
+TILE_BYTES = 1 << 26  # of bitmaps
+_MOST_ROWS = 1 << 26  # their offsets have 32 bits
+_STEP_CELLS = 1 << 17  # counted at once, and reduced while they are in cache
+_TASK_WORDS = 1 << 17  # rows of bitmaps: fewer are not worth a thread
+
+
+class Lists(NamedTuple):
+    rows: HostArray  # as offsets in a bitmap
+    starts: HostArray  # of each group in `rows`
+    sizes: HostArray
+
+    @classmethod
+    def of(cls, groups: Sequence[HostArray], n_rows: int) -> Lists:
+        """From the rows of each group."""
+        sizes = np.array([len(each) for each in groups], np.int64)
+        ends = np.cumsum(sizes + -sizes % BATCH)
+        starts = np.r_[0, ends[:-1]]
+        rows = np.full(ends[-1], n_rows, np.uint32)
+        for start, group in zip(starts.tolist(), groups, strict=True):
+            rows[start : start + len(group)] = group
+        return cls(rows * np.uint32(LANES), starts, sizes)
+
+
+def suits(n_rows: int, n_columns: int, n_levels: int) -> bool:
+    """Whether the codes are bytes, and the bitmaps of a single strip would not dwarf them."""
+    strip_bytes = -(-(n_levels - 1) // SLOTS) * LANES * 2 * n_rows
+    return n_levels < 256 and n_rows <= _MOST_ROWS and strip_bytes <= max(2 * TILE_BYTES, 4 * n_rows * n_columns)
+
+
+def widest(n_bytes: float, n_rows: int, n_levels: int) -> int:
+    """The columns, in whole strips, whose bitmaps take so many bytes."""
+    return max(int(8 * n_bytes / (n_rows * (n_levels - 1) * LANES)), 1) * LANES
+
+
+def packed(codes: HostArray, n_levels: int, threads: int) -> HostArray:
+    """(bitmaps, rows + 1, LANES) for (rows, columns) bytes."""
+    matrix = Matrix.of(codes)
+    n_rows, n_columns = codes.shape
+    n_strips = -(-n_columns // LANES)
+    n_bitmaps = -(-n_strips * (n_levels - 1) // SLOTS)
+    bits = aligned_zeros(n_bitmaps * (n_rows + 1) * LANES, np.uint16).reshape(n_bitmaps, -1, LANES)
+
+    def run(rows: slice) -> None:
+        block = aligned_zeros(bitmap_counting.PACKED_ROWS * LANES, np.uint8)
+        bitmap_counting.pack(matrix.data, matrix.strides, n_columns, n_levels - 1, (rows.start, rows.stop), block, bits)
+
+    run_all(run, list(slices(n_rows, max(-(-n_rows // threads), _TASK_WORDS // n_bitmaps))), threads)
+    return bits
+
+
+def shares(n_strips: int, n_words: float, threads: int) -> list[slice]:
+    """Strips for each thread, where counting them all adds so many rows of bitmaps."""
+    return list(slices(n_strips, -(-n_strips // min(threads, 1 + int(n_words / (8 * _TASK_WORDS))))))
+
+
+def counted(bits: HostArray, strips: slice, n_levels: int, lists: Lists) -> Iterator[tuple[slice, HostArray]]:
+    """A few strips at a time, and their (strips, groups x levels, LANES) cells, of which level 0 is not filled in.
+
+    The last bitmap of each step also has slots of the next, so two steps take turns in the same memory.
+    """
+    n_groups = len(lists.sizes)
+    n_slots = n_levels - 1
+    n_strips = strips.stop - strips.start
+    strip_cells = n_groups * n_levels * LANES
+    step = max((SLOTS - 2) // n_slots + 1, min(_STEP_CELLS // strip_cells, n_strips))
+    cells = aligned_zeros(2 * step * strip_cells, _count_dtype(bits)).reshape(2 * step, n_groups, n_levels, LANES)
+    planes = aligned_zeros(n_groups * (MOST_PLANES + 1) * LANES, np.uint16)
+    cursors = np.empty(n_groups, np.int64)
+    first = strips.start * n_slots // SLOTS
+    last = -(-strips.stop * n_slots // SLOTS)
+    strip, level = np.divmod(np.arange(first * SLOTS, last * SLOTS).reshape(-1, SLOTS), n_slots)
+    homes = (strip - strips.start) % len(cells) * strip_cells + (level + 1) * LANES
+    done = 0
+    for some in slices(n_strips, step):
+        needed = -(-(strips.start + some.stop) * n_slots // SLOTS) - first
+        bitmap_counting.count((done, needed), bits[first:], lists, homes, planes, cursors, cells[0])
+        done = needed
+        filled = cells[some.start % len(cells) :][: some.stop - some.start]
+        yield slice(strips.start + some.start, strips.start + some.stop), filled.reshape(len(filled), -1, LANES)
+
+
+def count_groups(bits: HostArray, n_columns: int, n_levels: int, lists: Lists, threads: int) -> HostArray:
+    """(strips, groups, levels, LANES) counts."""
+    tables: HostArray = np.empty((-(-n_columns // LANES), len(lists.sizes), n_levels, LANES), _count_dtype(bits))
+
+    def run(strips: slice) -> None:
+        for some, cells in counted(bits, strips, n_levels, lists):
+            tables[some] = cells.reshape(tables[some].shape)
+            tables[some, :, 0] = lists.sizes[:, None] - tables[some, :, 1:].sum(axis=2, dtype=np.int32)
+
+    run_all(run, shares(len(tables), len(bits) * len(lists.rows), threads), threads)
+    return tables
+
+
+def count_marks(codes: HostArray, n_levels: int, labels: Sequence[HostArray], threads: int) -> HostArray:
+    """As `Engine.count_marks`, for the rows of each label."""
+    n_rows, n_columns = codes.shape
+    n_labels = len(labels)
+    depth = max(n_levels, 2)
+    lists = Lists.of(labels, n_rows)
+    tables = np.empty((n_labels, n_levels, -(-n_columns // LANES), LANES), np.int32)
+    for columns in slices(n_columns, widest(TILE_BYTES, n_rows, depth)):
+        bits = packed(codes[:, columns], depth, threads)
+        found = count_groups(bits, columns.stop - columns.start, depth, lists, threads)
+        tables[:, :, columns.start // LANES :][:, :, : len(found)] = found[:, :, :n_levels].transpose(1, 2, 0, 3)
+    return tables.reshape(n_labels, n_levels, -1).T[:n_columns]
+
+
+def _count_dtype(bits: HostArray) -> type:
+    return np.uint16 if bits.shape[1] <= 2**16 else np.uint32

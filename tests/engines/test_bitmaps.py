@@ -1,0 +1,92 @@
+"""The Numba kernels for pairs, picks and labels, against the reference engine."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import xlogy
+
+import gpumi
+from gpumi._arrays import HOST
+from gpumi._columns.coders import Window
+from gpumi._engines.array_api import Engine
+from gpumi._engines.numba import bitmaps, pairs
+from gpumi._engines.numba.engine import NumbaEngine
+from gpumi._engines.pair_kernels import Lookups
+from gpumi._inputs.block import Block
+from gpumi._statistics.labels import Marks
+from gpumi._statistics.target import Target
+
+
+def uneven(rng, n_rows, n_columns, n_levels):
+    """Columns of up to so many levels, of very different sizes, any of which may be the commonest."""
+    own_levels = np.r_[n_levels, rng.integers(1, n_levels + 1, n_columns - 1)]
+    skewed = (rng.random((n_rows, n_columns)) ** rng.choice([1, 8], n_columns) * own_levels).astype(int)
+    return ((skewed + rng.integers(0, n_levels, n_columns)) % own_levels).astype(np.uint8)
+
+
+def check_tile(X, n_levels, partners, n_others, target, columns):
+    counts = np.arange(len(X) + 1.0)
+    lookups = Lookups(xlogy(counts, counts), np.sqrt(counts))
+    own = pairs.NumbaPairKernels(X, n_levels, target, 2)
+    other = pairs.NumbaPairKernels(partners, n_others, target, 2)
+    own.tile(slice(0, X.shape[1]), other, np.arange(1), lookups)  # so that the next starts within kept bitmaps
+    found = own.tile(columns, other, np.arange(partners.shape[1]), lookups)
+    block, window = Block.of(X[:, columns]), Window.of_codes(X.dtype, n_levels)
+    for place, partner in enumerate(partners.T):
+        joint = Target(partner.astype(np.int32) * target.n_classes + target.codes, n_others * target.n_classes)
+        tables = Engine(HOST).count(block, window, joint)
+        totals = tables.reshape(len(tables), -1, target.n_classes).sum(axis=2)
+        assert_allclose(found.triple[place], lookups.n_log_n[tables].sum(axis=(1, 2)), rtol=1e-13)
+        assert_allclose(found.pair[place], lookups.n_log_n[totals].sum(axis=1), rtol=1e-13)
+        assert_allclose(found.extra[place], lookups.extra[totals].sum(axis=1), rtol=1e-13)
+
+
+@pytest.mark.parametrize("n_levels", range(2, 65))
+def test_tiles_equal_the_reference(rng, n_levels):
+    n_classes, n_others = 1 + n_levels % 3, 2 + n_levels % 7
+    X = np.asarray(uneven(rng, 600, 100 + n_levels, n_levels), order="CF"[n_levels % 2])
+    target = Target(rng.integers(0, n_classes, 600), n_classes)
+    check_tile(X, n_levels, uneven(rng, 600, 3, n_others), n_others, target, slice(32 * (n_levels % 4), X.shape[1]))
+
+
+@pytest.mark.parametrize(("n_rows", "n_columns"), [(15, 600), (16, 1), (7000, 33), (65_535, 3), (140_000, 3)])
+def test_tiles_of_any_shape(rng, n_rows, n_columns):
+    X = uneven(rng, n_rows, n_columns, 3)
+    X[:, -1] = 2
+    partners = np.c_[np.arange(n_rows) % 2, np.arange(n_rows) * 2 // n_rows, np.ones(n_rows)].astype(np.uint8)
+    check_tile(X, 3, partners, 2, Target(np.zeros(n_rows, int), 1), slice(0, n_columns))
+
+
+@pytest.mark.parametrize("tile_bytes", [1 << 14, 1 << 26])
+def test_a_matrix_of_many_tiles_equals_the_reference(rng, tile_bytes, monkeypatch):
+    monkeypatch.setattr(bitmaps, "TILE_BYTES", tile_bytes)
+    X = uneven(rng, 400, 100, 12)
+    found = gpumi.mutual_info_matrix(X, discrete=True, engine="numba")
+    wanted = gpumi.mutual_info_matrix(X, X[:, ::9], discrete=True, discrete_y=True, engine="array_api")
+    assert_allclose(found[:, ::9], wanted, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("method", ["auto", "jmi", "mrmr"])
+@pytest.mark.parametrize("memory", [1000, 1 << 30])
+def test_picks_equal_the_reference_whether_bitmaps_are_kept_or_not(rng, method, memory, monkeypatch):
+    monkeypatch.setattr(pairs, "usable_memory", lambda: memory)
+    monkeypatch.setattr(bitmaps, "TILE_BYTES", 1 << 15)
+    X, given = uneven(rng, 900, 200, 12), rng.integers(0, 2, 900)
+    y = (X[:, 0] + X[:, 150] + rng.integers(0, 3, 900)) // 2 % 3
+    found, wanted = (
+        gpumi.select_features(X, y, 5, method=method, given=given, discrete=True, engine=each)
+        for each in ("numba", "array_api")
+    )
+    assert_array_equal(found.indices, wanted.indices)
+    assert_allclose(found.scores, wanted.scores, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize(("n_rows", "n_columns", "n_levels"), [(500, 150, 24), (500, 5, 200), (70_000, 3, 2)])
+def test_marks_equal_the_reference(rng, n_rows, n_columns, n_levels, monkeypatch):
+    monkeypatch.setattr(bitmaps, "TILE_BYTES", 1 << 16 if n_columns > 32 else 1 << 26)
+    X = uneven(rng, n_rows, n_columns, n_levels)
+    marks = Marks(rng.random((n_rows, 4)) < [0.3, 0, 0.01, 1])
+    arguments = Block.of(X), Window.of_codes(X.dtype, n_levels), marks, None
+    wanted = Engine(HOST).count_marks(*arguments)
+    monkeypatch.delattr(Engine, "count_marks")
+    assert_array_equal(NumbaEngine(2, always_compile=True).count_marks(*arguments), wanted)
