@@ -1,4 +1,4 @@
-"""The modules that go inside a network: fitted by gpumi, and from then on plain tensor operations."""
+"""A module that cuts columns into bins."""
 
 from __future__ import annotations
 
@@ -9,11 +9,10 @@ import numpy as np
 import torch
 
 from gpumi._api.binning import bin_edges
-from gpumi._arrays import to_host
-from gpumi._inputs.arrays import as_array
 from gpumi._inputs.block import Block
 from gpumi._inputs.options import Auto, check_choice
 from gpumi._inputs.read import read_features
+from gpumi.torch._fitted import Fitted, check_width
 from gpumi.torch._pooling import first_item
 from gpumi.torch._sample import RowSample
 
@@ -21,54 +20,10 @@ _LOADER_ROWS = 1 << 15  # enough for the most bins that "auto" gives
 _STEP_VALUES = 1 << 22
 
 
-class _Fitted(torch.nn.Module):  # type: ignore[misc]
-    """A module whose buffers take the shapes and types of those that it loads."""
-
-    # These attributes are saved as tensors, which every checkpoint format takes, but stay plain for `torch.export`.
-    _numbers: tuple[str, ...]
-
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        destination.update({prefix + name: torch.tensor(getattr(self, name)) for name in self._numbers})
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any, **keywords: Any) -> None:
-        for name in self._numbers:
-            setattr(self, name, int(state_dict.pop(prefix + name, getattr(self, name))))
-        for name, own in self.named_buffers():
-            if (saved := state_dict.get(prefix + name)) is not None:
-                setattr(self, name, torch.empty_like(saved, device=own.device))
-        super()._load_from_state_dict(state_dict, prefix, *arguments, **keywords)
+torch.fx.wrap("check_width")  # or symbolic tracing would stop at its condition
 
 
-class SelectFeatures(_Fitted):
-    """Keeps some features of its input, in the order given.
-
-    `selection` is the result of `select_features`, whose width the input must have, or indices such as
-    `scores.order[:k]`. `dim` is the axis of the features: the last, as for `nn.Linear`, or 1 for channels.
-    """
-
-    _numbers = ("dim", "in_features")
-
-    def __init__(self, selection: Any = (), dim: int = -1) -> None:
-        super().__init__()
-        is_result = not isinstance(selection, torch.Tensor) and hasattr(selection, "indices")
-        indices = to_host(as_array(selection.indices if is_result else selection, "selection"))
-        if indices.ndim != 1 or (indices.size and (indices.dtype.kind not in "iu" or indices.min() < 0)):
-            raise ValueError("selection must be the result of select_features, or indices such as scores.order[:k]")
-        self.dim = dim
-        self.in_features = getattr(selection, "n_columns", 0)  # 0 for any number
-        self.register_buffer("indices", torch.tensor(indices.tolist(), dtype=torch.int64))
-
-    def forward(self, features: torch.Tensor) -> torch.Tensor:
-        if self.in_features > 0:
-            _check_width(features.size(self.dim), self.in_features, " (those named as y or given= do not count)")
-        return features.index_select(self.dim, self.indices)
-
-    def extra_repr(self) -> str:
-        return f"{len(self.indices)} features, dim={self.dim}"
-
-
-class Bins(_Fitted):
+class Bins(Fitted):
     """Cuts each column of a (..., columns) tensor into bins. Make one with `fit`, or load a state into `Bins()`."""
 
     _numbers = ("n_codes", "out_features", "is_piecewise")
@@ -110,7 +65,7 @@ class Bins(_Fitted):
         return module
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:
-        _check_width(values.size(-1), self.edges.size(0), "" if self.n_codes else "; use Bins.fit, or load a state")
+        check_width(values.size(-1), self.edges.size(0), "" if self.n_codes else "; use Bins.fit, or load a state")
         # At the input's own precision, a common value such as 0.1 still equals its edges.
         values = _as_floats(values)
         if self.is_piecewise:
@@ -125,12 +80,6 @@ class Bins(_Fitted):
         """Edges follow a model to another device, but never to another type. Only the output's type follows."""
         self.like_output: torch.Tensor = convert(self.like_output)
         return super()._apply(lambda buffer: buffer.to(self.like_output.device), recurse)  # type: ignore[no-any-return]
-
-
-@torch.fx.wrap  # type: ignore[untyped-decorator]
-def _check_width(width: int, fitted: int, note: str) -> None:
-    if not torch.jit.is_tracing() and width != fitted:
-        raise ValueError(f"the input has {width} columns, but the module was made for {fitted}{note}")
 
 
 def _search(edges: torch.Tensor, opens: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
