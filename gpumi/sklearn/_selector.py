@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn.utils.validation import validate_data
@@ -18,12 +18,12 @@ from gpumi._columns.bin_edges import BinsArgument
 from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.markers import Markers
 from gpumi._inputs.options import (
-    AUTO,
-    CATEGORIES,
+    BINNED,
     Auto,
     Discrete,
     EngineName,
     Missing,
+    check_alpha,
     check_choice,
     count_of_share,
     find_columns,
@@ -35,7 +35,6 @@ from gpumi._selection.criteria import CRITERIA, Method
 from gpumi.sklearn._base import SelectorBase
 from gpumi.sklearn._containers import by_position, with_visible_names, without_column
 
-_FALSE_DISCOVERY_RATE = 0.05
 _SHARED_KEYWORDS = (
     "base",
     "discrete",
@@ -60,8 +59,8 @@ class MutualInfoSelector(SelectorBase):
     ----------
     k
         How many columns to keep: a count, a fraction above 0 and up to 1.0 (rounded down, but at least one column),
-        or "all". "auto" keeps exactly those with a q-value below 0.05. "minimal" picks for as long as a column adds
-        more to the earlier picks than chance would. Both may keep none.
+        or "all". "auto" keeps exactly those with a q-value below `alpha`. "minimal" picks for as long as a
+        column adds to the earlier picks at the level `alpha`. Both may keep none.
     method, correction
         The criterion of `gpumi.select_features`. "mim" ranks columns one by one, as `SelectKBest` does.
         They play no part when `k` is "auto" or covers every column.
@@ -77,7 +76,7 @@ class MutualInfoSelector(SelectorBase):
     ----------
     scores_, pvalues_
         Each column's own chance-corrected mutual information with the target, and its p-value. For a column of
-        `given`, 0 and 1.
+        `given`, `groups` or `time`, 0 and 1.
     feature_scores_
         The whole result of `gpumi.score_features`, which prints as a ranked table.
     selected_
@@ -90,11 +89,15 @@ class MutualInfoSelector(SelectorBase):
     [['a'], ['a'], ['b'], ['b']]
     """
 
+    # Groups that are routed to a splitter need not come here too.
+    __metadata_request__fit: ClassVar = {"groups": False}
+
     def __init__(
         self,
         k: float | Literal["auto", "minimal", "all"] = 10,
         method: Method = "auto",
         *,
+        alpha: float = 0.05,
         correction: Literal["chance"] | None = "chance",
         keep: Sequence[int | str] | None = None,
         given: Sequence[int | str] | int | str | None = None,
@@ -111,6 +114,7 @@ class MutualInfoSelector(SelectorBase):
     ) -> None:
         self.k = k
         self.method = method
+        self.alpha = alpha
         self.correction = correction
         self.keep = keep
         self.given = given
@@ -126,17 +130,31 @@ class MutualInfoSelector(SelectorBase):
         self.progress = progress
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, given: Any = None, frequency_weight: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        given: Any = None,
+        groups: Any = None,
+        time: Any = None,
+        frequency_weight: Any = None,
     ) -> Self:
         """Score and choose columns. `y` may name a column of a frame, which is then no feature.
 
-        `given` holds covariates that are not in `X`: a vector or a table, with a row for each of its rows.
+        `given` holds covariates that are not in `X`: a vector or a table, with a row for each of its rows. `groups`
+        and `time` have a value for each row, or name a column, which `transform` then drops unless `keep` lists it.
         """
         X = self._checked(X, y)
         check_choice("method", self.method, tuple(CRITERIA))
         check_choice("correction", self.correction, ("chance", None))
+        check_alpha(self.alpha)
         features, target = read_features_and_target(X, by_position(y, X), Markers.of(self.missing_values))
-        held, n_columns = self._held_columns(features, given), features.n_columns
+        n_columns = features.n_columns
+        groupings = {name: each for name, each in {"groups": groups, "time": time}.items() if each is not None}
+        named = {name: find_columns([each], features, name) for name, each in groupings.items() if np.isscalar(each)}
+        named["given"] = self._held_columns(features, given)
+        held = np.concatenate(list(named.values()))
         others = np.delete(np.arange(n_columns), held)
         kept = read_keep(self.keep, features, n_columns)
         passed, kept = kept[np.isin(kept, held)], np.searchsorted(others, kept[~np.isin(kept, held)])
@@ -145,19 +163,20 @@ class MutualInfoSelector(SelectorBase):
             read_keep(self.keep, features, count)
             count -= len(passed)
 
-        by_row = {"given": given, "sample_weight": sample_weight, "frequency_weight": frequency_weight}
+        by_row = {"given": given, "sample_weight": sample_weight, "frequency_weight": frequency_weight, **groupings}
         keywords = {name: getattr(self, name) for name in _SHARED_KEYWORDS}
         keywords |= {name: by_position(values, X) for name, values in by_row.items()}
         if len(held):
-            features, keywords = _holding(held, features, keywords)
+            features, keywords = _by_name(named, others, features, keywords)
         scores = score_features(features, target, **keywords)
-        if self.k == "auto" or count in (0, len(scores)):
-            ranked = scores.order[:count]
-            ranked = ranked[scores.q_values[ranked] < _FALSE_DISCOVERY_RATE] if count is None else ranked
+        keywords |= {"alpha": self.alpha, "correction": self.correction, "keep": kept.tolist()}
+        ranked = scores.order[scores.q_values[scores.order] < self.alpha] if self.k == "auto" else scores.order[:count]
+        if self.k == "auto" and groupings and not len(ranked):  # the groups may be too few for any q-value to pass
+            picks = select_features(features, target, method="mim", **keywords | {"correction": "chance"}).indices
+        elif self.k == "auto" or count in (0, len(scores)):
             picks = np.concatenate([kept, ranked[~np.isin(ranked, kept)]])
         else:
-            keywords |= {"method": self.method, "correction": self.correction, "keep": kept.tolist()}
-            picks = select_features(features, target, count or "auto", **keywords).indices
+            picks = select_features(features, target, count or "auto", method=self.method, **keywords).indices
 
         self._target_name = str(y) if isinstance(y, str) or is_integer(y) else None
         validate_data(self, with_visible_names(without_column(X, self._target_name)), skip_check_array=True)
@@ -199,11 +218,15 @@ class MutualInfoSelector(SelectorBase):
         return tags
 
 
-def _holding(held: HostArray, features: Features, keywords: dict[str, Any]) -> tuple[Features, dict[str, Any]]:
-    """A job takes covariates by name, and its `discrete` counts only the other columns."""
+def _by_name(
+    named: dict[str, HostArray], others: HostArray, features: Features, keywords: dict[str, Any]
+) -> tuple[Features, dict[str, Any]]:
+    """A job takes covariates, groups and time by name, and its `discrete` counts only the `others`."""
     names = column_names(features.names, range(features.n_columns))
-    discrete = keywords["discrete"]
-    if np.ndim(discrete):
-        modes = np.delete(read_discrete(discrete, features, "discrete")[0], held)
-        discrete = np.flatnonzero(modes == CATEGORIES).tolist() if AUTO in modes else modes == CATEGORIES
-    return replace(features, names=names), keywords | {"given": [names[at] for at in held], "discrete": discrete}
+    roles: dict[str, Any] = {role: names[at[0]] for role, at in named.items() if role != "given"}
+    if len(named["given"]):
+        roles["given"] = [names[at] for at in named["given"]]
+    if not np.isscalar(keywords["discrete"]):
+        modes, is_declared = (each[others] for each in read_discrete(keywords["discrete"], features, "discrete"))
+        roles["discrete"] = {at: bool(is_declared[at]) for at in np.flatnonzero(is_declared | (modes == BINNED))}
+    return replace(features, names=names), keywords | roles

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import MetaEstimatorMixin, clone, is_classifier
@@ -46,6 +46,8 @@ class MutualInfoSelectorCV(MetaEstimatorMixin, SelectorBase):  # type: ignore[mi
     stability_
         For each column, the share of the folds that had it among their first `k_` picks.
     """
+
+    __metadata_request__fit: ClassVar = {"groups": True}  # as splitters ask for them
 
     def __init__(self, estimator: Any, *, cv: Any = 5, scoring: Any = None, max_k: int = 50) -> None:
         self.estimator = estimator

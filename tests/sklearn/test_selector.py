@@ -9,15 +9,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import config_context
+from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectFdr
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
 import gpumi
-from gpumi.sklearn import MutualInfoSelector
+from gpumi.sklearn import MutualInfoSelector, MutualInfoSelectorCV
 
 IMPORTANCES = {
     f"check_sample_weight_equivalence_on_{form}_data": "weights are importances, not repeats"
@@ -287,3 +288,57 @@ def test_grid_search_in_two_processes(data):
     search = GridSearchCV(model, grid, cv=3, n_jobs=2, error_score="raise").fit(*data)
     assert list(search.best_params_.values()) == [2, "cmim"]
     assert search.best_score_ > 0.95
+
+
+@pytest.fixture
+def visits(rng):
+    """The target follows `hours`, and each person's own level, which `idle` tells as well as `person` does."""
+    person = np.repeat(np.arange(40), 15)
+    idle = rng.integers(0, 1000, 40)[person]
+    table = pd.DataFrame({"person": person, "idle": idle, "hours": rng.normal(size=600), "day": np.arange(600) % 15})
+    return table, table["hours"] + 3 * rng.normal(size=40)[person]
+
+
+@pytest.mark.parametrize("k", [1, "auto", "minimal"])
+def test_groups_as_values_as_a_name_or_as_an_index(visits, k):
+    X, y = visits
+    assert "hours" not in MutualInfoSelector(1).fit(X, y).get_feature_names_out()
+    by_values = MutualInfoSelector(k).fit(X.iloc[:, 1:], y, groups=X["person"].set_axis(X.index[::-1]))
+    assert by_values.get_feature_names_out().tolist() == ["hours"]
+    for table, groups in ((X, "person"), (X.to_numpy(), 0)):
+        selector = MutualInfoSelector(k).fit(table, y, groups=groups)
+        assert selector.selected_.tolist() == [2]
+        assert_allclose(selector.pvalues_, [1, *by_values.pvalues_])
+
+
+def test_named_columns_beside_a_dict_of_readings(visits):
+    X, y = visits
+    want = gpumi.score_features(X, y, groups="person", time="day", discrete={"idle": True})
+    selector = MutualInfoSelector(2, keep="day", discrete={1: True, "day": False})
+    selector.fit(X, y, groups="person", time="day")
+    assert selector.get_feature_names_out().tolist() == ["hours", "day"]
+    assert selector.feature_scores_.kinds.tolist() == ["categories", "binned"]
+    assert_allclose(selector.feature_scores_.scores, want.scores)
+
+
+def test_groups_are_routed_on_request_and_else_left_to_the_splitter(visits):
+    X, y = visits
+
+    def kept(selector):
+        model = make_pipeline(selector, DummyRegressor())
+        found = cross_validate(model, X, y, cv=GroupKFold(2), params={"groups": X["person"]}, return_estimator=True)
+        return {each[0].get_feature_names_out()[0] for each in found["estimator"]}
+
+    with config_context(enable_metadata_routing=True):
+        assert "hours" not in kept(MutualInfoSelector(1))
+        assert kept(MutualInfoSelector(1).set_fit_request(groups=True)) == {"hours"}
+        assert kept(MutualInfoSelectorCV(LinearRegression(), cv=2, max_k=1)) == {"hours"}
+
+
+@pytest.mark.parametrize("k", ["auto", "minimal"])
+def test_alpha_and_too_few_groups(rng, k):
+    X = rng.normal(size=(400, 10))
+    y = X[:, 3] + rng.normal(size=400)
+    assert not len(MutualInfoSelector(k, alpha=1e-200).fit(X, y).selected_)
+    with pytest.warns(UserWarning, match="with 4 groups"):
+        assert MutualInfoSelector(k).fit(X, y, groups=np.arange(400) % 4).selected_[0] == 3
