@@ -38,7 +38,7 @@ def test_the_second_p_value_is_the_share_of_shuffles_within_the_first_pick_that_
     w = rng.integers(0, 3, n)
     x, y = blurred(rng, w, 0.4, 2).T
     table, keywords = in_form(form, np.c_[w, np.where(rng.random(n) < 0.06, y, x)], rng)
-    got = gpumi.select_features(table, y, 2, keep=[0], **keywords).p_values[1]
+    got = gpumi.select_features(table, y, 2, keep=[0], discrete=True, **keywords).p_values[1]
 
     w, x = (table.toarray() if form == "sparse" else table).T
     weights = keywords.get("sample_weight", keywords.get("frequency_weight", np.ones(n))) * ~np.isnan(w + x)
@@ -78,19 +78,20 @@ def test_noise_gives_no_pick(rng, form):
 
 
 @pytest.mark.parametrize("missing", ["category", "drop"])
-def test_p_values_follow_from_those_of_scoring(backend, rng, missing):
+def test_p_values_are_those_of_scoring_given_the_earlier_picks_times_the_rivals(backend, rng, missing):
     X = np.tile(np.indices((3, 3, 3, 3)).reshape(4, -1).T, (6, 1)).astype(float)  # no column tells of another
     y = X @ [1, 0.7, 0.6, 0] + rng.normal(size=len(X)) > 2.3
     X[:81, 0] = X[81:162, 1] = np.nan
-    got = backend(gpumi.select_features, X, y, 3, missing=missing).p_values
+    got = backend(gpumi.select_features, X, y, 4, missing=missing)
 
-    def scored(column, earlier=None):
-        given = None if earlier is None else X[:, earlier]
-        return gpumi.score_features(X, y, given=given, missing=missing).p_values[column]
+    def scored(step):
+        earlier = np.nan_to_num(X[:, got.indices[:step]], nan=3).astype(str) if step else None  # gaps are a level
+        return gpumi.score_features(X, y, given=earlier, missing=missing, engine="array_api").p_values[
+            got.indices[step]
+        ]
 
-    first, second, third = gpumi.select_features(X, y, 3, missing=missing).indices
-    last = scored(third, first), scored(third, second)
-    assert_allclose(got, [4 * scored(first), 3 * scored(second, first), 2 * 2 * min(max(last), 2 * min(last))], 1e-6)
+    assert got.indices[-1] == 3
+    assert_allclose(got.p_values[:3], [3 * scored(0), 2 * scored(1), scored(2)], 1e-6)  # the significant ones compete
 
 
 def test_a_partner_of_one_pick_is_found_after_others_and_is_significant(backend, rng):
@@ -159,11 +160,21 @@ def test_an_id_that_only_one_class_has_is_found(rng):
         assert picks.p_values[1] < 1e-10
 
 
-def test_picks_that_share_no_rows_say_nothing_of_each_other(rng):
+def test_a_picks_gaps_cost_later_picks_no_rows(rng):
     y = rng.integers(0, 2, 200)
     X = np.c_[
         np.where(np.arange(200) < 100, y, np.nan), np.where(np.arange(200) < 100, np.nan, y), np.full(200, np.nan)
     ]
-    for method in ("auto", "cmi"):
-        picks = gpumi.select_features(X, y, 3, method=method, missing="drop", keep=[0, 2])
-        assert (picks.scores[1:].tolist(), picks.p_values[1:].tolist()) == ([0, 0], [1, 1])
+    picks = gpumi.select_features(X, y, 3, missing="drop", keep=[0, 2])
+    assert (picks.scores[1], picks.p_values[1]) == (0, 1)
+    assert picks.p_values[2] < 1e-10
+    assert sorted(gpumi.select_features(X, y, missing="drop").indices) == [0, 1]
+
+
+@pytest.mark.parametrize("method", ["auto", "mim"])
+def test_with_too_few_groups_it_warns_and_still_picks(rng, method):
+    X = rng.normal(size=(400, 10))
+    with pytest.warns(UserWarning, match="with 4 groups.*as if the rows were independent"):
+        picks = gpumi.select_features(X, X[:, 3] + rng.normal(size=400), method=method, groups=np.arange(400) % 4)
+    assert picks.indices[0] == 3
+    assert "4 groups" in repr(picks)
