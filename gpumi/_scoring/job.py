@@ -138,13 +138,12 @@ class Job:
         job = Job.of(call, reading, y)
         return replace(job, covariates=self.covariates, groupings=self.groupings, has_picks=self.has_picks)
 
-    def holding(self, position: int) -> Job:
-        """With a column of X held fixed too. Its gaps are a level of it, and cost no rows."""
+    def as_covariates(self, position: int) -> list[Covariate]:
+        """A column of X, to be held fixed as a pick. Its gaps are a level of it, and cost no rows."""
         (column,) = self.reading.narrowed(np.array([position])).features.blocks
         name = self.reading.features.describe(position)
         is_declared = bool(self.reading.are_declared(column)[0])
-        pick = as_covariates(self.call, name, column, self.own_bins, is_declared=is_declared)
-        return replace(self, covariates=[*self.covariates, *pick], has_picks=True)
+        return as_covariates(self.call, name, column, self.own_bins, is_declared=is_declared)
 
     def has_same_tables(self, terms: TermJob) -> bool:
         """Whether scoring counts the tables that the terms start from."""

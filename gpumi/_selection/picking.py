@@ -21,7 +21,7 @@ from gpumi._selection.criteria import CRITERIA, Criterion
 from gpumi._selection.device import DeviceGreedy
 from gpumi._selection.greedy import DETERMINED, USELESS, Greedy, Problem
 from gpumi._selection.published import PublishedGreedy
-from gpumi._selection.stopping import PickEvidence, PickTests, Stopping
+from gpumi._selection.stopping import PickEvidence, Stopping
 from gpumi._selection.terms import Setting, corrected
 from gpumi._statistics.significance import q_values, rank_order
 from gpumi._statistics.sums import Wanted
@@ -44,44 +44,43 @@ def pick_columns(job: Job, k: int | None, keep: HostArray, method: str, alpha: f
     scored, job, problem = _pose(job, criterion, keep, is_corrected=is_corrected)
     takes_shortcuts = k is not None and PublishedGreedy.suits(problem)  # which rank only the best candidates
     greedy = DeviceGreedy.of(problem) or (PublishedGreedy if takes_shortcuts else Greedy)(problem)
+    alone: Callable[[], HostArray] = partial(p_values_of, scored)
     with Progress("selecting", k or len(greedy.positions), job.call.keywords.placement.progress) as bar:
         if k is None:
-            p_values = _pick_while_significant(job, scored, greedy, alpha, bar)
-            return Picked(greedy.positions[greedy.picks], np.array(greedy.scores), partial(first, p_values))
-        while count := min(k - len(greedy.picks), greedy.stride):
+            job, alone = _testable(job, scored, alpha)
+            stopping = Stopping(job, alone(), alpha, problem)
+            _pick_while_significant(stopping, greedy, bar)
+        while k is not None and (count := min(k - len(greedy.picks), greedy.stride)):
             greedy.pick(count)
             bar.advance(count)
-    positions, scores = greedy.positions[greedy.picks], np.array(greedy.scores)
-    return Picked(positions, scores.copy(), PickEvidence(job, positions, scores, partial(p_values_of, scored), alpha))
+    positions = greedy.positions[greedy.picks]
+    evidence = PickEvidence(job, positions, np.array(greedy.scores), alone, alpha)
+    evidence.known |= stopping.p_values if k is None else {}
+    return Picked(positions, np.array(greedy.scores), evidence)
 
 
 def first(values: HostArray, count: int) -> HostArray:
     return values[:count]
 
 
-def _pick_while_significant(
-    job: Job, scored: Sequence[Scored], greedy: Greedy, alpha: float, bar: Progress
-) -> HostArray:
-    """The picks' p-values."""
-    job, alone = _testable(job, scored, alpha)
-    stopping = Stopping(PickTests(job, alone, alpha), alpha, job.call.n_effective)
+def _pick_while_significant(stopping: Stopping, greedy: Greedy, bar: Progress) -> None:
     for position in greedy.problem.keep.tolist():
         greedy.take(stopping.accept(position))
     while True:
         ranked, best_score = greedy.ranking()
         if not len(ranked) or (pick := stopping.next_pick(ranked, best_score)) is None:
-            return np.array(stopping.p_values)
+            return
         greedy.take(pick)
         bar.advance(1)
 
 
-def _testable(job: Job, scored: Sequence[Scored], alpha: float) -> tuple[Job, HostArray]:
+def _testable(job: Job, scored: Sequence[Scored], alpha: float) -> tuple[Job, Callable[[], HostArray]]:
     """The job whose p-values stop a search, and those of its columns. Too few groups could make nothing significant."""
     if job.least_p_value * job.reading.features.n_columns < alpha:
-        return job, p_values_of(scored)
+        return job, partial(p_values_of, scored)
     job.warn_of_few_groups("the search stops as if the rows were independent")
     job = replace(job, groupings=())
-    return job, p_values_of(score_job(job)[0])
+    return job, partial(p_values_of, score_job(job)[0])
 
 
 def _standing(job: Job, scored: Scored) -> Array:
@@ -115,7 +114,7 @@ def _by_relevance(job: Job, k: int | None, keep: HostArray, alpha: float, *, is_
     if k is not None:
         order = np.concatenate([keep, order]).astype(np.int64)[:k]
         return Picked(order, relevance[order], partial(_q_values_of, scored, order))
-    adjusted = q_values(_testable(job, scored, alpha)[1])
+    adjusted = q_values(_testable(job, scored, alpha)[1]())
     order = np.concatenate([keep, order[(adjusted[order] < alpha) & (standing[order] == 0)]]).astype(np.int64)
     return Picked(order, relevance[order], partial(first, adjusted[order]))
 

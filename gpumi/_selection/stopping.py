@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,15 @@ from gpumi._pairs.synergy import search_pairs
 from gpumi._scoring.job import Job, copied
 from gpumi._scoring.scored import p_values_of
 from gpumi._scoring.scoring import score_job
-from gpumi._statistics.covariates import NothingLeft
+from gpumi._selection.greedy import Problem
+from gpumi._selection.shortcuts import Sketch, promise
+from gpumi._statistics.covariates import Covariate, NothingLeft
 from gpumi._statistics.significance import q_values
 
 SHORTLIST = 8  # the criterion's favourites, which are tested before the other columns are
+_FEWEST_SCREENED = 128  # of more columns, so many are kept by each of two rankings
+_SCREENED_SHARE = 1 / 32
+_MOST_SCREENED_CLASSES = 8
 
 
 class Rivals(NamedTuple):
@@ -44,9 +50,29 @@ class PickTests:
         self._alone = alone
         self._rivals = Rivals.of(alone, alpha)
 
-    def add(self, position: int) -> None:
+    def add(self, position: int) -> list[Covariate]:
+        pick = self._start.as_covariates(position)
         self.picks.append(position)
-        self._job = self._job.holding(position)
+        self._job = replace(self._job, covariates=[*self._job.covariates, *pick], has_picks=True)
+        return pick
+
+    def worth_testing(self, ranked: HostArray, problem: Problem) -> HostArray:
+        """Of many columns: those significant alone, and the best by the criterion or against what the picks leave."""
+        count = max(_FEWEST_SCREENED, int(_SCREENED_SHARE * len(ranked)))
+        labels = self._job.labels[0]
+        has_few_curves = labels.is_binned or labels.n_classes <= _MOST_SCREENED_CLASSES
+        if len(ranked) <= 4 * count or not self.picks or self._job.groupings or not has_few_curves:
+            return ranked
+        try:
+            adjustment = self._job.adjustment
+        except NothingLeft:
+            return ranked
+        assert adjustment is not None
+        is_kept = self._rivals.is_significant[ranked] | (np.arange(len(ranked)) < count)
+        others = np.flatnonzero(~is_kept)
+        scores = promise(problem, adjustment.outcome.residuals(adjustment.outcome.curves))[ranked[others]]
+        is_kept[others[np.argsort(-scores, kind="stable")[: 2 * count]]] = True
+        return ranked[is_kept]
 
     def p_values(self, positions: HostArray) -> HostArray:
         """Adjusted for their rivals. They are 1 once the picks determine the target, or use up the rows."""
@@ -71,41 +97,47 @@ class PickTests:
 class Stopping:
     """Finds the criterion's favourite among the columns that pass."""
 
-    def __init__(self, tests: PickTests, alpha: float, n_rows: int) -> None:
-        self.p_values: list[float] = []
-        self._tests = tests
+    def __init__(self, job: Job, alone: HostArray, alpha: float, problem: Problem) -> None:
+        self.p_values: dict[int, float] = {}  # by position, of the picks that were tested
+        self._tests = PickTests(job, alone, alpha)
+        self._sketch = Sketch(job)
+        self._problem = problem
+        self._alone = alone
         self._alpha = alpha
-        self._n_rows = n_rows
-        self._passed = np.empty(0, np.int64)  # when all columns were last tested
+        self._n_rows = job.call.n_effective
+        self._passed = np.empty(0, np.int64)  # at the last test
 
     def next_pick(self, ranked: HostArray, best_score: float) -> int | None:
         """`ranked` lists the open columns, the criterion's favourite first; it scores that one in nats."""
+        level = self._alpha / len(self._alone)
+        if is_notable(best_score, self._n_rows, level) and self._sketch.plainly_passes(int(ranked[0]), level):
+            return self.accept(int(ranked[0]))
         shortlist = ranked[(np.arange(len(ranked)) < SHORTLIST) | np.isin(ranked, self._passed)]
         p_values = self._tests.p_values(shortlist)
-        if p_values[0] >= self._alpha and may_interact(best_score, self._n_rows, self._alpha):
+        if p_values[0] >= self._alpha and is_notable(best_score, self._n_rows, self._alpha):
             p_values[0] = min(p_values[0], self._tests.interaction_p_value(int(ranked[0])))
         if p_values.min() >= self._alpha and len(shortlist) < len(ranked):
-            shortlist = ranked
-            p_values = self._tests.p_values(ranked)
+            shortlist = self._tests.worth_testing(ranked, self._problem)
+            p_values = self._tests.p_values(shortlist)
         passing = np.flatnonzero(p_values < self._alpha)
         if not len(passing):
             return None
         self._passed = shortlist[passing]
-        return self.accept(int(shortlist[passing[0]]), float(p_values[passing[0]]))
+        self.p_values[int(self._passed[0])] = float(p_values[passing[0]])
+        return self.accept(int(self._passed[0]))
 
-    def accept(self, position: int, p_value: float | None = None) -> int:
-        self.p_values.append(float(self._tests.p_values(np.array([position]))[0]) if p_value is None else p_value)
-        self._tests.add(position)
+    def accept(self, position: int) -> int:
+        self._sketch.add(self._tests.add(position))
         return position
 
 
-def may_interact(score: float, n_rows: int, alpha: float) -> bool:
-    """A column that adds less than this to a table cannot pass the slow test of pairs."""
+def is_notable(score: float, n_rows: int, alpha: float) -> bool:
+    """A column that adds less than this to a table cannot reach that level, so slow tests can be spared."""
     return bool(score * n_rows > -np.log(alpha))
 
 
 class PickEvidence:
-    """The p-values of a fixed number of picks, for when they are wanted. It keeps copies of their columns alone."""
+    """The p-values of picks, for when they are wanted. It keeps copies of their columns alone."""
 
     def __init__(self, job: Job, picks: HostArray, scores: HostArray, alone: Callable[[], HostArray], alpha: float):
         reading = copied(job.reading.narrowed(picks))
@@ -114,17 +146,22 @@ class PickEvidence:
         self._scores = scores
         self._alone = alone
         self._alpha = alpha
+        self.known: dict[int, float] = {}  # by position
 
     def __call__(self, count: int) -> HostArray:
         """Of so many of the first picks."""
-        if not count:
-            return np.empty(0)
+        picks = self._picks[:count].tolist()
+        p_values = np.array([self.known.get(position, np.nan) for position in picks])
+        if not np.isnan(p_values).any():
+            return p_values
         job = self._job.on_host()
         tests = PickTests(job, self._alone(), self._alpha)
-        p_values = np.empty(count)
-        for step, position in enumerate(self._picks[:count].tolist()):
+        for step, position in enumerate(picks):
+            if position in self.known:
+                tests.add(position)
+                continue
             p_values[step] = tests.p_values(np.array([position]))[0]
-            if p_values[step] >= self._alpha and may_interact(self._scores[step], job.call.n_effective, self._alpha):
+            if p_values[step] >= self._alpha and is_notable(self._scores[step], job.call.n_effective, self._alpha):
                 p_values[step] = min(p_values[step], tests.interaction_p_value(position))
             tests.add(position)
         return p_values
