@@ -47,6 +47,7 @@ nav:
   - Internals:
       - internals/architecture.md
       - internals/scoring.md
+      - internals/selection.md
       - internals/pairs.md
       - internals/sets.md
       - internals/neighbours.md

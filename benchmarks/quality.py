@@ -1,6 +1,6 @@
 """How well the defaults find planted signals, beside scikit-learn and the other criteria.
 
-    python benchmarks/quality.py [--repeats N] [ranking] [power] [selection] [significance] [error] [accuracy]
+    python benchmarks/quality.py [--repeats N] [ranking] [power] [selection] [groups] [significance] [error] [accuracy]
 
 Prints the Markdown tables of docs/quality.md. Everything is seeded, and the real data ships with scikit-learn.
 """
@@ -9,6 +9,7 @@ import argparse
 from functools import partial
 
 import numpy as np
+import quality_groups
 import quality_power
 from scipy import integrate, stats
 from sklearn import datasets, feature_selection
@@ -167,6 +168,10 @@ def power(_):
         print_table(*table)
 
 
+def groups(repeats):
+    print_table(*quality_groups.table(repeats))
+
+
 def selection(repeats):
     def share_distinct(picks):
         return len(set(picks[picks >= N_COLUMNS - 4 * N_PLANTED] % N_PLANTED)) / N_PLANTED
@@ -305,7 +310,7 @@ def accuracy(repeats):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (ranking, power, selection, significance, error, accuracy)}
+    parts = {part.__name__: part for part in (ranking, power, selection, groups, significance, error, accuracy)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--repeats", type=int, default=10, help="data sets drawn for each figure")

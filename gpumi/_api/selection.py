@@ -73,7 +73,7 @@ def select_features(
         Covariates to hold fixed, and what makes rows dependent, as in `score_features`. Columns that do not carry over
         to other groups or periods come last.
     method
-        The criterion; docs/selection.md describes them all. The default takes the column that adds most to the
+        The criterion; docs/selection.md compares them. The default takes the column that adds most to the
         earlier picks. It skips copies, and finds a column that matters only beside one of them.
     correction
         "chance" subtracts from each term its mean under shuffling, so that many levels are no advantage. None gives

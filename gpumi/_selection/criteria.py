@@ -1,4 +1,4 @@
-"""The default criterion and the twelve published ones. docs/selection.md gives their sources, and their uses."""
+"""The default criterion and the twelve published ones. docs/internals/selection.md gives their sources."""
 
 from __future__ import annotations
 

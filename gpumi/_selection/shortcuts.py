@@ -24,7 +24,6 @@ class Sketch:
     """The picks as a few orthonormal columns, which grow with each and need no new fit."""
 
     def __init__(self, job: Job) -> None:
-        self._job = job
         self._classes = host_codes(job.call, job.labels[0])
         self._regression = Fit.of_nothing(np.ones(job.call.n_rows)).regression
         self._basis = np.empty((job.call.n_rows, 0))
@@ -42,14 +41,12 @@ class Sketch:
             left = self._left(self._regression.centred(columns))
             self._basis = np.c_[self._basis, self._regression.orthonormal(left[:, left.std(axis=0) > _ROUNDING])]
 
-    def plainly_passes(self, position: int, level: float) -> bool:
+    def plainly_passes(self, candidate: list[Covariate], level: float) -> bool:
         """Whether the picks leave most of what the column's rank tells, and half of that would reach `level`."""
         from scipy.special import chdtrc
 
-        if not self._is_usable or len(self._lines) < _FEWEST_PICKS:
-            return False
-        column, *gaps = self._job.as_covariates(position)
-        if gaps or not _is_simple(column):
+        column, *gaps = candidate
+        if not self._is_usable or len(self._lines) < _FEWEST_PICKS or gaps or not _is_simple(column):
             return False
         line = _curves(column)[:, :1]
         sizes = np.bincount(self._classes)

@@ -1,9 +1,10 @@
-"""The p-values of picks, and where a selection stops. docs/selection.md gives the rule."""
+"""The p-values of picks, and where a selection stops. docs/internals/selection.md gives the rule."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from gpumi._scoring.scored import p_values_of
 from gpumi._scoring.scoring import score_job
 from gpumi._selection.greedy import Problem
 from gpumi._selection.shortcuts import Sketch, promise
-from gpumi._statistics.covariates import Covariate, NothingLeft
+from gpumi._statistics.covariates import NothingLeft
 from gpumi._statistics.significance import q_values
 
 SHORTLIST = 8  # the criterion's favourites, which are tested before the other columns are
@@ -46,15 +47,16 @@ class PickTests:
     def __init__(self, job: Job, alone: HostArray, alpha: float) -> None:
         """`alone` has the p-value of each column by itself."""
         self.picks: list[int] = []
+        self.as_covariates = lru_cache(1)(job.as_covariates)
         self._start = self._job = job
         self._alone = alone
         self._rivals = Rivals.of(alone, alpha)
 
-    def add(self, position: int) -> list[Covariate]:
-        pick = self._start.as_covariates(position)
+    def add(self, position: int) -> None:
         self.picks.append(position)
-        self._job = replace(self._job, covariates=[*self._job.covariates, *pick], has_picks=True)
-        return pick
+        self._job = replace(
+            self._job, covariates=[*self._job.covariates, *self.as_covariates(position)], has_picks=True
+        )
 
     def worth_testing(self, ranked: HostArray, problem: Problem) -> HostArray:
         """Of many columns: those significant alone, and the best by the criterion or against what the picks leave."""
@@ -110,12 +112,14 @@ class Stopping:
     def next_pick(self, ranked: HostArray, best_score: float) -> int | None:
         """`ranked` lists the open columns, the criterion's favourite first; it scores that one in nats."""
         level = self._alpha / len(self._alone)
-        if is_notable(best_score, self._n_rows, level) and self._sketch.plainly_passes(int(ranked[0]), level):
-            return self.accept(int(ranked[0]))
+        favourite = int(ranked[0])
+        column = self._tests.as_covariates(favourite)
+        if is_notable(best_score, self._n_rows, level) and self._sketch.plainly_passes(column, level):
+            return self.accept(favourite)
         shortlist = ranked[(np.arange(len(ranked)) < SHORTLIST) | np.isin(ranked, self._passed)]
         p_values = self._tests.p_values(shortlist)
         if p_values[0] >= self._alpha and is_notable(best_score, self._n_rows, self._alpha):
-            p_values[0] = min(p_values[0], self._tests.interaction_p_value(int(ranked[0])))
+            p_values[0] = min(p_values[0], self._tests.interaction_p_value(favourite))
         if p_values.min() >= self._alpha and len(shortlist) < len(ranked):
             shortlist = self._tests.worth_testing(ranked, self._problem)
             p_values = self._tests.p_values(shortlist)
@@ -127,7 +131,8 @@ class Stopping:
         return self.accept(int(self._passed[0]))
 
     def accept(self, position: int) -> int:
-        self._sketch.add(self._tests.add(position))
+        self._sketch.add(self._tests.as_covariates(position))
+        self._tests.add(position)
         return position
 
 

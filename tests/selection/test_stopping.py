@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import gpumi
+from gpumi._selection.shortcuts import Sketch
+from gpumi._selection.stopping import PickTests
 from tests.selection.test_selection import MIXED
 
 FORMS = ["plain", "weights", "repeats", "gaps", "sparse", "given"]
@@ -41,14 +43,15 @@ def test_the_second_p_value_is_the_share_of_shuffles_within_the_first_pick_that_
     got = gpumi.select_features(table, y, 2, keep=[0], discrete=True, **keywords).p_values[1]
 
     w, x = (table.toarray() if form == "sparse" else table).T
-    weights = keywords.get("sample_weight", keywords.get("frequency_weight", np.ones(n))) * ~np.isnan(w + x)
+    w = np.nan_to_num(w, nan=3)  # a pick's gaps are a level of it
+    weights = keywords.get("sample_weight", keywords.get("frequency_weight", np.ones(n))) * ~np.isnan(x)
     rows = np.flatnonzero(weights)
     strata, x = ((3 * w + keywords.get("given", 0))[rows].astype(int), x[rows].astype(int))
     by_stratum, shuffled = np.argsort(strata), np.empty((2001, len(rows)), int)
     shuffled[:, by_stratum] = y[rows][np.argsort(strata + rng.random(shuffled.shape), axis=1)]
     shuffled[0] = y[rows]
-    tables = np.array([np.bincount(9 * strata + 3 * x + each, weights[rows], 81) for each in shuffled])
-    tables = tables.reshape(-1, 9, 3, 3)
+    tables = np.array([np.bincount(9 * strata + 3 * x + each, weights[rows], 108) for each in shuffled])
+    tables = tables.reshape(-1, 12, 3, 3)
     cells, classes = (
         (each * np.log(each + (each == 0))).sum(axis=(1, 2, 3)) for each in (tables, tables.sum(2)[..., None])
     )
@@ -64,6 +67,8 @@ def test_it_stops_after_the_true_columns_though_others_follow_them(rng, form):
         a, b = rng.integers(0, 3, (2, 1500))
         X = np.c_[a, b, blurred(rng, a, 0.6, 8), blurred(rng, b, 0.6, 8), rng.integers(0, 3, (1500, 12))]
         table, keywords = in_form(form, X, rng)
+        if form == "gaps":  # where a pick has a gap, its followers do add to it
+            table[:, :2] = X[:, :2]
         picks = gpumi.select_features(table, a + b + rng.normal(size=1500) > 2, **keywords)
         assert set(picks.indices[:2]) == {0, 1}
         assert (picks.p_values < 0.05).all()
@@ -91,7 +96,8 @@ def test_p_values_are_those_of_scoring_given_the_earlier_picks_times_the_rivals(
         ]
 
     assert got.indices[-1] == 3
-    assert_allclose(got.p_values[:3], [3 * scored(0), 2 * scored(1), scored(2)], 1e-6)  # the significant ones compete
+    n_rivals = np.count_nonzero(gpumi.score_features(X, y, missing=missing, engine="array_api").q_values < 0.05)
+    assert_allclose(got.p_values[:3], [(n_rivals - step) * scored(step) for step in range(3)], 1e-6)
 
 
 def test_a_partner_of_one_pick_is_found_after_others_and_is_significant(backend, rng):
@@ -178,3 +184,34 @@ def test_with_too_few_groups_it_warns_and_still_picks(rng, method):
         picks = gpumi.select_features(X, X[:, 3] + rng.normal(size=400), method=method, groups=np.arange(400) % 4)
     assert picks.indices[0] == 3
     assert "4 groups" in repr(picks)
+
+
+def test_shortcuts_change_no_pick_and_no_p_value(rng, monkeypatch):
+    X = rng.normal(size=(1500, 700))
+    y = X[:, :7].sum(axis=1) + X[:, 0] * X[:, 1] + 0.05 * X[:, 7] + 0.1 * rng.normal(size=1500)
+    X[:, 8] = X[:, 2] + 0.3 * rng.normal(size=1500)
+    quick = gpumi.select_features(X, y, keep=[0, 1, 2])
+    assert len(quick._test.known) < len(quick) - 3  # beside those that were kept, some needed no fit
+    assert set(quick.indices) >= set(range(7))
+    monkeypatch.setattr(Sketch, "plainly_passes", lambda *_: False)
+    monkeypatch.setattr(PickTests, "worth_testing", lambda _, ranked, problem: ranked)
+    full = gpumi.select_features(X, y, keep=[0, 1, 2])
+    assert quick.indices.tolist() == full.indices.tolist()
+    assert_allclose(quick.p_values, full.p_values, rtol=1e-6)
+
+
+def test_a_weak_column_that_only_the_picks_reveal_is_found_among_many(rng):
+    X = rng.normal(size=(1000, 1500))
+    picks = gpumi.select_features(X, X[:, 0] + X[:, 1] + 0.03 * X[:, 700] + 0.05 * rng.normal(size=1000))
+    assert sorted(picks.indices[:3]) == [0, 1, 700]
+
+
+@pytest.mark.parametrize("combine", [np.add, np.multiply, lambda a, b: 10 * a - 10 * b])
+def test_what_follows_from_two_picks_gets_no_shortcut(rng, combine):
+    X = rng.normal(size=(4000, 4))
+    X[:, 1] = X[:, 0] + 0.5 * X[:, 1]
+    X[:, 3] = combine(X[:, 0], X[:, 1])
+    y = X[:, 2] + X[:, 3] / X[:, 3].std() + rng.normal(size=4000)
+    picks = gpumi.select_features(X, y, keep=[0, 1, 2])
+    assert (picks.p_values[3:] < 0.05).all()
+    assert len(picks) == 3 or combine is np.multiply  # which splines hold only roughly
