@@ -169,14 +169,15 @@ class MutualInfoSelector(SelectorBase):
         if len(held):
             features, keywords = _by_name(named, others, features, keywords)
         scores = score_features(features, target, **keywords)
-        keywords |= {"alpha": self.alpha, "correction": self.correction, "keep": kept.tolist()}
+        keywords |= {"alpha": self.alpha, "keep": kept.tolist()}
         ranked = scores.order[scores.q_values[scores.order] < self.alpha] if self.k == "auto" else scores.order[:count]
         if self.k == "auto" and groupings and not len(ranked):  # the groups may be too few for any q-value to pass
-            picks = select_features(features, target, method="mim", **keywords | {"correction": "chance"}).indices
+            picks = select_features(features, target, method="mim", **keywords).indices
         elif self.k == "auto" or count in (0, len(scores)):
             picks = np.concatenate([kept, ranked[~np.isin(ranked, kept)]])
         else:
-            picks = select_features(features, target, count or "auto", method=self.method, **keywords).indices
+            keywords |= {"method": self.method, "correction": self.correction}
+            picks = select_features(features, target, count or "auto", **keywords).indices
 
         self._target_name = str(y) if isinstance(y, str) or is_integer(y) else None
         validate_data(self, with_visible_names(without_column(X, self._target_name)), skip_check_array=True)

@@ -21,7 +21,7 @@ def test_csv_is_ranked_and_exact(run):
     assert run(LENSES, "--bits", "--output", "out.csv", "--top", "3", target="lens") == (0, "", "")
     want = gpumi.score_features(pd.read_csv(LENSES), "lens", base=2).to_pandas()[:3]
     header, *rows = csv.reader(Path("out.csv").read_text().splitlines())
-    assert header == ["feature", "score", "mutual_info", "p_value", "q_value", "levels", "kind"]
+    assert header == ["feature", "score", "mutual_info", "p_value", "q_value", "trend", "levels", "kind"]
     assert rows == [list(map(str, row)) for row in want.itertuples(index=False)]
 
 
