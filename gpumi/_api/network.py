@@ -28,7 +28,7 @@ from gpumi._scoring.held import heading_of, read_covariates
 class Network(Ranked):
     """The edges between `n_columns` columns, best first. Arrays are NumPy.
 
-    `indices` is (edges, 2), with the lower index first. `scores` is each pair's mutual information beyond chance.
+    `indices` is (edges, 2), with the lower index first. `scores` is each pair's information beyond chance.
     `p_values` are already adjusted for all pairs. `n_pruned` significant edges were left out as indirect.
     """
 

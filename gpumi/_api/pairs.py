@@ -74,9 +74,9 @@ def top_pairs(
     A pair's score is the information about `y` that is left once the effects of its two columns are added up, less
     what chance would leave. Pairs whose adjusted p-value is below 0.05 come first, so that noise with many levels
     cannot displace them. Columns are read as `score_features` reads them, but automatic bins number about
-    n ** (1/5). With `given`, a pair must interact within the strata of those covariates. With `missing="drop"`, each
+    n ** (1/5). With `given`, a pair must interact with those covariates held fixed. With `missing="drop"`, each
     pair is scored on the rows where both columns have a value; `missing_values` lists values that mean missing.
-    docs/pairs.md has the method, and docs/api.md the other keywords.
+    docs/pairs.md has more, and docs/api.md the other keywords.
 
     Examples
     --------

@@ -30,8 +30,7 @@ class Strip(NamedTuple):
 
     @classmethod
     def of(cls, nodes: Nodes, places: HostArray, dtype: str = "float32") -> Strip:
-        presence = nodes.presence(places, dtype) if nodes.has_gaps[places].any() else None
-        return cls(places, nodes.curves(places, dtype), presence)
+        return cls(places, nodes.curves(places, dtype), nodes.presence_if_needed(places, dtype))
 
 
 def strip_width(nodes: Nodes) -> int:
@@ -78,7 +77,7 @@ def curve_tests(first: Nodes, second: Nodes, pairs: HostArray) -> CurveTests:
     sums = listed(_products(strip.curves, other.curves))
     squares = listed(_products(strip.curves**2, other.curves**2))
     n_rows = np.broadcast_to(to_host(shared_rows(strip, other)), (len(own), len(others)))[rows, columns]
-    n_fitted = 0 if first.projection is None else first.projection.n_parameters - 1
+    n_fitted = 0 if first.projection is None else first.projection.n_parameters - 1 + 2 * first.projection.has_columns
     scores = squared_score(sums, n_rows, squares) * ratio(np.maximum(n_rows - n_fitted, 0), n_rows)
     freedom = ((squares > 0) & (n_rows > n_fitted)).astype(np.float64)
     trend = ChiSquare(scores[0], freedom[0])

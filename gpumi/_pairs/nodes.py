@@ -58,10 +58,21 @@ class Nodes(Group):
             size = sum_of_products(values, values)
             return values * xp.sqrt(ratio(n_rows, xp.where(size > _EXPLAINED * n_rows, size, 0.0)))
 
-        line, parabola = self._residual_curves(places, self.projection)
-        line = standardized(line)
-        parabola = standardized(parabola - line * ratio(sum_of_products(line, parabola), n_rows))
-        return self.context.space.cast(xp.concat([line, parabola]), dtype)
+        def without(values: Array, others: list[Array]) -> Array:
+            for each in others:
+                values = values - each * ratio(sum_of_products(each, values), n_rows)
+            return standardized(values)
+
+        # Effects that add up on another scale, as those on a count do, leave powers of the line's own fit behind.
+        is_present = self.presence_if_needed(places)
+        plain = self._plain_curves(places, "float64")
+        line, parabola = (self.projection.residuals(each, is_present) for each in plain)
+        fitted = plain[0] - line
+        found: list[Array] = []
+        for power in (fitted * fitted, fitted * fitted * fitted) if self.projection.has_columns else ():
+            found.append(without(self.projection.residuals(power, is_present), found))
+        line = without(line, found)
+        return self.context.space.cast(xp.concat([line, without(parabola, [*found, line])]), dtype)
 
     def _plain_curves(self, places: HostArray, dtype: str) -> list[Array]:
         space = self.context.space
@@ -73,9 +84,8 @@ class Nodes(Group):
         cells = space.cast(self.columns(places), "int64") + space.arange(0, len(places))[:, None] * self.n_levels
         return [space.lookup(space.put(curves[:, each].ravel()), cells) for each in range(2)]
 
-    def _residual_curves(self, places: HostArray, projection: Projection) -> list[Array]:
-        is_present = self.presence(places) if self.has_gaps[places].any() else None
-        return [projection.residuals(each, is_present) for each in self._plain_curves(places, "float64")]
+    def presence_if_needed(self, places: HostArray, dtype: str = "float64") -> Array | None:
+        return self.presence(places, dtype) if self.has_gaps[places].any() else None
 
     def _are_unrelated(self, projection: Projection) -> HostArray:
         """The ordered columns whose curves and levels do not follow the covariates. Their tables need no adjustment."""
@@ -83,25 +93,26 @@ class Nodes(Group):
         n_rows = self.counts.sum(axis=1)
         n_fitted = projection.n_parameters - 1.0
         is_unrelated = self.is_ordered & (n_rows >= _ROWS_PER_PARAMETER * projection.n_parameters)
+        if not is_unrelated.any():
+            return np.asarray(is_unrelated)
 
-        def pass_for_noise(
-            places: HostArray, residuals: Iterable[Array], sizes: HostArray, freedom: HostArray
-        ) -> HostArray:
+        def pass_for_noise(places: HostArray, values: Iterable[Array], sizes: HostArray, count: HostArray) -> HostArray:
+            """Whether the fit explains no more than chance would of `values`, which hold `count` contrasts."""
+            is_present = self.presence_if_needed(places)
+            residuals = (projection.residuals(each, is_present) for each in values)
             left = np.hstack([to_host(sum_of_products(each, each)) for each in residuals])
-            explained = freedom * n_rows[places] - ratio(left, sizes).sum(axis=1)
-            return chi_square_tail(explained, freedom * n_fitted) > _CLEARLY_RELATED
+            explained = count * n_rows[places] - ratio(left, sizes).sum(axis=1)
+            return chi_square_tail(explained, count * n_fitted) > _CLEARLY_RELATED
 
         for part in self.context.call.engine.batches(len(self), self.context.call.n_rows):
-            places = part.start + np.flatnonzero(is_unrelated[part])
-            for degree, left in enumerate(self._residual_curves(places, projection) if len(places) else (), 1):
-                is_unrelated[places] &= pass_for_noise(places, [left], np.ones(1), self.n_values[places] > degree)
+            places = np.arange(part.start, part.stop)
+            for degree, curve in enumerate(self._plain_curves(places, "float64"), 1):
+                is_unrelated[places] &= pass_for_noise(places, [curve], np.ones(1), self.n_values[places] > degree)
             if len(places := places[is_unrelated[places]]):
                 codes = space.cast(self.columns(places), "int64")
-                is_present = self.presence(places) if self.has_gaps[places].any() else None
                 members = (space.cast(codes == level, "float64") for level in range(self.n_levels))
-                levels = (projection.residuals(each, is_present) for each in members)
                 shares = self.counts[places] / n_rows[places, None]
-                is_unrelated[places] = pass_for_noise(places, levels, shares, self.n_values[places] - 1)
+                is_unrelated[places] = pass_for_noise(places, members, shares, self.n_values[places] - 1)
         return np.asarray(is_unrelated)
 
 
@@ -132,18 +143,26 @@ def read_nodes(call: Call, reading: Reading, projection: Projection | None) -> l
 
 
 def _residuals(context: PairContext, block: Block, projection: Projection) -> Block:
+    """Of the values, or of their normal scores if the fit explains more of those, as it does where effects multiply."""
+    from scipy.special import ndtri
+
     space = context.space
     residuals = np.empty(block.shape, np.float32)
     for part in slices(block.shape[1], context.call.engine.chunk_size // block.shape[0]):
-        columns = block.take_columns(part).loaded().densified().copied(to_the_host=True)
-        values = np.array(columns.read().T, np.float64, order="C")
-        is_present = ~np.isnan(values)
-        for column, rows in zip(values, is_present, strict=True):
-            column[rows] = quantity_to_fit(column[rows], np.ones(np.count_nonzero(rows)))[:, 0]
+        columns = block.take_columns(part).loaded().densified().copied(to_the_host=True).read().T
+        is_present = columns == columns
+        scales = np.zeros((2, *columns.shape))
+        for place, rows in enumerate(is_present):
+            values = columns[place, rows].astype(np.float64)
+            _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+            scores = ndtri((np.cumsum(counts) - counts / 2) / len(values))[codes]
+            both = np.stack([quantity_to_fit(values, np.ones(len(values)))[:, 0], scores])
+            scales[:, place, rows] = ratio(both - both.mean(axis=1, keepdims=True), both.std(axis=1, keepdims=True))
         mask = None if is_present.all() else space.put(is_present.astype(np.float64))
-        left = to_host(projection.residuals(space.put(np.nan_to_num(values)), mask))
-        is_left = np.mean(left**2, axis=1, keepdims=True) > _EXPLAINED
-        residuals[:, part] = np.where(is_present, left * is_left, np.nan).T
+        left = np.stack([to_host(projection.residuals(space.put(each), mask)) for each in scales])
+        shares = np.mean(left**2, axis=2, keepdims=True)
+        best = np.where(shares[0] <= shares[1], *left) * (shares.min(axis=0) > _EXPLAINED)
+        residuals[:, part] = np.where(is_present, best, np.nan).T
     found = Block(space.put(residuals), block.origin)
     return engine_for(found, context.call.engine).prepared(found)
 

@@ -1,4 +1,4 @@
-"""What two columns X and W say about Y beyond the sum of their effects. docs/pairs.md gives the method.
+"""What two columns X and W say about Y beyond the sum of their effects. See docs/internals/pairs.md.
 
 G is n x MI. A pair has a table for each stratum, and its *leftover* is the G that remains when the model without a
 three-way term is fitted to each.

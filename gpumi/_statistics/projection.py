@@ -18,6 +18,7 @@ class Projection:
     def __init__(self, regression: Regression, space: Space) -> None:
         design = np.empty((len(regression.strata), 0)) if regression.design is None else regression.design.toarray()
         self.n_parameters = regression.n_parameters
+        self.has_columns = regression.design is not None  # beside the strata
         self._space = space
         self._basis = space.put(regression.orthonormal(design))
         self._strata = space.put(regression.strata.astype(np.int64))

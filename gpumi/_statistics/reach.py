@@ -1,4 +1,4 @@
-"""What G = n x MI of two columns must exceed if its p-value is to be below a level. docs/pairs.md has the argument.
+"""What G = n x MI of two columns must exceed if its p-value is to be below a level. See docs/internals/pairs.md.
 
 It follows the p-value of significance.py through each of its three routes, with only what is cheap to know of a pair.
 """

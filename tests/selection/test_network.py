@@ -165,6 +165,13 @@ def test_what_covariates_explain_is_no_edge(rng, kind):
     assert edges_of(X, given=z) == [(0, 1)]
 
 
+@pytest.mark.parametrize("are_counts", [False, True])
+def test_covariates_that_multiply_leave_no_edge_in_many_rows(rng, are_counts):
+    Z = rng.normal(size=(20_000, 10))
+    X = np.exp(0.4 * one_link(rng, 20_000) + Z @ rng.normal(0, 0.3, (10, 12)))
+    assert edges_of(rng.poisson(X) if are_counts else X, given=Z) == [(0, 1)]
+
+
 def test_every_engine_holds_covariates_alike(backend, rng):
     given = np.c_[rng.normal(size=300), rng.integers(0, 3, 300)]
     X = one_link(rng, 300)[:, :5] + given.sum(axis=1, keepdims=True) * [1, 1, 1, 0, 0]

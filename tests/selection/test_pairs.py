@@ -12,7 +12,8 @@ from scipy import sparse, special
 
 import gpumi
 from gpumi._pairs import fitting, screen, synergy
-from gpumi._statistics import interaction
+from gpumi._statistics import interaction, significance
+from gpumi._statistics.null import Null, NullShape
 from tests import reference
 from tests.selection.test_selection import MIXED
 
@@ -137,6 +138,17 @@ def test_the_screen_passes_all_that_is_barely_significant():
         shapes = np.maximum(means / scale, 0.5)
         barely = means + scale * (special.gammainccinv(shapes, level) - shapes)
         assert interaction.prospects(barely, means, np.ones(1), level)[1].all()
+
+
+@pytest.mark.parametrize("level", [0.05, 1e-4, 1e-16])
+def test_the_ceiling_on_p_values_makes_nothing_below_the_screen_significant(level):
+    """Thin tables have a null mean of more than half their degrees of freedom, and any variance."""
+    mean = np.geomspace(1e-3, 1e7, 200)
+    floor = np.maximum(mean + interaction.least_excess(np.sqrt(mean), level), 0)
+    ones = np.ones(200)
+    for scale, share in itertools.product([1, 3, 100], [0.3, 2, 10]):
+        shape = NullShape(mean, scale * mean, share * mean, ones, 0 * ones, ones, np.zeros((200, 3), int))
+        assert (significance.p_values(floor, shape, Null(np.ones(2))) >= level).all()
 
 
 @pytest.mark.parametrize("given", [False, True])
