@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, slices
+from gpumi._arrays import Array, HostArray, slices, to_host
 from gpumi._pairs.dependence import dependent_pairs
 from gpumi._pairs.fitting import count_cells
 from gpumi._pairs.nodes import Nodes
@@ -16,6 +16,8 @@ from gpumi._statistics.reach import Reach
 from gpumi._statistics.significance import p_values
 
 _FEW_CELLS = 8  # degrees of freedom up to which one floor serves all pairs nearly as well as their own would
+_FEW_KINDS = 256  # of level sizes in a group; bins of floats have only a few
+_LIKE_FLOORS = 2  # in G
 _LEVELS_AT_ONCE = 1 << 15
 
 
@@ -25,8 +27,8 @@ def take_table(first: Nodes, places: HostArray, second: Nodes, columns: HostArra
     return np.asarray(first.takes_table[places] & second.takes_table[columns] & are_alike)
 
 
-def tables_above_floor(tile: Tile, reach: Reach) -> HostArray:
-    """The (pairs, 2) places of those whose table may be significant."""
+def tables_above_floor(tile: Tile, reach: Reach, shared: float | None) -> HostArray:
+    """The (pairs, 2) places of those whose table may be significant. `shared` is their groups' `shared_floor`."""
     first, rows, second, columns = tile
     assert isinstance(first, Nodes) and isinstance(second, Nodes)  # noqa: PT018
     space = second.context.space
@@ -37,7 +39,7 @@ def tables_above_floor(tile: Tile, reach: Reach) -> HostArray:
     is_taken = take_table(first, tile.places[corner, None], second, own[corner])
     if not is_taken.any():
         return np.empty((0, 2), np.int64)
-    floors = _floors(tile, reach)
+    floors = _floors(first, rows, second, columns, reach) if shared is None else shared
     if not is_taken.all():
         floors = floors + space.put(np.where(is_taken, 0, np.inf))
     if first.has_gaps[rows].any() and second.has_gaps[columns].any():
@@ -83,11 +85,20 @@ def _shared_by_gaps(first: Nodes, places: HostArray, second: Nodes, columns: Hos
     return cells - sum(map(n_log_n, (a, n - a, b, n - b))) + n_log_n(n)
 
 
-def _floors(tile: Tile, reach: Reach) -> Array | float:
-    """No pair whose G is at or below these is significant."""
-    partners, rows, group, columns = tile
-    if not reach.is_bounded or (partners.n_levels - 1) * (group.n_levels - 1) <= _FEW_CELLS:
+def shared_floor(first: Nodes, second: Nodes, reach: Reach) -> float | None:
+    """One floor for all pairs of two groups, if that is nearly as high as their own."""
+    if not reach.is_bounded or (first.n_levels - 1) * (second.n_levels - 1) <= _FEW_CELLS:
         return reach.floor
+    margins = (np.hstack(each.singles.margins.stackable()) for each in (first, second))
+    rows, columns = (np.unique(each, axis=0, return_index=True)[1] for each in margins)
+    if max(len(rows), len(columns)) > _FEW_KINDS:
+        return None
+    floors = to_host(_floors(first, rows, second, columns, reach))
+    return float(floors.min()) if np.ptp(floors) < _LIKE_FLOORS else None
+
+
+def _floors(partners: Nodes, rows: HostArray | slice, group: Nodes, columns: HostArray | slice, reach: Reach) -> Array:
+    """No pair whose G is at or below these is significant."""
     space, n, null = group.context.space, group.context.call.n_rows, group.null(columns)
     margins = partners.singles.margins.take(rows)
     least_variance = n * null.expected(margins, lambda cells: cells.curved**2)

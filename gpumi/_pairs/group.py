@@ -89,7 +89,7 @@ class Group:
         offset = n * ((math.log(n) + self.context.target.host_entropy) / 2 - joint.with_target)
         return self.context.space.xp.stack([offset, n * (joint.with_target - joint.entropy), joint.extra], axis=1)
 
-    def null(self, columns: slice) -> ColumnsNull:
+    def null(self, columns: HostArray | slice) -> ColumnsNull:
         return ColumnsNull(self.singles.margins.take(columns), self.context.call.n_effective, self.context.space)
 
     def tile(self, columns: slice, partners: Group, places: HostArray) -> Joint:

@@ -16,10 +16,10 @@ from gpumi._counting.call import Call
 from gpumi._inputs.block import as_positions
 from gpumi._memory import check_fits
 from gpumi._pairs.edge_curves import curve_tests, screened_pairs, strip_width
-from gpumi._pairs.edge_tables import table_tests, tables_above_floor, take_table
+from gpumi._pairs.edge_tables import shared_floor, table_tests, tables_above_floor, take_table
 from gpumi._pairs.group import Group
 from gpumi._pairs.nodes import Nodes, read_nodes
-from gpumi._pairs.tiles import visit_tiles
+from gpumi._pairs.tiles import Tile, visit_tiles
 from gpumi._progress import Progress
 from gpumi._scoring.adjustment import row_weights
 from gpumi._scoring.held import host_values
@@ -86,12 +86,18 @@ def _tested(call: Call, groups: Sequence[Nodes], level: float) -> Iterator[Edges
     reach = Reach(level)
     room = _Room()
     by_table: defaultdict[tuple[Group, Group], list[HostArray]] = defaultdict(list)
-    for tile, pairs in visit_tiles(call, groups, None, lambda tile: tables_above_floor(tile, reach)):
+    group_pairs = list(itertools.combinations_with_replacement(groups, 2))
+    floors: dict[tuple[Group, Group], float | None] = {each: shared_floor(*each, reach) for each in group_pairs}
+
+    def screen(tile: Tile) -> HostArray:
+        return tables_above_floor(tile, reach, floors[tile.partners, tile.group])
+
+    for tile, pairs in visit_tiles(call, groups, None, screen):
         by_table[tile.partners, tile.group] += [pairs] * bool(len(pairs))
         room.add(len(pairs))
     n_ordered = sum(np.count_nonzero(each.is_ordered) for each in groups)
     with Progress("curves", n_ordered**2 / 2, call.keywords.placement.progress) as progress:
-        for first, second in itertools.combinations_with_replacement(groups, 2):
+        for first, second in group_pairs:
             passed = np.concatenate([np.empty((0, 2), np.int64), *by_table.pop((first, second), ())])
             for _, rows in equal_rows(passed // strip_width(first)):
                 yield _measured(first, second, passed[rows])

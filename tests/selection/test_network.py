@@ -13,7 +13,7 @@ from gpumi._arrays import HOST
 from gpumi._counting.call import Call, Keywords
 from gpumi._inputs.options import Placement
 from gpumi._inputs.read import read_features
-from gpumi._pairs import edge_curves, edge_tables, network
+from gpumi._pairs import edge_curves, network
 from gpumi._pairs.network import Edges, pruned
 from gpumi._pairs.nodes import read_nodes
 from gpumi._statistics.margins import Margins
@@ -264,7 +264,7 @@ def test_thin_tables_of_shuffled_columns_are_no_edges(rng, monkeypatch, n_rows, 
         return np.sort(found[found < 0.005])
 
     screened = p_values()
-    monkeypatch.setattr(edge_tables, "_floors", lambda *_: -1.0)
+    monkeypatch.setattr(network, "shared_floor", lambda *_: -1.0)
     assert_allclose(screened, p_values())
     assert len(screened) < 1.6 * 0.005 * 4950
 
