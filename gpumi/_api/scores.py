@@ -17,6 +17,7 @@ from gpumi._display.table import Table, plural, unit_name
 from gpumi._inputs.features import column_names, nearest_name_hint
 from gpumi._scoring.scored import Scored, are_binned, gathered, on_host, p_values_of
 from gpumi._statistics.target import Target
+from gpumi._statistics.three_tests import Scores, already
 
 
 def kind_name(is_binned: bool) -> str:
@@ -90,6 +91,9 @@ class FeatureScores(Reported):
     def __getstate__(self) -> dict[str, object]:
         """The state to pickle, with nothing left on a device."""
         return vars(self) | {"_groups": [each.on_host() for each in self._groups]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _groups=list(map(_migrated, state["_groups"])))
 
     @cached_property
     def levels(self) -> HostArray:
@@ -169,3 +173,11 @@ class FeatureScores(Reported):
         more = f" and {len(capped) - 3:,} more" if len(capped) > 3 else ""
         note = f"too many levels to keep apart: {', '.join(capped[:3])}{more}" if capped else ""
         return Table(title, columns, len(self), unit, raw="mutual_info", note=note)
+
+
+def _migrated(group: Any) -> Scored:
+    """A pickled group of columns in today's form. Those of 0fe7021 have no trend."""
+    if isinstance(group, Scored):
+        return group
+    scores = Scores(None, group.excess, group.levels, None, None, None, already(group.test().p_values))
+    return Scored(group.origin, group.is_binned, scores)

@@ -41,6 +41,11 @@ class TargetScores(Ranked):
     _each: EachTarget
     _heading: Sequence[str] = ()  # what the title says of covariates and groups
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """At 0fe7021, a pickle held a plain list of the targets' results."""
+        each = state["_each"]
+        vars(self).update(state, _each=each if isinstance(each, EachTarget) else EachTarget.of(each))
+
     def __len__(self) -> int:
         return len(self.target_names)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, to_host
@@ -10,6 +12,14 @@ from gpumi._statistics.margins import Margins, equal_rows
 from gpumi._statistics.null import Null, NullShape
 
 _EXACT_TABLES = 2048  # a 2 x 2 table with no more possibilities than this gets its exact p-value
+
+
+class Significance(NamedTuple):
+    """How results that were pickled at 0fe7021 hold their p-values."""
+
+    p_values: HostArray
+    z: HostArray
+    spread: HostArray
 
 
 def table_p_values(information: Array, margins: Margins, null: Null) -> HostArray:
