@@ -224,6 +224,8 @@ class Space:
     def bincount(self, keys: Array, size: int, weights: Array | None = None) -> Array:
         """How often each of 0..size-1 is among `keys` (int64), or their total weight (float64)."""
         xp = self.xp
+        if 0 in keys.shape:  # NumPy would give whole numbers whatever the weights
+            return self.full((size,), 0, "int64" if weights is None else "float64")
         if weights is not None:
             weights = xp.reshape(xp.broadcast_to(weights, keys.shape), (-1,))
         keys = xp.reshape(keys, (-1,))

@@ -64,11 +64,8 @@ def score_features(columns, y, *, missing="category"):
     """A `Score` for each column, and the kind of the target. Strings are labels, and NaN is missing."""
     n_values = len(set(y))
     ways = ["binned"]
-    if (
-        _is_text(y)
-        or (_is_whole(y) and n_values <= max(10, _scoring_bins(len(y))))
-        or (_is_whole(y) and n_values <= 32 and len(y) >= 4 * n_values)
-    ):
+    are_few = n_values <= max(10, _scoring_bins(len(y))) or (n_values <= 32 and len(y) >= 4 * n_values)
+    if _is_text(y) or (_is_whole(y) and are_few):
         ways = ["categories"]
     elif _is_whole(y) and n_values < 2 / 3 * len(y):
         ways = ["categories", "binned"]

@@ -49,7 +49,8 @@ def assert_same(got, want):
         if isinstance(ours, Sums):
             assert_same(ours, theirs)
         elif ours is not None:
-            assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), field.name
+            assert ours.shape == theirs.shape, field.name
+            assert ours.dtype == theirs.dtype or field.name == "tables", field.name  # which stay as they were counted
             if field.name.endswith(("_sum", "squares")):
                 assert_allclose(to_host(ours), theirs, rtol=1e-13, atol=1e-12 * field.name.endswith("_sum"))
             else:  # normalized weights add up exactly

@@ -8,7 +8,7 @@ from scipy import stats
 import gpumi
 from gpumi._scoring.scored import Scored, better_reading, better_target
 from gpumi._statistics.covariates import Covariate, RowWeights, fit_covariates
-from gpumi._statistics.folds import Folds, _time_inflation
+from gpumi._statistics.folds import Folds, _less_memory, _time_inflation
 from gpumi._statistics.target import Target
 from gpumi._statistics.three_tests import Scores, already
 from gpumi._statistics.three_tests import Test as OneTest
@@ -127,3 +127,46 @@ def test_a_column_that_only_tells_the_time_scores_nothing(rng):
     closer, looser = stats.spearmanr(X, time).statistic[2, :2]
     assert 0.975 < looser < 0.98 < closer < 0.985
     assert (gpumi.score_features(X, y, time=time).scores > 0).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(("n_classes", "n_levels"), [(32, 15), (33, 13)])
+def test_a_rare_class_among_at_most_32_adds_edges(rng, n_classes, n_levels):
+    y = (np.arange(2000) % n_classes).astype(str)
+    assert gpumi.score_features(rng.normal(size=2000), y).levels[0] == n_levels
+
+
+@pytest.mark.parametrize(("n_classes", "has_trend"), [(1024, True), (1025, False)])
+def test_against_very_many_classes_the_table_is_tested_alone(rng, n_classes, has_trend):
+    y = np.arange(4100) % n_classes
+    x = np.clip(np.round(y / 500 + rng.normal(size=4100)), -2, 4)
+    ordered, table = (gpumi.score_features(x, y, discrete=each, discrete_y=True) for each in ("auto", True))
+    assert (ordered.p_values[0] != table.p_values[0]) == has_trend
+
+
+@pytest.mark.parametrize(("n_values", "has_trend"), [(65_536, True), (65_537, False)])
+def test_very_many_labels_take_the_table_test_alone(n_values, has_trend):
+    x = (np.arange(140_000) % n_values).astype(str)
+    y = np.sin(np.arange(140_000) % n_values) + np.cos(np.arange(140_000) ** 2)
+    ordered, table = (gpumi.score_features(x, y, discrete=each) for each in ("auto", True))
+    assert (ordered.scores[0] != table.scores[0]) == has_trend
+
+
+@pytest.mark.parametrize(
+    ("n_covariates", "n_rows", "n_products"), [(4, 480, 6), (4, 479, 0), (8, 3000, 28), (9, 3000, 0)]
+)
+def test_products_take_a_twentieth_of_the_rows_and_at_most_128_columns(rng, n_covariates, n_rows, n_products):
+    """Those of two splines with two knots each are four columns, of which one is new."""
+    covariates = [Covariate("z", values, None) for values in rng.normal(size=(n_covariates, n_rows))]
+    n_splines = 1 + n_covariates * (int(n_rows ** (1 / 3)) - 1)
+    assert fit(covariates, np.empty((n_rows, 0))).regression.n_parameters == n_splines + n_products
+
+
+def test_covariates_must_leave_five_rows(rng):
+    x, y = rng.normal(size=(2, 40))
+    assert gpumi.score_features(x, y, given=(np.arange(40) % 35).astype(str)).n_rows == 40
+    with pytest.raises(ValueError, match="uses up the 40 rows"):
+        gpumi.score_features(x, y, given=(np.arange(40) % 36).astype(str))
+
+
+def test_the_far_tail_in_time_is_tempered():
+    assert _less_memory(np.array([-1.0, 20]), np.zeros((2, 64, 64))) == pytest.approx([-1, 20 * np.log(2)])
