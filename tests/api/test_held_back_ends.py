@@ -26,7 +26,7 @@ CASES = {
     "groups, mixed, a quantity": (["groups", "mixed"], "quantity"),
     "time, strata, importances, dropped gaps": (["time", "site", "weights", "drop"], "classes"),
 }
-pytestmark = pytest.mark.parametrize("name", CASES)
+every_case = pytest.mark.parametrize("name", CASES)
 
 
 @functools.cache
@@ -70,6 +70,7 @@ def assert_same(got, want):
     assert_allclose(got.p_values, want.p_values, rtol=1e-5)
 
 
+@every_case
 def test_every_back_end(backend, name):
     X, y, keywords = case(name)
     got = backend(gpumi.score_features, X, y, **for_rows(keywords, backend.array))
@@ -80,18 +81,22 @@ def test_every_back_end(backend, name):
 
 
 @pytest.mark.parametrize("engine", ["array_api", "numba"])
+@every_case
 def test_sparse_columns(name, engine):
     X, y, keywords = case(name)
     for form in (sparse.csr_array, sparse.csc_array):
         assert_same(gpumi.score_features(form(X), y, engine=engine, **keywords), expected(name))
 
 
+@pytest.mark.slow
+@every_case
 def test_sparse_columns_on_the_emulated_gpu(name):
     X, y, keywords = case(name)
     with open_backend("cuda-emulated"):
         assert_same(gpumi.score_features(sparse.csc_array(X), y, device="cuda", **keywords), expected(name))
 
 
+@every_case
 def test_dask_arrays(name):
     dask = pytest.importorskip("dask")
     da = pytest.importorskip("dask.array")
@@ -101,6 +106,7 @@ def test_dask_arrays(name):
     assert_same(got, expected(name))
 
 
+@every_case
 def test_the_order_of_the_rows_means_nothing(rng, name):
     X, y, keywords = case(name)
     order = rng.permutation(N_ROWS)
@@ -108,6 +114,7 @@ def test_the_order_of_the_rows_means_nothing(rng, name):
     assert_same(got, expected(name))
 
 
+@every_case
 def test_counted_rows_equal_repeated_rows(rng, name):
     X, y, keywords = case(name)
     keywords = {key: value for key, value in keywords.items() if key != "sample_weight"}
@@ -117,9 +124,19 @@ def test_counted_rows_equal_repeated_rows(rng, name):
     assert_same(gpumi.score_features(X, y, frequency_weight=counts, **keywords), want)
 
 
+@every_case
 def test_a_column_scores_the_same_alone(name):
     X, y, keywords = case(name)
     want = expected(name)
     for place in (1, 6, 9, 12):
         alone = gpumi.score_features(X[:, place], y, **keywords)
         assert_allclose([alone.scores[0], alone.p_values[0]], [want.scores[place], want.p_values[place]], rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_jax():
+    """It compiles every operation for every shape, so it gets one case that takes every step, and columns of one kind."""
+    X, y, keywords = case("groups, mixed, a quantity")
+    with open_backend("jax") as jax:
+        got = jax(gpumi.score_features, X[:, :4], y, **for_rows(keywords, jax.array))
+    assert_same(got, gpumi.score_features(X[:, :4], y, **keywords))

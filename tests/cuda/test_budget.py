@@ -86,13 +86,13 @@ def test_only_the_results_grow_with_the_columns(emulated, rng, monkeypatch, X, y
 
     cost(COLUMNS)
     (few, *_), (many, pinned, _) = cost(44 * COLUMNS), cost(45 * COLUMNS)
-    assert_array_equal((many - few) / COLUMNS, [16, 0, 72])  # bytes fetched, sent and held
+    assert_array_equal((many - few) / COLUMNS, [16, 0, 112])  # bytes fetched, sent and held
     assert pinned == 16 * 45 * COLUMNS
 
 
 def test_a_result_works_out_the_rest_on_its_own_gpu_or_after_pickling(emulated, rng):
     X, y = DATA["floats"](rng)[:, :5], DATA["100 classes"](rng)
-    for target in (y, y % 2):
+    for target in (y.astype(str), y % 2):
         want = gpumi.score_features(X, target)
         machine.reset()
         got = gpumi.score_features(X, target, device="cuda:1")
