@@ -39,7 +39,7 @@ class Folds:
         """Deal groups into folds. `groups` are numbered from 0 by value, so the order of rows changes nothing."""
         sizes = np.bincount(groups, weights)
         if is_time:
-            stretches = np.floor((np.cumsum(sizes) - sizes) / sizes.sum() * MOST_FOLDS + 1e-9)
+            stretches = np.floor((np.cumsum(sizes) - sizes / 2) / sizes.sum() * MOST_FOLDS + 1e-9)
             folds = np.unique(stretches, return_inverse=True)[1]
         else:
             folds = deal(sizes, MOST_FOLDS)

@@ -101,6 +101,12 @@ def test_time_is_cut_into_64_stretches():
     assert_array_equal(Folds.of(np.arange(640), np.ones(640), is_time=True).of_rows, np.arange(640) // 10)
 
 
+def test_one_time_that_holds_nearly_all_rows_proves_nothing(rng):
+    y = rng.normal(size=400)
+    with pytest.warns(UserWarning, match="no p-value can be below 0.5"):
+        assert gpumi.score_features(y, y, time=np.minimum(np.arange(400), 3)).p_values[0] >= 0.5
+
+
 def test_it_takes_four_groups(rng):
     x, y = rng.normal(size=(2, 100))
     with pytest.warns(UserWarning, match="no p-value can be below 0.12"):
