@@ -169,8 +169,11 @@ def _residue(edge: Any, subject: str) -> int:
 def _bin_numbers(levels: Levels, features: Features, edges: BinEdges) -> HostArray:
     """The number that `discretize` gives for each code of each column."""
     numbers = np.tile(np.arange(levels.coder.n_codes), (len(levels.counts), 1))
-    for column, values in enumerate(() if levels.is_binned else levels.values(features)):
-        known = {value: place for place, value in enumerate(edges.categories[levels.block.positions[column]].tolist())}
-        numbers[column, levels.codes[column, : len(values)]] = [known.get(each, len(known)) for each in values.tolist()]
+    if not levels.is_binned:
+        for column, values in enumerate(levels.values(features)):
+            categories = edges.categories[levels.block.positions[column]].tolist()
+            known = {value: place for place, value in enumerate(categories)}
+            codes = levels.codes[column, : len(values)]
+            numbers[column, codes] = [known.get(each, len(known)) for each in values.tolist()]
     numbers[levels.has_missing, -1] = -1
     return numbers

@@ -30,7 +30,9 @@ class EachTarget:
         return cls(dict(enumerate(results)), (), results[0]._names, results[0].base)
 
     def __getitem__(self, position: int) -> FeatureScores:
-        for sheet in () if position in self.made else self.sheets:
+        if position in self.made:
+            return self.made[position]
+        for sheet in self.sheets:
             for label in np.flatnonzero(sheet.positions == position).tolist():
                 with sheet.finisher.space.current():
                     arguments = sheet.against(label), sheet.sizes.targets[label], self.names, sheet.sizes.n_rows

@@ -120,7 +120,9 @@ def _check_edges_fit(edges: BinEdges, features: Features) -> None:
     if edges.names and features.names and list(edges.names) != list(features.names):
         raise ValueError(f"bins was made for other columns than {features.argument} has, or for another order")
     for block in features.blocks:
-        for position in block.positions if block.kind == "labels" else ():
+        if block.kind != "labels":
+            continue
+        for position in block.positions:
             if position not in edges.categories:
                 raise ValueError(f"bins has edges for {features.describe(position)}, which holds labels")
 

@@ -12,6 +12,7 @@ from gpumi._columns.coders import Edges
 from gpumi._columns.quantiles import Bins
 from gpumi._columns.reading import FEW_VALUES, ID_RANGE
 from gpumi._counting.call import Call
+from gpumi._display.table import plural
 from gpumi._inputs.block import SAMPLE_ROWS, Block
 from gpumi._inputs.features import Features
 from gpumi._statistics.covariates import Covariate
@@ -33,12 +34,14 @@ class Grouping(NamedTuple):
         if is_time and block.kind == "labels":
             raise ValueError("time must hold dates or numbers, not labels; convert it, as with pandas.to_datetime")
         values = host_values(block)
-        if n_gaps := np.count_nonzero(values != values):
+        n_gaps = np.count_nonzero(values != values)
+        if n_gaps:
             raise ValueError(f"{keyword} is missing in {n_gaps:,} of the rows; fill it in, or leave those rows out")
         grouping = cls(_numbered(values), is_time)
-        if (count := int(grouping.codes.max()) + 1) < FEWEST_GROUPS:
+        count = int(grouping.codes.max()) + 1
+        if count < FEWEST_GROUPS:
             raise ValueError(
-                f"{keyword} has {count} distinct value{'s' * (count != 1)}, and it takes {FEWEST_GROUPS} to tell what "
+                f"{keyword} has {plural(count, 'distinct value')}, and it takes {FEWEST_GROUPS} to tell what "
                 "carries over between them; hold so few fixed with given= instead"
             )
         return grouping
@@ -51,11 +54,11 @@ class Grouping(NamedTuple):
 
 
 def heading_of(covariates: Sequence[Covariate], groupings: Sequence[Grouping], n_left_out: int) -> list[str]:
-    """What a result's title says of them."""
+    """What a result's title says of the covariates, the groups and the rows left out."""
     names = list(dict.fromkeys(each.name for each in covariates))
-    more = f" and {len(names) - _NAMED_COVARIATES} more" * (len(names) > _NAMED_COVARIATES)
-    held = [f"held fixed: {', '.join(names[:_NAMED_COVARIATES])}{more}"] * bool(names)
-    left_out = [f"{n_left_out:,} left out for a gap or no weight"] * bool(n_left_out and names)
+    more = f" and {len(names) - _NAMED_COVARIATES} more" if len(names) > _NAMED_COVARIATES else ""
+    held = [f"held fixed: {', '.join(names[:_NAMED_COVARIATES])}{more}"] if names else []
+    left_out = [f"{n_left_out:,} left out for a gap or no weight"] if n_left_out and names else []
     return [*left_out, *map(str, groupings), *held]
 
 
@@ -65,7 +68,7 @@ def host_values(column: Block) -> HostArray:
 
 
 def read_covariates(call: Call, features: list[Features], bins: Bins) -> list[Covariate]:
-    """Of columns that have all the rows, and a value in those that count. `bins` are those of the scored columns."""
+    """The covariates, from columns with no gaps in the rows that count. `bins` are those of the scored columns."""
     covariates = []
     for each in features:
         (block,) = each.take_rows(call.rows).blocks
@@ -88,7 +91,7 @@ def as_covariates(call: Call, name: str, column: Block, bins: Bins, *, is_declar
     numbers = np.clip(np.where(is_gap, finite[len(finite) // 2], values), finite[0], finite[-1]).astype(np.float64)
     may_be_categories = is_whole and 2 * len(distinct) <= call.n_observations
     quantity = Covariate(name, numbers, codes if may_be_categories else None, bin_numbers(call, values, bins))
-    return [quantity, *[Covariate(name, None, is_gap.astype(np.int64))] * bool(is_gap.any())]
+    return [quantity, Covariate(name, None, is_gap.astype(np.int64))] if is_gap.any() else [quantity]
 
 
 def bin_numbers(call: Call, values: HostArray, bins: Bins) -> HostArray:

@@ -30,6 +30,8 @@ from gpumi._statistics.target import Target
 
 @dataclass(frozen=True)
 class Job:
+    """One call's columns, with the target, covariates and groups that they are scored against."""
+
     call: Call
     reading: Reading  # of X, with the bins of the measures; `scoring_reading` has its own
     y: Reading
@@ -60,7 +62,7 @@ class Job:
 
     @lazy
     def adjustment(self) -> Adjustment | None:
-        """The reading of the target must be settled."""
+        """The fit of the covariates and groups, if there are any. The target's reading must be settled first."""
         if not self.is_adjusted:
             return None
         (labels,) = self.labels
@@ -74,7 +76,7 @@ class Job:
 
     @property
     def own_bins(self) -> Bins:
-        """For scoring without strata."""
+        """The bins that columns are scored in when there are no strata."""
         bins = self.reading.bins.for_scoring()
         return bins if self.labels[0].is_binned else with_tails(bins, self.labels[0].host_counts, self.rarest)
 
@@ -90,7 +92,7 @@ class Job:
 
     @property
     def least_p_value(self) -> float:
-        """That the groups, or the times, allow."""
+        """The smallest p-value that so many groups, or times, allow."""
         return max((each.folds.least_p_value for each in self.adjustment.folds), default=0) if self.adjustment else 0
 
     def heading(self, n_given_rows: int) -> list[str]:
@@ -107,14 +109,14 @@ class Job:
     # Jobs on a part of this one.
 
     def narrowed(self, positions: HostArray) -> Job:
-        """For some columns, with the same fit."""
+        """The job for only some columns, with the same fit."""
         job = replace(self, reading=self.reading.narrowed(positions))
         if len(self.labels) == 1:
             vars(job)["adjustment"] = self.adjustment
         return job
 
     def on_rows(self, rows: HostArray) -> Job:
-        """For some of the rows that count. Not for Dask arrays."""
+        """The job for only some of the rows that count. Dask arrays cannot give it."""
         call = self.call.on_rows(rows)
 
         def taken(reading: Reading) -> Reading:
@@ -127,12 +129,12 @@ class Job:
         return replace(job, covariates=covariates, groupings=groupings, has_picks=self.has_picks)
 
     def with_labels(self, place: int) -> Job:
-        """With the reading of the target settled."""
+        """The job with its target read in just one way: as `labels[place]`."""
         labels = self.labels[place]
         return replace(self, y=self.y.settled(np.array(labels.is_binned)), labels=[labels])
 
     def on_host(self) -> Job:
-        """For a narrow job: on copies of its columns, in NumPy."""
+        """The job on NumPy copies of its columns, which must be few."""
         call = self.call.on_host(sum(block.n_elements for block in self.reading.features.blocks))
         reading, y = (call.with_weights(copied(each, to_the_host=True)) for each in (self.reading, self.y))
         job = Job.of(call, reading, y)
@@ -155,7 +157,7 @@ class Job:
         return has_same_labels and has_same_bins
 
     def for_terms(self, scored: Sequence[Scored]) -> TermJob:
-        """With each column read as it was `scored`."""
+        """The job as selection's terms see it, with each column read as it was `scored`."""
         is_binned = np.zeros(len(self.reading.modes), bool)
         for each in scored:
             is_binned[as_positions(each.origin)] = each.is_binned
@@ -189,7 +191,7 @@ class TermJob(NamedTuple):
 
 
 def copied(reading: Reading, *, to_the_host: bool = False) -> Reading:
-    """With dense copies of its columns, which must be few."""
+    """The reading with dense copies of its columns, which must be few."""
     blocks = reading.features.blocks
     copies = [replace(each.loaded().densified().copied(to_the_host=to_the_host), kind=each.kind) for each in blocks]
     return replace(reading, features=replace(reading.features, blocks=copies, index=None, annotations=None))

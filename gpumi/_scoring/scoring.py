@@ -40,7 +40,8 @@ def settle_target(job: Job) -> Job:
     if len(job.labels) == 1:
         return job
     trial = replace(job, covariates=(), groupings=())
-    if (rows := _trial_rows(job)) is not None:
+    rows = _trial_rows(job)
+    if rows is not None:
         trial = trial.on_rows(rows)
     _, place = better_target(_Scorer(trial).against_each_target(), trial.labels[-1])
     return job.with_labels(int(trial.labels[place].is_binned))
@@ -67,8 +68,9 @@ class _Scorer:
         reading = job.scoring_reading
 
         def finish(engine: Engine, *readings: Counted) -> Iterator[tuple[int, Scored]]:
-            for each in readings if self.look else ():
-                self.look(each)  # type: ignore[misc]
+            if self.look is not None:
+                for each in readings:
+                    self.look(each)
             for place, target in enumerate(targets):
                 *doubtful, last = (self._against(engine, each, target) for each in readings)
                 found = [each for counted in last for each in self._scored(engine, reading, counted)]
@@ -93,7 +95,7 @@ class _Scorer:
         return labels.is_binned or labels.n_classes <= MOST_CURVE_CLASSES
 
     def _against(self, engine: Engine, counted: Counted, target: Target) -> Iterable[Counted]:
-        """A second target is the first one, binned, so on the host its tables follow from those that were counted."""
+        """The columns' sums against `target`. A second target bins the first, so the host adds up its tables."""
         entry, sums = counted
         if sums.target is target:
             return [counted]
@@ -138,7 +140,7 @@ class _Scorer:
                 yield from [self._plain(engine, each, order)] if is_plain else self._adjusted(engine, each, order)
 
     def _with_tables(self, engine: Engine, counted: Counted) -> Iterator[Counted]:
-        """Columns that were sorted, or whose entries were walked, are counted again."""
+        """The columns with their tables. Those that were sorted, or read as sparse entries, are counted again."""
         if counted.sums.tables is not None:
             yield counted
             return
@@ -174,7 +176,7 @@ class _Scorer:
                 yield from found
 
     def _refitted(self, scored: Scored) -> Iterator[Scored]:
-        """Each column with a fit on the rows in which it has a value."""
+        """Each column scored again, with a fit on the rows in which it has a value."""
         for place, position in enumerate(as_positions(scored.origin)):
             job = self.job.narrowed(np.array([position])).on_host()
             values = host_values(job.reading.features.blocks[0])

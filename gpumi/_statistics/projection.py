@@ -25,7 +25,7 @@ class Projection:
         self._sizes = space.put(regression.stratum_weights)
 
     def residuals(self, values: Array, is_present: Array | None) -> Array:
-        """Of (columns, rows) values. Each column is fitted on the rows that are present, and is 0 in the rest.
+        """What the fit leaves of (columns, rows) values. A column is fitted on its present rows, and is 0 in others.
 
         Conjugate gradients do that for all columns together.
         """
@@ -59,5 +59,5 @@ class Projection:
 
 
 def sum_of_products(first: Array, second: Array) -> Array:
-    """(columns, 1), of (columns, rows) arrays."""
+    """The dot product of each pair of rows of two (columns, rows) arrays, shaped (columns, 1)."""
     return Space.of(first).xp.sum(first * second, axis=1, keepdims=True)
