@@ -67,7 +67,7 @@ def score_targets(
                 sheets.append(sheet)
                 is_left[sheet.positions] = False
                 bar.advance(len(sheet.positions))
-            for position in np.flatnonzero(is_left).tolist():
-                alone[position] = scores_of(jobs.job(position), data.X)
+            for position, scored, job in jobs.score_each(np.flatnonzero(is_left).tolist()):
+                alone[position] = scores_of(scored, job, data.X)
                 bar.advance(1)
         return TargetScores(np.array(names, object), EachTarget(alone, sheets, data.X.names, base), jobs.heading())

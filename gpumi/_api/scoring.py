@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from gpumi._inputs.features import Features
 from gpumi._inputs.job import JobInput
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing
 from gpumi._scoring.job import Job
+from gpumi._scoring.scored import Scored
 from gpumi._scoring.scoring import score_job
 
 _USUAL_LEVEL = 0.05
@@ -67,11 +69,10 @@ def score_features(
         return score_partitions(locals())
     data = JobInput.read(locals(), takes_dask=True)
     with call_scope():
-        return scores_of(Job.start(data, keywords), data.X)
+        return scores_of(*score_job(Job.start(data, keywords)), data.X)
 
 
-def scores_of(job: Job, X: Features) -> FeatureScores:
-    scored, job = score_job(job)
+def scores_of(scored: Sequence[Scored], job: Job, X: Features) -> FeatureScores:
     if job.least_p_value * X.n_columns >= _USUAL_LEVEL:
         job.warn_of_few_groups("go by the scores")
     keywords = job.call.keywords

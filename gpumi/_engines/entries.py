@@ -7,7 +7,7 @@ Categories are counted as bins with an edge at every value, so there is one way 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -123,25 +123,9 @@ class SparseEngine(Engine):
         return codes
 
     def level_summer(self, block: Any, coder: Any) -> LevelSummer:
-        """Zero's sums are what the stored entries leave of each group's."""
-        space = self.space
         edges = self._as_edges(block, coder)
-        columns, rows, _ = block.stored.entries()
         codes = self.entry_codes(block.stored, edges)
-
-        def level_sums(groups: Target, values: Array) -> Array:
-            shape = (block.shape[1], groups.n_classes, edges.n_codes)
-            of_rows = space.full((len(values),), 0, "int64") + (0 if groups.codes is None else groups.codes)
-            keys = (columns * shape[1] + of_rows[rows]) * shape[2] + codes
-            sums = _sum_entries(keys, rows, math.prod(shape), values).reshape(*shape, -1)
-            totals = space.sum_by_key(of_rows[:, None], shape[1], values)
-            n_stored = space.bincount(keys // shape[2], shape[0] * shape[1]).reshape(shape[:2])
-            has_zeros = n_stored < space.bincount(of_rows, shape[1])
-            rest = (totals - sums.sum(axis=2)) * has_zeros[:, :, None]
-            sums[space.arange(0, shape[0]), :, self.zero_codes(edges)] += rest
-            return sums
-
-        return level_sums
+        return _EntrySummer(block.stored, codes, edges.n_codes, self.zero_codes(edges))
 
     def recode(self, block: Any, coder: Any, numbers: HostArray, *, is_same: bool) -> SparseBlock:
         """Each column's numbers are shifted so that zero's is 0."""
@@ -350,14 +334,51 @@ class _SparsePairKernels(PairKernels):
         return own.tile(slice(0, columns.stop - columns.start), partners, places, lookups)
 
 
-def _sum_entries(keys: Array, rows: Array, size: int, values: Array) -> Array:
-    """(size, any): for each key, the sum of the `values` of its entries' rows."""
-    space = Space.of(values)
+class _EntrySummer:
+    """A `LevelSummer`. Zero's sums are what the stored entries leave of each group's."""
+
+    def __init__(self, stored: Stored, codes: Array, n_codes: int, zero_codes: Array) -> None:
+        self._space = stored.space
+        self._columns, self._rows, _ = stored.entries()
+        self._codes = codes
+        self._n_codes = n_codes
+        self._zero_codes = zero_codes
+        self._latest: tuple[Array, Callable[[Array], Array]] | None = None  # each row's group, and their adder
+
+    def __call__(self, groups: Target, values: Array) -> Array:
+        of_rows = self._space.full((len(values),), 0, "int64") + (0 if groups.codes is None else groups.codes)
+        if self._latest is None or not (self._space.is_host and np.array_equal(of_rows, self._latest[0])):
+            self._latest = of_rows, self._adder(of_rows, groups.n_classes)
+        return self._latest[1](values)
+
+    def _adder(self, of_rows: Array, n_groups: int) -> Callable[[Array], Array]:
+        space = self._space
+        rows = self._rows
+        n_columns = len(self._zero_codes)
+        tables = self._columns * n_groups + of_rows[rows] if n_groups > 1 else self._columns
+        n_codes = self._n_codes
+        zero_codes = self._zero_codes
+        add_entries = _entry_adder(tables * n_codes + self._codes, rows, n_columns * n_groups * n_codes, len(of_rows))
+        n_stored = space.bincount(tables, n_columns * n_groups).reshape(n_columns, n_groups)
+        has_zeros = n_stored < space.bincount(of_rows, n_groups)
+
+        def add(values: Array) -> Array:
+            sums = add_entries(values).reshape(n_columns, n_groups, n_codes, -1)
+            totals = space.sum_by_key(of_rows[:, None], n_groups, values)
+            sums[space.arange(0, n_columns), :, zero_codes] += (totals - sums.sum(axis=2)) * has_zeros[:, :, None]
+            return sums
+
+        return add
+
+
+def _entry_adder(keys: Array, rows: Array, size: int, n_rows: int) -> Callable[[Array], Array]:
+    """A function of (rows, any) values that gives, for each key, the sum of those of its entries' rows."""
+    space = Space.of(keys)
     if not space.is_host:
-        return space.sum_by_key(keys[:, None], size, values[rows])
+        return lambda values: space.sum_by_key(keys[:, None], size, values[rows])
     from scipy.sparse import coo_array
 
-    return coo_array((np.ones(len(keys)), (keys, rows)), shape=(size, len(values))).tocsr() @ values
+    return coo_array((np.ones(len(keys)), (keys, rows)), shape=(size, n_rows)).tocsr().dot  # type: ignore[no-any-return]
 
 
 def _with_weighed_zeros(ordered: Array, weights: Array | None, zero_weights: Array) -> tuple[Array, Array]:

@@ -25,6 +25,8 @@ _ARRAYS_PER_GRAM = 4
 _FEW_STRATA = 32  # up to so many, a matrix product parts the classes fastest
 _ALL_ROWS = Target(None)
 
+Summers = dict[tuple[bytes, bool], LevelSummer]  # that several jobs share, by the columns' positions and reading
+
 
 def cells_per_column(adjustment: Adjustment, n_codes: int, order: Order) -> int:
     """About how many numbers `AdjustedColumns` holds for each column."""
@@ -45,6 +47,7 @@ class AdjustedColumns:
     adjustment: Adjustment
     counted: Counted
     order: Order
+    summers: Summers | None = None
 
     def scores(self) -> Scores:
         sums = self.counted.sums
@@ -177,7 +180,11 @@ class AdjustedColumns:
     def _summer(self) -> LevelSummer:
         entry = self.counted.entry
         assert entry.coder is not None
-        return self.engine.level_summer(entry.block, entry.coder)
+        known = {} if self.summers is None else self.summers
+        key = entry.block.positions.tobytes(), entry.is_binned
+        if key not in known:
+            known[key] = self.engine.level_summer(entry.block, entry.coder)
+        return known[key]
 
     def _sums(self, values: RowValues, groups: Target) -> Array:
         """The sums of the row values, shaped (columns, groups, codes, curves, any)."""

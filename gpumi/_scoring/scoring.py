@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from gpumi._counting.sweep import Counted, count_entry, sweep, with_coders
 from gpumi._counting.targets import host_codes
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import as_positions
-from gpumi._scoring.adjusted import AdjustedColumns, cells_per_column
+from gpumi._scoring.adjusted import AdjustedColumns, Summers, cells_per_column
 from gpumi._scoring.held import host_values
 from gpumi._scoring.job import Job
 from gpumi._scoring.scored import Scored, better_reading, better_target
@@ -33,6 +33,27 @@ def score_job(job: Job, look: Look | None = None) -> tuple[list[Scored], Job]:
         job = settle_target(job)
     scored, place = better_target(_Scorer(job, look).against_each_target(), job.labels[-1])
     return scored, job.with_labels(place) if len(job.labels) > 1 else job
+
+
+def score_together(jobs: Sequence[Job]) -> list[list[Scored]]:
+    """As `score_job` for each. They differ only in their settled targets, so each column is read and encoded once."""
+    first = jobs[0]
+
+    def score(engine: Engine, readings: Sequence[Counted]) -> list[list[Scored]]:
+        summers: Summers = {}
+        return [_Scorer(job, summers=summers).columns(engine, readings, job.target) for job in jobs]
+
+    def finish(engine: Engine, counted: Counted, *binned: Counted) -> list[list[list[Scored]]]:
+        batches = []
+        for places, entry in with_coders(engine, counted.entry):
+            readings = [Counted(entry, counted.sums.take(places)), *(each.take(places) for each in binned)]
+            batches += [[each.take(at) for each in readings] for at in engine.summing_batches(entry.block, 1)]
+        return engine.map(score, batches)
+
+    # The plan must suit the most classes. It is proved against a copy, so that each job still asks for its own sums.
+    widest = replace(max((job.target for job in jobs), key=lambda each: each.n_classes))
+    found = sweep(first.call, first.scoring_reading, widest, finish)
+    return [[scored for batch in found for scored in batch[place]] for place in range(len(jobs))]
 
 
 def settle_target(job: Job) -> Job:
@@ -61,6 +82,7 @@ def _trial_rows(job: Job) -> HostArray | None:
 class _Scorer:
     job: Job
     look: Look | None = None
+    summers: Summers | None = None
 
     def against_each_target(self) -> list[list[Scored]]:
         job = self.job
@@ -72,15 +94,19 @@ class _Scorer:
                 for each in readings:
                     self.look(each)
             for place, target in enumerate(targets):
-                *doubtful, last = (self._against(engine, each, target) for each in readings)
-                found = [each for counted in last for each in self._scored(engine, reading, counted)]
-                if doubtful:
-                    categories = [each for counted in doubtful[0] for each in self._tested(engine, counted, None)]
-                    found = better_reading(categories, found, job.call.n_observations)
-                yield from ((place, each) for each in found)
+                yield from ((place, each) for each in self.columns(engine, readings, target))
 
         found = sweep(job.call, reading, targets[0], finish, self._wanted(targets[0]))
         return [[each for at, each in found if at == place] for place in range(len(targets))]
+
+    def columns(self, engine: Engine, readings: Sequence[Counted], target: Target) -> list[Scored]:
+        """Of some columns: as the plan reads them, and then binned if that is in doubt."""
+        *doubtful, last = (self._against(engine, each, target) for each in readings)
+        found = [each for counted in last for each in self._scored(engine, self.job.scoring_reading, counted)]
+        if not doubtful:
+            return found
+        categories = [each for counted in doubtful[0] for each in self._tested(engine, counted, None)]
+        return better_reading(categories, found, self.job.call.n_observations)
 
     def _wanted(self, target: Target) -> Wanted:
         adjustment = self.job.adjustment
@@ -157,7 +183,7 @@ class _Scorer:
         assert adjustment is not None
 
         def score(worker: Engine, batch: Counted) -> list[Scored]:
-            columns = AdjustedColumns(worker, adjustment, batch, order)
+            columns = AdjustedColumns(worker, adjustment, batch, order, self.summers)
             scored = Scored(batch.entry.block.origin, batch.entry.is_binned, columns.scores(), engine.finisher)
             needs_own = columns.need_own_fit()
             return [

@@ -17,6 +17,8 @@ from gpumi._lazy import lazy
 from gpumi._memory import check_fits
 from gpumi._scoring.held import Grouping, read_covariates
 from gpumi._scoring.job import Job
+from gpumi._scoring.scored import Scored
+from gpumi._scoring.scoring import score_job, score_together, settle_target
 from gpumi._statistics.covariates import Covariate
 from gpumi._statistics.labels import LabelSizes
 from gpumi._targets.labels import Sheet
@@ -24,6 +26,8 @@ from gpumi._targets.targets import Classes, Columns
 
 _BYTES_PER_PAIR = 64
 _TARGETS_PER_PASS = 8  # that are counted in the time of one pass over X
+_VALUES_IN_FITS = 1 << 21  # of the covariates, over all jobs that are held at once
+_MOST_JOBS = 32
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,22 @@ class ManyJobs:
                 counter = self.targets.counter(positions[some])
                 yield Sheet.of(self.call, replace(self.reading, bins=bins), positions[some], sizes, counter)
 
-    def job(self, position: int) -> Job:
+    def score_each(self, positions: list[int]) -> Iterator[tuple[int, list[Scored], Job]]:
+        """These targets, each as a job. Those with covariates or groups, and the same bins, share a pass over X."""
+        n_at_once = _VALUES_IN_FITS // (self.call.n_rows * (1 + len(self.data.covariates)))
+        for part in slices(len(positions), min(n_at_once, _MOST_JOBS)):
+            alike: dict[Bins, dict[int, Job]] = {}
+            for position in positions[part]:
+                job = self._job(position)
+                if job.is_adjusted and job.call is self.call:
+                    job = settle_target(job)
+                    alike.setdefault(job.scoring_reading.bins, {})[position] = job
+                else:
+                    yield position, *score_job(job)
+            for jobs in alike.values():
+                yield from zip(jobs, score_together(list(jobs.values())), jobs.values(), strict=True)
+
+    def _job(self, position: int) -> Job:
         """For one target as if it were alone. One with gaps shares nothing, since its rows are its own."""
         if self.targets.has_gaps(position):
             return Job.start(self.data._replace(y=self.data.y.column(position)), self.keywords)

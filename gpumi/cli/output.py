@@ -63,7 +63,9 @@ def write_result(result: Ranked, options: Namespace, notes: list[str], source: A
             note += " (pooled; see --max-levels)"
             if form == "json":
                 columns["pooled"] = np.isin(columns["feature"], result.capped) | result.target_capped
-        return replace(table, columns=columns, note="; ".join(filter(None, [*notes, note])))
+        is_in_title = form in ("table", "html") and "held fixed:" in table.title
+        added = [each for each in notes if not (is_in_title and each.startswith("held fixed:"))]
+        return replace(table, columns=columns, note="; ".join(filter(None, [*added, note])))
 
     def write(file: TextIO) -> None:
         if form != "html":

@@ -176,6 +176,22 @@ def test_classes_are_scored_beside_what_is_held_fixed_which_is_read_once(rng, mo
     assert "60 groups; held fixed: depth" in " ".join(repr(result).split())
 
 
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("kinds", [["quantity"], ["batch"], ["quantity", "batch"]], ids="+".join)
+def test_targets_beside_covariates_share_the_codes_of_x(container, kinds, rng, X, Y):
+    held = pd.DataFrame({"quantity": X[:, 0] + rng.normal(size=N), "batch": rng.integers(0, 3, N)})[kinds]
+    assert_as_alone(gpumi.score_targets(container(X), Y, given=held), X, Y.T, given=held)
+
+
+def test_classes_beside_a_covariate_encode_x_once(backend, rng, monkeypatch):
+    X, kind, depth = rng.normal(size=(200, 5)), rng.integers(0, 3, 200), rng.normal(size=200)
+    calls, level_summer = [], Engine.level_summer
+    monkeypatch.setattr(Engine, "level_summer", lambda *arguments: calls.append(1) or level_summer(*arguments))
+    result = backend(gpumi.score_targets, X, kind, given=depth)
+    assert len(calls) == 1
+    assert_as_alone(result, X, [kind == each for each in range(3)], given=depth)
+
+
 def test_an_id_is_refused(X):
     with pytest.raises(ValueError, match="600 values in 600 rows, as an ID does"):
         gpumi.score_targets(X, np.arange(N).astype(str))

@@ -45,7 +45,7 @@ def test_several_targets_keep_each_other_s_rows(cells, capsys, file):
 
 def test_it_writes_a_table_and_a_heat_map(cells, capsys):
     assert main(["markers", "cells.csv", "--target", "kind", "--given", "flat", "--plot", "map.svg"]) == 0
-    assert capsys.readouterr().out.startswith("3 features against 3 targets; scores in nats; held fixed: 'flat'")
+    assert capsys.readouterr().out.startswith("3 features against 3 targets; scores in nats; held fixed: flat\n")
     assert "<image" in Path("map.svg").read_text(encoding="utf-8")
 
 

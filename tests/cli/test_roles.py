@@ -59,7 +59,8 @@ def test_counts_are_repeated_rows(study, scores, name):
 
 def test_notes(study, run):
     heading = run(saved(study, "study.parquet"), "--given", "site", "--na", "-9")[1].partition("\n")[0]
-    assert heading.endswith(f"{(study['plan'] == -9).sum()} without 'plan' left out; held fixed: 'site'")
+    assert heading.endswith(f"{(study['plan'] == -9).sum()} without 'plan' left out")
+    assert heading.count("held fixed") == heading.count("held fixed: site") == 1
 
 
 def test_a_date_as_a_marker_and_a_covariate_as_categories(study, scores, rng):
