@@ -1,29 +1,66 @@
-"""The host's own share of `score_features` on a GPU: the call, less the time inside the emulated device.
+"""The host's own share of scoring on a GPU: the call, less the time inside the emulated device.
 
-    python -m benchmarks.host_time    # exits with 1 if a call takes the host over 2 ms
+    python -m benchmarks.host_time    # exits with 1 if a call takes the host longer than its limit
 
 It needs no GPU. What the stand-in for CuPy returns during one call is recorded, and played back to the timed calls, so
 the device takes no time at all; CuPy's own cost for each operation is not included. A million emulated columns would
-take minutes, so the recorded call skips its kernels, and its downloads get what they got in a whole call on 1,000.
+take minutes, so the recorded call skips its kernels, and its downloads get what they got in a whole, narrow call.
 """
 
 import inspect
 import itertools
+import math
 import sys
 import timeit
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 import gpumi
 from tests.cuda.emulator import emulated_gpu, kernels, machine
 
-LIMIT_MS = 2
-WIDTHS = 1_000, 1_000_000
-REPEATS = 1000  # of which the best counts
+REPEATS = 300  # of which the best counts
 rng = np.random.default_rng(0)
+COVARIATES = rng.normal(size=(1000, 12))
+
+
+class Workload(NamedTuple):
+    call: Callable
+    X: np.ndarray  # the narrow call's
+    y: np.ndarray
+    widths: tuple[int, ...]
+    limit_ms: float
+
+
+def levels(n_rows, n_columns):
+    return rng.integers(0, 3, (n_rows, n_columns), dtype=np.uint8)
+
+
+def floats(n_rows, n_columns):
+    return rng.standard_normal((n_rows, n_columns), dtype=np.float32)
+
+
+def against_labels(X, Y):
+    return gpumi.score_targets(X, Y).scores
+
+
+def beside_covariates(X, y):
+    return gpumi.score_features(X, y, given=COVARIATES)
+
+
+WIDTHS = 1_000, 1_000_000
 WORKLOADS = {
-    "3-level bytes, 2 classes": (rng.integers(0, 3, (4000, WIDTHS[0]), dtype=np.uint8), rng.integers(0, 2, 4000)),
-    "floats, 10 classes": (rng.standard_normal((1000, WIDTHS[0]), dtype=np.float32), rng.integers(0, 10, 1000)),
+    "3-level bytes, 2 classes": Workload(gpumi.score_features, levels(4000, 1000), rng.integers(0, 2, 4000), WIDTHS, 2),
+    "floats, 10 classes": Workload(gpumi.score_features, floats(1000, 1000), rng.integers(0, 10, 1000), WIDTHS, 2),
+    "3-level bytes, 1,024 labels": Workload(
+        against_labels, levels(1000, 300), rng.random((1000, 1024)) < 0.2, (4096,), 10
+    ),
+    "floats, 1,024 labels": Workload(against_labels, floats(1000, 300), rng.random((1000, 1024)) < 0.2, (4096,), 10),
+    # The fit runs on the host, so its time follows the rows and the covariates, and has no limit.
+    "3-level bytes, 12 covariates": Workload(
+        beside_covariates, levels(1000, 300), rng.integers(0, 2, 1000), (1_000, 10_000), math.inf
+    ),
 }
 
 
@@ -62,16 +99,16 @@ class Tape:
         self._playing = None
 
 
-def downloads_of(cupy, X, y):
+def downloads_of(cupy, workload):
     get, found = cupy.ndarray.get, []
     gpumi.entropy(cupy.asarray([0, 1]))  # the first call also finds out whether the GPU works
     cupy.ndarray.get = lambda array, out=None: found.append(get(array)) or found[-1]
-    gpumi.score_features(cupy.asarray(X), cupy.asarray(y))
+    workload.call(cupy.asarray(workload.X), cupy.asarray(workload.y))
     cupy.ndarray.get = get
     return found
 
 
-def host_ms(cupy, tape, X, y, downloads):
+def host_ms(cupy, tape, call, X, y, downloads):
     replies = itertools.cycle(downloads)
 
     def download(array, out=None):
@@ -82,7 +119,7 @@ def host_ms(cupy, tape, X, y, downloads):
         return reply
 
     def job():
-        gpumi.score_features(X, y)
+        call(X, y)
 
     cupy.ndarray.get = tape.taped(download)
     job()
@@ -93,14 +130,18 @@ def host_ms(cupy, tape, X, y, downloads):
 def main():
     with emulated_gpu() as cupy:
         machine.memory_bytes = 80 << 30
-        downloads = {name: downloads_of(cupy, *data) for name, data in WORKLOADS.items()}
+        downloads = {name: downloads_of(cupy, workload) for name, workload in WORKLOADS.items()}
         kernels.RawKernel.__call__ = lambda *_, **__: None
         cupy.empty = cupy.zeros  # whose memory stays untouched
-        tape, times = Tape(cupy, sys.modules["array_api_compat.cupy"], cupy.ndarray, cupy.cuda), []
-        for (name, (X, y)), width in itertools.product(WORKLOADS.items(), WIDTHS):
-            times.append(host_ms(cupy, tape, cupy.zeros((len(X), width), X.dtype), cupy.asarray(y), downloads[name]))
-            print(f"{name}, {len(X):,} x {width:,}: {times[-1]:.2f} ms", flush=True)
-    return int(max(times) > LIMIT_MS)
+        tape = Tape(cupy, sys.modules["array_api_compat.cupy"], cupy.ndarray, cupy.cuda)
+        is_over = False
+        for name, (call, X, y, widths, limit_ms) in WORKLOADS.items():
+            limit = f" (of {limit_ms})" if limit_ms < math.inf else ""
+            for width in widths:
+                ms = host_ms(cupy, tape, call, cupy.zeros((len(X), width), X.dtype), cupy.asarray(y), downloads[name])
+                print(f"{name}, {len(X):,} x {width:,}: {ms:.2f} ms{limit}", flush=True)
+                is_over |= ms > limit_ms
+    return int(is_over)
 
 
 if __name__ == "__main__":
