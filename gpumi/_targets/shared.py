@@ -15,7 +15,7 @@ from gpumi._counting.call import Call, Keywords
 from gpumi._inputs.job import JobInput
 from gpumi._lazy import lazy
 from gpumi._memory import check_fits
-from gpumi._scoring.held import Grouping, read_covariates
+from gpumi._scoring.held import Grouping, heading_of, read_covariates
 from gpumi._scoring.job import Job
 from gpumi._scoring.scored import Scored
 from gpumi._scoring.scoring import score_job, score_together, settle_target
@@ -90,7 +90,7 @@ class ManyJobs:
 
     def heading(self) -> list[str]:
         covariates = self._covariates_for(next(iter(self._covariates), self._bins))
-        return Job(self.call, self.reading, self.reading, [], covariates, self._groupings).heading(self.data.X.n_rows)
+        return heading_of(covariates, self._groupings, self.data.X.n_rows - self.call.n_rows)
 
     def _covariates_for(self, bins: Bins) -> list[Covariate]:
         if bins not in self._covariates:

@@ -31,6 +31,10 @@ def scores(X, y, **keywords):
     return gpumi.score_features(X, y, **keywords).scores
 
 
+def target_scores(X, Y):
+    return gpumi.score_targets(X, Y).scores
+
+
 def ranked(X, y):
     found = gpumi.score_features(X, y)
     return found.q_values, found.order
@@ -53,8 +57,8 @@ BUDGETS = {
     "corrected": (partial(gpumi.mutual_info, given=GROUPS, correction="chance"), "floats", "2 classes", 46, 4),
     "matrix": (lambda X, y: gpumi.mutual_info_matrix(X), "levels", "2 classes", 80, 6),
     "pairs": (partial(gpumi.top_pairs, k=5), "levels", "2 classes", 200, 19),
-    "classes against the rest": (gpumi.score_targets, "levels", "10 classes", 155, 15),
-    "labels": (gpumi.score_targets, "levels", "64 labels", 140, 14),
+    "classes against the rest": (target_scores, "levels", "10 classes", 28, 5),
+    "labels": (target_scores, "levels", "64 labels", 32, 6),
     "network": (lambda X, y: gpumi.mutual_info_network(X), "levels", "2 classes", 135, 16),
 }
 
@@ -88,6 +92,34 @@ def test_only_the_results_grow_with_the_columns(emulated, rng, monkeypatch, X, y
     (few, *_), (many, pinned, _) = cost(44 * COLUMNS), cost(45 * COLUMNS)
     assert_array_equal((many - few) / COLUMNS, [16, 0, 112])  # bytes fetched, sent and held
     assert pinned == 16 * 45 * COLUMNS
+
+
+@pytest.mark.parametrize("as_classes", [False, True])
+def test_more_labels_take_no_more_operations(emulated, rng, as_classes):
+    X = emulated.asarray(DATA["levels"](rng)[:, :8])
+
+    def cost(n_labels):
+        Y = emulated.asarray(np.arange(ROWS) % n_labels if as_classes else rng.random((ROWS, n_labels)) < 0.3)
+        machine.reset()
+        found = gpumi.score_targets(X, Y)
+        assert "score_labels<float>" not in machine.launches
+        assert found.scores.shape == found.q_values.shape == found.direction.shape == (8, n_labels)
+        assert len(found.to_pandas()) == 8 * n_labels
+        return len(machine.launches) + machine.operations, machine.downloads
+
+    cost(3)
+    assert cost(4) == cost(10)
+
+
+def test_the_scores_of_labels_are_made_on_their_own_gpu_and_pickle(emulated, rng):
+    X, Y = DATA["floats"](rng)[:, :5], DATA["64 labels"](rng)[:, :3]
+    got, want = gpumi.score_targets(X, Y, device="cuda:1"), gpumi.score_targets(X, Y)
+    stored = pickle.dumps(got)
+    assert b"cuda" not in stored
+    for each in (got, pickle.loads(stored)):
+        assert_allclose(each.q_values, want.q_values, rtol=1e-6)
+        assert_allclose(each[1].scores, want.scores[:, 1], atol=1e-8)
+        assert each.top(5) == want.top(5)
 
 
 def test_a_result_works_out_the_rest_on_its_own_gpu_or_after_pickling(emulated, rng):

@@ -107,6 +107,20 @@ def test_quantities_come_close_in_any_order(rng, is_sorted):
     assert got.p_values[3:].min() > 1e-4
 
 
+def test_common_labels_have_no_tails_and_rare_ones_share_the_rarest(rng):
+    X = rng.normal(size=(8000, 2))
+    Y = np.c_[X[:, 0] > 0, X[:, 0] > 2.2, 1 + (X[:, 1] > 3), np.where(X[:, 1] > 0, X[:, 0] > 2.2, np.nan)]
+    got, want = fed(X, Y, TargetAccumulator(buffer_rows=2000), 1000).scores(), gpumi.score_targets(X, Y)
+    levels = np.array([[each[target].levels[0] for target in range(4)] for each in (got, want)])
+    assert levels[0, 0] < levels[0, 1] == levels[0, 2]
+    assert_array_equal(levels[0] - levels[1], [0, 2, 2, 2])  # a stream keeps apart the cell of each outermost edge
+
+
+def test_an_id_is_refused(data):
+    with pytest.raises(ValueError, match="as an ID does"):
+        fed(data[0], np.arange(N).astype(str)).scores()
+
+
 def test_names_are_given_to_an_array(data):
     X, names = data[0], list("abcde")
     assert list(Accumulator(names=names).update(X, "b").scores().names) == list("acde")
