@@ -135,7 +135,7 @@ def test_a_column_scores_the_same_alone(name):
 
 @pytest.mark.slow
 def test_jax():
-    """It compiles every operation for every shape, so it gets one case that takes every step, and columns of one kind."""
+    """It compiles every operation for every shape, so it gets a few columns of one case that takes every step."""
     X, y, keywords = case("groups, mixed, a quantity")
     with open_backend("jax") as jax:
         got = jax(gpumi.score_features, X[:, :4], y, **for_rows(keywords, jax.array))
