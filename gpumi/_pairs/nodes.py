@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, slices, to_host
-from gpumi._columns.coders import Window
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
 from gpumi._counting.targets import constant_target
@@ -35,8 +34,8 @@ class Nodes(Group):
         self.projection = projection
         self.has_gaps = encoded.missing_codes >= 0
         self.is_ordered = _are_ordered(reading)[self.positions]
-        window = Window.of_codes(self.codes.dtype, self.n_levels)
-        counts = to_host(self._engine.count(self.codes, window, context.target))[:, : self.n_levels, 0]
+        parts = (context.space.cast(self.columns(part), "int64") for part in self._batches())
+        counts = np.concatenate([to_host(context.space.bincount_rows(each, self.n_levels)) for each in parts])
         self.counts = np.where(np.arange(self.n_levels) == encoded.missing_codes[:, None], 0, counts)  # without gaps
         self.n_values = np.count_nonzero(self.counts, axis=1)
         self.takes_table = np.ones(len(self), bool) if projection is None else self._are_unrelated(projection)
@@ -87,6 +86,9 @@ class Nodes(Group):
     def presence_if_needed(self, places: HostArray, dtype: str = "float64") -> Array | None:
         return self.presence(places, dtype) if self.has_gaps[places].any() else None
 
+    def _batches(self) -> Iterator[slice]:
+        return self.context.call.engine.batches(len(self), self.context.call.n_rows)
+
     def _are_unrelated(self, projection: Projection) -> HostArray:
         """The ordered columns whose curves and levels do not follow the covariates. Their tables need no adjustment."""
         space = self.context.space
@@ -104,7 +106,7 @@ class Nodes(Group):
             explained = count * n_rows[places] - ratio(left, sizes).sum(axis=1)
             return chi_square_tail(explained, count * n_fitted) > _CLEARLY_RELATED
 
-        for part in self.context.call.engine.batches(len(self), self.context.call.n_rows):
+        for part in self._batches():
             places = np.arange(part.start, part.stop)
             for degree, curve in enumerate(self._plain_curves(places, "float64"), 1):
                 is_unrelated[places] &= pass_for_noise(places, [curve], np.ones(1), self.n_values[places] > degree)
