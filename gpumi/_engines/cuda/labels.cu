@@ -6,7 +6,7 @@
 // `marked` is (columns, codes, labels) and `totals` (columns, codes). `sizes` is (kinds, 2): the rows without a label and
 // with it. `kinds` has each label's place there and in the chance table, which needs variances only for p-values.
 template <class Count>
-__global__ void __launch_bounds__(128)
+__global__ void __launch_bounds__(128, 2)
 score_labels(const Count* marked, i64 n_columns, i64 n_codes, i64 n_labels, i64 column_stride, i64 code_stride,
              i64 label_stride, const i64* totals, i64 total_column_stride, i64 total_stride, const i64* kinds,
              const i64* sizes, const double* table, i64 pitch, i64 side, i64 n_present, i64 is_ordered, i64 pools_lone,
@@ -33,10 +33,12 @@ score_labels(const Count* marked, i64 n_columns, i64 n_codes, i64 n_labels, i64 
   Shape null = {0, 0, 0, 0, 1e300, 0, 0, 0};
   double magnitude = 0;
   const i64 repeats[2] = {1, 1};
-  if (wanted == N_ROWS)
+  if (wanted == N_ROWS) {
+#pragma unroll
     for (u32 j = 0; j < 2; j++) add_to_null(null, magnitude, chance, levels, n_codes, n_lone, classes, repeats, 2, j);
-  else
+  } else {
     for_each_level(levels, n_codes, n_lone, [&](i64 size, double count) { null.mean += count * chance.at(size); });
+  }
 
   double found[N_ROWS] = {};
   const auto row = [&](u32 number) -> double& { return found[number]; };
@@ -50,6 +52,7 @@ score_labels(const Count* marked, i64 n_columns, i64 n_codes, i64 n_labels, i64 
     };
     fill_curve_rows(row, cell, level_size, class_size, n_present, 2, false, n_rows, caution, 1, 0, true);
   }
+  // Choosing between values, and not between references, lets `found` be registers.
   if (wanted == N_ROWS) out[pair] = combined_p_value(row, is_ordered, trend_share, curve_share, table_share);
-  else out[pair] = wanted == EXCESS ? row(EXCESS) : wanted == TREND ? row(TREND) : row(MUTUAL_INFO);
+  else out[pair] = wanted == EXCESS ? +row(EXCESS) : wanted == TREND ? +row(TREND) : +row(MUTUAL_INFO);
 }

@@ -69,9 +69,10 @@ DEVICE double combined_p_value(Row row, bool has_curves, double trend_share, dou
   if (has_curves && row(TREND_TEST + 1) > 0) {
     double passed = log1p(-p) / table_share;
 #pragma unroll 1
-    for (u32 test = TREND_TEST; test <= CURVE_TEST; test += 2) {
-      const double tail = gamma_tail(row(test + 1) / 2, row(test) / 2);
-      passed = max(passed, log1p(-tail) / (test == TREND_TEST ? trend_share : curve_share));
+    for (u32 is_curve = 0; is_curve < 2; is_curve++) {  // rows are named outright, so that they may be registers
+      const double statistic = is_curve ? +row(CURVE_TEST) : +row(TREND_TEST);
+      const double freedom = is_curve ? +row(CURVE_TEST + 1) : +row(TREND_TEST + 1);
+      passed = max(passed, log1p(-gamma_tail(freedom / 2, statistic / 2)) / (is_curve ? curve_share : trend_share));
     }
     p = -expm1(passed);
   }
