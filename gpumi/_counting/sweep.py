@@ -94,22 +94,7 @@ def count_block(
     A group comes as the plan reads it, and then binned too if it holds whole numbers that may be a quantity.
     """
     plan = Plan(engine, reading, target.n_classes)
-
-    def count_planned(entries: Iterable[Entry]) -> Iterator[Counted]:
-        for entry in entries:
-            misfits = []
-            for counted in count_entry(engine, entry, target, wanted):
-                has_strays = _find_strays(entry, counted.sums)
-                if has_strays is None:
-                    yield counted
-                    continue
-                misfits.append(counted.entry.block.positions[has_strays])
-                yield from counted.where(~has_strays)
-            if misfits:
-                places = np.searchsorted(entry.block.positions, np.sort(np.concatenate(misfits)))
-                yield from count_planned(plan.again(entry.take(places)))
-
-    for counted in count_planned(plan.entries(block)):
+    for counted in _count_planned(engine, plan, plan.entries(block), target, wanted):
         _refuse_misleading(call, reading, counted)
         has_second = np.zeros(1, bool)
         if plan.may_have_second(counted.entry) and _any_has_more(counted.sums, reading.few_values):
@@ -117,9 +102,27 @@ def count_block(
         for settled in counted.where(~has_second):
             yield (settled,)
         for doubtful in counted.where(has_second):
-            for binned in count_planned(plan.binned(doubtful.entry.block)):
+            for binned in _count_planned(engine, plan, plan.binned(doubtful.entry.block), target, wanted):
                 places = np.searchsorted(doubtful.entry.block.positions, binned.entry.block.positions)
                 yield doubtful.take(places), binned
+
+
+def _count_planned(
+    engine: Engine, plan: Plan, entries: Iterable[Entry], target: Target, wanted: Wanted
+) -> Iterator[Counted]:
+    """Count the entries, and count again those columns in which that finds strays."""
+    for entry in entries:
+        misfits = []
+        for counted in count_entry(engine, entry, target, wanted):
+            has_strays = _find_strays(entry, counted.sums)
+            if has_strays is None:
+                yield counted
+                continue
+            misfits.append(counted.entry.block.positions[has_strays])
+            yield from counted.where(~has_strays)
+        if misfits:
+            places = np.searchsorted(entry.block.positions, np.sort(np.concatenate(misfits)))
+            yield from _count_planned(engine, plan, plan.again(entry.take(places)), target, wanted)
 
 
 def count_entry(engine: Engine, entry: Entry, target: Target, wanted: Wanted) -> Iterator[Counted]:

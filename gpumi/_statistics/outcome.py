@@ -30,7 +30,10 @@ class RowValues:
         self._compute = compute
         self._space = space
         self._step = max(_KEPT_VALUES // (shape[0] * shape[2]), 1)
-        self._whole = self._part(slice(None)) if self._step >= shape[1] else None
+        self._whole = None
+        if self._step >= shape[1]:
+            self._whole = self._part(slice(None))
+            del self._compute  # it refers to this array's owner, and a cycle would hold on to their memory
 
     def parts(self, most_curves: int | None = None) -> Iterator[Array]:
         """The array a few curves at a time. Each part is (rows, some curves x any)."""

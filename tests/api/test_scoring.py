@@ -1,6 +1,8 @@
 """score_features under default settings."""
 
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
 import gpumi
+from gpumi._statistics.outcome import Outcome
 from tests import reference
 
 
@@ -94,3 +97,19 @@ def test_progress_is_shown_only_when_wanted(rng, capsys):
     assert capsys.readouterr() == ("", "")
     gpumi.score_features(X, y, progress=True)
     assert "100%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("held", [(), ("given",), ("given", "groups")])
+def test_a_call_holds_on_to_no_memory(rng, held):
+    X, y = rng.normal(size=(200, 4)), rng.integers(0, 2, 200)
+    options = {"given": rng.normal(size=200), "groups": np.arange(200) // 4}
+    is_alive = weakref.ref(X)
+    gc.collect()
+    gc.disable()
+    try:
+        gpumi.score_features(X, y, **{name: options[name] for name in held})
+        del X
+        assert is_alive() is None
+        assert not any(type(each) is Outcome for each in gc.get_objects())
+    finally:
+        gc.enable()

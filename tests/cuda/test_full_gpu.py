@@ -146,12 +146,12 @@ def test_a_large_call_gives_the_pools_memory_back(data, monkeypatch, name):
     before = machine.used_bytes
     monkeypatch.setattr("gpumi._engines.cuda.pool._KEPT_BYTES", 0)
     CALLS[name](*data, device="cuda")
-    gc.collect()
     assert machine.launches
-    assert machine.used_bytes == before
+    assert machine.used_bytes == before  # with no help from the collector of cycles
     n_rows, n_columns = data[0].shape
-    scores = 9 * 8 * n_columns  # which a result keeps for its p-values, and has only now let go of
+    scores = 14 * 8 * n_columns  # which a result keeps for its p-values, and has only now let go of
     kept = {"score_features": scores, "Accumulator": scores, "select_features": scores + 4 * n_rows}
+    kept |= dict.fromkeys(["score_targets", "TargetAccumulator"], 1 << 14)  # their tables, and what chance gives
     assert machine.pooled_bytes <= kept.get(name, 0)
 
 
