@@ -30,11 +30,10 @@ class JobInput(NamedTuple):
         target = "Y" if "Y" in passed else "y"
         data = {name: passed.get(name) for name in ("X", target, "given", *_GROUPINGS, *_WEIGHTS)}
         opened = data["X"] if isinstance(data["X"], Dataset) else None
+        _check_groupings(opened, passed)
         takes_defaults = not is_nothing(data["given"])
         if opened is not None:
             asked = {"given": opened.given, "frequency_weight": opened.frequency_weight, **opened.groupings}
-            for name in opened.groupings.keys() - passed.keys():
-                raise ValueError(f"X was read with {name}=, which this call cannot apply; pass it as ignore= instead")
             data |= {name: value for name, value in asked.items() if data[name] is None}
         data["given"] = None if is_nothing(data["given"]) else data["given"]
         markers = Markers.of(passed.get("missing_values"))
@@ -59,6 +58,7 @@ def is_nothing(given: Any) -> bool:
 def read_without_target(X: Any, given: Any, names: Any, markers: Markers) -> tuple[Features, list[Features]]:
     """A network's columns, and its covariates."""
     opened = X if isinstance(X, Dataset) else None
+    _check_groupings(opened, {})
     asked = opened.given if opened is not None and given is None else given
     held = {} if asked is None or is_nothing(asked) else {"given": asked}
     features, *tables = read_arguments(markers, names, X=X, **held)
@@ -66,6 +66,11 @@ def read_without_target(X: Any, given: Any, names: Any, markers: Markers) -> tup
     if not is_nothing(given):
         covariates += default_covariates(features, opened, covariates, with_least_value=True)
     return features, covariates
+
+
+def _check_groupings(opened: Dataset | None, keywords: dict[str, Any]) -> None:
+    for name in opened.groupings.keys() - keywords.keys() if opened else ():
+        raise ValueError(f"X was read with {name}=, which this call cannot apply; pass it as ignore= instead")
 
 
 def default_covariates(

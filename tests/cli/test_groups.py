@@ -111,6 +111,8 @@ def test_calls_that_cannot_apply_the_groups_of_a_file_refuse_it(visits, tmp_path
     for call in (lambda *data: gpumi.top_pairs(*data, 1), gpumi.Accumulator().update, gpumi.score_set):
         with pytest.raises(ValueError, match="groups"):
             call(data, "plan")
+    with pytest.raises(ValueError, match="groups"):
+        gpumi.mutual_info_network(data)
 
 
 @pytest.mark.parametrize("is_numbered", [False, True])
