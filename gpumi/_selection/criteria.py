@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 from gpumi._arrays import Array, Space
@@ -101,3 +101,7 @@ CRITERIA: dict[str, Criterion] = {
     "disr": Criterion((Fold("add", lambda t: t.symmetrical),), needs=("conditional", "entropy"), is_ratio=True),
     "cmi": Criterion((Fold("set", lambda t: t.conditional),)),
 }
+
+
+# Terms take rows to be independent, so they overrate whatever tells the group or the time. Only relevance does not.
+AUTO_FOR_GROUPS = replace(CRITERIA["auto"], score=lambda r, *rest: Space.of(r).xp.minimum(r, _auto(r, *rest)))

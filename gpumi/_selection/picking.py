@@ -17,7 +17,7 @@ from gpumi._progress import Progress
 from gpumi._scoring.job import Job
 from gpumi._scoring.scored import Scored, on_host, p_values_of
 from gpumi._scoring.scoring import score_job
-from gpumi._selection.criteria import CRITERIA, Criterion
+from gpumi._selection.criteria import AUTO_FOR_GROUPS, CRITERIA, Criterion
 from gpumi._selection.device import DeviceGreedy
 from gpumi._selection.greedy import DETERMINED, USELESS, Greedy, Problem
 from gpumi._selection.published import PublishedGreedy
@@ -138,4 +138,6 @@ def _pose(job: Job, criterion: Criterion, keep: HostArray, *, is_corrected: bool
         measure = corrected if is_corrected else attrgetter("mutual_info")
         found = (setting.measure(group, setting.target, lambda sums: [measure(sums)]) for group in groups)
         relevance = space.xp.concat([each for (each,) in found])
+    if field == "excess" and job.groupings:
+        criterion = AUTO_FOR_GROUPS
     return scored, job, Problem(setting, groups, criterion, is_corrected, positions, relevance, standing, keep)

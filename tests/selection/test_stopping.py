@@ -215,3 +215,12 @@ def test_what_follows_from_two_picks_gets_no_shortcut(rng, combine):
     picks = gpumi.select_features(X, y, keep=[0, 1, 2])
     assert (picks.p_values[3:] < 0.05).all()
     assert len(picks) == 3 or combine is np.multiply  # which splines hold only roughly
+
+
+def test_with_groups_no_pick_scores_more_than_carries_over(backend, rng):
+    person = np.repeat(np.arange(100), 10)
+    X = np.c_[rng.normal(size=(100, 2))[person], rng.normal(size=1000)]
+    y = X @ [1, 0.6, 0.6] + rng.normal(size=100)[person]
+    picks = backend(gpumi.select_features, X, y, 3, groups=person)
+    alone = gpumi.score_features(X, y, groups=person, engine="array_api").scores
+    assert (picks.scores <= alone[picks.indices] + 1e-9).all()
