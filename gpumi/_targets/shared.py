@@ -19,7 +19,7 @@ from gpumi._scoring.held import Grouping, heading_of, read_covariates
 from gpumi._scoring.job import Job
 from gpumi._scoring.scored import Scored
 from gpumi._scoring.scoring import score_job, score_together, settle_target
-from gpumi._statistics.covariates import Covariate
+from gpumi._statistics.covariates import Covariate, NothingLeft
 from gpumi._statistics.labels import LabelSizes
 from gpumi._targets.labels import Sheet
 from gpumi._targets.targets import Classes, Columns
@@ -72,9 +72,13 @@ class ManyJobs:
             alike: dict[Bins, dict[int, Job]] = {}
             for position in positions[part]:
                 job = self._job(position)
+                try:
+                    job = settle_target(job) if job.is_adjusted else job
+                    bins = job.scoring_reading.bins  # which fits the covariates
+                except NothingLeft as error:
+                    raise NothingLeft(f"for the target {self.targets.names[position]!r}: {error}") from None
                 if job.is_adjusted and job.call is self.call:
-                    job = settle_target(job)
-                    alike.setdefault(job.scoring_reading.bins, {})[position] = job
+                    alike.setdefault(bins, {})[position] = job
                 else:
                     yield position, *score_job(job)
             for jobs in alike.values():

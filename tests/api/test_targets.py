@@ -192,6 +192,12 @@ def test_classes_beside_a_covariate_encode_x_once(backend, rng, monkeypatch):
     assert_as_alone(result, X, [kind == each for each in range(3)], given=depth)
 
 
+def test_a_class_that_the_covariates_determine_is_named(X):
+    kind = np.array(["B", "NK", "T"])[X[:, 2].astype(int)]
+    with pytest.raises(ValueError, match="for the target 'NK': given holds the target"):
+        gpumi.score_targets(X[:, :2], kind, given=kind == "NK")
+
+
 def test_an_id_is_refused(X):
     with pytest.raises(ValueError, match="600 values in 600 rows, as an ID does"):
         gpumi.score_targets(X, np.arange(N).astype(str))
