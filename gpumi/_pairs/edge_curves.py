@@ -22,7 +22,7 @@ _SLACK = 0.98  # for float32, and for a GPU's shorter products
 
 
 class Strip(NamedTuple):
-    """Some columns of a group, with the float32 curves of those that have an order."""
+    """Some columns of a group, with their curves; and where they have a value, if any has a gap."""
 
     places: HostArray
     curves: Array
@@ -45,7 +45,7 @@ def screened_pairs(first: Nodes, second: Nodes, level: float) -> Iterator[tuple[
     from scipy.special import chdtri
 
     xp = first.context.space.xp
-    floor = _SLACK * float(chdtri(1, max(SHARES[0] * level / (1 - level), 1e-300) if level < 0.5 else 1))
+    floor = _SLACK * float(chdtri(1, -math.expm1(SHARES[0] * math.log1p(-level))))
     own, others = (np.flatnonzero(each.is_ordered) for each in (first, second))
     own_parts, other_parts = (list(slices(len(each), strip_width(first))) for each in (own, others))
     for band in slices(len(own_parts), _HELD_STRIPS):
@@ -53,7 +53,8 @@ def screened_pairs(first: Nodes, second: Nodes, level: float) -> Iterator[tuple[
         for at in range(band.start if first is second else 0, len(other_parts)):
             other = held[at] if first is second and at in held else Strip.of(second, others[other_parts[at]])
             for strip in (each for place, each in held.items() if first is not second or place <= at):
-                squares = _products(strip.curves, other.curves) ** 2
+                squares = _products(strip.curves, other.curves)
+                squares *= squares
                 squares = squares[0, ...] + squares[1, ...]
                 squares = squares[:, 0, :] + squares[:, 1, :]
                 (found,) = xp.nonzero(xp.reshape(squares > floor * shared_rows(strip, other), (-1,)))

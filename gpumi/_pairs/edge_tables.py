@@ -56,7 +56,7 @@ def table_tests(first: Nodes, second: Nodes, pairs: HostArray) -> HostArray:
         classes = np.zeros((len(some), first.n_levels), np.int64)
         levels = np.zeros((len(some), second.n_levels), np.int64)
         cell_sum = np.zeros(len(some))
-        for batch in engine.batches(len(some), first.context.call.n_rows // 4):
+        for batch in engine.batches(len(some), first.context.call.n_rows // 4 + 1):
             pair, _, x, w, (counts,), _ = count_cells(engine, first, second, some[batch])
             np.add.at(classes[batch], (pair, x), counts.astype(np.int64))
             np.add.at(levels[batch], (pair, w), counts.astype(np.int64))

@@ -327,3 +327,8 @@ def test_edges_that_cannot_fit_are_refused(rng, monkeypatch):
 def test_bad_arguments_are_named(shape, keywords, message):
     with pytest.raises(ValueError, match=message):
         gpumi.mutual_info_network(np.zeros(shape), **keywords)
+
+
+@pytest.mark.parametrize("X", [np.eye(2), np.ones((1, 3)), np.ones((50, 3)), np.full((50, 3), np.nan)])
+def test_columns_with_nothing_to_tell_have_no_edge(X):
+    assert not edges_of(X)

@@ -228,6 +228,21 @@ def test_an_exact_sum_is_no_interaction(rng, kind):
     assert got.p_values[0] > 0.05
 
 
+@pytest.mark.parametrize("kind", ["xor", "three classes", "twelve classes", "rare and large", "outliers"])
+def test_the_additive_fit_leaves_real_interactions_their_p_values(rng, monkeypatch, kind):
+    X = rng.integers(0, 12, (6000, 2))
+    y = X.sum(axis=1) % {"xor": 2, "three classes": 3}.get(kind, 12)
+    if kind == "rare and large":
+        X = X // 11
+        y = 20 * X.prod(axis=1) + rng.normal(size=6000)
+    elif kind == "outliers":
+        y = 2 * (y % 2) + rng.normal(size=6000) + 300 * (np.arange(6000) == 0)
+    got = gpumi.top_pairs(X, y, 1, discrete=True, engine="array_api")
+    monkeypatch.setattr(synergy, "additive_p_value", lambda *_: 0.0)
+    assert got.p_values[0] == gpumi.top_pairs(X, y, 1, discrete=True, engine="array_api").p_values[0]
+    assert got.p_values[0] < 0.01
+
+
 def test_a_pair_that_only_adds_up_goes_behind_one_that_interacts(rng, monkeypatch):
     X = rng.normal(size=(30_000, 4))
     confirmed = all_pairs(X, y := X[:, 0] + X[:, 1] + X[:, 2] * X[:, 3], engine="array_api")
