@@ -237,12 +237,13 @@ def _label_tests(x, y):
     """Whether the mean of the target's line differs between labels, and then that of its parabola too."""
     n_labels = len(set(x))
     tests = []
-    statistic = freedom = 0
+    tamed = unbiased = freedom = 0
     for curve in rank_curves(y) if n_labels > 1 else []:
         for label in set(x):
             own = curve[x == label]
-            variance = max(len(own), np.sum(own**2))
-            statistic += (own.sum() ** 2 - np.sum(own**2) * (n_labels - 1) / n_labels) / variance
+            agreed = own.sum() ** 2 - np.sum(own**2) * (n_labels - 1) / n_labels
+            tamed += agreed / max(len(own), np.sum(own**2))
+            unbiased += agreed / len(own)
         freedom += n_labels - 1
-        tests.append((statistic + freedom, freedom))
+        tests.append((min(tamed, unbiased) + freedom, freedom))
     return tests

@@ -122,10 +122,14 @@ def level_test(sums: Array, squares: Array, sizes: Array, shares: Array) -> ChiS
     xp = space.xp
     sizes = sizes[:, :, None]
     n_levels = count_used(sizes[:, :, 0])
-    statistic = xp.sum(shares * squared_score(sums, sizes, squares), axis=(1, 2))
-    mean = xp.sum(shares * ratio(squares, xp.maximum(sizes, squares)), axis=(1, 2)) * ratio(n_levels - 1, n_levels)
+    # Without each row's product with itself, only what different rows of a level agree on is left.
+    agreed = shares * (sums * sums - squares * ratio(n_levels - 1, n_levels)[:, None, None])
+    # The larger variance tames a few extreme rows. But in thin levels of a skewed curve it would shrink most of what is
+    # negative, and so lift the sum. The usual variance leaves its mean at 0.
+    tamed = xp.sum(ratio(agreed, xp.maximum(sizes, squares)), axis=(1, 2))
+    unbiased = xp.sum(ratio(agreed, sizes), axis=(1, 2))
     freedom = space.clip(n_levels - 1, 0) * xp.sum(shares)
-    return ChiSquare(statistic - mean + freedom, freedom)
+    return ChiSquare(xp.minimum(tamed, unbiased) + freedom, freedom)
 
 
 def label_tests(sums: Array, squares: Array, sizes: Array) -> CurveTests:
