@@ -10,7 +10,7 @@ import numpy as np
 from gpumi._arrays import HostArray
 from gpumi._columns.coders import Edges
 from gpumi._columns.quantiles import Bins
-from gpumi._columns.reading import FEW_VALUES, ID_RANGE
+from gpumi._columns.reading import FEW_VALUES, ID_RANGE, MOSTLY_DISTINCT
 from gpumi._counting.call import Call
 from gpumi._display.table import plural
 from gpumi._inputs.block import SAMPLE_ROWS, Block
@@ -89,7 +89,7 @@ def as_covariates(call: Call, name: str, column: Block, bins: Bins, *, is_declar
 
     finite = distinct[np.isfinite(distinct)]
     numbers = np.clip(np.where(is_gap, finite[len(finite) // 2], values), finite[0], finite[-1]).astype(np.float64)
-    may_be_categories = is_whole and 2 * len(distinct) <= call.n_observations
+    may_be_categories = is_whole and len(distinct) < MOSTLY_DISTINCT * call.n_observations
     quantity = Covariate(name, numbers, codes if may_be_categories else None, bin_numbers(call, values, bins))
     return [quantity, Covariate(name, None, is_gap.astype(np.int64))] if is_gap.any() else [quantity]
 
