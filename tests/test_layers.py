@@ -37,7 +37,7 @@ STILL_ASKING = {
     "_scoring/scored.py",
     "_scoring/scoring.py",
     "_selection/device.py",
-    "_selection/published.py",
+    "_selection/lazy.py",
     "_selection/terms.py",
     "_streaming/buffer.py",
     "_streaming/cells.py",

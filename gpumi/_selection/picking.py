@@ -20,7 +20,7 @@ from gpumi._scoring.scoring import score_job
 from gpumi._selection.criteria import AUTO_FOR_GROUPS, CRITERIA, Criterion
 from gpumi._selection.device import DeviceGreedy
 from gpumi._selection.greedy import DETERMINED, USELESS, Greedy, Problem
-from gpumi._selection.published import PublishedGreedy
+from gpumi._selection.lazy import LazyGreedy
 from gpumi._selection.stopping import PickEvidence, Stopping
 from gpumi._selection.terms import Setting, corrected
 from gpumi._statistics.significance import q_values, rank_order
@@ -42,8 +42,8 @@ def pick_columns(job: Job, k: int | None, keep: HostArray, method: str, alpha: f
         return _by_relevance(job, k, keep, alpha, is_corrected=is_corrected)
     criterion = CRITERIA["cmim" if method == "auto" and not is_corrected else method]
     scored, job, problem = _pose(job, criterion, keep, is_corrected=is_corrected)
-    takes_shortcuts = k is not None and PublishedGreedy.suits(problem)  # which rank only the best candidates
-    greedy = DeviceGreedy.of(problem) or (PublishedGreedy if takes_shortcuts else Greedy)(problem)
+    is_lazy = k is not None and LazyGreedy.suits(problem)  # which ranks only the best candidates
+    greedy = DeviceGreedy.of(problem) or (LazyGreedy if is_lazy else Greedy)(problem)
     alone: Callable[[], HostArray] = partial(p_values_of, scored)
     with Progress("selecting", k or len(greedy.positions), job.call.keywords.placement.progress) as bar:
         if k is None:

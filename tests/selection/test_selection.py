@@ -140,7 +140,7 @@ def test_lazy_evaluation_changes_nothing(engine, method, monkeypatch):
     X, y = planted([2, 3, 7, 30] * 60)
     keywords = {"method": method, "engine": engine, "correction": None, "discrete": True}
     lazy = gpumi.select_features(X, y, 15, **keywords)
-    monkeypatch.setattr("gpumi._selection.published.PublishedGreedy._refresh_best", lambda self, *_: self._catch_up())
+    monkeypatch.setattr("gpumi._selection.lazy.LazyGreedy._refresh_best", lambda self, *_: self._catch_up())
     eager = gpumi.select_features(X, y, 15, **keywords)
     assert lazy.indices.tolist() == eager.indices.tolist()
     assert_allclose(lazy.scores, eager.scores, rtol=0, atol=1e-12)

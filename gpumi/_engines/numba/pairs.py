@@ -103,16 +103,16 @@ class NumbaPairKernels(PairKernels):
         listed = lists.sizes.reshape(sizes.shape)
         sizes = np.concatenate([listed[:-1], [sizes.sum(axis=0) - listed.sum(axis=0)]])  # in the order of the lists
         pick_sizes = np.ascontiguousarray(sizes.sum(axis=2).T)
-        means = np.full((2 * is_corrected, n_rows + sizes.size), -1.0)  # threads that race write the same
+        means = np.full((2 * is_corrected, n_rows + sizes.size), np.nan)  # threads that race write the same
         sums, terms = np.zeros((5, -(-n_columns // LANES) * LANES)), tabulated(n_rows.bit_length())
 
         def run(task: tuple[_Packed, slice]) -> None:
             own, share = task
-            central = np.empty(pick_counting.ORDER + 2)
+            scratch = np.empty(LANES)
             for strips, tables in bitmaps.counted(own.bits, share, self._n_levels, lists):
                 found = tuple(sums[:, own.columns.start + strips.start * LANES :])
                 pick_counting.sum_pick(
-                    tables, lists.sizes, own.margins[strips], sizes, pick_sizes, terms, means, central, found
+                    tables, lists.sizes, own.margins[strips], sizes, pick_sizes, terms, means, scratch, found
                 )
 
         fits = n_rows * n_columns * self._n_levels / 8 <= usable_memory() / _PICKS_SHARE

@@ -10,21 +10,21 @@ import numpy as np
 from gpumi._engines.numba.bitmap_counting import complete
 from gpumi._engines.numba.compiling import inline, kernel
 from gpumi._engines.numba.reducing import add_terms
-from gpumi._engines.numba.vectors import LANES, load, store
+from gpumi._engines.numba.vectors import LANES, load, splat, store, total, where
 
 _LARGE_MEAN = 64
-ORDER = 16
-_BINOMIAL = np.array([[math.comb(k, i) for i in range(ORDER)] for k in range(ORDER)], float)
+_ORDER = 16
+_BINOMIAL = np.array([[math.comb(k, i) for i in range(_ORDER)] for k in range(_ORDER)], float)
 
 
 @kernel
 def sum_pick(
-    tables: Any, listed: Any, margins: Any, sizes: Any, pick_sizes: Any, terms: Any, means: Any, central: Any, sums: Any
+    tables: Any, listed: Any, margins: Any, sizes: Any, pick_sizes: Any, terms: Any, means: Any, scratch: Any, sums: Any
 ) -> None:
     """Add to `sums`, which are those of `PickSums`, from the `tables` of some strips and lists of the sizes `listed`.
 
     `sizes[pick's level, stratum, label]` and `pick_sizes[stratum, pick's level]` count rows. `means` is empty, or has
-    two rows that start out negative. They note a level's part in the chance when its size first occurs.
+    two rows that start out as NaN. They note a level's part in the chance when its size first occurs.
     """
     (n_others, n_strata, n_labels), n_levels = sizes.shape, margins.shape[2]
     triple_sum, pair_sum, own_sum, expected, expected_shared = sums
@@ -45,13 +45,13 @@ def sum_pick(
                     _add_cells(pair, cells, first + label * n_levels)
                 add_terms(pair, terms, pair_sum, start)
                 if len(means) and n_labels > 1:
-                    _add_means(pair, sizes[other, stratum], means[0, at:], terms, central, expected, start)
+                    _add_means(pair, sizes[other, stratum], means[0, at:], terms, scratch, expected, start)
                 at += pick_sizes[stratum, other] + 1
                 if other:
                     _add_cells(own, cells, first)
             add_terms(own, terms, own_sum, start)
             if len(means):
-                _add_means(own, pick_sizes[stratum], means[1, own_at:], terms, central, expected_shared, start)
+                _add_means(own, pick_sizes[stratum], means[1, own_at:], terms, scratch, expected_shared, start)
 
 
 @inline
@@ -61,23 +61,31 @@ def _add_cells(totals: Any, cells: Any, first: int) -> None:
 
 
 @inline
-def _add_means(levels: Any, classes: Any, means: Any, terms: Any, central: Any, sums: Any, start: int) -> None:
-    for lane in range(LANES):
-        total = 0.0
-        for level in range(len(levels)):
-            mean = means[levels[level, lane]]
-            if mean < 0:
-                mean = n = 0.0
-                for size in classes:
-                    n += size
-                for size in classes:
-                    mean += _cell_mean(float(levels[level, lane]), float(size), n, terms, central)
-                means[levels[level, lane]] = mean
-            total += mean
-        sums[start + lane] += total
+def _add_means(levels: Any, classes: Any, means: Any, terms: Any, scratch: Any, sums: Any, start: int) -> None:
+    for _ in range(2):  # the second time, none is missing
+        store(scratch, 0, 0)
+        add_terms(levels, means, scratch, 0)
+        found = load(scratch, 0)
+        if total(where(found == found, splat(0), 1)) == 0:
+            break
+        _fill_means(levels, classes, means, terms, scratch)
+    store(sums, start, load(sums, start) + found)
 
 
 @kernel  # not inlined: it is seldom called, and slow to compile
+def _fill_means(levels: Any, classes: Any, means: Any, terms: Any, central: Any) -> None:
+    n = 0.0
+    for size in classes:
+        n += size
+    for level in levels.flat:
+        if math.isnan(means[level]):
+            mean = 0.0
+            for size in classes:
+                mean += _cell_mean(float(level), float(size), n, terms, central)
+            means[level] = mean
+
+
+@inline
 def _cell_mean(a: float, b: float, n: float, terms: Any, central: Any) -> float:
     if min(a, b) == 0 or max(a, b) == n:
         return 0.0
@@ -87,11 +95,13 @@ def _cell_mean(a: float, b: float, n: float, terms: Any, central: Any) -> float:
         for shared in range(int(max(a + b - n, 0)), int(min(a, b, mu + 8 * math.sqrt(mu) + 10)) + 1):
             mass, mean = mass + chance, mean + chance * (terms[shared] - shared * log_mu - shared + mu)
             chance *= (a - shared) * (b - shared) / ((shared + 1) * (n - a - b + shared + 1))
+            if chance > 1e200:
+                chance, mass, mean = 1.0, mass / chance, mean / chance
         return mean / mass
     shrink = 1 / mu
     u, v = (a - mu) * (b - mu) * shrink**2, (a + b - 2 * mu) * shrink
     central[0], central[1] = 1, 0
-    for k in range(1, ORDER):
+    for k in range(1, _ORDER):
         total = central[k + 1] = 0.0
         for i in range(k):
             total = total * shrink + _BINOMIAL[k, i] * (u * central[i] - v * central[i + 1] + central[i + 2])
