@@ -34,7 +34,7 @@ def main(n_columns=20_000):
         seconds = time.perf_counter() - start
         n_planted = np.count_nonzero((first % 100 == 0) & (second == first + 1))
         print(
-            f"{n_rows:,} x {n_columns:,} ({X.nbytes / 1e9:.2f} GB): {seconds:.1f} s, {resident_peak():.2f} GB resident; "
+            f"{n_rows:,} x {n_columns:,} ({X.nbytes / 1e9:.2f} GB): {seconds:.1f} s, {resident_peak():.2f} GB peak; "
             f"{n_planted} of {len(range(1, n_columns, 100))} planted edges, and {len(first) - n_planted} others",
             flush=True,
         )

@@ -17,7 +17,7 @@ from gpumi._engines.threads import run_all
 
 TILE_BYTES = 1 << 26  # of bitmaps
 _MOST_ROWS = 1 << 26  # their offsets have 32 bits
-_STEP_CELLS = 1 << 17  # counted at once, and reduced while they are in cache
+_STEP_CELLS = 1 << 18  # counted at once, and reduced while they are in cache
 _TASK_WORDS = 1 << 17  # rows of bitmaps: fewer are not worth a thread
 
 
