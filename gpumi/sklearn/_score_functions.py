@@ -54,6 +54,8 @@ def mutual_info_classif(
     n_jobs
         The number of threads. None uses all cores.
 
+    Examples
+    --------
     >>> mutual_info_classif([[0, 7], [0, 7], [1, 7], [1, 7]], ["a", "a", "b", "b"], discrete_features=True).round(3)
     array([0.693, 0.   ])
     """

@@ -1,6 +1,6 @@
 """`Bins` beside a loop of `torch.bucketize`, and `rank_layers` beside fitting a logistic probe to each layer.
 
-    python benchmarks/networks.py
+    python benchmarks/torch_modules.py
 
 Both sides run on one thread and are timed by CPU time, so other work on the machine matters little.
 """
