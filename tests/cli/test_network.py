@@ -69,3 +69,15 @@ def test_a_row_with_only_its_first_number_is_data(frame, capsys):
     frame = frame[["b", "c"]].assign(c=frame["c"].where(frame["b"] < 0))
     frame.to_csv("data.csv", index=False)
     assert_allclose(list(edges(capsys, "data.csv").values()), gpumi.mutual_info_network(frame).scores)
+
+
+def test_variants_on_x_are_not_linked_through_sex(rng, tmp_path, capsys):
+    sex = rng.integers(1, 3, 800)
+    genotypes = np.where(sex[:, None] == 1, 2 * rng.binomial(1, 0.5, (800, 8)), rng.binomial(2, 0.5, (800, 8)))
+    genotypes[:, 1] = np.where(rng.random(800) < 0.5, genotypes[:, 0], genotypes[:, 1])
+    genotypes[rng.random(genotypes.shape) < 0.02] = -127
+    path = str(tmp_path / "set.bed")
+    pytest.importorskip("bed_reader").to_bed(path, genotypes.astype(np.int8), {"chromosome": ["X"] * 8, "sex": sex})
+    assert list(edges(capsys, path, "--no-prune", "--alpha", "0.005")) == [("sid1", "sid2")]
+    assert len(edges(capsys, path, "--no-prune", "--no-given")) == 28
+    assert "held fixed: sex" in repr(gpumi.mutual_info_network(gpumi.read(path)))
