@@ -158,7 +158,7 @@ class GroupTerms:
         if self._classes is None or not given.call.engine.space.is_host:
             return None
         n, n_cells = given.call.n_rows, given.n_levels * self._classes.n_classes
-        if given.rows is not None or n_cells > n:
+        if given.rows is not None or n_cells > (n if self._is_corrected else MOST_TABULATED_ROWS):
             return None
         keys = given.codes.astype(np.int64) * self._classes.n_classes
         keys += 0 if self._classes.codes is None else self._classes.codes

@@ -81,6 +81,17 @@ def test_picks_equal_the_reference_whether_bitmaps_are_kept_or_not(rng, method, 
     assert_allclose(found.scores, wanted.scores, rtol=0, atol=1e-10)
 
 
+@pytest.mark.parametrize("method", ["cmi", "mrmr", "disr"])
+def test_picks_with_more_cells_than_rows_are_scattered(rng, method, monkeypatch):
+    X, y = rng.integers(0, 40, (300, 40), np.uint8), rng.integers(0, 3, 300)
+    keywords = {"method": method, "correction": None, "discrete": True}
+    wanted = gpumi.select_features(X, y, 3, engine="array_api", **keywords)
+    monkeypatch.delattr("gpumi._selection.terms.GroupTerms._by_sums")
+    found = gpumi.select_features(X, y, 3, engine="numba", **keywords)
+    assert_array_equal(found.indices, wanted.indices)
+    assert_allclose(found.scores, wanted.scores, rtol=0, atol=1e-10)
+
+
 @pytest.mark.parametrize(("n_rows", "n_columns", "n_levels"), [(500, 150, 24), (500, 5, 200), (70_000, 3, 2)])
 def test_marks_equal_the_reference(rng, n_rows, n_columns, n_levels, monkeypatch):
     monkeypatch.setattr(bitmaps, "TILE_BYTES", 1 << 16 if n_columns > 32 else 1 << 26)

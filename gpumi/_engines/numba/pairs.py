@@ -18,7 +18,8 @@ from gpumi._machine import usable_memory
 from gpumi._statistics.target import Target
 
 _MOST_CELLS = 1 << 22  # in a table that is scattered into, or in those of a strip
-_CELLS_PER_ROW = 4  # tables with more cost more than scattering or sorting their rows
+_CELLS_PER_SCATTERED_ROW = 4  # tables with more cost more than scattering their rows
+_CELLS_PER_SORTED_ROW = 8  # or than sorting them
 _TASK_ROWS = 1 << 21  # pairs x rows at the speed of scattering: less is not worth a thread
 _MOST_PARTNERS = 32  # that meet a bitmap while it is in cache
 _LISTED_ROWS = 1 << 23  # by one thread at a time
@@ -49,6 +50,7 @@ class NumbaPairKernels(PairKernels):
             self.widest_tile = bitmaps.widest(bitmaps.TILE_BYTES, n_rows, self._n_levels)
         self._lock = threading.Lock()
         self._packed: _Packed | None = None
+        self._alone: PairSums | None = None
         self._by_column = np.empty((n_columns, n_rows), self._codes.data.dtype)
         self._is_gathered = np.zeros(n_columns, bool)
 
@@ -96,8 +98,12 @@ class NumbaPairKernels(PairKernels):
         return PairSums(*sums)
 
     def with_pick(self, codes: HostArray, sizes: HostArray, *, is_corrected: bool) -> PickSums | None:
+        is_plain = not is_corrected and sizes.shape[1] == 1
         if not self._suits_bitmaps(len(sizes)):
-            return None
+            if is_plain:
+                return self._scattered_with_pick(codes, len(sizes))
+            if not self._suits_bitmaps(len(sizes), _CELLS_PER_SORTED_ROW * LANES):
+                return None
         n_rows, n_columns = self._codes.shape
         lists = self._lists(np.array(unsigned(codes), ndmin=2), len(sizes))
         listed = lists.sizes.reshape(sizes.shape)
@@ -123,11 +129,26 @@ class NumbaPairKernels(PairKernels):
             run_all(run, [(own, strips) for strips in shares], self._threads)
         return PickSums(*sums[:, :n_columns])
 
-    def _suits_bitmaps(self, n_others: int) -> bool:
-        """With a partner of so many levels."""
+    def _scattered_with_pick(self, codes: HostArray, n_levels: int) -> PickSums | None:
+        """Without strata or chance, the sums are those of listed pairs."""
+        columns = np.arange(self._codes.shape[1])
+        lookups = Lookups(tabulated(len(codes).bit_length()), None)
+
+        def with_partner(codes: HostArray, n_levels: int) -> PairSums | None:
+            partner = NumbaPairKernels(codes[:, None], n_levels, Target(None), 1)
+            return self.listed(columns, partner, np.zeros_like(columns), lookups)
+
+        self._alone = self._alone or with_partner(np.zeros(len(codes), np.uint8), 1)
+        if self._alone is None or (sums := with_partner(codes, n_levels)) is None:
+            return None
+        return PickSums(sums.triple, sums.pair, self._alone.pair, sums.extra, sums.extra)
+
+    def _suits_bitmaps(self, n_others: int, cells_per_row: int | None = None) -> bool:
+        """With a partner of so many levels. `cells_per_row` is of a strip, and by default where scattering wins."""
         n_rows, n_columns = self._codes.shape
         strip_cells = LANES * self._n_levels * n_others * self._n_classes
-        is_dense = strip_cells <= min(_CELLS_PER_ROW * max(n_rows, 256) * min(n_columns, LANES), _MOST_CELLS)
+        cells_per_row = cells_per_row or _CELLS_PER_SCATTERED_ROW * min(n_columns, LANES)
+        is_dense = strip_cells <= min(cells_per_row * max(n_rows, 256), _MOST_CELLS)
         return is_dense and self._values.itemsize == 1 and bitmaps.suits(n_rows, n_columns, self._n_levels)
 
     def _lists(self, codes: HostArray, n_levels: int) -> bitmaps.Lists:
