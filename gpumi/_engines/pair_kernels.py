@@ -123,13 +123,13 @@ class Picker(Protocol):
 
     found: Array  # (steps, 2): each pick's number and score
 
-    def pick(self, step: int, scores: Array, standing: Array, kept: int) -> None:
-        """The best candidate of the lowest standing; or `kept`, unless that is negative."""
+    def pick(self, step: int, scores: Array, tier: Array, kept: int) -> None:
+        """The best candidate of the lowest tier; or `kept`, unless that is negative."""
 
-    def terms(self, step: int, relevance: Array, standing: Array, luck: float | None, *, is_corrected: bool) -> Array:
+    def terms(self, step: int, relevance: Array, tier: Array, deviations: float | None, *, is_corrected: bool) -> Array:
         """With the latest pick: a row for each of `Terms`, from `conditional` to `partnership`.
 
-        Those of the first step stay, and later ones are overwritten. The pick's standing falls; and with `luck`, so
+        Those of the first step stay, and later ones are overwritten. The pick's tier rises; and with `deviations`, so
         does that of the candidates that it determines.
         """
 

@@ -28,7 +28,7 @@ class Terms(NamedTuple):
     together: Array = None  # I(X, W; Y)
     entropy: Array = None  # H(X, W, Y)
     redundancy: Array = None  # I(X; W), at least 0
-    partnership: Array = None  # what luck cannot explain of `conditional`, plus `redundancy`
+    partnership: Array = None  # what chance cannot explain of `conditional`, plus `redundancy`
     is_determined: Array = None  # X, by W
 
     @property
@@ -69,7 +69,7 @@ def _minus(relevance: Array, count: int, value: Array) -> Array:
 
 
 def _auto(relevance: Array, count: int, least: Array, partnership: Array, redundancy: Array) -> Array:
-    """What a column adds to every pick; or to one, beyond luck and what it shares with the others.
+    """What a column adds to every pick; or to one, beyond chance and what it shares with the others.
 
     It adds at least its score less all that it shares, and that shows a weak trend long before a table of three does.
     """

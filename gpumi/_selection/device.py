@@ -6,7 +6,7 @@ from gpumi._arrays import to_host
 from gpumi._engines.pair_kernels import Candidates, Picker
 from gpumi._selection.criteria import Terms
 from gpumi._selection.greedy import Greedy, Problem
-from gpumi._selection.terms import LUCK, kernel_classes
+from gpumi._selection.terms import PARTNER_DEVIATIONS, kernel_classes
 
 
 class DeviceGreedy(Greedy):
@@ -32,7 +32,7 @@ class DeviceGreedy(Greedy):
         for step in range(start, start + count):
             self._fold_picks(step)
             kept = int(self._candidate_at[problem.keep[step]]) if step < len(problem.keep) else -1
-            self._picker.pick(step, self._current(step), self._standing, kept)
+            self._picker.pick(step, self._current(step), self._tier, kept)
         picks, scores = to_host(self._picker.found[start : start + count]).T
         self.picks += picks.astype(int).tolist()
         self.scores += scores.tolist()
@@ -42,7 +42,9 @@ class DeviceGreedy(Greedy):
 
     def _fold_picks(self, count: int) -> None:
         problem = self.problem
-        luck = LUCK if "partnership" in problem.criterion.needs else None
+        deviations = PARTNER_DEVIATIONS if "partnership" in problem.criterion.needs else None
         for step in range(self._n_folded, count):
-            terms = self._picker.terms(step, problem.relevance, self._standing, luck, is_corrected=problem.is_corrected)
+            terms = self._picker.terms(
+                step, problem.relevance, self._tier, deviations, is_corrected=problem.is_corrected
+            )
             self._fold([Terms(problem.relevance, *(terms[row] for row in range(len(terms))))])

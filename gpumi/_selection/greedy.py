@@ -15,7 +15,7 @@ from gpumi._selection.terms import GroupTerms, Setting
 from gpumi._statistics.entropy import TIE, snap
 from gpumi._statistics.significance import rank_order
 
-# The next pick is among the candidates of the lowest standing.
+# The next pick is among the candidates of the lowest tier.
 ORDINARY, DETERMINED, USELESS, TAKEN = range(4)
 
 
@@ -28,7 +28,7 @@ class Problem(NamedTuple):
     is_corrected: bool
     positions: Array
     relevance: Array
-    standing: Array
+    tier: Array
     keep: HostArray  # the positions of the first picks
 
 
@@ -42,7 +42,7 @@ class Greedy:
         self.positions = np.concatenate([group.codes.positions for group in problem.groups])
         self._starts = np.cumsum([0, *(group.codes.shape[1] for group in problem.groups)])
         self._positions, self._candidate_at = problem.positions, np.argsort(self.positions)
-        self._standing = problem.standing
+        self._tier = problem.tier
         self._values: list[Array | None] = [None] * len(problem.criterion.folds)
         self._n_folded = 0  # of the picks, into every candidate's values
         self._given = problem.setting
@@ -53,7 +53,7 @@ class Greedy:
         for step in range(len(self.picks), len(self.picks) + count):
             self._prepare()
             is_kept = step < len(keep)
-            eligible = self._positions == int(keep[step]) if is_kept else self._standing == xp.min(self._standing)
+            eligible = self._positions == int(keep[step]) if is_kept else self._tier == xp.min(self._tier)
             candidate, score = self._best(eligible)
             self.picks.append(candidate)
             self.scores.append(score)
@@ -64,7 +64,7 @@ class Greedy:
         self._prepare()
         scores = to_host(self._current(len(self.picks)))[self._candidate_at]
         ranked = rank_order(scores)
-        ranked = ranked[to_host(self._standing)[self._candidate_at][ranked] == ORDINARY]
+        ranked = ranked[to_host(self._tier)[self._candidate_at][ranked] == ORDINARY]
         return ranked, float(scores[ranked[:1]].sum())
 
     def take(self, position: int) -> None:
@@ -91,8 +91,8 @@ class Greedy:
             self._demote(terms.is_determined, DETERMINED)
         self._n_folded += 1
 
-    def _demote(self, marks: Array, standing: int) -> None:
-        self._standing = self._space.xp.maximum(self._standing, self._space.cast(marks, "uint8") * standing)
+    def _demote(self, is_demoted: Array, to: int) -> None:
+        self._tier = self._space.xp.maximum(self._tier, self._space.cast(is_demoted, "uint8") * to)
 
     def _current(self, n_picks: int) -> Array:
         relevance = self.problem.relevance

@@ -83,20 +83,20 @@ def _testable(job: Job, scored: Sequence[Scored], alpha: float) -> tuple[Job, Ca
     return job, partial(p_values_of, score_job(job)[0])
 
 
-def _standing(job: Job, scored: Scored) -> Array:
+def _tier(job: Job, scored: Scored) -> Array:
     """Constants and labels that differ in every row come last, and before them what does not carry over."""
     space = job.call.engine.space
     scores = scored.scores
     is_useless = scores.levels <= 1
     if not scored.is_binned:
         is_useless = is_useless | (scores.levels == job.call.n_observations)
-    standing = space.cast(space.put(is_useless), "uint8") * USELESS
+    tier = space.cast(space.put(is_useless), "uint8") * USELESS
     if scores.ungrouped_excess is None:
-        return standing
+        return tier
     is_local = space.put(scores.excess < LEAST_CARRIED_SHARE * scores.ungrouped_excess)
     if job.least_p_value < CARRIED_LEVEL:
         is_local = is_local | space.put(scores.p_values() >= CARRIED_LEVEL)
-    return space.xp.maximum(standing, space.cast(is_local, "uint8") * DETERMINED)
+    return space.xp.maximum(tier, space.cast(is_local, "uint8") * DETERMINED)
 
 
 def _by_relevance(job: Job, k: int | None, keep: HostArray, alpha: float, *, is_corrected: bool) -> Picked:
@@ -107,15 +107,15 @@ def _by_relevance(job: Job, k: int | None, keep: HostArray, alpha: float, *, is_
         relevance = to_host(
             per_column(job.call, terms.reading, terms.target, lambda each: [each.mutual_info], wanted)[0]
         )
-    standing = to_host(in_column_order([each.origin for each in scored], [_standing(job, each) for each in scored])[0])
+    tier = to_host(in_column_order([each.origin for each in scored], [_tier(job, each) for each in scored])[0])
     order = rank_order(relevance)
-    order = order[np.argsort(standing[order], kind="stable")]
+    order = order[np.argsort(tier[order], kind="stable")]
     order = order[~np.isin(order, keep)]
     if k is not None:
         order = np.concatenate([keep, order]).astype(np.int64)[:k]
         return Picked(order, relevance[order], partial(_q_values_of, scored, order))
     adjusted = q_values(_testable(job, scored, alpha)[1]())
-    order = np.concatenate([keep, order[(adjusted[order] < alpha) & (standing[order] == 0)]]).astype(np.int64)
+    order = np.concatenate([keep, order[(adjusted[order] < alpha) & (tier[order] == 0)]]).astype(np.int64)
     return Picked(order, relevance[order], partial(first, adjusted[order]))
 
 
@@ -129,15 +129,15 @@ def _pose(job: Job, criterion: Criterion, keep: HostArray, *, is_corrected: bool
     setting = Setting(job.call, terms.labels, terms.strata)
     # The published criteria set relevance against terms of tables, so they take it from the same tables.
     field = "excess" if criterion is CRITERIA["auto"] else "table_excess" if is_corrected else "mutual_info"
-    fields = ((space.put(getattr(each.scores, field)), _standing(job, each)) for each in scored)
-    relevance, standing = in_column_order([each.origin for each in scored], *zip(*fields, strict=True))
+    fields = ((space.put(getattr(each.scores, field)), _tier(job, each)) for each in scored)
+    relevance, tier = in_column_order([each.origin for each in scored], *zip(*fields, strict=True))
     positions = space.put(np.concatenate([group.codes.positions for group in groups]).astype(np.int64))
     if len(groups) > 1:
-        relevance, standing = (space.lookup(each, positions) for each in (relevance, standing))
+        relevance, tier = (space.lookup(each, positions) for each in (relevance, tier))
     if field != "excess" and not job.has_same_tables(terms):
         measure = corrected if is_corrected else attrgetter("mutual_info")
         found = (setting.measure(group, setting.target, lambda sums: [measure(sums)]) for group in groups)
         relevance = space.xp.concat([each for (each,) in found])
     if field == "excess" and job.groupings:
         criterion = AUTO_FOR_GROUPS
-    return scored, job, Problem(setting, groups, criterion, is_corrected, positions, relevance, standing, keep)
+    return scored, job, Problem(setting, groups, criterion, is_corrected, positions, relevance, tier, keep)

@@ -25,7 +25,7 @@ from gpumi._statistics.entropy import TIE, n_log_n, ratio, snap
 from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
 
-LUCK = 4  # null standard deviations
+PARTNER_DEVIATIONS = 4  # null standard deviations that are taken off what a column adds to a single pick
 
 Measure = Callable[[Sums], Sequence[Array]]
 
@@ -150,7 +150,7 @@ class GroupTerms:
         if "redundancy" in self._needs:
             terms = terms._replace(redundancy=space.clip(snap(found.shared), 0))
         if "partnership" in self._needs:
-            assured = terms.conditional - LUCK * space.xp.sqrt(space.xp.abs(found.variance))
+            assured = terms.conditional - PARTNER_DEVIATIONS * space.xp.sqrt(space.xp.abs(found.variance))
             terms = terms._replace(partnership=assured + terms.redundancy, is_determined=found.is_determined)
         return terms
 

@@ -54,11 +54,11 @@ class Slow:
             return self.information(x, Y, *chosen)
         redundancy = np.array([max(self.information(x, w), 0) for w in chosen])
         conditional = np.array([self.information(x, Y, w) for w in chosen])
-        luck = np.array([4 * np.sqrt(self.term(x, Y, w)[1] / self.term(x, Y, w)[2]) for w in chosen])
+        margin = np.array([4 * np.sqrt(self.term(x, Y, w)[1] / self.term(x, Y, w)[2]) for w in chosen])
         together = conditional + [self.information(w, Y) for w in chosen]
         symmetrical = together / [self.entropy(x, w, Y) for w in chosen]
         return {
-            "auto": max(conditional.min(), max(relevance, *(conditional - luck + redundancy)) - redundancy.sum()),
+            "auto": max(conditional.min(), max(relevance, *(conditional - margin + redundancy)) - redundancy.sum()),
             "mrmr": relevance - redundancy.mean(),
             "miq": relevance / (redundancy.mean() + 1e-4 * np.log(2)),
             "mifs": relevance - redundancy.sum(),

@@ -38,7 +38,7 @@ DEVICE T block_joined(T value, T* scratch, Join join) {
 // gets the candidate and its score. `sizes` starts at zero, and `next_sizes` is made so. Needs WARP doubles of shared
 // memory, and a word for each key.
 __global__ void __launch_bounds__(1024)
-pick_best(const double* scores, const u8* standing, const i64* positions, i64 n_candidates, i64 kept,
+pick_best(const double* scores, const u8* tier, const i64* positions, i64 n_candidates, i64 kept,
           const u8* codes, i64 pitch, i64 n_rows, const int* classes, i64 n_levels, i64 n_strata, i64 n_labels,
           i64 n_sizes, double* found, u16* keys, u32* masks, u64* sizes, u64* next_sizes) {
   u64* scratch = reinterpret_cast<u64*>(shared_memory);
@@ -49,7 +49,7 @@ pick_best(const double* scores, const u8* standing, const i64* positions, i64 n_
     u64 own = TAKEN, first = ~u64(0);
     double best = -1e300;
     for (i64 at = threadIdx.x; at < n_candidates; at += blockDim.x) {
-      const u64 other = standing[at];
+      const u64 other = tier[at];
       const double score = scores[at];
       if (other < own || (other == own && score > best)) own = other, best = score;
     }
@@ -57,7 +57,7 @@ pick_best(const double* scores, const u8* standing, const i64* positions, i64 n_
     best = block_joined(own == lowest ? best : -1e300, reinterpret_cast<double*>(scratch),
                         [](double a, double b) { return max(a, b); });
     for (i64 at = threadIdx.x; at < n_candidates; at += blockDim.x)
-      if (scores[at] >= best - TIE && standing[at] == lowest) first = min(first, u64(positions[at]) << 32 | at);
+      if (scores[at] >= best - TIE && tier[at] == lowest) first = min(first, u64(positions[at]) << 32 | at);
     pick = u32(block_joined(first, scratch, least));
   }
 
@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(512)
 weigh_candidates(const u8* codes, i64 pitch, i64 n_rows, i64 first, i64 own_levels, i64 copies, const u16* keys,
                  const uint4* masks, i64 n_levels, i64 n_strata, i64 n_labels, i64 n_sizes, const u64* sizes,
                  const double* n_log_n_of, const double* table, i64 table_pitch, i64 side, const double* found,
-                 const double* relevance, double luck, i64 demotes, i64 n_candidates, double* terms, u8* standing) {
+                 const double* relevance, double deviations, i64 demotes, i64 n_candidates, double* terms, u8* tier) {
   const u32 width = own_levels, n_pairs = n_levels * n_strata, n_margins = n_strata * width;
   double* scratch = reinterpret_cast<double*>(shared_memory);
   u32 *margins = reinterpret_cast<u32*>(scratch + WARP), *cells = margins + n_margins;
@@ -181,7 +181,7 @@ weigh_candidates(const u8* codes, i64 pitch, i64 n_rows, i64 first, i64 own_leve
   terms[TOGETHER * n_candidates] = conditional + relevance[pick];
   terms[ENTROPY * n_candidates] = entropy;
   terms[REDUNDANCY * n_candidates] = shared;
-  terms[PARTNERSHIP * n_candidates] = snap(conditional) - luck * sqrt(fabs(expected) / n_rows) + shared;
-  if (candidate == pick) standing[candidate] = TAKEN;
-  else if (demotes && left < TIE) standing[candidate] = max(standing[candidate], u8(DETERMINED));
+  terms[PARTNERSHIP * n_candidates] = snap(conditional) - deviations * sqrt(fabs(expected) / n_rows) + shared;
+  if (candidate == pick) tier[candidate] = TAKEN;
+  else if (demotes && left < TIE) tier[candidate] = max(tier[candidate], u8(DETERMINED));
 }

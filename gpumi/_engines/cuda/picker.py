@@ -64,17 +64,17 @@ class CudaPicker(Picker):
         are_bytes = all(each.dtype == np.uint8 for each in candidates.codes)
         return are_bytes and fits and n_keys + candidates.n_strata <= _MOST_KEYS and 2 * n_bytes < free_bytes()
 
-    def pick(self, step: int, scores: Array, standing: Array, kept: int) -> None:
+    def pick(self, step: int, scores: Array, tier: Array, kept: int) -> None:
         threads = min(max(power_of_two(max(self._n_candidates, self._n_rows) // 16), WARP), 1024)
         PICK_BEST.launch(
             (min(ceil_div(self._n_rows, _BLOCK_ROWS), hardware().multiprocessors),), threads,
-            cp.ascontiguousarray(scores), standing, self._candidates.positions, self._n_candidates, kept,
+            cp.ascontiguousarray(scores), tier, self._candidates.positions, self._n_candidates, kept,
             self._codes, self._pitch, self._n_rows, self._classes, *self._shape,
             self.found[step], self._keys, self._masks, self._sizes[step % 2], self._sizes[1 - step % 2],
             shared_bytes=_SCRATCH_BYTES + 4 * (self._n_keys + 1),
         )  # fmt: skip
 
-    def terms(self, step: int, relevance: Array, standing: Array, luck: float | None, *, is_corrected: bool) -> Array:
+    def terms(self, step: int, relevance: Array, tier: Array, deviations: float | None, *, is_corrected: bool) -> Array:
         sizes, terms = self._sizes[step % 2], self._terms[min(step, 1)]
         chance = ChanceTable.of(sizes, self._n_rows).arguments[:3] if is_corrected else (None, 0, 0)
         for n_levels, start, stop in zip(self._candidates.n_levels, self._starts, self._starts[1:], strict=False):
@@ -86,7 +86,7 @@ class CudaPicker(Picker):
                 self._codes, self._pitch, self._n_rows, start, n_levels, copies, self._keys,
                 self._masks if n_levels <= self._packed_levels else None,
                 *self._shape, sizes, self._n_log_n, *chance, self.found[step], relevance,
-                float(luck or 0), int(luck is not None), self._n_candidates, terms, standing,
+                float(deviations or 0), int(deviations is not None), self._n_candidates, terms, tier,
                 shared_bytes=shared_bytes,
             )  # fmt: skip
         return terms
