@@ -12,7 +12,7 @@ import numpy as np
 
 from gpumi._arrays import HostArray
 
-_RAW_REACH = 1.5  # times the best score
+_LONGEST_RAW_BAR = 1.5  # times the best score
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Table:
         """Raw scores are cut off here, or an ID's would dwarf every score."""
         best = self.columns[self.bar].max(initial=0)
         raw = self.columns[self.raw].max(initial=best) if self.raw else best
-        return float(min(raw, _RAW_REACH * best) or raw or 1)
+        return float(min(raw, _LONGEST_RAW_BAR * best) or raw or 1)
 
     def bar_lengths(self) -> tuple[HostArray, HostArray]:
         """Of the score and of the raw score, as shares of the longest bar."""

@@ -12,8 +12,8 @@ from gpumi._pairs.tiles import Tile
 from gpumi._statistics.entropy import n_log_n
 from gpumi._statistics.margins import Margins
 from gpumi._statistics.null import Null, NullShape
-from gpumi._statistics.reach import Reach
 from gpumi._statistics.significance import p_values
+from gpumi._statistics.significance_floor import SignificanceFloor
 
 _FEW_CELLS = 8  # degrees of freedom up to which one floor serves all pairs nearly as well as their own would
 _FEW_KINDS = 256  # of level sizes in a group; bins of floats have only a few
@@ -27,7 +27,7 @@ def take_table(first: Nodes, places: HostArray, second: Nodes, columns: HostArra
     return np.asarray(first.takes_table[places] & second.takes_table[columns] & are_alike)
 
 
-def tables_above_floor(tile: Tile, reach: Reach, shared: float | None) -> HostArray:
+def tables_above_floor(tile: Tile, significance: SignificanceFloor, shared: float | None) -> HostArray:
     """The (pairs, 2) places of those whose table may be significant. `shared` is their groups' `shared_floor`."""
     first, rows, second, columns = tile
     assert isinstance(first, Nodes) and isinstance(second, Nodes)  # noqa: PT018
@@ -39,7 +39,7 @@ def tables_above_floor(tile: Tile, reach: Reach, shared: float | None) -> HostAr
     is_taken = take_table(first, tile.places[corner, None], second, own[corner])
     if not is_taken.any():
         return np.empty((0, 2), np.int64)
-    floors = _floors(first, rows, second, columns, reach) if shared is None else shared
+    floors = _floors(first, rows, second, columns, significance) if shared is None else shared
     if not is_taken.all():
         floors = floors + space.put(np.where(is_taken, 0, np.inf))
     if first.has_gaps[rows].any() and second.has_gaps[columns].any():
@@ -85,22 +85,24 @@ def _shared_by_gaps(first: Nodes, places: HostArray, second: Nodes, columns: Hos
     return cells - sum(map(n_log_n, (a, n - a, b, n - b))) + n_log_n(n)
 
 
-def shared_floor(first: Nodes, second: Nodes, reach: Reach) -> float | None:
+def shared_floor(first: Nodes, second: Nodes, significance: SignificanceFloor) -> float | None:
     """One floor for all pairs of two groups, if that is nearly as high as their own."""
-    if not reach.is_bounded or (first.n_levels - 1) * (second.n_levels - 1) <= _FEW_CELLS:
-        return reach.floor
+    if not significance.is_bounded or (first.n_levels - 1) * (second.n_levels - 1) <= _FEW_CELLS:
+        return significance.floor
     margins = (np.hstack(each.singles.margins.stackable()) for each in (first, second))
     rows, columns = (np.unique(each, axis=0, return_index=True)[1] for each in margins)
     if max(len(rows), len(columns)) > _FEW_KINDS:
         return None
-    floors = to_host(_floors(first, rows, second, columns, reach))
+    floors = to_host(_floors(first, rows, second, columns, significance))
     return float(floors.min()) if np.ptp(floors) < _LIKE_FLOORS else None
 
 
-def _floors(partners: Nodes, rows: HostArray | slice, group: Nodes, columns: HostArray | slice, reach: Reach) -> Array:
+def _floors(
+    partners: Nodes, rows: HostArray | slice, group: Nodes, columns: HostArray | slice, significance: SignificanceFloor
+) -> Array:
     """No pair whose G is at or below these is significant."""
     space, n, null = group.context.space, group.context.call.n_rows, group.null(columns)
     margins = partners.singles.margins.take(rows)
     least_variance = n * null.expected(margins, lambda cells: cells.curved**2)
     freedom = space.put(partners.singles.n_levels[rows, None] - 1.0) * space.put(group.singles.n_levels[columns] - 1.0)
-    return reach.floors(n * null.expected(margins), least_variance, freedom)
+    return significance.floors(n * null.expected(margins), least_variance, freedom)

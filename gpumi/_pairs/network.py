@@ -30,8 +30,8 @@ from gpumi._statistics.curves import ChiSquare
 from gpumi._statistics.entropy import TIE, ratio
 from gpumi._statistics.margins import equal_rows
 from gpumi._statistics.projection import Projection
-from gpumi._statistics.reach import Reach
 from gpumi._statistics.significance import rank_order
+from gpumi._statistics.significance_floor import SignificanceFloor
 from gpumi._statistics.three_tests import Test, all_three, already, combined_excess, combined_p_values
 
 _EDGE_BYTES = 400  # while it is ranked and pruned
@@ -83,14 +83,14 @@ class _Room:
 
 def _tested(call: Call, groups: Sequence[Nodes], level: float) -> Iterator[Edges]:
     """The pairs that pass the screen of their table, or that of their curves."""
-    reach = Reach(level)
+    significance = SignificanceFloor(level)
     room = _Room()
     by_table: defaultdict[tuple[Group, Group], list[HostArray]] = defaultdict(list)
     group_pairs = list(itertools.combinations_with_replacement(groups, 2))
-    floors: dict[tuple[Group, Group], float | None] = {each: shared_floor(*each, reach) for each in group_pairs}
+    floors: dict[tuple[Group, Group], float | None] = {each: shared_floor(*each, significance) for each in group_pairs}
 
     def screen(tile: Tile) -> HostArray:
-        return tables_above_floor(tile, reach, floors[tile.partners, tile.group])
+        return tables_above_floor(tile, significance, floors[tile.partners, tile.group])
 
     for tile, pairs in visit_tiles(call, groups, None, screen):
         by_table[tile.partners, tile.group] += [pairs] * bool(len(pairs))

@@ -35,7 +35,7 @@ def cell_moments(level_sizes: HostArray, class_sizes: HostArray, totals: HostArr
     mu = a * b / n
     variance = mu * (n - a) * (n - b) / (n * np.maximum(n - 1, 1))
     # Terms further out than this are below 1e-15.
-    reach = np.minimum(np.minimum(a, b), np.ceil(mu + 8 * np.sqrt(mu) + 9)) - np.maximum(a + b - n, 0)
+    span = np.minimum(np.minimum(a, b), np.ceil(mu + 8 * np.sqrt(mu) + 9)) - np.maximum(a + b - n, 0)
     moments = np.zeros((3, len(a)))
 
     large = np.flatnonzero((mu >= _LARGE_MEAN) & (variance > 0))
@@ -43,10 +43,10 @@ def cell_moments(level_sizes: HostArray, class_sizes: HostArray, totals: HostArr
         cells = large[part]
         moments[:, cells] = _by_series(a[cells], b[cells], n[cells])
     small = np.flatnonzero((mu < _LARGE_MEAN) & (variance > 0))
-    small = small[np.argsort(reach[small])]
+    small = small[np.argsort(span[small])]
     for part in slices(len(small), _CHUNK // 64):
         cells = small[part]
-        moments[:, cells] = _by_summing(a[cells], b[cells], n[cells], int(reach[cells[-1]]))
+        moments[:, cells] = _by_summing(a[cells], b[cells], n[cells], int(span[cells[-1]]))
 
     mean, covariance, spread = moments
     linear = covariance / np.sqrt(np.where(variance > 0, variance, 1))
@@ -54,10 +54,10 @@ def cell_moments(level_sizes: HostArray, class_sizes: HostArray, totals: HostArr
     return CellMoments(*(each.reshape(grid[0].shape) for each in (mean, linear, curved)))
 
 
-def _by_summing(a: HostArray, b: HostArray, n: HostArray, reach: int) -> tuple[HostArray, ...]:
+def _by_summing(a: HostArray, b: HostArray, n: HostArray, span: int) -> tuple[HostArray, ...]:
     """The moments E f, Cov(f, N) and Var f, summed over the support. Each probability follows from the last."""
     mu = a * b / n
-    shared = np.maximum(a + b - n, 0) + np.arange(reach + 1)[:, None]
+    shared = np.maximum(a + b - n, 0) + np.arange(span + 1)[:, None]
     before = shared[:-1]
     after = shared[1:]
     chance = np.ones_like(shared)

@@ -18,8 +18,8 @@ from gpumi._pairs.network import Edges, pruned
 from gpumi._pairs.nodes import read_nodes
 from gpumi._statistics.margins import Margins
 from gpumi._statistics.null import Null
-from gpumi._statistics.reach import Reach
 from gpumi._statistics.significance import p_values, table_p_values
+from gpumi._statistics.significance_floor import SignificanceFloor
 from gpumi._statistics.tabulated import ColumnsNull
 from tests.backends import open_backend
 
@@ -231,13 +231,13 @@ def test_sparse_columns_give_the_same_network(name, rng):
 def test_no_statistic_below_its_floor_is_significant(rng, level):
     """For margins from even to nearly all in one level. A 2 x 2 table's G must be one that can occur."""
 
-    reach = Reach(level)
+    significance = SignificanceFloor(level)
     for n, width in [(12, 2), (5000, 2), (40, 5), (300, 30), (3000, 12), (60, 20), (400, 200)]:
         sizes = np.stack([rng.multinomial(n, rng.dirichlet([each] * width)) for each in np.geomspace(0.1, 100, 12)])
         margins, n_levels = Margins(sizes), np.count_nonzero(sizes, axis=1)
         table = ColumnsNull(margins, n, HOST)
         moments = n * table.expected(margins), n * table.expected(margins, lambda cells: cells.curved**2)
-        floors = reach.floors(*moments, np.outer(n_levels - 1.0, n_levels - 1))
+        floors = significance.floors(*moments, np.outer(n_levels - 1.0, n_levels - 1))
         for classes, own in zip(sizes, floors, strict=True):
             null = Null(classes)
             shape = null.shape(margins)
@@ -246,7 +246,7 @@ def test_no_statistic_below_its_floor_is_significant(rng, level):
             is_exact = shape.fourfold.any(axis=1)
             assert (p[~is_exact] >= level).all()
             for a, b, _ in shape.fourfold[is_exact].tolist():
-                assert_exact_tables_below(reach.floor, level, a, b, n)
+                assert_exact_tables_below(significance.floor, level, a, b, n)
 
 
 @pytest.mark.parametrize(("n_rows", "n_levels"), [(30, 3), (40, 20), (60, 12), (200, 60)])

@@ -17,7 +17,7 @@ _EXACT_ODDS = 73  # a 2 x 2 table that gets an exact p-value has a chance of at 
 _INTERPOLATION = 0.999  # what is left of a tabulated moment once its error is taken off
 
 
-class Reach:
+class SignificanceFloor:
     def __init__(self, level: float) -> None:
         from scipy.special import gammainccinv
 
