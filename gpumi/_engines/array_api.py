@@ -19,7 +19,7 @@ from gpumi._engines.pair_kernels import Candidates, PairKernels, Picker
 from gpumi._engines.sorting import sums_by_sorting
 from gpumi._inputs.block import Block, sample_rows
 from gpumi._statistics.entropy import n_log_n
-from gpumi._statistics.labels import EXACT_IN_FLOAT32, Marks
+from gpumi._statistics.labels import EXACT_IN_FLOAT32, LabelMatrix
 from gpumi._statistics.margins import is_lone
 from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
@@ -241,10 +241,10 @@ class Engine:
             tables = counts if tables is None else tables + counts
         return space.xp.reshape(tables, shape)
 
-    def count_marks(self, block: Block, coder: Coder, marks: Marks, weights: Array | None) -> Array:
+    def count_labels(self, block: Block, coder: Coder, labels: LabelMatrix, weights: Array | None) -> Array:
         """As `count`, with the rows that have each label in place of a class. Exact counts may come as floats."""
         space = self.space
-        values = space.put(marks.values)
+        values = space.put(labels.values)
         if space.is_host or block.is_sparse or weights is not None or coder.n_codes > _FEW_CELLS:
             values = (
                 space.cast(values, "float64") if weights is None else space.cast(values, "float64") * weights[:, None]

@@ -47,7 +47,7 @@ class Tile(NamedTuple):
         return self._replace(rows=rows, columns=columns)
 
     def once(self, is_wanted: Array) -> Array:
-        """Marks for the tile's pairs, without a column's pair with itself or with one before it."""
+        """A mask of the tile's pairs, without a column's pair with itself or with one before it."""
         if not self.meets_diagonal:
             return is_wanted
         space = self.group.context.space

@@ -27,7 +27,7 @@ LabelScores: TypeAlias = Callable[[Field, slice], Array]
 
 
 @dataclass(frozen=True, eq=False)
-class Marks:
+class LabelMatrix:
     """Which rows have each label."""
 
     values: Array  # (rows, labels) booleans
@@ -40,13 +40,13 @@ class Marks:
 
 @dataclass(frozen=True, eq=False)
 class LabelSizes:
-    n_marked: HostArray  # the rows that have each label
+    n_positive: HostArray  # the rows that have each label
     n_rows: int
 
     @lazy
     def class_counts(self) -> HostArray:
         """For each label, the number of rows without it and with it: (labels, 2)."""
-        return np.stack([self.n_rows - self.n_marked, self.n_marked], axis=1).astype(np.int64)
+        return np.stack([self.n_rows - self.n_positive, self.n_positive], axis=1).astype(np.int64)
 
     @lazy
     def targets(self) -> list[Target]:
@@ -61,7 +61,7 @@ class LabelTables(NamedTuple):
 
     sizes: LabelSizes
     level_counts: Array  # (columns, codes)
-    marked: Iterable[Array]  # for runs of the columns in turn: (columns, codes, labels) rows that have the label
+    positives: Iterable[Array]  # for runs of the columns in turn: (columns, codes, labels) rows that have the label
     has_missing: bool  # the last code stands for gaps
     is_ordered: bool
     pools_lone: bool
@@ -80,7 +80,7 @@ class ScoredLabels:
 
     def __call__(self, field: Field, labels: slice) -> HostArray:
         if field == "p_values":
-            return np.stack([self._p_values(label) for label in range(len(self.sizes.n_marked))[labels]], axis=1)
+            return np.stack([self._p_values(label) for label in range(len(self.sizes.n_positive))[labels]], axis=1)
         if field == "trend":
             return np.nan * self.excess[:, labels] if self.curves is None else self.curves.correlation[:, labels]
         return np.asarray(getattr(self, field)[:, labels])
@@ -100,7 +100,7 @@ def score_labels(
     Both functions take (pairs, codes, 2) tables: `cell_sums` sums n log n over each, and the other tests its curves.
     """
     sizes = tables.sizes
-    n_labels = len(sizes.n_marked)
+    n_labels = len(sizes.n_positive)
     levels = tables.level_counts
     lone = is_lone(levels, None)
     pools = tables.pools_lone and bool((to_host(lone).sum(axis=1) > 1).any())
@@ -113,13 +113,13 @@ def score_labels(
     pooled = []
     tested = []
     columns = slice(0, 0)
-    for marked in tables.marked:
-        columns = slice(columns.stop, columns.stop + marked.shape[0])
-        pairs = _pair_tables(marked, levels[columns, :], sizes.n_rows)
+    for positives in tables.positives:
+        columns = slice(columns.stop, columns.stop + positives.shape[0])
+        pairs = _pair_tables(positives, levels[columns, :], sizes.n_rows)
         plain.append(by_column(cell_sums(pairs)))
         if pools:
-            marked = with_lone_levels_pooled(marked, lone[columns, :])
-            pooled.append(by_column(cell_sums(_pair_tables(marked, pooled_levels[columns, :], sizes.n_rows))))
+            positives = with_lone_levels_pooled(positives, lone[columns, :])
+            pooled.append(by_column(cell_sums(_pair_tables(positives, pooled_levels[columns, :], sizes.n_rows))))
         if tables.is_ordered:
             tested.append(_arrays(ordered_tests(pairs[:, : pairs.shape[1] - tables.has_missing, :])))
 
@@ -140,12 +140,12 @@ def score_labels(
     return ScoredLabels(sizes, margins, mutual_info, excess, information, curves)
 
 
-def _pair_tables(marked: Array, levels: Array, n_rows: int) -> Array:
+def _pair_tables(positives: Array, levels: Array, n_rows: int) -> Array:
     """The table of each column with each label: (pairs, codes, 2), with pairs innermost in memory for the kernels."""
-    space = Space.of(marked)
+    space = Space.of(positives)
     xp = space.xp
     dtype = "int32" if n_rows < 2**31 else "int64"
-    inside = space.cast(xp.permute_dims(marked, (1, 0, 2)), dtype)
+    inside = space.cast(xp.permute_dims(positives, (1, 0, 2)), dtype)
     outside = space.cast(xp.matrix_transpose(levels), dtype)[:, :, None] - inside
     return xp.permute_dims(xp.reshape(xp.stack([outside, inside]), (2, inside.shape[0], -1)), (2, 1, 0))
 

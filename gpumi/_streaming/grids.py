@@ -12,7 +12,7 @@ from gpumi._columns.coders import Coder, Edges
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
 from gpumi._statistics.entropy import ratio
-from gpumi._statistics.labels import Marks
+from gpumi._statistics.labels import LabelMatrix
 from gpumi._statistics.target import Target
 from gpumi._streaming.cells import Cells
 from gpumi._streaming.counts import Counts, labels_of
@@ -73,8 +73,8 @@ class Grid:
         squared = target.squared()
         has_label = labels_of(target)
         coder = self.coder.to(space) if isinstance(self.coder, Edges) else self.coder
-        labels = None if has_label is None else Marks(has_label.toarray())
-        label_counts = None if labels is None else engine.count_marks(part, coder, labels, target.weights)
+        labels = None if has_label is None else LabelMatrix(has_label.toarray())
+        label_counts = None if labels is None else engine.count_labels(part, coder, labels, target.weights)
         return replace(
             self,
             coder=coder,

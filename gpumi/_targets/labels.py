@@ -107,10 +107,10 @@ class _Scorer:
         if isinstance(coder, Window) and coder.width > 1:  # it has no strays, so their code can hold its last value
             coder = replace(coder, width=coder.width - 1)
         levels = engine.count(block, coder, Target(None))[:, :, 0]
-        n_batches = len(list(engine.batches(block.shape[1], coder.n_codes * len(self.sizes.n_marked))))
+        n_batches = len(list(engine.batches(block.shape[1], coder.n_codes * len(self.sizes.n_positive))))
         batches = slices(block.shape[1], -(-block.shape[1] // n_batches))
-        marked = (self.counter(engine, block.take_columns(each), coder.take(each)) for each in batches)
-        tables = LabelTables(self.sizes, levels, marked, coder.has_missing, is_ordered, not entry.is_binned)
+        positives = (self.counter(engine, block.take_columns(each), coder.take(each)) for each in batches)
+        tables = LabelTables(self.sizes, levels, positives, coder.has_missing, is_ordered, not entry.is_binned)
         n_levels = engine.finisher.space.put(engine.space.xp.count_nonzero(levels, axis=1))
         return Piece(block.origin, entry.is_binned, n_levels, engine.finisher.label_scores(tables, engine.reduce))
 

@@ -55,13 +55,13 @@ class ManyJobs:
         """The scores against the labels, if nothing but their counts is needed. Common ones get no tails."""
         if self.call.weights is not None or self.data.covariates or self.data.groupings or self._drops_gaps:
             return
-        positions, n_marked = self.targets.labels
+        positions, n_positive = self.targets.labels
         is_rare = needs_tails(self._bins, self._shares)
         rare_bins = with_tails(self._bins, np.array([self._rarest, 1 - self._rarest]))
         for bins, places in ((self._bins, np.flatnonzero(~is_rare)), (rare_bins, np.flatnonzero(is_rare))):
             for part in slices(len(places), self.call.engine.labels_at_once):
                 some = places[part]
-                sizes = LabelSizes(n_marked[some], self.call.n_rows)
+                sizes = LabelSizes(n_positive[some], self.call.n_rows)
                 counter = self.targets.counter(positions[some])
                 yield Sheet.of(self.call, replace(self.reading, bins=bins), positions[some], sizes, counter)
 

@@ -14,7 +14,7 @@ from gpumi._counting.sweep import in_column_order
 from gpumi._counting.targets import host_codes, read_job_levels, target_of
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features, class_names, quantity_error, target_names
-from gpumi._statistics.labels import Marks
+from gpumi._statistics.labels import LabelMatrix
 from gpumi._statistics.target import Target
 from gpumi._targets.labels import LabelCounter
 
@@ -66,7 +66,7 @@ class Columns:
     names: list[str]
     labels: Labels
     Y: Features  # in the rows that count
-    marks: Array  # (labels, rows)
+    has_label: Array  # (labels, rows)
 
     @classmethod
     def read(cls, call: Call, Y: Features) -> Columns:
@@ -86,23 +86,29 @@ class Columns:
                 if part.dtype.kind == "f":
                     is_label = is_label & (xp.floor(low) == low) & (xp.floor(high) == high)
                 places = np.flatnonzero(to_host(is_label) & ~reading.must_bin(part))
-                marks = xp.matrix_transpose(is_high)
-                marks = marks if len(places) == part.shape[1] else space.lookup(marks, space.put(places))
-                found.append((part.positions[places], marks))
+                has_label = xp.matrix_transpose(is_high)
+                has_label = has_label if len(places) == part.shape[1] else space.lookup(has_label, space.put(places))
+                found.append((part.positions[places], has_label))
         origins, pieces = zip(*found, strict=True)
-        marks = pieces[0] if len(pieces) == 1 else in_column_order(origins, pieces)[0]
+        has_label = pieces[0] if len(pieces) == 1 else in_column_order(origins, pieces)[0]
         weights = (
-            xp.count_nonzero(marks, axis=1) if call.weights is None else space.cast(marks, "float64") @ call.weights
+            xp.count_nonzero(has_label, axis=1)
+            if call.weights is None
+            else space.cast(has_label, "float64") @ call.weights
         )
         labels = Labels(np.sort(np.concatenate(origins)), to_host(weights))
-        return cls(call, target_names(Y), labels, reading.features, marks)
+        return cls(call, target_names(Y), labels, reading.features, has_label)
 
     def counter(self, positions: HostArray) -> LabelCounter:
         space = self.call.engine.space
         places = np.searchsorted(self.labels.positions, positions)
-        own = self.marks if len(places) == self.marks.shape[0] else space.lookup(self.marks, space.put(places))
-        marks = Marks(space.xp.matrix_transpose(own))
-        return lambda engine, block, coder: engine.count_marks(block, coder, marks, None)
+        own = (
+            self.has_label
+            if len(places) == self.has_label.shape[0]
+            else space.lookup(self.has_label, space.put(places))
+        )
+        matrix = LabelMatrix(space.xp.matrix_transpose(own))
+        return lambda engine, block, coder: engine.count_labels(block, coder, matrix, None)
 
     def has_gaps(self, position: int) -> bool:
         return bool(len(self.Y.column(position).blocks[0].columns_with_gaps()))

@@ -13,7 +13,7 @@ from gpumi._engines.numba import bitmaps, pairs
 from gpumi._engines.numba.engine import NumbaEngine
 from gpumi._engines.pair_kernels import Lookups
 from gpumi._inputs.block import Block
-from gpumi._statistics.labels import Marks
+from gpumi._statistics.labels import LabelMatrix
 from gpumi._statistics.target import Target
 
 
@@ -96,8 +96,8 @@ def test_picks_with_more_cells_than_rows_are_scattered(rng, method, monkeypatch)
 def test_marks_equal_the_reference(rng, n_rows, n_columns, n_levels, monkeypatch):
     monkeypatch.setattr(bitmaps, "TILE_BYTES", 1 << 16 if n_columns > 32 else 1 << 26)
     X = uneven(rng, n_rows, n_columns, n_levels)
-    marks = Marks(rng.random((n_rows, 4)) < [0.3, 0, 0.01, 1])
+    marks = LabelMatrix(rng.random((n_rows, 4)) < [0.3, 0, 0.01, 1])
     arguments = Block.of(X), Window.of_codes(X.dtype, n_levels), marks, None
-    wanted = Engine(HOST).count_marks(*arguments)
-    monkeypatch.delattr(Engine, "count_marks")
-    assert_array_equal(NumbaEngine(2, always_compile=True).count_marks(*arguments), wanted)
+    wanted = Engine(HOST).count_labels(*arguments)
+    monkeypatch.delattr(Engine, "count_labels")
+    assert_array_equal(NumbaEngine(2, always_compile=True).count_labels(*arguments), wanted)

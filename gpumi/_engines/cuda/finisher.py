@@ -82,7 +82,9 @@ class CudaFinisher(Finisher):
         if tables.level_counts.shape[1] > _MOST_LABEL_CODES:
             return partial(_uploaded, super().label_scores(tables, reduce))
         dtype = np.float32 if tables.sizes.n_rows <= EXACT_IN_FLOAT32 else np.float64
-        return partial(_label_field, tables._replace(marked=[each.astype(dtype, copy=False) for each in tables.marked]))
+        return partial(
+            _label_field, tables._replace(positives=[each.astype(dtype, copy=False) for each in tables.positives])
+        )
 
     def table_test(self, sums: Sums) -> Test:
         if (found := self._table_scores(sums)) is None:
@@ -174,23 +176,23 @@ def _add_curves(sums: Sums, found: Array) -> None:
 def _label_field(tables: LabelTables, field: Field, labels: slice) -> Array:
     n_rows = tables.sizes.n_rows
     n_columns, n_codes = tables.level_counts.shape
-    n_marked, kinds = np.unique(tables.sizes.n_marked[labels], return_inverse=True)
+    n_positive, kinds = np.unique(tables.sizes.n_positive[labels], return_inverse=True)
     with Space.of(tables.level_counts).current():
-        sizes = cp.asarray(LabelSizes(n_marked, n_rows).class_counts)
+        sizes = cp.asarray(LabelSizes(n_positive, n_rows).class_counts)
         table = ChanceTable.of(sizes, n_rows, tests=field == "p_values")
         kinds = cp.asarray(kinds.astype(np.int64))
         found = cp.empty((n_columns, len(kinds)))
         columns = slice(0, 0)
-        for marked in (each[:, :, labels] for each in tables.marked):
-            columns = slice(columns.stop, columns.stop + len(marked))
+        for positives in (each[:, :, labels] for each in tables.positives):
+            columns = slice(columns.stop, columns.stop + len(positives))
             SCORE_LABELS.launch(
-                (ceil_div(len(marked) * len(kinds), THREADS),),
+                (ceil_div(len(positives) * len(kinds), THREADS),),
                 THREADS,
-                *(marked, *marked.shape, *(stride // marked.itemsize for stride in marked.strides)),
+                *(positives, *positives.shape, *(stride // positives.itemsize for stride in positives.strides)),
                 *(*_strided(tables.level_counts[columns]), kinds, sizes, *table.arguments[:3]),
                 *(n_codes - tables.has_missing, int(tables.is_ordered), int(tables.pools_lone)),
                 *(float(CAUTION), *SHARES, _LABEL_FIELDS[field], found[columns]),
-                variant=["float" if marked.itemsize == 4 else "double"],
+                variant=["float" if positives.itemsize == 4 else "double"],
             )
     return found
 

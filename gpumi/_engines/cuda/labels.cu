@@ -3,11 +3,11 @@
 #include "table_test.cuh"
 
 // A thread takes a column and a label, and writes its `wanted` row of `found`; or its p-value, if that is N_ROWS.
-// `marked` is (columns, codes, labels) and `totals` (columns, codes). `sizes` is (kinds, 2): the rows without a label and
+// `positives` is (columns, codes, labels) and `totals` (columns, codes). `sizes` is (kinds, 2): the rows without a label and
 // with it. `kinds` has each label's place there and in the chance table, which needs variances only for p-values.
 template <class Count>
 __global__ void __launch_bounds__(128, 2)
-score_labels(const Count* marked, i64 n_columns, i64 n_codes, i64 n_labels, i64 column_stride, i64 code_stride,
+score_labels(const Count* positives, i64 n_columns, i64 n_codes, i64 n_labels, i64 column_stride, i64 code_stride,
              i64 label_stride, const i64* totals, i64 total_column_stride, i64 total_stride, const i64* kinds,
              const i64* sizes, const double* table, i64 pitch, i64 side, i64 n_present, i64 is_ordered, i64 pools_lone,
              double caution, double trend_share, double curve_share, double table_share, i64 wanted, double* out) {
@@ -18,7 +18,7 @@ score_labels(const Count* marked, i64 n_columns, i64 n_codes, i64 n_labels, i64 
   const i64* classes = sizes + 2 * kinds[label];
   const double n_rows = chance.n;
   const auto cell = [=](i64 code, i64 has_label) -> double {
-    const double inside = marked[column * column_stride + code * code_stride + label * label_stride];
+    const double inside = positives[column * column_stride + code * code_stride + label * label_stride];
     return has_label ? inside : levels[code] - inside;
   };
 

@@ -15,7 +15,7 @@ from gpumi._engines.numba.compiling import inline
 from gpumi._engines.numba.vectors import LANES, load, one_hot, splat, store, to_uint32
 
 BATCH = 16  # vectors added at once
-PLANE_SLOTS = 17  # an odd number keeps the strips out of each other's cache sets
+PLANE_PITCH = 17  # an odd number keeps the strips out of each other's cache sets
 MOST_ROWS = 2**16 - BATCH  # before the counters, of 16 planes, must be emptied
 NO_CODE = 255  # pads a batch; it sets no bit
 

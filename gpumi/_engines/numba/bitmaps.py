@@ -109,8 +109,8 @@ def count_groups(bits: HostArray, n_columns: int, n_levels: int, lists: Lists, t
     return tables
 
 
-def count_marks(codes: HostArray, n_levels: int, labels: Sequence[HostArray], threads: int) -> HostArray:
-    """As `Engine.count_marks`, for the rows of each label."""
+def count_labels(codes: HostArray, n_levels: int, labels: Sequence[HostArray], threads: int) -> HostArray:
+    """As `Engine.count_labels`, for the rows of each label."""
     n_rows, n_columns = codes.shape
     n_labels = len(labels)
     depth = max(n_levels, 2)

@@ -14,7 +14,7 @@ from gpumi._engines.numba.adders import (
     BATCH,
     MOST_ROWS,
     NO_CODE,
-    PLANE_SLOTS,
+    PLANE_PITCH,
     add_batch,
     clear,
     planes_for,
@@ -77,10 +77,10 @@ def count_strips(
                 finish_codes(held, n_rows, limits, bases, strip, depth, codes, 0)
                 for word in range(n_words):
                     add_batch(codes, 0, 32 * word, planes, at, n_planes)
-                    at += PLANE_SLOTS * LANES
+                    at += PLANE_PITCH * LANES
 
         for strip in range(strips[0], strips[1]):
-            _empty_counters(planes, (strip - strips[0]) * n_words * PLANE_SLOTS * LANES, n_planes, stop - first, cells)
+            _empty_counters(planes, (strip - strips[0]) * n_words * PLANE_PITCH * LANES, n_planes, stop - first, cells)
             at = (label * n_codes * width if terms is None else 0) + strip * LANES
             for code in range(n_codes):
                 store(tables, at + code * width, load(tables, at + code * width) + load(cells, code * LANES))
@@ -94,12 +94,12 @@ def _empty_counters(planes: Any, at: int, n_planes: int, n_rows: int, cells: Any
     """Into `cells[code, lane]`."""
     rest, last = splat(np.uint32(n_rows)), len(cells) - 1
     for code in range(last):
-        count = read_counter(planes, at + (code >> 5) * PLANE_SLOTS * LANES, n_planes, code & 31)
+        count = read_counter(planes, at + (code >> 5) * PLANE_PITCH * LANES, n_planes, code & 31)
         store(cells, code * LANES, count)
         rest = rest - count
     store(cells, last * LANES, rest)
     for word in range((last + 31) >> 5):
-        clear(planes, at + word * PLANE_SLOTS * LANES, n_planes)
+        clear(planes, at + word * PLANE_PITCH * LANES, n_planes)
 
 
 @inline

@@ -19,7 +19,7 @@ from gpumi._engines.numba.pairs import NumbaPairKernels
 from gpumi._engines.pair_kernels import PairKernels
 from gpumi._engines.threads import run_all
 from gpumi._inputs.block import Block
-from gpumi._statistics.labels import Marks
+from gpumi._statistics.labels import LabelMatrix
 from gpumi._statistics.target import Target
 
 _SMALL_BLOCK = 1 << 15  # elements; not worth compiling another kernel for
@@ -83,11 +83,11 @@ class NumbaEngine(Engine):
             return None
         return launch.count_reduced(values, coder, target, self.threads)
 
-    def count_marks(self, block: Block, coder: Coder, marks: Marks, weights: Array | None) -> Array:
+    def count_labels(self, block: Block, coder: Coder, labels: LabelMatrix, weights: Array | None) -> Array:
         suits_bitmaps = bitmaps.suits(*block.shape, coder.n_codes) and self._suits(block, coder)
-        if weights is not None or not (suits_bitmaps and any(map(len, marks.rows))):
-            return super().count_marks(block, coder, marks, weights)
-        return bitmaps.count_marks(self.encode(block, coder), coder.n_codes, marks.rows, self.threads)
+        if weights is not None or not (suits_bitmaps and any(map(len, labels.rows))):
+            return super().count_labels(block, coder, labels, weights)
+        return bitmaps.count_labels(self.encode(block, coder), coder.n_codes, labels.rows, self.threads)
 
     def sum_by_code(self, codes: Array, n_codes: int, groups: Target, values: Array) -> Array:
         if codes.size < self._smallest:

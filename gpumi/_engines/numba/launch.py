@@ -11,8 +11,8 @@ from gpumi._arrays import HostArray, slices
 from gpumi._columns.coders import Coder, Window, code_dtype
 from gpumi._engines.array_api import SHORT_ROWS
 from gpumi._engines.numba import counting
-from gpumi._engines.numba.adders import BATCH, MOST_ROWS, PLANE_SLOTS
-from gpumi._engines.numba.layout import Limits, Matrix, aligned_zeros, tabulated, unsigned
+from gpumi._engines.numba.adders import BATCH, MOST_ROWS, PLANE_PITCH
+from gpumi._engines.numba.layout import KernelCoding, Matrix, aligned_zeros, tabulated, unsigned
 from gpumi._engines.numba.vectors import LANES
 from gpumi._engines.threads import run_all
 from gpumi._statistics.target import Target
@@ -33,11 +33,11 @@ class Task(NamedTuple):
 
 def count(values: HostArray, coder: Coder, target: Target, threads: int) -> HostArray:
     """For fewer than 2**31 rows."""
-    (matrix, limits), target = _prepared(values, coder), _plain_target(target, len(values))
+    (matrix, coding), target = _prepared(values, coder), _plain_target(target, len(values))
     if not matrix.has_strips:
-        return _count_columns(matrix, limits, coder.n_codes, target, threads)
+        return _count_columns(matrix, coding, coder.n_codes, target, threads)
     method = _count_strips if _suits_adders(matrix, coder, target) else _scatter_strips
-    return _by_column(method(matrix, limits.by_strip(matrix.strip_starts), coder.n_codes, target, threads), matrix)
+    return _by_column(method(matrix, coding.by_strip(matrix.strip_starts), coder.n_codes, target, threads), matrix)
 
 
 def count_reduced(values: HostArray, coder: Coder, target: Target, threads: int) -> tuple[HostArray, HostArray] | None:
@@ -48,10 +48,10 @@ def count_reduced(values: HostArray, coder: Coder, target: Target, threads: int)
     largest = int(np.bincount(target.codes).max())
     if largest > MOST_ROWS:
         return None
-    (matrix, limits), starts = _prepared(values, coder), matrix.strip_starts
+    (matrix, coding), starts = _prepared(values, coder), matrix.strip_starts
     fused = tabulated(largest.bit_length()), np.zeros(len(starts) * LANES)
     target = _plain_target(target, len(values))
-    totals = _count_strips(matrix, limits.by_strip(starts), coder.n_codes, target, threads, *fused)
+    totals = _count_strips(matrix, coding.by_strip(starts), coder.n_codes, target, threads, *fused)
     return _by_column(fused[1], matrix), _by_column(totals[:, :, 0], matrix)
 
 
@@ -76,12 +76,12 @@ def _by_column(by_lane: HostArray, matrix: Matrix) -> HostArray:
 
 
 def encode(values: HostArray, coder: Coder, threads: int) -> HostArray:
-    matrix, limits = _prepared(values, coder)
+    matrix, coding = _prepared(values, coder)
     n_rows, n_columns = matrix.shape
     dtype = code_dtype(coder.n_codes)
     if matrix.has_strips:
         starts, codes = matrix.strip_starts, np.empty(matrix.shape, dtype)
-        arguments = (matrix.data, matrix.strides[0], starts, *limits.by_strip(starts))
+        arguments = (matrix.data, matrix.strides[0], starts, *coding.by_strip(starts))
 
         def encode_rows(task: Task) -> None:
             scratch = _strip_scratch(matrix, 0, np.uint32)
@@ -92,17 +92,17 @@ def encode(values: HostArray, coder: Coder, threads: int) -> HostArray:
     codes = np.empty((n_columns, n_rows), dtype)
 
     def run(task: Task) -> None:
-        rows, scratch = task.rows, _column_scratch(matrix, limits, np.uint32)
+        rows, scratch = task.rows, _column_scratch(matrix, coding, np.uint32)
         counting.encode_columns(
-            matrix.data, matrix.strides, task.columns, *limits, rows.start, rows.stop, scratch, codes
+            matrix.data, matrix.strides, task.columns, *coding, rows.start, rows.stop, scratch, codes
         )
 
     run_all(run, _tasks(matrix, n_columns, n_columns, 0, threads), threads)
     return codes.T
 
 
-def _prepared(values: HostArray, coder: Coder) -> tuple[Matrix, Limits]:
-    return Matrix.of(unsigned(values) if isinstance(coder, Window) else values), Limits.of(coder, values.shape[1])
+def _prepared(values: HostArray, coder: Coder) -> tuple[Matrix, KernelCoding]:
+    return Matrix.of(unsigned(values) if isinstance(coder, Window) else values), KernelCoding.of(coder, values.shape[1])
 
 
 def _tasks(matrix: Matrix, width: int, widest: int, cells: int, threads: int) -> list[Task]:
@@ -140,7 +140,7 @@ def _run(
 
 def _count_strips(
     matrix: Matrix,
-    limits: Limits,
+    coding: KernelCoding,
     n_codes: int,
     target: Target,
     threads: int,
@@ -154,9 +154,9 @@ def _count_strips(
 
     def fill(task: Task, tables: HostArray) -> None:
         n_strips = task.columns[1] - task.columns[0]
-        planes = aligned_zeros(n_strips * n_words * PLANE_SLOTS * LANES, word)
+        planes = aligned_zeros(n_strips * n_words * PLANE_PITCH * LANES, word)
         counting.count_strips(
-            matrix.data, matrix.strides[0], starts, task.columns, *limits,
+            matrix.data, matrix.strides[0], starts, task.columns, *coding,
             order, ends, task.rows.start, task.rows.stop,
             _strip_scratch(matrix, n_codes, word), planes, tables, terms, sums,
         )  # fmt: skip
@@ -167,12 +167,12 @@ def _count_strips(
     return _run(fill, tasks, (len(ends) if terms is None else 1, n_codes, len(starts) * LANES), Target(None), threads).T
 
 
-def _scatter_strips(matrix: Matrix, limits: Limits, n_codes: int, target: Target, threads: int) -> HostArray:
+def _scatter_strips(matrix: Matrix, coding: KernelCoding, n_codes: int, target: Target, threads: int) -> HostArray:
     starts, cells = matrix.strip_starts, n_codes * target.n_classes
 
     def fill(task: Task, tables: HostArray) -> None:
         counting.scatter_strips(
-            matrix.data, matrix.strides[0], starts, task.columns, *limits,
+            matrix.data, matrix.strides[0], starts, task.columns, *coding,
             target.codes, target.weights, task.rows.start, task.rows.stop,
             _strip_scratch(matrix, 0, np.uint32), tables,
         )  # fmt: skip
@@ -181,15 +181,15 @@ def _scatter_strips(matrix: Matrix, limits: Limits, n_codes: int, target: Target
     return _run(fill, tasks, (len(starts) * LANES, target.n_classes, n_codes), target, threads).transpose(0, 2, 1)
 
 
-def _count_columns(matrix: Matrix, limits: Limits, n_codes: int, target: Target, threads: int) -> HostArray:
+def _count_columns(matrix: Matrix, coding: KernelCoding, n_codes: int, target: Target, threads: int) -> HostArray:
     n_columns, cells = matrix.shape[1], n_codes * target.n_classes
     word = _word(cells)
 
     def fill(task: Task, tables: HostArray) -> None:
         counting.count_columns(
-            matrix.data, matrix.strides, task.columns, *limits, target.codes, target.weights,
-            task.rows.start, task.rows.stop, _column_scratch(matrix, limits, word), aligned_zeros(_COLUMN_ROWS, word),
-            aligned_zeros(PLANE_SLOTS * LANES, word), tables.reshape(n_columns, cells), n_codes,
+            matrix.data, matrix.strides, task.columns, *coding, target.codes, target.weights,
+            task.rows.start, task.rows.stop, _column_scratch(matrix, coding, word), aligned_zeros(_COLUMN_ROWS, word),
+            aligned_zeros(PLANE_PITCH * LANES, word), tables.reshape(n_columns, cells), n_codes,
         )  # fmt: skip
 
     tasks = _tasks(matrix, n_columns, _TABLE_BYTES // (4 * cells), cells, threads)
@@ -205,11 +205,11 @@ def _strip_scratch(matrix: Matrix, n_codes: int, word: type) -> tuple[Any, ...]:
     return aligned_zeros(BATCH * LANES, matrix.data.dtype), cells, aligned_zeros(BATCH * LANES, word)
 
 
-def _column_scratch(matrix: Matrix, limits: Limits, word: type) -> tuple[Any, ...]:
+def _column_scratch(matrix: Matrix, coding: KernelCoding, word: type) -> tuple[Any, ...]:
     return (
         aligned_zeros(BATCH * LANES, matrix.data.dtype),
         aligned_zeros(_COLUMN_ROWS, matrix.data.dtype),
-        aligned_zeros(limits.limits.shape[1] * LANES, matrix.data.dtype),
-        None if limits.bases is None else aligned_zeros(LANES, np.uint32),
+        aligned_zeros(coding.limits.shape[1] * LANES, matrix.data.dtype),
+        None if coding.bases is None else aligned_zeros(LANES, np.uint32),
         aligned_zeros(_COLUMN_ROWS, word),
     )

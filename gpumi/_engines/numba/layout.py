@@ -50,7 +50,7 @@ def is_walkable(values: HostArray) -> bool:
     return values.flags.aligned and is_dense and all(each >= 0 and each % values.itemsize == 0 for each in strides)
 
 
-class Limits(NamedTuple):
+class KernelCoding(NamedTuple):
     """A coder by column; gpumi._engines.numba.encoding describes the fields."""
 
     limits: HostArray  # (columns, 1 or padded depth)
@@ -58,7 +58,7 @@ class Limits(NamedTuple):
     depth: int
 
     @classmethod
-    def of(cls, coder: Coder, n_columns: int) -> Limits:
+    def of(cls, coder: Coder, n_columns: int) -> KernelCoding:
         if isinstance(coder, Window):
             return cls(
                 np.array(np.broadcast_to(unsigned(coder.low)[:, None], (n_columns, 1)), order="C"), None, coder.width
@@ -77,14 +77,14 @@ class Limits(NamedTuple):
         padded[:, : limits.shape[1]] = limits
         return cls(padded, always.sum(axis=1, dtype=np.uint32), values.shape[1])
 
-    def by_strip(self, starts: HostArray) -> Limits:
+    def by_strip(self, starts: HostArray) -> KernelCoding:
         def rearranged(values: HostArray) -> HostArray:
             return np.concatenate([values[: starts[-1] + LANES - 1 & -LANES], values[starts[-1] :]])
 
         limits = aligned_zeros(len(starts) * LANES * self.limits.shape[1], self.limits.dtype)
         by_column = rearranged(self.limits).reshape(len(starts), LANES, -1)
         limits.reshape(len(starts), -1, LANES)[:] = by_column.transpose(0, 2, 1)
-        return Limits(limits, None if self.bases is None else rearranged(self.bases), self.depth)
+        return KernelCoding(limits, None if self.bases is None else rearranged(self.bases), self.depth)
 
 
 def unsigned(values: HostArray) -> HostArray:

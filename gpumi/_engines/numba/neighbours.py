@@ -69,22 +69,22 @@ def _count_within(fenced: Any, radii: Any, ends: Any, counts: Any) -> None:
     """`fenced` is the ascending values between two infinities."""
     fence = len(fenced) - 1
     for first in range(1, fence, _BATCH):
-        size, reach = min(_BATCH, fence - first), 2
+        size, stride = min(_BATCH, fence - first), 2
         for lane in range(size):
             place = first + lane
             value, radius = fenced[at(place)], radii[at(place - 1)]
             while (
-                min(value - fenced[at(max(place - reach, 0))], fenced[at(min(place + reach, fence))] - value) < radius
+                min(value - fenced[at(max(place - stride, 0))], fenced[at(min(place + stride, fence))] - value) < radius
             ):
-                reach *= 2
+                stride *= 2
             ends[0, lane] = ends[1, lane] = place
-        while reach > 1:
-            reach //= 2
+        while stride > 1:
+            stride //= 2
             for lane in range(size):
                 value, radius = fenced[at(first + lane)], radii[at(first + lane - 1)]
                 low, high = ends[0, lane], ends[1, lane]
-                ends[0, lane] = low - (reach & _is_less(value - fenced[at(max(low - reach, 0))], radius))
-                ends[1, lane] = high + (reach & _is_less(fenced[at(min(high + reach, fence))] - value, radius))
+                ends[0, lane] = low - (stride & _is_less(value - fenced[at(max(low - stride, 0))], radius))
+                ends[1, lane] = high + (stride & _is_less(fenced[at(min(high + stride, fence))] - value, radius))
         for lane in range(size):
             counts[at(first + lane - 1)] = ends[1, lane] - ends[0, lane] + 1
 
@@ -152,9 +152,9 @@ def _search_tree(points: Any, nodes: Any, boxes: Any, waiting: Any, nearest: Any
             continue
         for first in range(nodes[leaf, _START], nodes[leaf, _STOP], LANES):
             size = min(LANES, nodes[leaf, _STOP] - first)
-            for slot in range(len(nearest)):
+            for rank in range(len(nearest)):
                 for lane in range(LANES):
-                    nearest[slot, lane] = np.inf if lane < size else -np.inf
+                    nearest[rank, lane] = np.inf if lane < size else -np.inf
             branch = top = leaf
             while True:
                 _descend(points, nodes, boxes, waiting, top, first, nearest)
@@ -185,9 +185,9 @@ def _descend(points: Any, nodes: Any, boxes: Any, waiting: Any, top: int, first:
         for place in range(nodes[node, _START], nodes[node, _STOP]):
             x, y = points[_X, at(place)], points[_Y, at(place)]
             distances = _gaps((x, y, x, y), xs, ys)
-            for slot in range(0, nearest.size, LANES):  # insertion with no branch
-                held = load(nearest, slot)
-                store(nearest, slot, where(distances < held, distances, held))
+            for rank in range(0, nearest.size, LANES):  # insertion with no branch
+                held = load(nearest, rank)
+                store(nearest, rank, where(distances < held, distances, held))
                 distances = _greater(distances, held)
 
 
