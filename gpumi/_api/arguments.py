@@ -9,8 +9,8 @@ from typing import Any
 from gpumi._arrays import Array
 from gpumi._columns.reading import Reading, Use
 from gpumi._counting.call import Call, Keywords
+from gpumi._counting.make_targets import joined, read_target
 from gpumi._counting.sweep import per_column
-from gpumi._counting.targets import joined, read_target
 from gpumi._engines.finisher import Finisher
 from gpumi._inputs.chunked import alike_if_chunked
 from gpumi._inputs.read import as_vector, names_columns, read_arguments

@@ -10,8 +10,8 @@ import numpy as np
 from gpumi._api.arguments import Arguments
 from gpumi._arrays import Array, to_host
 from gpumi._counting.levels import Levels, find_levels
+from gpumi._counting.make_targets import joined
 from gpumi._counting.sweep import in_column_order
-from gpumi._counting.targets import joined
 from gpumi._statistics.entropy import Correction, Entropies, Normalize, snap
 from gpumi._statistics.null import Null
 from gpumi._statistics.target import Target

@@ -12,7 +12,7 @@ from gpumi._arrays import Array, HostArray, Space, call_scope
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call, Keywords
-from gpumi._counting.targets import constant_target
+from gpumi._counting.make_targets import constant_target
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice
 from gpumi._inputs.read import read_arguments

@@ -10,8 +10,8 @@ from gpumi._api.conditional import given_each_column
 from gpumi._arrays import Array, call_scope
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._columns.reading import Use
+from gpumi._counting.make_targets import constant_target, reweighed, within
 from gpumi._counting.strata import evened
-from gpumi._counting.targets import constant_target, reweighed, within
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.containers import Dataset
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice

@@ -12,8 +12,8 @@ from gpumi._api.arguments import Arguments
 from gpumi._arrays import HOST, Array, HostArray, Space, call_scope, host_dtype, to_host
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.levels import find_levels
+from gpumi._counting.make_targets import read_levels, target_of
 from gpumi._counting.sweep import in_column_order
-from gpumi._counting.targets import read_levels, target_of
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.arrays import as_array
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice, nats_per_unit

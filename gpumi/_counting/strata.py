@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpumi._counting.call import Call
-from gpumi._counting.targets import host_codes
+from gpumi._counting.make_targets import host_codes
 from gpumi._inputs.weights import round_for_exact_sums
 from gpumi._statistics.target import Target
 

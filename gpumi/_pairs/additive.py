@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpumi._arrays import HostArray
-from gpumi._counting.targets import host_codes
+from gpumi._counting.make_targets import host_codes
 from gpumi._inputs.options import BINNED
 from gpumi._scoring.adjustment import row_weights
 from gpumi._scoring.held import bin_numbers, host_values

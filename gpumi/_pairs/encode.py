@@ -13,8 +13,8 @@ from gpumi._columns.plan import Entry, Plan
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
 from gpumi._counting.levels import Levels
+from gpumi._counting.make_targets import constant_target
 from gpumi._counting.sweep import Counted, in_column_order, sweep
-from gpumi._counting.targets import constant_target
 from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import engine_for
 from gpumi._engines.pair_kernels import MOST_PLANE_LEVELS

@@ -13,8 +13,8 @@ from gpumi._arrays import Array, HostArray, to_host
 from gpumi._columns.coders import Window
 from gpumi._counting.call import Call
 from gpumi._counting.levels import Levels
+from gpumi._counting.make_targets import target_of, within
 from gpumi._counting.sweep import in_column_order, steps
-from gpumi._counting.targets import target_of, within
 from gpumi._engines.array_api import PLAIN, Engine
 from gpumi._engines.choose import engine_for
 from gpumi._engines.pair_kernels import PairKernels, PairSums

@@ -10,7 +10,7 @@ import numpy as np
 from gpumi._arrays import Array, HostArray, slices, to_host
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
-from gpumi._counting.targets import constant_target
+from gpumi._counting.make_targets import constant_target
 from gpumi._engines.choose import engine_for
 from gpumi._inputs.block import Block
 from gpumi._pairs.context import PairContext

@@ -10,7 +10,7 @@ import numpy as np
 from gpumi._arrays import Array, HostArray, to_host
 from gpumi._counting.call import Call
 from gpumi._counting.levels import Levels
-from gpumi._counting.targets import target_of
+from gpumi._counting.make_targets import target_of
 from gpumi._pairs.context import Joint, PairContext
 from gpumi._pairs.dependence import screened_by_kernel
 from gpumi._pairs.group import Group

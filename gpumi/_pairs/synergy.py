@@ -14,7 +14,7 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
 from gpumi._columns.quantiles import Bins
-from gpumi._counting.targets import read_target
+from gpumi._counting.make_targets import read_target
 from gpumi._pairs.additive import additive_p_value
 from gpumi._pairs.context import PairContext
 from gpumi._pairs.encode import encode_columns

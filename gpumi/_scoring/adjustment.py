@@ -12,8 +12,8 @@ from gpumi._columns.job_bins import bins_within
 from gpumi._columns.quantiles import Bins
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
+from gpumi._counting.make_targets import host_codes, target_of_codes
 from gpumi._counting.strata import most_thick_strata
-from gpumi._counting.targets import host_codes, target_of_codes
 from gpumi._lazy import lazy
 from gpumi._scoring.held import Grouping, bin_numbers, host_values
 from gpumi._statistics.covariates import (

@@ -14,7 +14,7 @@ from gpumi._columns.job_bins import with_tails
 from gpumi._columns.quantiles import Bins
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call, Keywords
-from gpumi._counting.targets import read_job_levels, read_target, target_of, target_of_codes, within
+from gpumi._counting.make_targets import read_job_levels, read_target, target_of, target_of_codes, within
 from gpumi._engines.choose import engine_for
 from gpumi._inputs.block import Block, as_positions
 from gpumi._inputs.job import JobInput

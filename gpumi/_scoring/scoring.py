@@ -9,8 +9,8 @@ import numpy as np
 
 from gpumi._arrays import HostArray, to_host
 from gpumi._columns.reading import Reading
+from gpumi._counting.make_targets import host_codes
 from gpumi._counting.sweep import Counted, count_entry, sweep, with_coders
-from gpumi._counting.targets import host_codes
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import as_positions
 from gpumi._scoring.adjusted import AdjustedColumns, Summers, cells_per_column

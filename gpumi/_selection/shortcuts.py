@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gpumi._arrays import HostArray, to_host
-from gpumi._counting.targets import host_codes, target_of_codes
+from gpumi._counting.make_targets import host_codes, target_of_codes
 from gpumi._scoring.job import Job
 from gpumi._selection.greedy import Problem
 from gpumi._selection.terms import corrected

@@ -21,8 +21,8 @@ from gpumi._scoring.scored import Scored
 from gpumi._scoring.scoring import score_job, score_together, settle_target
 from gpumi._statistics.covariates import Covariate, NothingLeft
 from gpumi._statistics.labels import LabelSizes
+from gpumi._targets.forms import Classes, Columns
 from gpumi._targets.labels import Sheet
-from gpumi._targets.targets import Classes, Columns
 
 _BYTES_PER_PAIR = 64
 _TARGETS_PER_PASS = 8  # that are counted in the time of one pass over X

@@ -10,8 +10,8 @@ import numpy as np
 from gpumi._arrays import Array, HostArray, to_host
 from gpumi._columns.reading import Reading, check_not_id
 from gpumi._counting.call import Call
+from gpumi._counting.make_targets import host_codes, read_job_levels, target_of
 from gpumi._counting.sweep import in_column_order
-from gpumi._counting.targets import host_codes, read_job_levels, target_of
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features, class_names, quantity_error, target_names
 from gpumi._statistics.labels import LabelMatrix
