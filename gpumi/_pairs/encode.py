@@ -53,11 +53,6 @@ def encode_columns(call: Call, reading: Reading) -> list[Encoded]:
     return _grouped(sweep(call, reading, constant_target(call), finish))
 
 
-def encode_levels(found: Iterable[Levels], *, pools_lone: bool = False) -> list[Encoded]:
-    """For counts of rows."""
-    return _grouped(piece for each in found for piece in _encode(each, each.counts == 1 if pools_lone else None))
-
-
 def score_and_encode(job: Job, *, pools_lone: bool) -> tuple[list[Scored], Job, TermJob, list[Encoded]]:
     """The scores, the job as they settled it and as terms see it, and the columns as the terms read them."""
     call, drops, seen = job.call, job.call.keywords.missing == "drop", []
