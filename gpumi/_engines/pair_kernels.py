@@ -1,4 +1,4 @@
-"""What an engine may offer for pairs of columns. Whatever it declines, gpumi._selection counts in the plain way."""
+"""What an engine may offer for pairs of columns. Whatever it declines, the caller counts in the plain way."""
 
 from __future__ import annotations
 

@@ -96,8 +96,8 @@ def test_picks_with_more_cells_than_rows_are_scattered(rng, method, monkeypatch)
 def test_marks_equal_the_reference(rng, n_rows, n_columns, n_levels, monkeypatch):
     monkeypatch.setattr(bitmaps, "TILE_BYTES", 1 << 16 if n_columns > 32 else 1 << 26)
     X = uneven(rng, n_rows, n_columns, n_levels)
-    marks = LabelMatrix(rng.random((n_rows, 4)) < [0.3, 0, 0.01, 1])
-    arguments = Block.of(X), Window.of_codes(X.dtype, n_levels), marks, None
+    has_label = LabelMatrix(rng.random((n_rows, 4)) < [0.3, 0, 0.01, 1])
+    arguments = Block.of(X), Window.of_codes(X.dtype, n_levels), has_label, None
     wanted = Engine(HOST).count_labels(*arguments)
     monkeypatch.delattr(Engine, "count_labels")
     assert_array_equal(NumbaEngine(2, always_compile=True).count_labels(*arguments), wanted)

@@ -82,9 +82,8 @@ class CudaFinisher(Finisher):
         if tables.level_counts.shape[1] > _MOST_LABEL_CODES:
             return partial(_uploaded, super().label_scores(tables, reduce))
         dtype = np.float32 if tables.sizes.n_rows <= EXACT_IN_FLOAT32 else np.float64
-        return partial(
-            _label_field, tables._replace(positives=[each.astype(dtype, copy=False) for each in tables.positives])
-        )
+        positives = [each.astype(dtype, copy=False) for each in tables.positives]
+        return partial(_label_field, tables._replace(positives=positives))
 
     def table_test(self, sums: Sums) -> Test:
         if (found := self._table_scores(sums)) is None:

@@ -3,8 +3,8 @@
 #include "table_test.cuh"
 
 // A thread takes a column and a label, and writes its `wanted` row of `found`; or its p-value, if that is N_ROWS.
-// `positives` is (columns, codes, labels) and `totals` (columns, codes). `sizes` is (kinds, 2): the rows without a label and
-// with it. `kinds` has each label's place there and in the chance table, which needs variances only for p-values.
+// `positives` is (columns, codes, labels) and `totals` (columns, codes). `sizes` is (kinds, 2): the rows without a label
+// and with it. `kinds` has each label's place there and in the chance table, which needs variances only for p-values.
 template <class Count>
 __global__ void __launch_bounds__(128, 2)
 score_labels(const Count* positives, i64 n_columns, i64 n_codes, i64 n_labels, i64 column_stride, i64 code_stride,

@@ -1,8 +1,8 @@
 """Kernels that count the levels of many columns within groups of rows, for any number of levels.
 
-A *slot* is one level of a strip of LANES columns; level 0 has none, since it is what the others leave. A *bitmap* has a
-vector for each row, with a bit for each of SLOTS slots in each lane. Adding up the rows that a group lists therefore
-counts 512 cells at once. Each list is padded to whole batches with a last row that has no bits.
+An *indicator* is one level of a strip of LANES columns; level 0 has none, since it is what the others leave. A *bitmap*
+has a vector for each row, with a bit for each of BITS indicators in each lane. Adding up the rows that a group lists
+therefore counts 512 cells at once. Each list is padded to whole batches with a last row that has no bits.
 """
 
 from __future__ import annotations
@@ -15,15 +15,15 @@ from gpumi._engines.numba.adders import BATCH, add_listed, planes_for
 from gpumi._engines.numba.compiling import inline, kernel
 from gpumi._engines.numba.vectors import LANES, load, one_hot, prefetch, splat, store, to_uint32
 
-SLOTS = 16
+BITS = 16
 MOST_PLANES = 32  # of a group's counters
 PACKED_ROWS = 64
 _CACHED_ROWS = 2560  # of a bitmap: every group visits them before the next are read
 
 
 @kernel
-def pack(data: Any, strides: Any, n_columns: int, n_slots: int, rows: Any, block: Any, bits: Any) -> None:
-    """Set the bits of a range of rows in `bits[bitmap, row, lane]`, for strips of `n_slots` slots each."""
+def pack(data: Any, strides: Any, n_columns: int, n_indicators: int, rows: Any, block: Any, bits: Any) -> None:
+    """Set the bits of a range of rows in `bits[bitmap, row, lane]`, for strips of `n_indicators` indicators each."""
     for first in range(rows[0], rows[1], PACKED_ROWS):
         n_rows = min(PACKED_ROWS, rows[1] - first)
         for column in range(0, n_columns, LANES):
@@ -36,10 +36,10 @@ def pack(data: Any, strides: Any, n_columns: int, n_slots: int, rows: Any, block
                 else:
                     for lane in range(width):
                         block[np.uint64(row * LANES + lane)] = data[np.uint64(at + lane * strides[1])]
-            slot = column // LANES * n_slots
-            for bitmap in range(slot // SLOTS, (slot + n_slots - 1) // SLOTS + 1):
-                lowest = 1 + max(bitmap * SLOTS - slot, 0)
-                shift = max(slot - bitmap * SLOTS, 0)
+            indicator = column // LANES * n_indicators
+            for bitmap in range(indicator // BITS, (indicator + n_indicators - 1) // BITS + 1):
+                lowest = 1 + max(bitmap * BITS - indicator, 0)
+                shift = max(indicator - bitmap * BITS, 0)
                 start = (bitmap * bits.shape[1] + first) * LANES
                 for at in range(0, n_rows * LANES, LANES):
                     new = one_hot(to_uint32(load(block, at)) - lowest) << shift
@@ -84,7 +84,7 @@ def list_rows(codes: Any, classes: Any, n_classes: int, rows: Any, all_starts: A
 
 @kernel
 def count(bitmap_range: Any, bits: Any, lists: Any, homes: Any, planes: Any, cursors: Any, cells: Any) -> int:
-    """Count each slot of some bitmaps in each group, into `cells[group, level, lane]` from `homes[slot]` on.
+    """Count each indicator of some bitmaps in each group, into `cells[group, level, lane]` from `homes[indicator]` on.
 
     `planes` start and end at zero. What is returned only keeps a loop from being optimised away.
     """

@@ -10,7 +10,7 @@ import numpy as np
 from gpumi._arrays import HostArray, slices
 from gpumi._engines.numba import bitmap_counting
 from gpumi._engines.numba.adders import BATCH
-from gpumi._engines.numba.bitmap_counting import MOST_PLANES, SLOTS
+from gpumi._engines.numba.bitmap_counting import BITS, MOST_PLANES
 from gpumi._engines.numba.layout import Matrix, aligned_zeros
 from gpumi._engines.numba.vectors import LANES
 from gpumi._engines.threads import run_all
@@ -40,7 +40,7 @@ class Lists(NamedTuple):
 
 def suits(n_rows: int, n_columns: int, n_levels: int) -> bool:
     """Whether the codes are bytes, and the bitmaps of a single strip would not dwarf them."""
-    strip_bytes = -(-(n_levels - 1) // SLOTS) * LANES * 2 * n_rows
+    strip_bytes = -(-(n_levels - 1) // BITS) * LANES * 2 * n_rows
     return n_levels < 256 and n_rows <= _MOST_ROWS and strip_bytes <= max(2 * TILE_BYTES, 4 * n_rows * n_columns)
 
 
@@ -54,7 +54,7 @@ def packed(codes: HostArray, n_levels: int, threads: int) -> HostArray:
     matrix = Matrix.of(codes)
     n_rows, n_columns = codes.shape
     n_strips = -(-n_columns // LANES)
-    n_bitmaps = -(-n_strips * (n_levels - 1) // SLOTS)
+    n_bitmaps = -(-n_strips * (n_levels - 1) // BITS)
     bits = aligned_zeros(n_bitmaps * (n_rows + 1) * LANES, np.uint16).reshape(n_bitmaps, -1, LANES)
 
     def run(rows: slice) -> None:
@@ -73,23 +73,23 @@ def shares(n_strips: int, n_words: float, threads: int) -> list[slice]:
 def counted(bits: HostArray, strips: slice, n_levels: int, lists: Lists) -> Iterator[tuple[slice, HostArray]]:
     """A few strips at a time, and their (strips, groups x levels, LANES) cells, of which level 0 is not filled in.
 
-    The last bitmap of each step also has slots of the next, so two steps take turns in the same memory.
+    The last bitmap of each step also has indicators of the next, so two steps take turns in the same memory.
     """
     n_groups = len(lists.sizes)
-    n_slots = n_levels - 1
+    n_indicators = n_levels - 1
     n_strips = strips.stop - strips.start
     strip_cells = n_groups * n_levels * LANES
-    step = max((SLOTS - 2) // n_slots + 1, min(_STEP_CELLS // strip_cells, n_strips))
+    step = max((BITS - 2) // n_indicators + 1, min(_STEP_CELLS // strip_cells, n_strips))
     cells = aligned_zeros(2 * step * strip_cells, _count_dtype(bits)).reshape(2 * step, n_groups, n_levels, LANES)
     planes = aligned_zeros(n_groups * (MOST_PLANES + 1) * LANES, np.uint16)
     cursors = np.empty(n_groups, np.int64)
-    first = strips.start * n_slots // SLOTS
-    last = -(-strips.stop * n_slots // SLOTS)
-    strip, level = np.divmod(np.arange(first * SLOTS, last * SLOTS).reshape(-1, SLOTS), n_slots)
+    first = strips.start * n_indicators // BITS
+    last = -(-strips.stop * n_indicators // BITS)
+    strip, level = np.divmod(np.arange(first * BITS, last * BITS).reshape(-1, BITS), n_indicators)
     homes = (strip - strips.start) % len(cells) * strip_cells + (level + 1) * LANES
     done = 0
     for some in slices(n_strips, step):
-        needed = -(-(strips.start + some.stop) * n_slots // SLOTS) - first
+        needed = -(-(strips.start + some.stop) * n_indicators // BITS) - first
         bitmap_counting.count((done, needed), bits[first:], lists, homes, planes, cursors, cells[0])
         done = needed
         filled = cells[some.start % len(cells) :][: some.stop - some.start]
