@@ -91,6 +91,7 @@ class MutualInfoSelector(SelectorBase):
 
     # Groups that are routed to a splitter need not come here too.
     __metadata_request__fit: ClassVar = {"groups": False}
+    alpha = 0.05  # for a selector that was pickled before it had this keyword
 
     def __init__(
         self,
