@@ -60,29 +60,24 @@ def _add_cells(totals: Any, cells: Any, first: int) -> None:
         store(totals, at, load(totals, at) + load(cells, first * LANES + at))
 
 
-@inline
+@kernel  # not inlined, so that it is compiled once
 def _add_means(levels: Any, classes: Any, means: Any, terms: Any, scratch: Any, sums: Any, start: int) -> None:
     for _ in range(2):  # the second time, none is missing
         store(scratch, 0, 0)
         add_terms(levels, means, scratch, 0)
         found = load(scratch, 0)
-        if total(where(found == found, splat(0), 1)) == 0:
+        if total(where(found == found, splat(np.uint32(0)), 1)) == 0:
             break
-        _fill_means(levels, classes, means, terms, scratch)
+        n = 0.0
+        for size in classes:
+            n += size
+        for level in levels.flat:
+            if math.isnan(means[level]):
+                mean = 0.0
+                for size in classes:
+                    mean += _cell_mean(float(level), float(size), n, terms, scratch)
+                means[level] = mean
     store(sums, start, load(sums, start) + found)
-
-
-@kernel  # not inlined: it is seldom called, and slow to compile
-def _fill_means(levels: Any, classes: Any, means: Any, terms: Any, central: Any) -> None:
-    n = 0.0
-    for size in classes:
-        n += size
-    for level in levels.flat:
-        if math.isnan(means[level]):
-            mean = 0.0
-            for size in classes:
-                mean += _cell_mean(float(level), float(size), n, terms, central)
-            means[level] = mean
 
 
 @inline
