@@ -20,9 +20,10 @@ def pytest_configure():
 
 
 def pytest_itemcollected(item):
-    """The README's test command leaves out the repeats on further back ends."""
+    """The README's test command leaves out the CUDA emulator, and the repeats on further back ends."""
     parameters = getattr(getattr(item, "callspec", None), "params", {})
-    if any(parameters.get(name) in FURTHER_BACKENDS for name in ("backend", "any_backend", "cp")):
+    is_repeat = any(parameters.get(name) in FURTHER_BACKENDS for name in ("backend", "any_backend"))
+    if is_repeat or item.path.parent.name == "cuda" or "emulated" in item.fixturenames:
         item.add_marker("slow")
 
 

@@ -37,7 +37,6 @@ def test_every_kernel_is_declared(file):
     assert sorted(defined) == sorted(kernel.name for kernel in kernels_of(file))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("architecture", compiled.ARCHITECTURES)
 @pytest.mark.parametrize("file", FILES)
 def test_every_variant_compiles_without_faults(file, architecture):
@@ -61,7 +60,6 @@ def test_every_variant_compiles_without_faults(file, architecture):
             assert not [each for each in row_loops if ".f64" in each], f"{name} has float64 in a loop over rows"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("file", FILES)
 def test_the_emulator_checks_launches_against_the_signatures_that_nvrtc_gives(file):
     need_compiler()

@@ -12,7 +12,6 @@ from tests.backends import files_using_backends
 from tests.cuda import compiled, planted
 from tests.cuda.needs import IS_THOROUGH, need_compiler, need_nvrtc
 
-pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 RUNTIMES = {"address,undefined": "libasan.so", "thread": "libtsan.so"}
 

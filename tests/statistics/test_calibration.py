@@ -219,6 +219,7 @@ def test_thin_labels_against_a_skewed_curve(rng, target):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", CASES)
 def test_the_far_tail(name, target):
