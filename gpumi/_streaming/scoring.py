@@ -24,11 +24,11 @@ from gpumi._inputs.weights import effective_size
 from gpumi._scoring.job import Job
 from gpumi._scoring.scored import Scored, better_reading, better_target
 from gpumi._scoring.scoring import score_job
-from gpumi._statistics.curves import MOST_CURVE_CLASSES, MOST_CURVE_LEVELS, Order
+from gpumi._statistics.curves import MOST_CURVE_CLASSES, MOST_CURVE_LEVELS, ChiSquare, CurveTests, Order
 from gpumi._statistics.entropy import entropy_of_counts
 from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
-from gpumi._statistics.three_tests import CAUTION, Scores, Test, already
+from gpumi._statistics.three_tests import CAUTION, Scores, Test, all_three, already
 from gpumi._streaming.buffer import Rows
 from gpumi._streaming.cells import add_rows
 from gpumi._streaming.counts import Argument, Counts
@@ -200,9 +200,10 @@ class _Scorer(NamedTuple):
     ) -> Scored:
         """`levels` has each cell's. `bins` are those that made them, if they were made just now."""
         order = order if self.target.is_binned or self.target.n_classes <= MOST_CURVE_CLASSES else None
-        sums = self._sums(group, levels, Wanted(pools_lone=not is_binned, keeps_tables=order is not None))
+        sums, curves = self._sums(group, levels, order, pools_lone=not is_binned)
         sums = sums if is_binned and bins is None else self._corrected_by_sample(sums, group, bins)
-        return Scored(group.positions, is_binned, HOST_FINISHER.scores(sums, order))
+        tests = all_three(curves, HOST_FINISHER.table_test(sums))
+        return Scored(group.positions, is_binned, Scores.of(tests, curves, sums.mutual_info, sums))
 
     def _bin_numbers(self, group: Group) -> Array:
         if self.shared is None:
@@ -215,21 +216,20 @@ class _Scorer(NamedTuple):
 
     def _pools(self, group: Group) -> Scored:
         """Frequent levels show best once the light pools are joined, and many rare ones while those stay apart."""
-        wanted = Wanted(pools_lone=True)
-        sums = self._sums(group, group.rank, wanted)
+        sums, _ = self._sums(group, group.rank, None, pools_lone=True)
         apart = HOST_FINISHER.table_test(sums)
-        joined = HOST_FINISHER.table_test(self._sums(group, group.with_light_pools_joined(), wanted))
+        joined = HOST_FINISHER.table_test(self._sums(group, group.with_light_pools_joined(), None, pools_lone=True)[0])
         excess = np.where(apart.excess - CAUTION * apart.deviation > joined.excess, apart.excess, joined.excess)
         p_values = already(np.minimum(2 * np.minimum(apart.p_values(), joined.p_values()), 1))
         test = Test(excess, apart.deviation, p_values)
         return Scored(group.positions, False, Scores.of([test], None, sums.mutual_info, sums))
 
-    def _sums(self, group: Group, levels: Array, wanted: Wanted) -> Sums:
-        """On the host. The missing level comes last, as in an engine's tables."""
+    def _sums(self, group: Group, levels: Array, order: Order, *, pools_lone: bool) -> tuple[Sums, CurveTests | None]:
+        """The sums and the tests of curves, on the host. The tables stay where they were counted."""
         space, xp, target = group.space, group.space.xp, self.target
         classes = np.asarray(target.codes)
         has_missing = not bool(xp.all(group.is_present | (group.weights == 0)))
-        if has_missing:
+        if has_missing:  # it comes last, as in an engine's tables
             levels = xp.where(group.is_present, levels, xp.max(levels) + 1)
         tables, squares = group.padded(group.table, levels), None
         if target.n_classes < len(classes):
@@ -238,15 +238,17 @@ class _Scorer(NamedTuple):
         if self.stream.is_weighted:
             tables = space.cast(tables, "float64") * self.scale
             squares = group.padded(group.squares[:, None], levels) * self.scale**2
-        sums = (
-            Engine(space)
-            .sums_of_tables(tables, squares, target, self.stream.n_rows, has_missing, wanted)
-            .mapped(to_host)
-        )
+        wanted = Wanted(pools_lone=pools_lone, keeps_tables=True)
+        sums = Engine(space).sums_of_tables(tables, squares, target, self.stream.n_rows, has_missing, wanted)
+        curves = HOST_FINISHER.curve_tests(sums, order)
+        if curves is not None:
+            found = to_host(xp.stack([*curves.trend, *curves.curve, curves.correlation]))
+            curves = CurveTests(ChiSquare(*found[:2]), ChiSquare(*found[2:4]), found[4])
+        sums = replace(sums, tables=None).mapped(to_host)
         if self.stream.y.is_discrete[0]:
-            return sums
+            return sums, curves
         # Where a cell of the target was split, each column dealt its rows out anew, and has class sizes of its own.
-        return _raised(sums, to_host(entropy_of_counts(xp.sum(tables, axis=1))) - target.entropy)
+        return _raised(sums, to_host(entropy_of_counts(xp.sum(tables, axis=1))) - target.entropy), curves
 
     def _corrected_by_sample(self, sums: Sums, group: Group, bins: Bins | None) -> Sums:
         sample, entropy, lost = self.stream.sample, self.target.entropy[0], np.zeros(len(sums))

@@ -134,6 +134,7 @@ def test_a_column_scores_the_same_alone(name):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_jax():
     """It compiles every operation for every shape, so it gets a few columns of one case that takes every step."""
     X, y, keywords = case("groups, mixed, a quantity")

@@ -61,7 +61,7 @@ def test_operations_and_waits(emulated, cost, data, few_cells, is_y_there):
         assert flush.bytes_down == COLUMNS + is_y_there * BATCHES * BATCH * y.itemsize
         assert flush.bytes_up <= BATCHES * BATCH + 256  # the classes
     scoring = cost(accumulator.scores)
-    assert scoring.operations <= 250
+    assert scoring.operations <= 350
     assert scoring.waits <= 12
     assert scoring.bytes_down - is_y_there * BATCH * y.itemsize <= 300 * COLUMNS  # the counts take over 3,000
     assert_same(accumulator.scores(), pickle.loads(pickle.dumps(accumulator)).scores())

@@ -119,7 +119,7 @@ def test_any_array_or_a_short_loader_gives_the_same(table):
 
 
 def test_a_long_sorted_loader_is_sampled_evenly_and_keeps_a_rare_flag(monkeypatch):
-    monkeypatch.setattr("gpumi.torch._modules._LOADER_ROWS", 2000)
+    monkeypatch.setattr("gpumi.torch._bins._LOADER_ROWS", 2000)
     table = torch.stack([torch.linspace(0, 1, 50_000), torch.arange(50_000) == 777], dim=1)
     codes = Bins.fit(iter(table.split(1000)), bins=5)(table)
     assert codes[:, 0].bincount().tolist() == pytest.approx([10_000] * 5, rel=0.15)
