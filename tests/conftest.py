@@ -22,8 +22,12 @@ def pytest_configure():
 def pytest_itemcollected(item):
     """The README's test command leaves out the CUDA emulator, and the repeats on further back ends."""
     parameters = getattr(getattr(item, "callspec", None), "params", {})
-    is_repeat = any(parameters.get(name) in FURTHER_BACKENDS for name in ("backend", "any_backend"))
-    if is_repeat or item.path.parent.name == "cuda" or "emulated" in item.fixturenames:
+    backends = {
+        parameters.get(name) for name in ("backend", "any_backend", "engine") if isinstance(parameters.get(name), str)
+    }
+    # Numba's kernels compile for each type and layout, so only the engines' own tests try them at once.
+    further = FURTHER_BACKENDS if item.path.parent.name == "engines" else FURTHER_BACKENDS | {"numba"}
+    if backends & further or item.path.parent.name == "cuda" or "emulated" in item.fixturenames:
         item.add_marker("slow")
 
 

@@ -108,6 +108,7 @@ for kind, axes in [(AxisType.Auto, ["d"]), (AxisType.Explicit, [None, "d"]), (Ax
 """
 
 
+@pytest.mark.slow
 def test_jax_arrays_on_several_devices():
     pytest.importorskip("jax")
     run_python("-c", SHARDED, env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"})
@@ -151,6 +152,7 @@ def test_other_reason(): pytest.skip('there is no GPU')
 
 
 @pytest.mark.parametrize(("setting", "summary"), [("1", "1 failed, 1 skipped, 3 errors in"), ("", "\n5 skipped in")])
+@pytest.mark.slow
 def test_ci_forbids_skips_for_a_missing_package(tmp_path, setting, summary):
     shutil.copy(ROOT / "tests/conftest.py", tmp_path)
     for name, code in SKIPS.items():

@@ -34,6 +34,7 @@ def test_everything_works_without_numba():
     run_python("-c", f"import sys; sys.modules['numba'] = None; {LARGE_CALL}")
 
 
+@pytest.mark.slow
 def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     """A file in the way of each cache directory stops even root."""
     shutil.copytree(Path(gpumi.__file__).parent, tmp_path / "gpumi", ignore=shutil.ignore_patterns("__pycache__"))

@@ -68,6 +68,7 @@ def test_scores_within_strata_on_every_back_end(backend, rng):
 @pytest.mark.parametrize(
     "case", ["plain", "weights", "weights by stratum", "balancing", "uneven", "gaps", "sparse", "counts"]
 )
+@pytest.mark.slow
 def test_p_values_hold_under_shuffles_within_strata(rng, n_strata, case):
     z = rng.integers(0, n_strata, 1000)
     X, y = following(rng, z, 3, 0.5, 1500).astype(np.float32), following(rng, z, 3, 0.6, 1)[:, 0]

@@ -70,6 +70,7 @@ TARGETS = {
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("case", ["plain", "weights", "gaps", "sparse", "lone levels", "weighted lone levels"])
+@pytest.mark.slow
 def test_p_values_hold_on_noise(rng, target, case):
     X, y = rng.standard_normal((1500, 1000), np.float32), TARGETS[target](rng)
     keywords = {"sample_weight": rng.uniform(0.3, 2, 1500)} if "weight" in case else {}

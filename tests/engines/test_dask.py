@@ -207,6 +207,7 @@ def _die_once(chunk, flag):
     return chunk
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker(rng, tmp_path):
     distributed = pytest.importorskip("distributed")
     X, y = mixed(rng, 80_000)

@@ -53,6 +53,7 @@ def test_arrays_of_every_library(backend, calls, y, dtype):
 
 
 @pytest.mark.parametrize("markers", [[-127, 9], [1], [-127, 2, 5, 6, 7], [-127, 1000, 0.5, "?", None]])
+@pytest.mark.slow
 def test_strays_are_told_from_markers(rng, markers):
     X = rng.choice(np.array([0, 1, 2, -127], np.int8), (20_000, 64))
     X[7001, 3], X[7002, 4], X[:, 5], X[:, 6] = 9, 50, -127, rng.integers(-128, 128, len(X))

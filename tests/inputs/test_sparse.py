@@ -117,6 +117,7 @@ def test_joint_equals_the_dense_one(X, engine, columns, discrete):
     check(gpumi.joint, X[:, columns], discrete=discrete, bins=7, engine=engine)
 
 
+@pytest.mark.slow
 def test_steps_of_few_entries_change_nothing(X, engine, monkeypatch):
     monkeypatch.setattr("gpumi._engines.entries._GROUP_ELEMENTS", 2000)
     check(gpumi.joint, X, discrete=True, engine=engine)

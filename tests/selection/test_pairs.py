@@ -98,6 +98,7 @@ def eager_screen(monkeypatch):
 @pytest.mark.usefixtures("eager_screen")
 @pytest.mark.parametrize("kind", ["noise", "planted", "ties", "correlated"])
 @pytest.mark.parametrize("case", ["plain", "given", "drop", "sample_weight", "frequency_weight", "sparse", "all"])
+@pytest.mark.slow
 def test_screening_gives_the_result_of_fitting_all(rng, fitted, kind, case):
     X, y = searched(rng, kind)
     keywords = {
@@ -332,6 +333,7 @@ def test_k_must_be_a_number_of_pairs():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.slow
 def test_ctrl_c_stops_a_search_that_would_take_hours():
     code = "import gpumi, signal, numpy as np; signal.signal(signal.SIGINT, signal.default_int_handler); "
     code += "X = np.random.default_rng(0).integers(0, 2, (64, 2_000_000), 'u1'); "

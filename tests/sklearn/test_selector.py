@@ -282,6 +282,7 @@ def test_markers_and_repeats(study, rng):
     assert selector.selected_.tolist() == [0]
 
 
+@pytest.mark.slow
 def test_grid_search_in_two_processes(data):
     grid = {"mutualinfoselector__k": [1, 2], "mutualinfoselector__method": ["mim", "cmim"]}
     model = make_pipeline(MutualInfoSelector(), LogisticRegression())

@@ -197,6 +197,7 @@ def assert_not_liberal(p_values, levels, factor=1.3):
 
 @pytest.mark.parametrize("target", ["two classes", "a quantity"])
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_noise_is_significant_about_as_often_as_it_should_be(name, target):
     p_values = null_p_values(name, target, 1000, 2)
     assert_not_liberal(p_values, [0.05, 0.01, 0.001])

@@ -160,6 +160,7 @@ def test_rows_that_fit_the_buffer_are_scored_as_in_memory(rng):
 @pytest.mark.parametrize("order", ["shuffled", "by target", "by a column"])
 @pytest.mark.parametrize("target", ["classes", "quantity", "whole quantity"])
 @FEEDS
+@pytest.mark.slow
 def test_order_hardly_matters(rng, few_cells, order, target, feed):
     n = 120_000
     z, noise = rng.normal(size=n), rng.normal(size=(9, n))

@@ -71,6 +71,7 @@ def test_leading_axes_are_rows(table, output):
 
 @either_output
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.slow
 def test_it_compiles_exports_and_traces(table, output):
     bins = Bins.fit(table, output=output)
     batch = table[:50]

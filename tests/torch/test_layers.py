@@ -198,6 +198,7 @@ def test_mistakes_are_named():
         score_layers(model, [X], "0")
 
 
+@pytest.mark.slow
 def test_pruning_by_score_beats_chance():
     printed = subprocess.run(
         [sys.executable, ROOT / "examples/prune_digits.py"], capture_output=True, text=True, check=True

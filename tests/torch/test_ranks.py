@@ -27,6 +27,7 @@ torch.distributed.destroy_process_group()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface of Linux")
+@pytest.mark.slow
 def test_two_ranks(rng, tmp_path):
     y = np.repeat(np.arange(4), 5000)  # each rank has classes of its own
     X = np.c_[rng.normal(size=len(y)) + y, rng.normal(size=len(y)), rng.integers(0, 3, len(y)) + y]
