@@ -206,7 +206,7 @@ class AdjustedColumns:
         assert strata is not None
         if strata[-1] < _FEW_STRATA:
             is_in_stratum = space.put((strata[:, None] == np.arange(strata[-1] + 1)).astype(np.float64))
-            found = xp.tensordot(tables, is_in_stratum[:, :, None] * of_classes[:, None, :], axes=1)
-            return xp.moveaxis(found, 2, 1)
+            by_stratum = xp.reshape(is_in_stratum[:, :, None] * of_classes[:, None, :], (len(strata), -1))
+            return xp.moveaxis(xp.reshape(tables @ by_stratum, (*tables.shape[:2], -1, values.shape[1])), 2, 1)
         by_stratum = sums.target.by_stratum(tables[:, :, None, :] * xp.matrix_transpose(of_classes))
         return xp.moveaxis(by_stratum, 3, 1)

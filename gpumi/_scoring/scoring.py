@@ -197,7 +197,11 @@ class _Scorer:
             if counted.entry.coder is None and (adjustment.covariates or order is None):
                 sums = replace(sums, tables=None)  # their codes are not this coder's
             coded = Counted(entry, sums)
-            batches = engine.summing_batches(entry.block, cells_per_column(adjustment, entry.coder.n_codes, order))
+            cells = cells_per_column(adjustment, entry.coder.n_codes, order)
+            if adjustment.row_of_each_class is None or sums.tables is None:
+                batches = engine.summing_batches(entry.block, cells)
+            else:  # the tables give the sums, so no codes take up room
+                batches = engine.batches(len(sums), cells)
             for found in engine.map(score, list(map(coded.take, batches))):
                 yield from found
 
