@@ -50,6 +50,7 @@ nav:
       - internals/selection.md
       - internals/pairs.md
       - internals/sets.md
+      - internals/shapes.md
       - internals/neighbours.md
       - internals/accumulator.md
       - internals/gpu.md

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy import stats
+from sklearn.utils.extmath import randomized_svd
 
 import gpumi
 
@@ -83,8 +84,7 @@ def study(rng, n_rows=5000, n_variants=20_000):
     frequencies = np.clip(rng.uniform(0.2, 0.5, n_variants) + 0.1 * rng.normal(size=(6, n_variants)), 0.03, 0.97)
     parts = [rng.binomial(2, ancestry @ each).astype(np.int8) for each in np.array_split(frequencies, 20, axis=1)]
     calls = np.hstack(parts)
-    sample = calls[:, -1000:] - calls[:, -1000:].mean(axis=0)
-    components = sample @ np.linalg.eigh(sample.T @ sample)[1][:, -10:]
+    components = randomized_svd(calls - calls.mean(axis=0, dtype=np.float32), 10, n_iter=3, random_state=0)[0]
     covariates = np.c_[standard(components), rng.uniform(20, 80, n_rows), rng.integers(0, 2, n_rows)]
     trait = 0.12 * calls[:, :40].sum(axis=1) + ancestry @ np.linspace(-1.5, 1.5, 6) + covariates[:, 10] / 30
     return calls, trait + rng.normal(size=n_rows), covariates
