@@ -6,6 +6,7 @@ from collections import Counter
 
 # What compute-sanitizer has time for. `python -m tests.cuda.rehearsal` checks that these launch every kernel.
 SANITIZED_FILES = [f"tests/cuda/test_{name}.py" for name in "kernels sums edges finisher sparse pairs picker".split()]  # noqa: SIM905
+SANITIZED_FILES += ["tests/api/test_targets.py"]
 SANITIZED_WORDS = [
     "uint8",
     "float32",
@@ -24,6 +25,7 @@ SANITIZED_WORDS = [
     "(scores_equal_the_cpus and plain)",
     "measures_equal_the_cpus",
     "selection_and_pairs",
+    "labels_meet_every_kind",
 ]
 _BACKENDS_IN_TURN = ["gpu-cupy", "gpu-streamed", "gpu-torch", "gpu-jax", "gpu-cupy-array-api"]
 
