@@ -22,6 +22,13 @@ def usable_memory() -> float:
     return min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), _memory_limit(_ROOT))
 
 
+def check_fits(n_bytes: float, result: str, alternative: str) -> None:
+    """Refuse a result that cannot fit, before the work starts."""
+    if n_bytes > (memory := usable_memory()):
+        sizes = f"{n_bytes / 1e9:,.1f} GB, and this process may use {memory / 1e9:,.1f} GB"
+        raise MemoryError(f"{result} would need {sizes}; {alternative}")
+
+
 @functools.cache
 def _cpu_quota(root: Path) -> float:
     names = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")  # both numbers in one file, or in two

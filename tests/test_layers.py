@@ -14,7 +14,7 @@ SOURCES = sorted(PACKAGE.rglob("*.py"))
 # A part may import from the lines above its own, as in docs/internals/architecture.md.
 LAYERS = [
     {"_lazy", "_machine", "_progress", "_drafts", "_arrays"},
-    {"_memory", "_inputs", "_statistics"},
+    {"_inputs", "_statistics"},
     {"_columns", "_files", "_display", "_sets"},
     {"_engines"},
     {"_counting"},

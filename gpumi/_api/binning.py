@@ -13,9 +13,9 @@ from gpumi._api.rowwise import check_result_fits, like_input
 from gpumi._arrays import HOST, Array, HostArray, call_scope
 from gpumi._columns.bin_edges import BinEdges, BinsArgument, requested_bins
 from gpumi._columns.coders import Edges
-from gpumi._columns.plan import Plan
 from gpumi._counting.call import Call, Keywords
 from gpumi._counting.levels import Levels, find_levels
+from gpumi._counting.plan import Plan
 from gpumi._counting.sweep import in_column_order, steps
 from gpumi._engines.choose import engine_for
 from gpumi._engines.full_gpu import shares_gpu

@@ -16,7 +16,7 @@ from gpumi._counting.make_targets import constant_target
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice
 from gpumi._inputs.read import read_arguments
-from gpumi._memory import check_fits
+from gpumi._machine import check_fits
 from gpumi._pairs.context import PairContext
 from gpumi._pairs.encode import encode_columns
 from gpumi._pairs.group import Group

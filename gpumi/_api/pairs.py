@@ -17,7 +17,7 @@ from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.features import column_names
 from gpumi._inputs.job import JobInput
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_k
-from gpumi._memory import check_fits
+from gpumi._machine import check_fits
 from gpumi._pairs.synergy import search_pairs
 from gpumi._scoring.job import Job
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,7 +35,7 @@ def score_partitions(passed: Mapping[str, Any]) -> FeatureScores:
     targets = [y] * len(partitions) if isinstance(y, str | int) else _beside(partitions, y, "y")
     weights = [_beside(partitions, passed[name], name) for name in ("sample_weight", "frequency_weight")]
     shards = [delayed(_accumulate)(blank, *each) for each in zip(partitions, targets, *weights, strict=True)]
-    scores: FeatureScores = delayed(Accumulator.scores)(in_tree(_merge, shards)).compute()
+    scores: FeatureScores = delayed(Accumulator.scores)(in_tree(Accumulator.merge, shards)).compute()
     return scores
 
 
@@ -56,7 +55,3 @@ def _beside(partitions: list[Any], series: Any, argument: str) -> list[Any]:
 
 def _accumulate(blank: Accumulator, X: Any, y: Any, weights: Any, repeats: Any) -> Accumulator:
     return blank.merge(blank).update(X, y, sample_weight=weights, frequency_weight=repeats)
-
-
-def _merge(*shards: Accumulator) -> Accumulator:
-    return functools.reduce(Accumulator.merge, shards)

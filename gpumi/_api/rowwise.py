@@ -18,7 +18,7 @@ from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import Discrete, EngineName, Missing
 from gpumi._inputs.read import read_features
-from gpumi._memory import check_fits
+from gpumi._machine import check_fits
 from gpumi._statistics.target import Target
 
 

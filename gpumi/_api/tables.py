@@ -17,7 +17,7 @@ from gpumi._counting.sweep import in_column_order
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.arrays import as_array
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice, nats_per_unit
-from gpumi._memory import check_fits
+from gpumi._machine import check_fits
 from gpumi._statistics.entropy import (
     CORRECTIONS,
     NORMALIZERS,

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, host_dtype, to_host
+
+SHARED_WIDTH = 8  # a window so narrow serves all columns as well as their own would
+_FEW_EDGES = 31  # comparing with each costs less than the gathers of a binary search
 
 
 def largest_value(dtype: np.dtype[Any]) -> float:
@@ -48,6 +52,25 @@ class Window:
     @property
     def n_codes(self) -> int:
         return self.width + 1 + self.has_missing
+
+    @property
+    def stray_codes(self) -> slice:
+        return slice(self.width, self.width + 1)
+
+    def codes(self, chunk: Array) -> Array:
+        """The int64 codes of (rows, columns) values."""
+        space = Space.of(chunk)
+        xp = space.xp
+        low = space.put(self.low)
+        if self.has_missing:
+            with np.errstate(over="ignore"):
+                offsets = chunk - low
+            inside = (offsets >= 0) & (offsets < self.width) & (xp.floor(chunk) == chunk)
+        else:
+            offsets = space.cast(chunk, "int64") - space.cast(low, "int64")
+            inside = (offsets >= 0) & (offsets < self.width)
+        codes = xp.where(inside, offsets, space.full((), self.width, offsets.dtype))
+        return _with_missing(self, chunk, space.cast(codes, "int64"))
 
     def take(self, columns: HostArray | slice) -> Self:
         return self if len(self.low) == 1 else type(self)(self.low[columns], self.width)
@@ -95,6 +118,44 @@ class Edges:
             (self.values < space.full((), largest_value(self.dtype), self.values.dtype)) | self.opens | follows_opening
         )
 
+    @property
+    def stray_codes(self) -> slice:
+        """If the edges list values, the codes between those."""
+        return slice(0, self.values.shape[1] + 1, 2)
+
+    def codes(self, chunk: Array) -> Array:
+        """The int64 codes of (rows, columns) values."""
+        space = Space.of(chunk)
+        edges = self.to(space)
+        n_columns, n_edges = edges.values.shape
+        any_opens = bool(space.xp.any(edges.opens))
+        if n_edges <= _FEW_EDGES and not any_opens:
+            codes = space.full(chunk.shape, 0, "uint8")
+            for edge in range(n_edges):
+                codes = codes + space.cast(chunk > edges.values[:, edge], "uint8")
+        elif space.is_host and n_edges > len(chunk) // 64 > 64 and not any_opens:  # sorted values search far faster
+            codes = np.empty(chunk.shape, np.int64)
+            for found, listed, column in zip(codes.T, edges.values, chunk.T, strict=True):
+                order = np.argsort(column)
+                found[order] = np.searchsorted(listed, column[order])
+        else:
+            return edges.searched(chunk, space.arange(0, n_columns), any_opens=any_opens)
+        return _with_missing(self, chunk, space.cast(codes, "int64"))
+
+    def searched(self, values: Array, columns: Array, *, any_opens: bool = True) -> Array:
+        """The int64 codes of values that belong to these columns, by binary search."""
+        space = Space.of(values)
+        n_edges = self.values.shape[1]
+        limits, opens = (space.xp.reshape(each, (-1,)) for each in (self.values, self.opens))
+        offsets = columns * n_edges
+
+        def passed(place: Array) -> Array:
+            place = place + offsets
+            edge = space.lookup(limits, place)
+            return (values > edge) | ((values == edge) & space.lookup(opens, place)) if any_opens else values > edge
+
+        return _with_missing(self, values, space.bisect(passed, n_edges, values.shape))
+
     def take(self, columns: HostArray | slice) -> Self:
         if isinstance(columns, slice):
             return replace(self, values=self.values[columns, :], opens=self.opens[columns, :])
@@ -111,6 +172,15 @@ class Edges:
 
 
 Coder: TypeAlias = Window | Edges
+EdgeGroups: TypeAlias = Iterator[tuple[HostArray | slice, Edges]]  # ascending places of some columns, and their edges
+
+
+def _with_missing(coder: Coder, values: Array, codes: Array) -> Array:
+    """The codes, with the last one for each NaN."""
+    if not coder.has_missing:
+        return codes
+    space = Space.of(values)
+    return space.xp.where(space.xp.isnan(values), space.full((), coder.n_codes - 1, "int64"), codes)
 
 
 class Extent(NamedTuple):

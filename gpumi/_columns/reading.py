@@ -12,7 +12,7 @@ from gpumi._columns.bin_edges import BinEdges, BinsArgument, requested_bins
 from gpumi._columns.coders import Edges
 from gpumi._columns.quantiles import Bins
 from gpumi._inputs.block import Block
-from gpumi._inputs.features import Features, id_error
+from gpumi._inputs.features import Features
 from gpumi._inputs.options import AUTO, BINNED, CATEGORIES, Discrete, read_discrete
 
 # What a column is needed for decides what "auto" may assume of it.
@@ -80,6 +80,11 @@ class Reading:
         return _of_block(self.is_declared, block)
 
     @property
+    def is_for_job(self) -> bool:
+        """Whether scores can choose between categories and bins."""
+        return self.use in ("feature", "target")
+
+    @property
     def few_values(self) -> int:
         """The most distinct whole numbers that are taken as categories without a second look."""
         return max(FEW_VALUES, self.bins.count)
@@ -130,4 +135,7 @@ def _check_edges_fit(edges: BinEdges, features: Features) -> None:
 def check_not_id(argument: str, n_classes: int, n_rows: int) -> None:
     """Refuse a target with so many classes that it looks like an ID, before each is scored against the rest."""
     if n_classes > max(MANY_VALUES, n_rows / 2):
-        raise id_error(argument, n_classes, n_rows)
+        raise ValueError(
+            f"a 1-D {argument} stands for each of its classes against the rest, but this one has {n_classes:,} values "
+            f"in {n_rows:,} rows, as an ID does; pass the column that holds the classes"
+        )

@@ -9,9 +9,9 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, to_host
 from gpumi._columns.coders import Coder, Window, code_dtype
-from gpumi._columns.plan import Entry
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
+from gpumi._counting.plan import Entry
 from gpumi._counting.sweep import Counted, count_block, steps
 from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import engine_for

@@ -10,10 +10,10 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray
 from gpumi._columns.coders import Window, code_dtype
-from gpumi._columns.plan import Entry, Plan
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
 from gpumi._counting.levels import Levels, count_rows
+from gpumi._counting.plan import Entry, Plan
 from gpumi._inputs.block import Block
 from gpumi._statistics.target import Target
 
@@ -30,7 +30,7 @@ def read_job_levels(call: Call, reading: Reading) -> list[Levels]:
     (block,) = reading.features.blocks
     labels = _small_labels(call, reading, block)
     if labels is not None:
-        if reading.use not in ("feature", "target") or not reading.is_automatic(block)[0]:
+        if not reading.is_for_job or not reading.is_automatic(block)[0]:
             return [labels]
         binned = (next(Levels.of(call.engine, entry)) for entry in Plan(call.engine, reading).binned(block))
         ways = reading.target_ways(labels.n_values[0])

@@ -9,9 +9,10 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, to_host
-from gpumi._columns.plan import Entry, Plan
+from gpumi._columns.coders import Window
 from gpumi._columns.reading import MANY_VALUES, Reading
 from gpumi._counting.call import Call
+from gpumi._counting.plan import Entry, Plan
 from gpumi._engines.array_api import PLAIN, Engine
 from gpumi._engines.choose import engine_for
 from gpumi._inputs.block import Block, Origin, as_positions
@@ -94,26 +95,22 @@ def count_block(
     A group comes as the plan reads it, and then binned too if it holds whole numbers that may be a quantity.
     """
     plan = Plan(engine, reading, target.n_classes)
-    for counted in _count_planned(engine, plan, plan.entries(block), target, wanted):
+    for counted in _count_planned(plan, plan.entries(block), target, wanted):
         _refuse_misleading(call, reading, counted)
-        has_second = np.zeros(1, bool)
-        if plan.may_have_second(counted.entry) and _any_has_more(counted.sums, reading.few_values):
-            has_second = plan.has_second(counted.entry, counted.sums.n_values)
+        has_second = _has_many_values(reading, counted)
         for settled in counted.where(~has_second):
             yield (settled,)
         for doubtful in counted.where(has_second):
-            for binned in _count_planned(engine, plan, plan.binned(doubtful.entry.block), target, wanted):
+            for binned in _count_planned(plan, plan.binned(doubtful.entry.block), target, wanted):
                 places = np.searchsorted(doubtful.entry.block.positions, binned.entry.block.positions)
                 yield doubtful.take(places), binned
 
 
-def _count_planned(
-    engine: Engine, plan: Plan, entries: Iterable[Entry], target: Target, wanted: Wanted
-) -> Iterator[Counted]:
+def _count_planned(plan: Plan, entries: Iterable[Entry], target: Target, wanted: Wanted) -> Iterator[Counted]:
     """Count the entries, and count again those columns in which that finds strays."""
     for entry in entries:
         misfits = []
-        for counted in count_entry(engine, entry, target, wanted):
+        for counted in count_entry(plan.engine, entry, target, wanted):
             has_strays = _find_strays(entry, counted.sums)
             if has_strays is None:
                 yield counted
@@ -122,7 +119,7 @@ def _count_planned(
             yield from counted.where(~has_strays)
         if misfits:
             places = np.searchsorted(entry.block.positions, np.sort(np.concatenate(misfits)))
-            yield from _count_planned(engine, plan, plan.again(entry.take(places)), target, wanted)
+            yield from _count_planned(plan, plan.again(entry.take(places)), target, wanted)
 
 
 def count_entry(engine: Engine, entry: Entry, target: Target, wanted: Wanted) -> Iterator[Counted]:
@@ -158,11 +155,20 @@ def in_column_order(origins: Sequence[Origin], *fields: Iterable[Array]) -> list
 
 def _find_strays(entry: Entry, sums: Sums) -> HostArray | None:
     """Which columns have values that their coder did not expect; None if no column has."""
-    if not entry.is_guess:
+    if entry.coder is None or not entry.is_guess:
         return None
     xp = sums.space.xp
-    is_stray = sums.level_counts[:, entry.stray_codes] != 0
+    is_stray = sums.level_counts[:, entry.coder.stray_codes] != 0
     return to_host(xp.any(is_stray, axis=1)) if xp.any(is_stray) else None
+
+
+def _has_many_values(reading: Reading, counted: Counted) -> HostArray:
+    """Which columns hold so many whole numbers that a job counts them both as labels and as bins; or one False."""
+    entry, sums = counted
+    is_narrow = isinstance(entry.coder, Window) and entry.coder.width <= reading.few_values
+    if not reading.is_for_job or entry.is_binned or is_narrow or not _any_has_more(sums, reading.few_values):
+        return np.zeros(1, bool)
+    return np.asarray(reading.is_automatic(entry.block) & (sums.n_values > reading.few_values))
 
 
 def _any_has_more(sums: Sums, n_levels: int) -> bool:

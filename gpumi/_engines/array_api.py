@@ -10,8 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
-from gpumi._columns.coders import Coder, Edges, Extent, Window, code_dtype
-from gpumi._columns.plan import EdgeGroups
+from gpumi._columns.coders import Coder, EdgeGroups, Edges, Extent, Window, code_dtype
 from gpumi._columns.quantiles import Bins, distinct_edges, quantile_edges
 from gpumi._engines.finisher import HOST_FINISHER, Finisher
 from gpumi._engines.marked import count_as_stored
@@ -29,7 +28,6 @@ Result = TypeVar("Result")
 SumGroups: TypeAlias = Iterator[tuple[HostArray | slice, Sums]]  # ascending places of some columns, and their sums
 LevelSummer: TypeAlias = Callable[[Target, Array], Array]
 
-_FEW_EDGES = 31  # comparing with each costs less than the gathers of a binary search
 _FEW_CELLS = 128  # up to so many, a device adds values up fastest by a matrix product
 _CELLS_PER_ROW = 8  # a table with more than this costs more than sorting its rows
 _ARRAYS_PER_BIN = 16  # what finding edges holds at once, in elements
@@ -221,7 +219,7 @@ class Engine:
     def encode(self, block: Block, coder: Coder) -> Array:
         """The codes, (rows, columns), of type `code_dtype(coder.n_codes)`."""
         dtype = code_dtype(coder.n_codes)
-        parts = [self.space.cast(self._codes(chunk, coder), dtype) for _, chunk in self.chunks(block)]
+        parts = [self.space.cast(coder.codes(chunk), dtype) for _, chunk in self.chunks(block)]
         return parts[0] if len(parts) == 1 else self.space.xp.concat(parts, axis=0)
 
     def count(self, block: Block, coder: Coder, target: Target) -> Array:
@@ -234,7 +232,7 @@ class Engine:
         for rows, chunk in self.chunks(block, size):
             part = target.take(rows)
             classes, weights = part.codes, part.weights
-            keys = self._codes(chunk, coder) + offsets
+            keys = coder.codes(chunk) + offsets
             if classes is not None:
                 keys = keys * target.n_classes + space.cast(classes, "int64")[:, None]
             counts = space.bincount(keys, size, None if weights is None else weights[:, None])
@@ -246,41 +244,41 @@ class Engine:
         space = self.space
         values = space.put(labels.values)
         if space.is_host or block.is_sparse or weights is not None or coder.n_codes > _FEW_CELLS:
-            values = (
-                space.cast(values, "float64") if weights is None else space.cast(values, "float64") * weights[:, None]
-            )
+            values = space.cast(values, "float64")
+            values = values if weights is None else values * weights[:, None]
             return self.level_summer(block, coder)(Target(None), values)[:, 0, :, :]
-        xp = space.xp
-        n_rows, n_columns = block.shape
-        dtype = "float32" if n_rows <= EXACT_IN_FLOAT32 else "float64"
-        indicators = space.put(np.eye(coder.n_codes, dtype=dtype))
-        codes = self.encode(block, coder)
-        tables = None
-        for rows in slices(n_rows, self.table_cells // max(n_columns * coder.n_codes, values.shape[1])):
-            is_in_cell = xp.reshape(space.lookup(indicators, codes[rows, :]), (-1, n_columns * coder.n_codes))
-            part = xp.matrix_transpose(is_in_cell) @ space.cast(values[rows, :], dtype)
-            tables = part if tables is None else tables + part
-        return xp.reshape(tables, (n_columns, coder.n_codes, -1))
+        dtype = "float32" if block.shape[0] <= EXACT_IN_FLOAT32 else "float64"
+        return self._sum_by_product(self.encode(block, coder), coder.n_codes, values, dtype)
 
     def sum_by_code(self, codes: Array, n_codes: int, groups: Target, values: Array) -> Array:
         """What a `level_summer` gives, for (rows, columns) codes."""
         space = self.space
-        xp = space.xp
         n_rows, n_columns = codes.shape
         n_cells = groups.n_classes * n_codes
-        by_product = n_cells <= _FEW_CELLS and not space.is_host
+        shape = (n_columns, groups.n_classes, n_codes, -1)
+        if n_cells <= _FEW_CELLS and not space.is_host:
+            cells = codes if groups.codes is None else codes + space.cast(groups.codes, "uint8")[:, None] * n_codes
+            return space.xp.reshape(self._sum_by_product(cells, n_cells, values, "float64"), shape)
         sums = space.full((n_columns * n_cells, values.shape[1]), 0, "float64")
-        for rows in slices(n_rows, self.table_cells // (n_columns * (n_cells if by_product else 1))):
-            cells = space.cast(codes[rows, :], "int64")
+        for rows in self.batches(n_rows, n_columns):
+            keys = space.cast(codes[rows, :], "int64") + space.arange(0, n_columns) * n_cells
             if groups.codes is not None:
-                cells = cells + space.cast(groups.codes[rows], "int64")[:, None] * n_codes
-            if by_product:
-                is_in_cell = xp.reshape(cells[:, :, None] == space.arange(0, n_cells), (cells.shape[0], -1))
-                sums = sums + xp.matrix_transpose(space.cast(is_in_cell, "float64")) @ values[rows, :]
-            else:
-                keys = cells + space.arange(0, n_columns) * n_cells
-                sums = sums + space.sum_by_key(keys, n_columns * n_cells, values[rows, :])
-        return xp.reshape(sums, (n_columns, groups.n_classes, n_codes, -1))
+                keys = keys + space.cast(groups.codes[rows], "int64")[:, None] * n_codes
+            sums = sums + space.sum_by_key(keys, n_columns * n_cells, values[rows, :])
+        return space.xp.reshape(sums, shape)
+
+    def _sum_by_product(self, cells: Array, n_cells: int, values: Array, dtype: str) -> Array:
+        """The (columns, cells, any) sums of (rows, any) values, given each row's cell in each column."""
+        space = self.space
+        xp = space.xp
+        n_rows, n_columns = cells.shape
+        indicators = space.put(np.eye(n_cells, dtype=dtype))
+        sums = None
+        for rows in self.batches(n_rows, max(n_columns * n_cells, values.shape[1])):
+            is_in_cell = xp.reshape(space.lookup(indicators, cells[rows, :]), (-1, n_columns * n_cells))
+            part = xp.matrix_transpose(is_in_cell) @ space.cast(values[rows, :], dtype)
+            sums = part if sums is None else sums + part
+        return xp.reshape(sums, (n_columns, n_cells, -1))
 
     def reduce(self, tables: Array, largest: int) -> tuple[Array, Array]:
         """Each table's sum of n log n over its cells, none above `largest`, and its totals over the last axis."""
@@ -382,48 +380,3 @@ class Engine:
             low = to_host(xp.min(xp.where(missing, infinity, chunk), axis=0))
             high = to_host(xp.max(xp.where(missing, -infinity, chunk), axis=0))
         return Extent(low, high, ~to_host(xp.any(xp.floor(chunk) < chunk, axis=0)))
-
-    def _codes(self, chunk: Array, coder: Coder) -> Array:
-        codes = self._window_codes(chunk, coder) if isinstance(coder, Window) else self._bin_codes(chunk, coder)
-        if not coder.has_missing:
-            return codes
-        xp = self.space.xp
-        return xp.where(xp.isnan(chunk), self.space.full((), coder.n_codes - 1, "int64"), codes)
-
-    def _window_codes(self, chunk: Array, window: Window) -> Array:
-        space, xp = self.space, self.space.xp
-        low = space.put(window.low)
-        if window.has_missing:
-            with np.errstate(over="ignore"):
-                offsets = chunk - low
-            inside = (offsets >= 0) & (offsets < window.width) & (xp.floor(chunk) == chunk)
-        else:
-            offsets = space.cast(chunk, "int64") - space.cast(low, "int64")
-            inside = (offsets >= 0) & (offsets < window.width)
-        return space.cast(xp.where(inside, offsets, space.full((), window.width, offsets.dtype)), "int64")
-
-    def _bin_codes(self, chunk: Array, edges: Edges) -> Array:
-        space, xp = self.space, self.space.xp
-        n_columns, n_edges = edges.values.shape
-        edges = edges.to(space)
-        any_opens = bool(xp.any(edges.opens))
-        if n_edges <= _FEW_EDGES and not any_opens:
-            codes = space.full(chunk.shape, 0, "uint8")
-            for edge in range(n_edges):
-                codes = codes + space.cast(chunk > edges.values[:, edge], "uint8")
-            return space.cast(codes, "int64")
-        if space.is_host and n_edges > len(chunk) // 64 > 64 and not any_opens:  # sorted values search far faster
-            codes = np.empty(chunk.shape, np.int64)
-            for found, listed, column in zip(codes.T, edges.values, chunk.T, strict=True):
-                order = np.argsort(column)
-                found[order] = np.searchsorted(listed, column[order])
-            return codes
-        values, opens = (xp.reshape(each, (-1,)) for each in (edges.values, edges.opens))
-        offsets = space.arange(0, n_columns) * n_edges
-
-        def passed(place: Array) -> Array:
-            place = place + offsets
-            edge = space.lookup(values, place)
-            return (chunk > edge) | ((chunk == edge) & space.lookup(opens, place)) if any_opens else chunk > edge
-
-        return space.bisect(passed, n_edges, chunk.shape)

@@ -11,7 +11,7 @@ from dataclasses import replace
 import array_api_compat as compat
 import numpy as np
 
-from gpumi._arrays import HOST, Array, Space, cuda_index, hold, is_on_host
+from gpumi._arrays import HOST, Array, cuda_index, hold, is_on_host
 from gpumi._engines.array_api import Engine
 from gpumi._engines.chunked import ChunkedEngine
 from gpumi._engines.entries import SparseEngine
@@ -37,9 +37,11 @@ def choose_engine(features: Features, placement: Placement, work: int | None = N
     Call it inside `call_scope`, until whose end the engine's GPU is the current one.
     """
     n_elements = max(sum(block.n_elements for block in features.blocks), 1)
-    passes, work = (_PASSES_PER_VISIT * work / n_elements, work) if work else (1, n_elements)
-    values, is_sparse = _an_array(features.blocks[0]), any(block.is_sparse for block in features.blocks)
-    is_open = placement.device == "auto" and placement.engine in ("auto", "array_api") and is_on_host(values)
+    passes = _PASSES_PER_VISIT * work / n_elements if work else 1
+    work = work or n_elements
+    on_host = is_on_host(features.blocks[0].specimen)
+    is_sparse = any(block.is_sparse for block in features.blocks)
+    is_open = placement.device == "auto" and placement.engine in ("auto", "array_api") and on_host
     if is_open and (is_sparse or work < WORTH_A_GPU or not _gpu_is_faster(features, placement, passes)):
         placement = replace(placement, device=None)
     if isinstance(features.blocks[0], ChunkedBlock):  # Dask already runs a task on each of its threads
@@ -56,11 +58,12 @@ def choose_engine(features: Features, placement: Placement, work: int | None = N
         return engine
     if is_sparse:
         return host_engine(placement, work)
-    on_host = is_on_host(values)
     if may_use_cpu and not on_host:
         hold(explaining_exhaustion(may_use_cpu=True))
     if name == "array_api" or not (on_host or device == "cpu" or name == "numba"):
-        return _array_api_engine(HOST if device == "cpu" and not on_host else features.home, on_gpu=not on_host)
+        space = HOST if device == "cpu" and not on_host else features.home
+        is_own = not space.is_host and space.has("float64") and space.has("int64")
+        return Engine(space, on_gpu=not on_host) if is_own else Engine(HOST)
     return host_engine(placement, work)
 
 
@@ -79,11 +82,6 @@ def engine_for(block: Block, engine: Engine) -> Engine:
     return NumbaSparseEngine(engine)
 
 
-def _an_array(block: Block) -> Array:
-    """One that lives where the block's values do, and has their type."""
-    return block.values.data if block.is_sparse else getattr(block.values, "_meta", block.values)
-
-
 def _gpu_is_faster(features: Features, placement: Placement, passes: float) -> bool:
     """For host data: whether the cores at hand would take longer over it than the bus would."""
     if placement.engine == "array_api" or not importlib.util.find_spec("numba"):
@@ -92,7 +90,7 @@ def _gpu_is_faster(features: Features, placement: Placement, passes: float) -> b
     for block in features.blocks:
         rate = _CORE_NS_FOR_FLOATS if block.dtype.kind == "f" else _CORE_NS
         core_ns += block.n_elements * block.dtype.itemsize * rate
-        n_bytes += block.n_elements * getattr(_an_array(block).dtype, "itemsize", block.dtype.itemsize)
+        n_bytes += block.n_elements * getattr(block.specimen.dtype, "itemsize", block.dtype.itemsize)
     cpu_ns = passes * core_ns / placement.threads
     if cpu_ns > n_bytes * _STAGED_NS:
         return True
@@ -126,7 +124,8 @@ def host_engine(placement: Placement, work: int) -> Engine:
 
 def _gpu_engine(features: Features, placement: Placement, work: int, may_use_cpu: bool) -> Engine | None:
     """An engine on CuPy; None if the data is to be counted by its own library, or on the CPU."""
-    name, device, values = placement.engine, placement.device or "", _an_array(features.blocks[0])
+    name, device = placement.engine, placement.device or ""
+    values = features.blocks[0].specimen
     own = cuda_index(values)
     index = int(device[5:]) if device.startswith("cuda:") else own
     is_there = own is not None
@@ -162,9 +161,3 @@ def _gpu_engine(features: Features, placement: Placement, work: int, may_use_cpu
     engine = CudaEngine(space, placement.threads, 0 if is_there else column_bytes, may_use_cpu=may_use_cpu)
     hold(contextlib.closing(engine))
     return engine
-
-
-def _array_api_engine(space: Space, *, on_gpu: bool) -> Engine:
-    if space.is_host or not (space.has("float64") and space.has("int64")):
-        return Engine(HOST)
-    return Engine(space, on_gpu=on_gpu)

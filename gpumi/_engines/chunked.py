@@ -12,8 +12,7 @@ import array_api_compat as compat
 import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, Space, call_scope, slices, to_host
-from gpumi._columns.coders import Coder, Edges, Extent, code_dtype
-from gpumi._columns.plan import EdgeGroups
+from gpumi._columns.coders import Coder, EdgeGroups, Edges, Extent, code_dtype
 from gpumi._columns.quantiles import Bins, distinct_edges
 from gpumi._engines.array_api import Engine, LevelSummer, SumGroups
 from gpumi._engines.full_gpu import shares_gpu

@@ -206,16 +206,7 @@ class SparseEngine(Engine):
     def entry_codes(self, stored: Stored, edges: Edges) -> Array:
         """The code of each of `stored.entries()`."""
         columns, _, values = stored.entries()
-        n_edges = edges.values.shape[1]
-        limits, opens, offsets = edges.values.ravel(), edges.opens.ravel(), columns * n_edges
-
-        def passed(place: Array) -> Array:
-            limit = limits[offsets + place]
-            return (values > limit) | ((values == limit) & opens[offsets + place])
-
-        return self.space.xp.where(
-            values != values, edges.n_codes - 1, self.space.bisect(passed, n_edges, values.shape)
-        )
+        return edges.searched(values, columns)
 
     def count_entries(self, stored: Stored, edges: Edges, target: Target) -> tuple[Array, Array | None]:
         """Tables of the stored entries alone: how many there are, and their weight if they have weights."""

@@ -9,8 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
-from gpumi._columns.coders import Coder, Extent
-from gpumi._columns.plan import EdgeGroups
+from gpumi._columns.coders import Coder, EdgeGroups, Extent
 from gpumi._columns.quantiles import Bins
 from gpumi._inputs.block import Block
 from gpumi._statistics.margins import is_lone

@@ -13,7 +13,7 @@ from gpumi._arrays import HostArray
 from gpumi._files.contents import Contents, library, read_as
 from gpumi._files.options import ReadOptions, distinct_names
 from gpumi._inputs.features import Features
-from gpumi._inputs.on_disk import FileBlock, Stretch
+from gpumi._inputs.on_disk import FileBlock, FileTable
 
 MISSING_PHENOTYPE = -9
 _MISSING_CALL = -127
@@ -48,7 +48,7 @@ def read_plink(options: ReadOptions) -> Contents:
         with read_as("PLINK genotypes", path):
             return np.asarray(bed.read((rows, columns), dtype="int8"))
 
-    blocks = FileBlock.split(Stretch(read, len(frame), range(len(names))), _MISSING_CALL)
+    blocks = FileBlock.split(FileTable(read, (len(frame), len(names))), _MISSING_CALL)
     table = Features("X", blocks, names=distinct_names(names))
     chromosomes = {each.upper().removeprefix("CHR") for each in bim["chromosome"].unique()}
     covariates = ["sex"] if chromosomes & _SEX_CHROMOSOMES else []

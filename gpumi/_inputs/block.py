@@ -33,6 +33,7 @@ class Block:
     markers: tuple[Any, ...] = ()  # stored numbers that are read as NaN
     is_sparse: ClassVar[bool] = False
     is_on_disk: ClassVar[bool] = False
+    is_worth_sampling: ClassVar[bool] = True  # a few rows cost far less to read than all
 
     @classmethod
     def of(cls, values: Array, kind: Kind = "numbers") -> Self:
@@ -44,14 +45,11 @@ class Block:
         if len(blocks) == 1:
             return cls(blocks[0].gather(), blocks[0].origin)
         positions = np.concatenate([block.positions for block in blocks])
-        order = None if (np.diff(positions) > 0).all() else np.argsort(positions)
-        return cls(cls._side_by_side([block.gather() for block in blocks], order), np.sort(positions))
-
-    @staticmethod
-    def _side_by_side(parts: list[Array], order: HostArray | None) -> Array:
-        space = Space.of(parts[0])
-        joined = space.xp.concat(parts, axis=1)
-        return joined if order is None else _take(joined, space.put(order), axis=1)
+        space = Space.of(blocks[0].specimen)
+        joined = space.xp.concat([block.gather() for block in blocks], axis=1)
+        if (np.diff(positions) < 0).any():
+            joined = _take(joined, space.put(np.argsort(positions)), axis=1)
+        return cls(joined, np.sort(positions))
 
     @lazy
     def positions(self) -> HostArray:
@@ -60,7 +58,8 @@ class Block:
     @classmethod
     def stack(cls, blocks: Sequence[Block]) -> Block:
         """Copies of the same columns, one below the other, where the last one lives."""
-        last, parts = blocks[-1].values, [block.values for block in blocks]
+        parts = [block.values for block in blocks]
+        last = parts[-1]
         with (space := Space.of(last)).current():
             if any((type(each), each.dtype, each.device) != (type(last), last.dtype, last.device) for each in parts):
                 dtype = np.result_type(*{block.dtype for block in blocks})
@@ -74,12 +73,12 @@ class Block:
     @lazy
     def dtype(self) -> np.dtype[Any]:
         """The NumPy twin of what `read` returns."""
-        dtype = readable_dtype(self.values)
+        dtype = readable_dtype(self.specimen)
         return np.promote_types(dtype, np.float32) if self.markers else dtype
 
     @property
     def specimen(self) -> Array:
-        """A dense 2-D array of the stored type."""
+        """A dense 2-D array of the stored type, which lives where the values do."""
         return self.values
 
     def marked(self, markers: tuple[Any, ...]) -> Self:
@@ -108,11 +107,8 @@ class Block:
             return replace(self, origin=origin, columns=self.columns[index])
         if isinstance(index, slice) and self._has_views:
             return replace(self, origin=origin, values=self.values[:, index])
-        return replace(
-            self,
-            origin=origin,
-            columns=as_positions(range(self.shape[1])[index]) if isinstance(index, slice) else index,
-        )
+        columns = as_positions(range(self.shape[1])[index]) if isinstance(index, slice) else index
+        return replace(self, origin=origin, columns=columns)
 
     def where(self, is_wanted: HostArray) -> list[Self]:
         """The wanted columns as one block, or as none. A single boolean stands for every column."""
@@ -135,14 +131,14 @@ class Block:
         """A few stretches of rows, which are cheap in F order too; None if all rows are about as cheap."""
         n_rows, n_columns = self.shape
         length = max(_PROBE_ELEMENTS // n_columns, min(n_rows // 16, 64), 8) // _PROBE_STRETCHES
-        if 4 * length * _PROBE_STRETCHES > n_rows:
+        if 4 * length * _PROBE_STRETCHES > n_rows or not self.is_worth_sampling:
             return None
         starts = np.arange(_PROBE_STRETCHES) * (n_rows - length) // (_PROBE_STRETCHES - 1)
         return self.take_rows((starts[:, None] + np.arange(length)).ravel())
 
     def sample(self, step: int) -> Self | None:
         """Every `step`-th of `sample_rows`; None if all rows are about as cheap."""
-        rows = sample_rows(self.shape[0])
+        rows = sample_rows(self.shape[0]) if self.is_worth_sampling else None
         return None if rows is None else self.take_rows(rows[::step])
 
     def take_rows(self, index: HostArray | None) -> Self:

@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, NamedTuple, Self
 
 import array_api_compat as compat
 import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, Space, to_host
-from gpumi._inputs.arrays import check_shape, is_dask, read_array
-from gpumi._inputs.block import Block, readable_dtype
+from gpumi._inputs.arrays import check_shape, is_dask_frame, read_array
+from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.markers import NO_MARKERS, Markers
 from gpumi._inputs.objects import read_objects
 from gpumi._inputs.read import read_features
-from gpumi._inputs.sparse import SparseBlock
 
 _BRANCHES = 4  # of each step in a tree of tasks
 
@@ -40,10 +40,6 @@ class KeptRows(NamedTuple):
 @dataclass(frozen=True)
 class ChunkedBlock(Block):
     """`values` is a Dask array. All blocks of a call have the same chunks of rows."""
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return readable_dtype(self.values._meta)
 
     def take_rows(self, index: HostArray | KeptRows | None) -> Self:
         return replace(self, values=index.of(self.values)) if isinstance(index, KeptRows) else super().take_rows(index)
@@ -68,13 +64,13 @@ class ChunkedBlock(Block):
         raise TypeError("this would compute a whole Dask array at once; call .compute() on it if it fits in memory")
 
 
-def in_tree(combine: Callable[..., Any], parts: Sequence[Any]) -> Any:
-    """A delayed `combine(*parts)`, a few neighbours at a time."""
+def in_tree(combine: Callable[[Any, Any], Any], parts: Sequence[Any]) -> Any:
+    """A delayed `reduce(combine, parts)`, a few neighbours at a time."""
     from dask import delayed
 
     while len(parts) > 1:
         groups = (parts[start : start + _BRANCHES] for start in range(0, len(parts), _BRANCHES))
-        parts = [delayed(combine)(*group) if len(group) > 1 else group[0] for group in groups]
+        parts = [delayed(reduce)(combine, group) if len(group) > 1 else group[0] for group in groups]
     return parts[0]
 
 
@@ -98,11 +94,7 @@ def alike_if_chunked(markers: Markers = NO_MARKERS, /, **arguments: Any) -> dict
     }
     widest = max(chunked.values(), key=lambda features: features.n_columns)
     for features in read.values():
-        if features.n_rows != widest.n_rows:
-            raise ValueError(
-                f"{widest.argument} has {widest.n_rows} rows but {features.argument} has {features.n_rows}; "
-                "they need one row for each observation"
-            )
+        widest.check_same_length(features)
     sizes = widest.blocks[0].values.chunks[0]
     return arguments | {
         name: replace(features, blocks=[_in_chunks(block, sizes) for block in features.blocks], home=HOST)
@@ -111,12 +103,12 @@ def alike_if_chunked(markers: Markers = NO_MARKERS, /, **arguments: Any) -> dict
 
 
 def _read_other(data: Any, argument: str, markers: Markers) -> Features:
-    if is_dask(data) and hasattr(data, "to_dask_array"):
+    if is_dask_frame(data):
         raise TypeError(
             f"{argument} is a Dask dataframe or series beside a Dask array; pass {argument}.to_dask_array(lengths=True)"
         )
     features = read_features(data, argument, markers)
-    if any(isinstance(block, SparseBlock) for block in features.blocks):
+    if any(block.is_sparse for block in features.blocks):
         raise TypeError(f"{argument} is sparse, which cannot go beside a Dask array; call .compute() on that")
     return features
 
@@ -141,30 +133,18 @@ def _read_labels(values: Array, argument: str, markers: Markers) -> Features:
 
     if values.dtype.kind == "O" and values.shape[1] > 1:
         raise TypeError(f"{argument} is a Dask array of Python objects; give it a dtype, or use a Dask dataframe")
-    items = list(in_tree(_united, [delayed(_distinct)(chunk) for chunk in chunks_of(values).ravel()]).compute())
+    distinct = delayed(lambda chunk: set(chunk.ravel().tolist()))
+    items = list(in_tree(set.union, [distinct(chunk) for chunk in chunks_of(values).ravel()]).compute())
     column = read_objects(np.fromiter([*items, None], object, len(items) + 1), argument, markers)
-    table = delayed(_Table(dict(zip(items, column.values, strict=False)), column.values[-1]), traverse=False)
-    numbers = values.map_blocks(_looked_up, table, meta=np.empty((0, 0), column.values.dtype))
+    table = dict(zip(items, column.values, strict=False))
+    missing = column.values[-1]
+    numbers = values.map_blocks(_looked_up, delayed(table.get), missing=missing, meta=np.empty((0, 0), missing.dtype))
     labels = {} if column.labels is None else dict.fromkeys(range(values.shape[1]), column.labels)
     return Features(argument, [ChunkedBlock.of(numbers, column.kind)], labels=labels)
 
 
-class _Table:
-    def __init__(self, numbers: dict[Any, Any], missing: Any) -> None:
-        self.numbers, self.missing = numbers, missing
-
-
-def _looked_up(chunk: HostArray, table: _Table) -> HostArray:
-    numbers = [table.numbers.get(item, table.missing) for item in chunk.ravel().tolist()]
-    return np.array(numbers, table.missing.dtype).reshape(chunk.shape)
-
-
-def _distinct(chunk: HostArray) -> set[Any]:
-    return set(chunk.ravel().tolist())
-
-
-def _united(*sets: set[Any]) -> set[Any]:
-    return set().union(*sets)
+def _looked_up(chunk: HostArray, get: Callable[[Any, Any], Any], missing: Any) -> HostArray:
+    return np.array([get(item, missing) for item in chunk.ravel().tolist()], missing.dtype).reshape(chunk.shape)
 
 
 def _in_chunks(block: Block, sizes: tuple[int, ...]) -> ChunkedBlock:

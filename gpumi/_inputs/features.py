@@ -39,11 +39,7 @@ class Features:
         """A column, as a message names it."""
         if self.is_vector:
             return self.argument
-        return (
-            f"column {self.names[position]!r} of {self.argument}"
-            if self.names
-            else (f"column {position} of {self.argument}")
-        )
+        return f"column {self.names[position] if self.names else int(position)!r} of {self.argument}"
 
     def named(self, names: Any) -> Self:
         if names is None:
@@ -67,6 +63,13 @@ class Features:
     def _is_boolean(self, position: int) -> bool:
         values = self.labels.get(position, ())
         return position not in self.unordered and all(isinstance(each, bool | np.bool_) for each in values)
+
+    def check_same_length(self, other: Features) -> None:
+        if other.n_rows != self.n_rows:
+            raise ValueError(
+                f"{self.argument} has {self.n_rows} rows but {other.argument} has {other.n_rows}; "
+                "they need one row for each observation"
+            )
 
     def missing_error(self, position: int) -> ValueError:
         return ValueError(f"{self.describe(position)} has missing values; fill them, or pass missing='category'")
@@ -97,25 +100,16 @@ class Features:
 
     def split_off(self, position: int, argument: str) -> tuple[Self, Self]:
         """The table without one of its columns, and that column as `argument`. Nothing is copied."""
-        kept, taken = [], []
+        kept = []
         for block in self.blocks:
-            place = int(np.searchsorted(block.positions, position))
-            holds = int(place < block.shape[1] and block.positions[place] == position)
             parts = [block]
-            if holds:
-                column = block.take_columns(slice(place, place + 1)).densified()
-                taken.append(replace(column, origin=range(1)))
-                sides = (slice(0, place), slice(place + 1, block.shape[1]))
-                parts = [block.take_columns(side) for side in sides if side.start < side.stop]
+            if position in block.positions:
+                parts = block.where(block.positions < position) + block.where(block.positions > position)
             kept += [replace(part, origin=part.positions - (part.positions > position)) for part in parts]
         names = list(self.names or ())
-        name = names.pop(position)
+        del names[position]
         labels = {at - (at > position): each for at, each in self.labels.items() if at != position}
-        own_labels = {0: self.labels[position]} if position in self.labels else {}
-        return (
-            replace(self, blocks=kept, names=names, labels=labels),
-            replace(self, argument=argument, blocks=taken, is_vector=True, names=[name], labels=own_labels),
-        )
+        return replace(self, blocks=kept, names=names, labels=labels), replace(self.column(position), argument=argument)
 
 
 def nearest_name_hint(wanted: str, names: Sequence[str]) -> str:
@@ -140,13 +134,6 @@ def target_names(Y: Features) -> list[str]:
 def class_names(values: Iterable[Any]) -> list[str]:
     """A whole number is named the same whether or not a gap has made it a float."""
     return [str(int(each) if isinstance(each, float | np.floating) and each % 1 == 0 else each) for each in values]
-
-
-def id_error(argument: str, n_classes: int, n_rows: int) -> ValueError:
-    return ValueError(
-        f"a 1-D {argument} stands for each of its classes against the rest, but this one has {n_classes:,} values in "
-        f"{n_rows:,} rows, as an ID does; pass the column that holds the classes"
-    )
 
 
 def quantity_error(argument: str) -> ValueError:

@@ -6,7 +6,7 @@ import datetime
 import math
 import numbers
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,11 +31,8 @@ ONE_VALUE_LEFT = (
 )
 
 
-@dataclass(frozen=True)
-class Markers:
+class Markers(frozenset[Any]):
     """Each matches only values of its own kind: -9 is not "-9", and 0 is not False."""
-
-    values: frozenset[Any] = frozenset()
 
     @classmethod
     def of(cls, missing_values: Any) -> Markers:
@@ -49,17 +46,14 @@ class Markers:
             is_value = isinstance(item, (str, bytes, numbers.Number, *_TIMES)) and not isinstance(item, bool | complex)
             if not is_value and (isinstance(item, Iterable) or not is_missing(item)):
                 raise TypeError(f"missing_values must be a number, a text or a date, or a list of those, not {item!r}")
-        return cls(frozenset(_comparable(item) for item in items if not is_missing(item)))
-
-    def __bool__(self) -> bool:
-        return bool(self.values)
+        return cls(_comparable(item) for item in items if not is_missing(item))
 
     def __contains__(self, item: object) -> bool:
-        return bool(self.values) and not isinstance(item, bool | np.bool_) and _comparable(item) in self.values
+        return bool(self) and not isinstance(item, bool | np.bool_) and super().__contains__(_comparable(item))
 
     def held_by(self, values: Array) -> tuple[Any, ...]:
         """Those that the array's type can hold, as a `Block` of it reads them."""
-        held = (each for marker in self.values if (each := _as_stored(marker, values)) is not None)
+        held = (each for marker in self if (each := _as_stored(marker, values)) is not None)
         return tuple(sorted({to_host(Block.of(each).read()).item() for each in held}))
 
     def applied(self, features: Features) -> Features:

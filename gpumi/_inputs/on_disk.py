@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,53 +14,30 @@ from gpumi._inputs.block import Block
 _BLOCK_ELEMENTS = 1 << 25
 
 
-@dataclass(frozen=True)
-class Stretch:
-    """Some columns of a file of bytes that are never negative, unless missing."""
+class FileTable(NamedTuple):
+    """A file of bytes that are never negative, unless missing."""
 
-    read: Callable[[HostArray, HostArray], HostArray]  # these rows of those columns of the file, as int8
-    n_rows: int
-    columns: range
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.n_rows, len(self.columns)
-
-    @property
-    def _meta(self) -> HostArray:
-        """As Dask names an empty array of the same type."""
-        return np.empty((0, 0), np.int8)
+    read: Callable[[HostArray, HostArray], HostArray]  # these rows of those columns, as int8
+    shape: tuple[int, int]
 
 
 @dataclass(frozen=True)
 class FileBlock(Block):
-    """`values` is a `Stretch`, small enough to be loaded whole."""
+    """`values` is a `FileTable`, of which few enough columns are selected to be loaded whole."""
 
-    is_on_disk: ClassVar[bool] = True
+    is_on_disk = True
+    specimen = np.empty((0, 0), np.int8)
+    _has_views = False
 
     @classmethod
-    def split(cls, whole: Stretch, marker: int) -> list[Block]:
-        parts = (whole.columns[each] for each in slices(len(whole.columns), _BLOCK_ELEMENTS // whole.n_rows))
-        return [cls(Stretch(whole.read, whole.n_rows, each), each, markers=(marker,)) for each in parts]
+    def split(cls, table: FileTable, marker: int) -> list[Block]:
+        n_rows, n_columns = table.shape
+        whole = cls(table, range(n_columns), columns=np.arange(n_columns), markers=(marker,))
+        return [whole.take_columns(columns) for columns in slices(n_columns, _BLOCK_ELEMENTS // n_rows)]
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return Block(self.specimen, range(0), markers=self.markers).dtype
-
-    @property
-    def specimen(self) -> Any:
-        return self.values._meta
-
-    @property
-    def _has_views(self) -> bool:
-        return False
-
-    def gather(self, rows: slice | None = None) -> Any:
-        all_rows = np.arange(self.values.n_rows) if self.rows is None else self.rows
-        columns = np.asarray(self.values.columns)
-        return self.values.read(
-            all_rows[rows or slice(None)], columns if self.columns is None else columns[self.columns]
-        )
+    def gather(self, rows: slice | None = None) -> HostArray:
+        all_rows = np.arange(self.shape[0]) if self.rows is None else self.rows
+        return np.asarray(self.values.read(all_rows[rows or slice(None)], self.columns))
 
     def loaded(self) -> Block:
         values = self.gather()

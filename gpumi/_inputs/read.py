@@ -93,11 +93,7 @@ def read_arguments(markers: Markers = NO_MARKERS, x_names: Any = None, /, **argu
             read[argument] = replace(read[argument], is_vector=False)
     ordered = [read[argument] for argument in arguments]
     for first, second in itertools.combinations(ordered, 2):
-        if second.n_rows != first.n_rows:
-            raise ValueError(
-                f"{first.argument} has {first.n_rows} rows but {second.argument} has {second.n_rows}; "
-                "they need one row for each observation"
-            )
+        first.check_same_length(second)
         check_same_index(first, second.index, second.argument)
     return ordered
 

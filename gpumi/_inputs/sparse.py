@@ -6,7 +6,7 @@ import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import array_api_compat as compat
 import numpy as np
@@ -15,7 +15,6 @@ from gpumi._arrays import HOST, HostArray, Space, cuda_index, slices, to_host
 from gpumi._inputs.arrays import check_shape, read_array
 from gpumi._inputs.block import Block, Kind, readable_dtype
 from gpumi._inputs.features import Features
-from gpumi._inputs.row_ranks import rank_rows
 from gpumi._inputs.stored import Stored, Untidy
 from gpumi._lazy import lazy
 
@@ -35,7 +34,9 @@ class SparseBlock(Block):
     It has no dense `read`; see `stored` and `densified`.
     """
 
-    is_sparse: ClassVar[bool] = True
+    is_sparse = True
+    is_worth_sampling = False
+    _has_views = False
 
     @classmethod
     def stack(cls, blocks: Sequence[Block]) -> Block:
@@ -49,31 +50,29 @@ class SparseBlock(Block):
         order = np.argsort(positions)
         return cls(Stored.side_by_side([block.stored for block in blocks]).take(order), positions[order])
 
-    @lazy
-    def dtype(self) -> np.dtype[Any]:
-        return replace(Block.of(self.specimen), markers=self.markers).dtype
-
     @property
     def n_elements(self) -> int:
         return len(self.values.data) + _COLUMN_COST * self.shape[1]
 
     @property
-    def _has_views(self) -> bool:
-        return False
-
-    @property
     def n_bytes(self) -> int:
         return len(self.specimen) * (self.dtype.itemsize + 4)
 
-    def probe(self) -> None:
-        return None
-
-    def sample(self, step: int) -> None:
-        return None
-
     def row_keys(self) -> Iterator[Any]:
+        """One key, found without visiting the zeros: each row's place among the distinct rows.
+
+        A row is a word with a letter for each entry, and then a 0. A letter has its code's sign, and is the larger the
+        earlier its column, so that the words sort as the dense rows would.
+        """
         columns, rows, codes = map(to_host, self.stored.entries())
-        yield self.stored.space.put(rank_rows(columns, rows, codes, self.shape[0]))
+        earliness = (self.shape[1] - columns) * (2 * int(np.abs(codes).max(initial=0)) + 1)
+        letters = (np.sign(codes) * earliness + codes)[np.argsort(rows, kind="stable")]
+        ends = np.cumsum(np.bincount(rows, minlength=self.shape[0]))
+        text = (np.insert(letters, ends, 0) + 2**62).astype(">u8").tobytes()  # bytes that sort as the numbers do
+        bounds = 8 * (ends + np.arange(1, len(ends) + 1))
+        words = [text[start:stop] for start, stop in itertools.pairwise([0, *bounds.tolist()])]
+        places = {word: place for place, word in enumerate(sorted(set(words)))}
+        yield self.stored.space.put(np.array([places[word] for word in words]))
 
     @property
     def is_tidy(self) -> bool:

@@ -9,17 +9,17 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, to_host
 from gpumi._columns.coders import Coder, Window
-from gpumi._columns.plan import Entry, Plan
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
 from gpumi._counting.levels import Levels
 from gpumi._counting.make_targets import constant_target
+from gpumi._counting.plan import Entry, Plan
 from gpumi._counting.sweep import Counted, in_column_order, sweep
 from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import engine_for
 from gpumi._engines.pair_kernels import MOST_PLANE_LEVELS
 from gpumi._inputs.block import Block
-from gpumi._memory import check_fits
+from gpumi._machine import check_fits
 from gpumi._scoring.job import Job, TermJob
 from gpumi._scoring.scored import Scored, are_binned
 from gpumi._scoring.scoring import score_job

@@ -6,12 +6,12 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, to_host
 from gpumi._columns.coders import Window, code_dtype
-from gpumi._columns.plan import Entry
 from gpumi._counting.levels import Levels
+from gpumi._counting.plan import Entry
 from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import engine_for
 from gpumi._inputs.block import Block
-from gpumi._memory import check_fits
+from gpumi._machine import check_fits
 from gpumi._pairs.group import Group
 from gpumi._scoring.job import TermJob
 from gpumi._statistics.interaction import Needs, Outcome, measure_interactions

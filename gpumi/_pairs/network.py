@@ -14,7 +14,7 @@ from gpumi._arrays import HostArray, to_host
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
 from gpumi._inputs.block import as_positions
-from gpumi._memory import check_fits
+from gpumi._machine import check_fits
 from gpumi._pairs.edge_curves import curve_tests, screened_pairs, strip_width
 from gpumi._pairs.edge_tables import shared_floor, table_tests, tables_above_floor, take_table
 from gpumi._pairs.group import Group

@@ -14,7 +14,7 @@ from gpumi._display.plot import draw_levels
 from gpumi._display.ranked import Ranked
 from gpumi._display.table import Table, unit_name
 from gpumi._inputs.features import column_names
-from gpumi._memory import check_fits
+from gpumi._machine import check_fits
 from gpumi._report.breakdown import Column, information_by_level
 from gpumi._scoring.job import Job
 from gpumi._statistics.entropy import snap

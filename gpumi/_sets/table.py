@@ -12,7 +12,7 @@ from gpumi._arrays import Array, HostArray, Space, host_dtype, slices, to_host
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.sparse import SparseBlock
-from gpumi._memory import check_fits
+from gpumi._machine import check_fits
 
 _STEP_VALUES = 1 << 21
 _QUANTILES = np.array([0.01, 0.25, 0.5, 0.75, 0.99])

@@ -108,7 +108,7 @@ def to_arrays(settings: Settings, stream: Stream | None, rows: Rows | None, name
         names = None if bins.names is None else list(bins.names)
         bins = {"bins": bins.bins, "categories": sorted(map(int, bins.categories)), "names": names}
     header: dict[str, Any] = {"settings": {**vars(settings), "bins": bins}, "columns": None}
-    header["settings"]["missing_values"] = sorted(map(_tagged, settings.missing_values.values), key=str)
+    header["settings"]["missing_values"] = sorted(map(_tagged, settings.missing_values), key=str)
     if stream is not None:
         n_rows = 0 if isinstance(stream, Streams) else stream.n_rows
         header |= {"columns": {}, "counted_rows": n_rows, "weighing": stream.weighing}

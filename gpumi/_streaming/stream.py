@@ -17,7 +17,7 @@ from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import CATEGORIES, Placement
 from gpumi._inputs.sparse import SparseBlock
-from gpumi._memory import check_fits
+from gpumi._machine import check_fits
 from gpumi._statistics.target import Target
 from gpumi._streaming.buffer import Rows, sample_of_both
 from gpumi._streaming.cells import Moves

@@ -11,10 +11,10 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
 from gpumi._columns.coders import Coder, Window
-from gpumi._columns.plan import Entry
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
 from gpumi._counting.make_targets import constant_target
+from gpumi._counting.plan import Entry
 from gpumi._counting.sweep import Counted, in_column_order, sweep, with_coders
 from gpumi._engines.array_api import Engine
 from gpumi._engines.finisher import Finisher

@@ -14,7 +14,7 @@ from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call, Keywords
 from gpumi._inputs.job import JobInput
 from gpumi._lazy import lazy
-from gpumi._memory import check_fits
+from gpumi._machine import check_fits
 from gpumi._scoring.held import Grouping, heading_of, read_covariates
 from gpumi._scoring.job import Job
 from gpumi._scoring.scored import Scored

@@ -55,7 +55,7 @@ def test_other_calls_take_genotypes(study):
 
 
 def test_selection_from_a_set_larger_than_memory_is_refused(study, monkeypatch):
-    monkeypatch.setattr("gpumi._memory.usable_memory", lambda: N * P)
+    monkeypatch.setattr("gpumi._machine.usable_memory", lambda: N * P)
     with pytest.raises(MemoryError, match="score the columns first"):
         gpumi.select_features(gpumi.read("s.bed"), "phenotype")
 

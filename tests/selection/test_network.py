@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.stats import chi2, hypergeom, rankdata
 
 import gpumi
-from gpumi import _memory
+from gpumi import _machine
 from gpumi._arrays import HOST
 from gpumi._counting.call import Call, Keywords
 from gpumi._inputs.options import Placement
@@ -310,7 +310,7 @@ def test_pruning_drops_exactly_the_strictly_weakest_edges(rng):
 
 
 def test_edges_that_cannot_fit_are_refused(rng, monkeypatch):
-    monkeypatch.setattr(_memory, "usable_memory", lambda: 10_000)
+    monkeypatch.setattr(_machine, "usable_memory", lambda: 10_000)
     with pytest.raises(MemoryError, match="lower alpha"):
         gpumi.mutual_info_network(np.tile(rng.integers(0, 2, (100, 1)), 20))
 

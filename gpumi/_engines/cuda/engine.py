@@ -11,8 +11,7 @@ import cupy as cp
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices
-from gpumi._columns.coders import Coder, Edges, Extent, code_dtype
-from gpumi._columns.plan import EdgeGroups
+from gpumi._columns.coders import Coder, EdgeGroups, Edges, Extent, code_dtype
 from gpumi._columns.quantiles import Bins
 from gpumi._engines.array_api import Engine
 from gpumi._engines.cuda import counting, extents, launch

@@ -8,8 +8,7 @@ import cupy as cp
 import numpy as np
 
 from gpumi._arrays import Array, to_host
-from gpumi._columns.coders import Extent
-from gpumi._columns.plan import SHARED_WIDTH
+from gpumi._columns.coders import SHARED_WIDTH, Extent
 from gpumi._engines.cuda import launch
 from gpumi._engines.cuda.feed import Feed
 from gpumi._engines.cuda.kernel import Kernel

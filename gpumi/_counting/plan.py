@@ -10,38 +10,25 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, Space, to_host
-from gpumi._columns.coders import Coder, Edges, Extent, Window
-from gpumi._columns.quantiles import Bins, count_distinct, edges_around, first_distinct
+from gpumi._arrays import HostArray, to_host
+from gpumi._columns.coders import SHARED_WIDTH, Coder, EdgeGroups, Extent, Window
+from gpumi._columns.quantiles import count_distinct, edges_around, first_distinct
 from gpumi._columns.reading import Reading
+from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
 
 # "fractions" would be binned if anyone had asked for that. They are counted value by value, and refused if many.
 Form: TypeAlias = Literal["categories", "fractions", "bins"]
-EdgeGroups: TypeAlias = Iterator[tuple[HostArray | slice, Edges]]  # ascending places of some columns, and their edges
 
-SHARED_WIDTH = 8  # a window so narrow serves all columns as well as their own would
 _WIDEST_GUESS = 256  # a probe seldom sees both ends of a wider range
 _LISTED_VALUES = 48
 _LISTING_STEP = 8  # of the sample's rows
 _SCREENED_ROWS = 16  # times the root of the rows
 _FEW_REPEATS = 3 / 16  # times the sample's rows squared, over all rows; categories would show 1 / 3 or more
-
-
-class Surveyor(Protocol):
-    """What a plan asks of an engine."""
-
-    space: Space
-
-    def shared_extent(self, block: Block, widest: int) -> Extent: ...
-    def sort(self, block: Block) -> Array: ...
-    def edges(self, block: Block, bins: Bins, weights: Array | None, sample: HostArray | None) -> EdgeGroups: ...
-    def widest_window(self, n_rows: int, n_classes: int) -> int: ...
-    def batches(self, length: int, elements_each: int) -> Iterator[slice]: ...
 
 
 class Entry(NamedTuple):
@@ -56,14 +43,6 @@ class Entry(NamedTuple):
     def is_binned(self) -> bool:
         return self.form == "bins"
 
-    @property
-    def stray_codes(self) -> slice:
-        """The codes that strays get: the one beyond a window, or those between listed values."""
-        assert self.coder is not None
-        if isinstance(self.coder, Window):
-            return slice(self.coder.width, self.coder.width + 1)
-        return slice(0, self.coder.values.shape[1] + 1, 2)
-
     def take(self, columns: HostArray | slice) -> Entry:
         block = self.block.take_columns(columns)
         if block is self.block:
@@ -73,7 +52,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    engine: Surveyor
+    engine: Engine
     reading: Reading
     n_classes: int = 1
 
@@ -91,24 +70,14 @@ class Plan:
             return self._surveyed(misfit.block, misfit.form, None)
         return iter([Entry(misfit.block, None, misfit.form)])
 
-    def may_have_second(self, entry: Entry) -> bool:
-        """Whether the entry may hold many whole numbers, which a job counts both as labels and as bins."""
-        has_room = not isinstance(entry.coder, Window) or entry.coder.width > self.reading.few_values
-        return self.reading.use in ("feature", "target") and not entry.is_binned and has_room
-
-    def has_second(self, entry: Entry, n_values: HostArray) -> HostArray:
-        """Which of the entry's columns are counted a second time, as bins."""
-        return np.asarray(self.reading.is_automatic(entry.block) & (n_values > self.reading.few_values))
-
     def binned(self, block: Block) -> Iterator[Entry]:
         reading = self.reading
-        engine = self.engine
         if reading.edges is None:
             for columns, edges in self._edges(block):
                 yield Entry(block.take_columns(columns), edges, "bins")
             return
-        for part in map(block.take_columns, engine.batches(block.shape[1], reading.edges.values.shape[1])):
-            yield Entry(part, reading.edges.coder(part.positions, block.dtype).to(engine.space), "bins")
+        for part in map(block.take_columns, self.engine.batches(block.shape[1], reading.edges.values.shape[1])):
+            yield Entry(part, reading.edges.coder(part.positions, block.dtype).to(self.engine.space), "bins")
 
     def _edges(self, block: Block) -> EdgeGroups:
         reading = self.reading
@@ -163,7 +132,7 @@ class Plan:
     def _seldom_recur(self, block: Block) -> HostArray:
         """Which columns of whole numbers repeat too seldom to be categories. Binning them spares a full sort."""
         reading = self.reading
-        if reading.use not in ("feature", "target") or block.is_sparse or reading.sample is not None:
+        if not reading.is_for_job or not block.is_worth_sampling or reading.sample is not None:
             return np.zeros(1, bool)
         n_rows = block.shape[0]
         size = min(int(_SCREENED_ROWS * math.sqrt(n_rows)), n_rows)
