@@ -262,6 +262,8 @@ class Space:
         xp, sizes = self.xp, np.bincount(runs)
         if (sizes == sizes[0]).all():
             return xp.sum(xp.reshape(array, (*array.shape[:-1], len(sizes), int(sizes[0]))), axis=-1, dtype=array.dtype)
+        if self.is_host and sizes.all():
+            return np.add.reduceat(array, np.cumsum(sizes) - sizes, axis=-1, dtype=array.dtype)
         running = xp.cumulative_sum(array, axis=-1, dtype=array.dtype, include_initial=True)
         return xp.diff(xp.take(running, self.put(np.cumulative_sum(sizes, include_initial=True)), axis=-1), axis=-1)
 

@@ -71,8 +71,9 @@ def _find_edges(features: Features, keywords: Keywords) -> BinEdges:
                 for entry in Plan(engine_for(part, call.engine), reading).binned(part.loaded()):
                     assert isinstance(entry.coder, Edges)
                     found = entry.coder.to(HOST)
-                    pieces.append((entry.block.positions, _in_float64(found)))
-                    exact |= _beyond_floats(features, entry.block.positions, found, pieces[-1][1])
+                    rounded = Edges(np.where(found.are_used, found.values.astype(np.float64), np.inf), found.opens)
+                    pieces.append((entry.block.positions, rounded))
+                    exact |= _beyond_floats(features, entry.block.positions, found, rounded)
     positions = np.concatenate([each for each, _ in pieces])
     edges = Edges.stack([each for _, each in pieces]).take(np.argsort(positions))
     residues = np.zeros(edges.values.shape, np.int16)
@@ -135,10 +136,6 @@ def discretize(
 
 def _refuse_tracing() -> None:
     raise TypeError("discretize cannot be traced, compiled or exported; inside a model, use gpumi.torch.Bins")
-
-
-def _in_float64(edges: Edges) -> Edges:
-    return Edges(np.where(edges.are_used, edges.values.astype(np.float64), np.inf), edges.opens)
 
 
 def _beyond_floats(features: Features, positions: HostArray, found: Edges, rounded: Edges) -> dict[int, list[Any]]:

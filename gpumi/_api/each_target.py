@@ -11,7 +11,6 @@ import numpy as np
 
 from gpumi._api.scores import FeatureScores
 from gpumi._arrays import HostArray, to_host
-from gpumi._scoring.scored import on_host
 from gpumi._statistics.labels import Field
 from gpumi._targets.labels import Sheet
 
@@ -48,7 +47,8 @@ class EachTarget:
         """A field of `FeatureScores`, shaped (features, targets). "excess" is the score in nats before clipping."""
         parts = [(sheet.positions, self._of_sheet(sheet, field)) for sheet in self.sheets]
         alone = set(self.made).difference(*(sheet.positions.tolist() for sheet in self.sheets))
-        parts += [(np.array([position]), _of_result(self.made[position], field)[:, None]) for position in alone]
+        name = "_excess" if field == "excess" else field
+        parts += [(np.array([position]), getattr(self.made[position], name)[:, None]) for position in alone]
         if len(parts) == 1:
             return parts[0][1]
         stacked = np.empty((len(parts[0][1]), sum(len(positions) for positions, _ in parts)))
@@ -65,9 +65,3 @@ class EachTarget:
             if field in ("scores", "mutual_info") and self.base != math.e:
                 values = values / math.log(self.base)
             return to_host(values)
-
-
-def _of_result(result: FeatureScores, field: Stacked) -> HostArray:
-    if field == "excess":
-        return on_host(result._groups, lambda each: each.excess)
-    return np.asarray(getattr(result, field))

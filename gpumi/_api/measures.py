@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from gpumi._api.arguments import Arguments
-from gpumi._api.conditional import given_each_column
-from gpumi._arrays import Array, call_scope
+from gpumi._arrays import Array, call_scope, to_host
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._columns.reading import Use
-from gpumi._counting.make_targets import constant_target, reweighed, within
+from gpumi._counting.levels import Levels, find_levels
+from gpumi._counting.make_targets import constant_target, joined, reweighed, within
 from gpumi._counting.strata import evened
+from gpumi._counting.sweep import in_column_order
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.containers import Dataset
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice
-from gpumi._statistics.entropy import CORRECTIONS, NORMALIZERS, Correction, Normalize, snap
+from gpumi._statistics.entropy import CORRECTIONS, NORMALIZERS, Correction, Entropies, Normalize, snap
+from gpumi._statistics.null import Null
+from gpumi._statistics.target import Target
 
 
 @shares_gpu
@@ -156,7 +163,7 @@ def mutual_info(
         if arguments.wide_place == 1 and normalize in ("x", "y"):
             normalize = "y" if normalize == "x" else "x"
         if arguments.wide_place == 2:
-            values = given_each_column(arguments, normalize, correction)
+            values = _given_each_column(arguments, normalize, correction)
         else:
             target, *strata = arguments.targets()
             if strata:
@@ -165,3 +172,39 @@ def mutual_info(
             information = arguments.finisher.information
             (values,) = arguments.measure(target, lambda sums: [information(sums, normalize, correction)], correction)
     return arguments.answer(values, is_ratio=normalize is not None)
+
+
+def _given_each_column(arguments: Arguments, normalize: Normalize, correction: Correction) -> Array:
+    """The conditional information I(x; y | z) for each column z of the wide argument."""
+    call = arguments.call
+    x, y = arguments.targets()
+    measure = partial(arguments.finisher.entropies, correction=correction)
+    found = [Entropies(*arguments.measure(each, measure, correction)) for each in (x, y, joined(call, [x, y]))]
+    given_z = Entropies(*(snap(each.joint - each.x) for each in found))
+    if correction != "chance":
+        return given_z.normalized(normalize)
+    pieces = [
+        (
+            levels.block.take_columns(columns).origin,
+            _expected(levels.take(columns), x, y, call.keywords.missing == "drop"),
+        )
+        for levels in find_levels(call, arguments.wide)
+        for columns in call.engine.batches(len(levels.counts), 8 * levels.codes.shape[1] * (x.n_classes + y.n_classes))
+    ]
+    return given_z.normalized(normalize, call.engine.space.put(in_column_order(*zip(*pieces, strict=True))[0]))
+
+
+def _expected(z: Levels, x: Target, y: Target, drops_missing: bool) -> Array:
+    """What chance alone would give for I(x; y | z), if y were shuffled within the levels of each column z."""
+    n_columns, n_strata = z.codes.shape
+    is_kept = np.arange(n_strata) < (z.n_values if drops_missing else z.n_levels)[:, None]
+
+    def tables(target: Target, axes: tuple[int, ...]) -> list[Array]:
+        targets = [target] if target.weights is None else [target, replace(target, weights=target.weights**2)]
+        return [
+            (to_host(z.tables(each)) * is_kept[:, :, None]).transpose(axes).reshape(n_columns, -1) for each in targets
+        ]
+
+    counts, *squares = tables(y, (0, 1, 2))
+    null = Null(counts, next(iter(squares), None), np.arange(n_strata).repeat(y.n_classes))
+    return null.expected(null.margins(*tables(x, (0, 2, 1))))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpumi._api.reported import Reported
 from gpumi._api.scores import FeatureScores
 from gpumi._api.scoring import score_features
+from gpumi._report.review import Reported
 
 _OF_THE_SEARCH = ("k", "alpha", "method", "correction", "keep")
 

@@ -10,18 +10,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpumi._api.reported import Reported
-from gpumi._arrays import HostArray
+from gpumi._arrays import Array, HostArray, to_host
 from gpumi._display.ranked import checked_count
 from gpumi._display.table import Table, plural, unit_name
 from gpumi._inputs.features import column_names, nearest_name_hint
-from gpumi._scoring.scored import Scored, are_binned, gathered, on_host, p_values_of
+from gpumi._report.review import Reported
+from gpumi._scoring.scored import Scored, are_binned, gathered, on_host
 from gpumi._statistics.target import Target
 from gpumi._statistics.three_tests import Scores, already
 
-
-def kind_name(is_binned: bool) -> str:
-    return "binned" if is_binned else "categories"
+_KINDS = np.array(["categories", "binned"], object)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,7 +64,7 @@ class FeatureScores(Reported):
         cls, groups: Sequence[Scored], target: Target, names: Sequence[str] | None, n_rows: int, base: float
     ) -> Self:
         unit = math.log(base)
-        kind = kind_name(target.is_binned)
+        kind = _KINDS[int(target.is_binned)]
         mutual_info, excess = gathered(groups, lambda each: (each.mutual_info, each.excess))
         scores, mutual_info = groups[0].finisher.reported(mutual_info, excess, unit)
         kept = [each._replace(scores=each.scores._replace(mutual_info=None, table_excess=None)) for each in groups]
@@ -90,7 +88,8 @@ class FeatureScores(Reported):
 
     def __getstate__(self) -> dict[str, object]:
         """The state to pickle, with nothing left on a device."""
-        return vars(self) | {"_groups": [each.on_host() for each in self._groups]}
+        state = {name: value for name, value in vars(self).items() if name != "_tested"}
+        return state | {"_groups": [each.on_host() for each in self._groups]}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _groups=list(map(_migrated, state["_groups"])))
@@ -118,7 +117,7 @@ class FeatureScores(Reported):
     @cached_property
     def kinds(self) -> HostArray:
         """How each column was read: as "categories" or "binned"."""
-        return np.array([kind_name(False), kind_name(True)], object)[are_binned(self._groups).astype(np.uint8)]
+        return _KINDS.take(are_binned(self._groups))
 
     @cached_property
     def order(self) -> HostArray:
@@ -130,16 +129,25 @@ class FeatureScores(Reported):
     @cached_property
     def p_values(self) -> HostArray:
         """The chance of so high a score under shuffled labels. docs/statistics.md says how exact it is."""
-        return p_values_of(self._groups)
+        return to_host(self._tested)
 
     @cached_property
     def q_values(self) -> HostArray:
         """The false discovery rate at which each column is kept (Benjamini and Hochberg)."""
         finisher = self._groups[0].finisher
         with finisher.space.current():
-            if finisher.space.is_host:
-                return finisher.q_values(self.p_values)
-            return finisher.q_values(*gathered(self._groups, lambda each: [each.p_values()]))
+            return finisher.q_values(self._tested)
+
+    @property
+    def _excess(self) -> HostArray:
+        """The scores in nats, before they were clipped at 0."""
+        return on_host(self._groups, lambda each: each.excess)
+
+    @cached_property
+    def _tested(self) -> Array:
+        """The p-values, in the finisher's space."""
+        with self._groups[0].finisher.space.current():
+            return gathered(self._groups, lambda each: [each.p_values()])[0]
 
     def top(self, k: int = 10) -> list[str]:
         """The names of the `k` best columns, or of all if there are fewer."""

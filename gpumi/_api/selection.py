@@ -90,9 +90,7 @@ def select_features(
     >>> select_features(X, ["a", "b", "c", "d"] * 5).names
     ['x0', 'x2']
     """
-    check_choice("method", method, tuple(CRITERIA))
-    check_choice("correction", correction, ("chance", None))
-    check_alpha(alpha)
+    check_search(method, correction, alpha)
     keywords = Keywords.of(locals())
     data = JobInput.read(locals())
     features = data.X
@@ -108,6 +106,12 @@ def select_features(
     heading = tuple(job.heading(features.n_rows))
     picked = column_names(features.names, indices)
     return Selection(indices, picked, scores, method, base, features.n_columns, test, heading)
+
+
+def check_search(method: Method, correction: Literal["chance"] | None, alpha: float) -> None:
+    check_choice("method", method, tuple(CRITERIA))
+    check_choice("correction", correction, ("chance", None))
+    check_alpha(alpha)
 
 
 def read_keep(keep: Sequence[int | str] | None, features: Features, k: int) -> np.ndarray[Any, Any]:

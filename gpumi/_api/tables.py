@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,21 +14,13 @@ from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.levels import find_levels
 from gpumi._counting.make_targets import read_levels, target_of
 from gpumi._counting.sweep import in_column_order
+from gpumi._engines.array_api import Engine
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.arrays import as_array
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, check_choice, nats_per_unit
 from gpumi._machine import check_fits
-from gpumi._statistics.entropy import (
-    CORRECTIONS,
-    NORMALIZERS,
-    Correction,
-    Entropies,
-    Normalize,
-    entropy_of_counts,
-    ratio,
-)
-from gpumi._statistics.margins import Margins
-from gpumi._statistics.null import Null
+from gpumi._statistics.entropy import CORRECTIONS, NORMALIZERS, Correction, Normalize, ratio
+from gpumi._statistics.sums import Wanted
 from gpumi._statistics.target import Target
 
 
@@ -111,10 +103,8 @@ def _count_tables(arguments: Arguments, target: Target) -> tuple[Array, list[Hos
         tables = space.cast(tables, "int64") if is_plain else space.cast(tables, "float64") * call.weight_unit
         is_kept = space.xp.astype(space.put(np.arange(width) < lengths[:, None]), tables.dtype)
         pieces.append((levels.block.origin, tables * is_kept[:, :, None]))
-        for position, found, length in zip(
-            levels.block.positions.tolist(), levels.values(features), lengths, strict=True
-        ):
-            values[position] = found[:length]
+        found = (each[:length] for each, length in zip(levels.values(features), lengths, strict=True))
+        values.update(zip(levels.block.positions.tolist(), found, strict=True))
     return in_column_order(*zip(*pieces, strict=True))[0], [values[position] for position in sorted(values)]
 
 
@@ -137,13 +127,11 @@ def mutual_info_from_counts(
     home = Space.of(counts)
     with call_scope(), home.current():
         tables = _read_tables(counts, home if home.has("float64") else HOST, needs_whole=correction is not None)
-        xp = Space.of(tables).xp
-        parts = (xp.sum(tables, axis=2), xp.sum(tables, axis=1), xp.reshape(tables, (tables.shape[0], -1)))
-        entropies = Entropies(*map(entropy_of_counts, parts))
-        if correction == "miller_madow":
-            entropies = entropies.unbiased([xp.count_nonzero(each, axis=1) for each in parts], xp.sum(parts[0], axis=1))
-        expected = Null(parts[1]).expected(Margins.of(parts[0])) if correction == "chance" else 0.0
-        values = xp.reshape(entropies.normalized(normalize, expected) / (1 if normalize else unit), counts.shape[:-2])
+        engine = Engine(Space.of(tables))
+        xp = engine.space.xp
+        sums = engine.sums_of_tables(tables, None, Target(None), 0, False, Wanted(counts_cells=correction is not None))
+        nats = replace(sums, class_counts=xp.sum(tables, axis=1)).information(normalize, correction)
+        values = xp.reshape(nats / (1 if normalize else unit), counts.shape[:-2])
     values = home.result(values)
     return values if values.ndim else values[()]
 

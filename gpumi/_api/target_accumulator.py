@@ -9,8 +9,7 @@ import numpy as np
 
 from gpumi._api.accumulator import Accumulating, stream_scores
 from gpumi._api.each_target import EachTarget
-from gpumi._api.score_targets import score_targets
-from gpumi._api.target_scores import TargetScores
+from gpumi._api.target_scores import TargetScores, score_targets
 from gpumi._arrays import HostArray, call_scope, to_host
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.features import Features, class_names, quantity_error, target_names

@@ -5,7 +5,6 @@ from __future__ import annotations
 import html
 from collections.abc import Sequence
 from importlib import resources
-from itertools import groupby, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -54,18 +53,18 @@ def _text(text: str, longest: int | None = None) -> str:
 
 def _flags(raised: Sequence[Flag], has_data: bool) -> str:
     items = []
-    kinds = list(dict.fromkeys(flag.kind for flag in raised))
-    for kind, flags in groupby(sorted(raised, key=lambda flag: kinds.index(flag.kind)), lambda flag: flag.kind):
-        for flag in islice(flags, _FLAGS_OF_A_KIND):
+    for kind in dict.fromkeys(flag.kind for flag in raised):
+        flags = [flag for flag in raised if flag.kind == kind]
+        for flag in flags[:_FLAGS_OF_A_KIND]:
             items.append(f"<li><b>{kind}</b> <code>{_text(flag.column, 80)}</code> {_text(flag.about, 200)}</li>")
-        if n_more := sum(1 for _ in flags):
-            items.append(f"<li><b>{kind}</b> and {n_more:,} more columns.</li>")
+        if len(flags) > _FLAGS_OF_A_KIND:
+            items.append(f"<li><b>{kind}</b> and {len(flags) - _FLAGS_OF_A_KIND:,} more columns.</li>")
     found = f'<ul class="flags">{"".join(items)}</ul>' if items else "<p>Nothing stood out.</p>"
     return found + "<p>The data was not at hand, so only the scores were checked.</p>" * (not has_data)
 
 
 def _bar(parts: Sequence[tuple[float, float, str]]) -> str:
-    """From the start, length and colour of each part."""
+    """A bar, from the start, length and colour of each part."""
     boxes = (f'<rect x="{x:.2%}" width="{size:.2%}" height="100%" fill="{colour}"/>' for x, size, colour in parts)
     return f'<svg aria-hidden="true">{"".join(boxes)}</svg>'
 
@@ -100,16 +99,15 @@ def _explanation(table: Table) -> str:
     target = {name: each for name, each in table.columns.items() if name.startswith(("share of", "mean"))}
     values = np.nan_to_num(np.array(list(target.values())), posinf=0, neginf=0)
     if next(iter(target)).startswith("mean"):
-        places = (
-            0.98 * (values[0] - values.min(initial=np.inf)) / (np.ptp(values) if values.size and np.ptp(values) else 1)
-        )
+        means = values[0] - values.min(initial=np.inf)
+        places = 0.98 * means / (means.max(initial=0) or 1)
         bars = [_bar([(0, 1, "#8882"), (place, 0.02, CLASS_COLOURS[0])]) for place in places]
         figures = [f"{each:.4g}" for each in values[0]]
     else:
         bars = [_bar(list(zip(np.cumsum(each) - each, each, CLASS_COLOURS, strict=False))) for each in values.T]
         figures = [plural(each, "row") for each in table.columns["rows"].tolist()]
-    chart, numbers = _rows(table.labels, bars, figures), as_html(table, has_heading=False)
-    chart += f"<p>{table.footer}</p>" * bool(table.footer)
+    chart = _rows(table.labels, bars, figures) + f"<p>{table.footer}</p>" * bool(table.footer)
+    numbers = as_html(table, has_heading=False)
     return (
         f"<section><h3>{_text(table.heading, 200)}</h3>{_key(list(target), CLASS_COLOURS)}{chart}"
         f'<details><summary>The numbers</summary><div class="scrolls">{numbers}</div></details></section>'

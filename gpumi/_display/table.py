@@ -56,7 +56,7 @@ class Table:
         return float(min(raw, _LONGEST_RAW_BAR * best) or raw or 1)
 
     def bar_lengths(self) -> tuple[HostArray, HostArray]:
-        """Of the score and of the raw score, as shares of the longest bar."""
+        """The lengths of the scores and of the raw scores, as shares of the longest bar."""
         scores = np.maximum(self.columns[self.bar] / self.longest_bar, 0)
         return scores, np.clip(self.columns[self.raw] / self.longest_bar, scores, 1) if self.raw else scores
 
@@ -70,7 +70,7 @@ def unit_name(base: float) -> str:
 
 
 def printable(text: str, longest: int | None = None) -> str:
-    """With control characters spelt out, so that a name cannot move the cursor or reverse a line."""
+    """The text with control characters spelt out, so that a name cannot move the cursor or reverse a line."""
     if not text.isprintable():
         text = "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
     if longest is None or len(text) <= longest:
@@ -79,7 +79,7 @@ def printable(text: str, longest: int | None = None) -> str:
 
 
 def format_cell(column: str, value: Any) -> str:
-    """For people; files get full precision."""
+    """A value as people read it. Files get full precision."""
     if isinstance(value, str):
         return printable(value, 48)
     if not isinstance(value, float):

@@ -64,9 +64,8 @@ class Finisher:
     # These take arrays of all columns, in `space`.
 
     def reported(self, mutual_info: Array, excess: Array, unit: float) -> tuple[HostArray, HostArray]:
-        """The scores and the plug-in estimates, in the user's unit. It may overwrite `excess`."""
-        scores = np.maximum(excess, 0, out=excess)
-        return (scores, mutual_info) if unit == 1 else (scores / unit, mutual_info / unit)
+        """The scores and the plug-in estimates in the user's unit, as new arrays."""
+        return np.maximum(excess, 0) / unit, mutual_info / unit
 
     def order(self, excess: Array) -> HostArray:
         return significance.rank_order(excess)

@@ -10,18 +10,82 @@ from typing import ClassVar
 import numpy as np
 
 from gpumi._arrays import HostArray, to_host
+from gpumi._columns.reading import Reading
+from gpumi._counting.levels import Levels, find_levels
 from gpumi._display.plot import draw_levels
 from gpumi._display.ranked import Ranked
 from gpumi._display.table import Table, unit_name
-from gpumi._inputs.features import column_names
+from gpumi._inputs.block import Block
+from gpumi._inputs.features import Features, column_names
 from gpumi._machine import check_fits
-from gpumi._report.breakdown import Column, information_by_level
 from gpumi._scoring.job import Job
+from gpumi._statistics.covariates import joint_codes
 from gpumi._statistics.entropy import snap
+from gpumi._statistics.target import Target
 
 FEWEST_ROWS = 20  # for a pattern to be no accident
 _SHOWN_CLASSES = 8
 _MOST_RANGES = 40
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column as a job reads it, on the host, for the rows that count."""
+
+    levels: Levels
+    features: Features
+    codes: HostArray  # each row's level
+    values: HostArray  # as the user knows them; anything where they are missing
+
+    @classmethod
+    def of(cls, job: Job, reading: Reading, position: int, is_binned: bool) -> Column:
+        (block,) = (part for each in reading.features.blocks for part in each.where(each.positions == position))
+        (levels,) = find_levels(job.call, reading.settled(np.array(is_binned)), [block])
+        codes = to_host(levels.looked_up((levels.counts > 0).cumsum(axis=1) - 1))[0]
+        return cls(levels, reading.features, codes, _values(block, reading.features))
+
+    @property
+    def n_levels(self) -> int:
+        return int(self.levels.n_levels[0])
+
+    @property
+    def is_labels(self) -> bool:
+        return self.levels.block.kind == "labels"
+
+    @property
+    def is_missing(self) -> HostArray:
+        return np.asarray(self.codes >= self.levels.n_values[0])
+
+    def ranges(self) -> tuple[HostArray, HostArray]:
+        """The lowest and the highest value of each level but the missing one."""
+        rows = np.flatnonzero(~self.is_missing)
+        rows = rows[np.argsort(self.values[rows] if self.levels.is_binned else self.codes[rows], kind="stable")]
+        stops = np.cumsum(np.bincount(self.codes[rows]))
+        return self.values[rows[np.append(0, stops)[:-1]]], self.values[rows[stops - 1]]
+
+
+def _information_by_level(codes: HostArray, labels: Target, strata: HostArray | None, weights: HostArray) -> HostArray:
+    """Each level's part of the plug-in information: the mean over its rows of log p(x, y | z) / p(x | z) p(y | z)."""
+
+    def log_sizes(*variables: HostArray) -> HostArray:
+        groups = joint_codes(variables, len(codes))
+        sizes = np.bincount(groups, weights)[groups]
+        return np.asarray(np.log(np.where(sizes > 0, sizes, 1)))
+
+    y = to_host(labels.codes).astype(np.int64)
+    z = np.zeros(len(codes), int) if strata is None else strata
+    surprises = log_sizes(z, codes, y) + log_sizes(z) - log_sizes(z, codes) - log_sizes(z, y)
+    return np.asarray(np.bincount(codes, weights * surprises) / (weights.sum() or 1))
+
+
+def _values(column: Block, features: Features) -> HostArray:
+    numbers = to_host(column.densified().read())[:, 0]
+    position = int(column.positions[0])
+    if position in features.labels:
+        return np.asarray(features.labels[position][np.nan_to_num(numbers).astype(np.int64)])
+    if column.kind == "times":
+        return np.asarray(np.nan_to_num(numbers).round().astype(np.int64).view(f"{column.values.dtype.kind}8[us]"))
+    return numbers.astype(bool) if column.kind == "labels" else numbers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,7 +138,7 @@ class Explanation(Ranked):
 
 
 class Explainer:
-    """For columns of one job, in which the reading of the target is settled."""
+    """Explains the columns of one job, in which the reading of the target is settled."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -143,11 +207,12 @@ class Explainer:
         return float(1 - min(as_classes, as_quantity))
 
     def _information(self, codes: HostArray, is_kept: HostArray | bool) -> HostArray:
-        nats = information_by_level(codes, self._labels, self._strata, self._weights * is_kept)
+        nats = _information_by_level(codes, self._labels, self._strata, self._weights * is_kept)
         return np.asarray(snap(nats) / self._job.call.keywords.unit)
 
     def _target(self, codes: HostArray, n_levels: int) -> dict[str, HostArray]:
-        y, totals = self._y, np.bincount(codes, self._weights)
+        y = self._y
+        totals = np.bincount(codes, self._weights)
         may_be_quantity = not y.is_labels and self._job.call.keywords.discrete_y is not True
         if y.levels.is_binned or (may_be_quantity and y.n_levels > _MOST_RANGES):
             is_time = y.values.dtype.kind in "mM"
@@ -161,7 +226,7 @@ class Explainer:
 
 
 def _texts(values: HostArray) -> list[str]:
-    """As short as they can be while different values stay different."""
+    """The values as text, as short as it can be while different values stay different."""
     if values.dtype.kind == "M":
         return list(np.datetime_as_string(values, "auto").tolist())
     items = values.tolist()
@@ -176,7 +241,7 @@ def _texts(values: HostArray) -> list[str]:
 
 
 def _ends(values: HostArray, column: Column) -> HostArray:
-    """With an entry for the missing level."""
+    """The ends of the ranges as an `Explanation` has them, with an entry for the missing level."""
     if values.dtype.kind in "mM":
         return np.array([*_texts(values), ""], object)
     return np.append(np.full(len(values), np.nan) if column.is_labels else values.astype(np.float64), np.nan)

@@ -1,10 +1,13 @@
-"""What a person would want to check before trusting a ranking."""
+"""A result's report: what a person would want to check before trusting a ranking."""
 
 from __future__ import annotations
 
+import os
 import re
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import combinations
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,32 +16,59 @@ from gpumi._arrays import HostArray, call_scope
 from gpumi._columns.reading import ID_RANGE
 from gpumi._counting.call import Keywords
 from gpumi._display.ranked import Ranked
-from gpumi._display.report import Flag, Review
+from gpumi._display.report import Flag, Review, as_page
+from gpumi._display.table import Table
+from gpumi._drafts import draft_of
 from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.job import JobInput
-from gpumi._report.breakdown import Column
-from gpumi._report.dependence import dependent_rows
-from gpumi._report.explanation import FEWEST_ROWS, Explainer
+from gpumi._report.explanation import FEWEST_ROWS, Column, Explainer
+from gpumi._scoring.held import host_values
 from gpumi._scoring.job import Job
+from gpumi._statistics.folds import FEWEST_GROUPS
 
+REPORTED_ROWS = 100
 Scores: TypeAlias = Any  # a FeatureScores, whose own module imports this one
 _EXPLAINED = 10
-_EXAMINED = 30
+_EXAMINED = 30  # by score; and as many by their number of levels, as keys
 _SHOWN_LEVELS = 48
 _NEARLY_ALL = 0.9
+_SIGNIFICANT = 0.05  # a q-value
 _LEAKED = 0.95  # a share of the target's variance, which is easier to explain than its entropy
 _FEWEST_TEXTS = 11  # fewer distinct ones lose nothing as categories
 _AS_TEXT = {
     "Numbers": re.compile(r"\s*[-+$€£]?\s*(?!0\d)\d[\d, ]*\.?\d*([eE][-+]?\d+)?\s*%?\s*"),
     "Dates": re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4})([ T].*)?"),
 }
+_FEWEST_ENTITIES = 20
+_FEWEST_TURNS = 5
+_TIME_NAME = re.compile("year|quarter|month|week|day|date|period|time|timestamp", re.IGNORECASE)
 
 
-def review(result: Ranked, scores: Scores | None, passed: dict[str, Any]) -> Review:
-    """Checks the columns of a result. Without an X among what was `passed`, it has only the scores to go by."""
-    if scores is None or passed["X"] is None:
-        return Review(None if scores is None else list(_from_scores(scores)), [], has_data=False)
-    data, table = JobInput.read({"groups": None, "time": None} | passed), result._table(_EXAMINED)
+class Reported(Ranked):
+    def to_html(self, path: str | os.PathLike[str], X: Any = None, y: Any = None, **keywords: Any) -> None:
+        """Write one self-contained page: what to check, a chart, and the ranking.
+
+        A result keeps none of its data. Pass the `X`, `y` and keywords that gave it, and the page also explains the
+        best columns, and checks them for missingness, copies and values held as text.
+        """
+        page = as_page(self._table(REPORTED_ROWS), self._review(X, y, keywords))
+        with draft_of(Path(path)) as draft:
+            draft.write_text(page, encoding="utf-8")
+
+    def _review(self, X: Any, y: Any, keywords: dict[str, Any]) -> Review:
+        """Checks the best columns. Without `X`, it has only the scores to go by."""
+        passed = keywords | {"X": X, "y": y}
+        scores = self._column_scores(passed)
+        if scores is None or X is None:
+            return Review(None if scores is None else list(_from_scores(scores)), [], has_data=False)
+        return _with_data(self._table(_EXAMINED), scores, passed)
+
+    @abstractmethod
+    def _column_scores(self, passed: dict[str, Any]) -> Scores | None: ...
+
+
+def _with_data(table: Table, scores: Scores, passed: dict[str, Any]) -> Review:
+    data = JobInput.read({"groups": None, "time": None} | passed)
     if column_names(data.X.names, range(data.X.n_columns)) != scores.names.tolist():
         raise ValueError("X has other columns than were scored; pass the X, y and keywords that gave this result")
     positions = {name: position for position, name in enumerate(scores.names)}
@@ -49,10 +79,10 @@ def review(result: Ranked, scores: Scores | None, passed: dict[str, Any]) -> Rev
         explainer = Explainer(job)
         columns = {at: Column.of(job, job.scoring_reading, at, scores.kinds[at] == "binned") for at in best[:_EXAMINED]}
         flags = [*_from_scores(scores), *_from_rows(scores, columns, explainer), *_held_as_text(data.X, scores.names)]
-        flags += dependent_rows(job, scores)
+        flags += _dependent_rows(job, scores)
         flags = list({(flag.kind, flag.column): flag for flag in flags}.values())
         copies = {flag.column for flag in flags if flag.kind == "Copy"}
-        is_long_noise = (scores.levels > _SHOWN_LEVELS) & (scores.q_values >= 0.05)
+        is_long_noise = (scores.levels > _SHOWN_LEVELS) & (scores.q_values >= _SIGNIFICANT)
         shown = [at for at in columns if scores.names[at] not in copies and not is_long_noise[at]][:_EXPLAINED]
         tables = [explainer.explain(columns[at], scores.mutual_info[at])._table(_SHOWN_LEVELS) for at in shown]
         return Review(flags, tables, has_data=True)
@@ -76,7 +106,7 @@ def _leak(name: str, share: float) -> Flag:
 
 
 def _from_rows(scores: Scores, columns: dict[int, Column], explainer: Explainer) -> Iterator[Flag]:
-    telling = {at: column for at, column in columns.items() if scores.q_values[at] < 0.05}
+    telling = {at: column for at, column in columns.items() if scores.q_values[at] < _SIGNIFICANT}
     for at, column in columns.items():
         values = column.values[~column.is_missing]
         if column.levels.is_binned and _numbers_rows(values):
@@ -96,7 +126,7 @@ def _from_rows(scores: Scores, columns: dict[int, Column], explainer: Explainer)
 
 
 def _numbers_rows(values: HostArray) -> bool:
-    if values.dtype.kind not in "iuf" or len(values) < FEWEST_ROWS or (np.floor(values) != values).any():
+    if values.dtype.kind not in "iuf" or len(values) < FEWEST_ROWS or _has_fractions(values):
         return False
     span = float(values.max()) - float(values.min())
     return len(np.unique(values)) == len(values) and span <= ID_RANGE * len(values)
@@ -116,3 +146,43 @@ def _held_as_text(features: Features, names: Sequence[str] | HostArray) -> Itera
                 about = f"Values such as {found[0]} were counted as labels, which loses their order. Convert them."
                 yield Flag(f"{kind} as text", names[position], about)
                 break
+
+
+def _dependent_rows(job: Job, scores: Scores) -> Iterator[Flag]:
+    """Signs that rows are not independent, which ask for `groups` or `time` unless the job has them."""
+    examined = np.union1d(scores.order[:_EXAMINED], np.argsort(-scores.levels, kind="stable")[:_EXAMINED])
+    blocks = {at: job.reading.narrowed(np.array([at])).features.blocks[0] for at in examined.tolist()}
+    columns = {at: host_values(block) for at, block in blocks.items()}
+    settled = {each.is_time for each in job.groupings}
+    for at, values in columns.items():
+        name = scores.names[at]
+        if blocks[at].kind == "times" or (blocks[at].kind != "labels" and _TIME_NAME.fullmatch(name)):
+            if True not in settled and scores.q_values[at] < _SIGNIFICANT and scores.levels[at] >= FEWEST_GROUPS:
+                about = "If rows near in time are alike, pass it as time= (--time), or whatever drifts will score."
+                yield Flag("Time", name, about)
+        elif False not in settled and (witness := _constant_within(values, columns)) is not None:
+            about = f"Pass it as groups= (--groups) if its rows belong together: they share {scores.names[witness]}."
+            yield Flag("Key", name, about)
+
+
+def _constant_within(key: HostArray, columns: dict[int, HostArray]) -> int | None:
+    """A column with one value for each of the key's, if those are many and recur. It must not just rename the key."""
+    rows = np.argsort(key)[: np.count_nonzero(key == key)]
+    is_repeat = key[rows[1:]] == key[rows[:-1]]
+    repeats = rows[1:][is_repeat]
+    earlier = rows[:-1][is_repeat]
+    entities = repeats[np.unique(key[repeats], return_index=True)[1]]
+    if len(entities) < _FEWEST_ENTITIES or 3 * len(repeats) < len(rows) or _has_fractions(key):
+        return None
+    for at, values in columns.items():
+        if np.array_equal(values[repeats], values[earlier], equal_nan=True):
+            own = np.unique(values[entities], return_inverse=True)[1]
+            rises = np.diff(own)[np.diff(own) != 0] > 0  # a function of a quantity, as a band is, seldom turns
+            is_renaming = own.max() + 1 == len(own) and not _has_fractions(values)
+            if np.count_nonzero(np.diff(rises)) >= _FEWEST_TURNS and not is_renaming:
+                return at
+    return None
+
+
+def _has_fractions(values: HostArray) -> bool:
+    return values.dtype.kind == "f" and bool((np.floor(values) < values).any())

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, to_host
+from gpumi._columns.coders import Coder
 from gpumi._counting.sweep import Counted
 from gpumi._engines.array_api import Engine, LevelSummer
 from gpumi._lazy import lazy
@@ -50,13 +52,14 @@ class AdjustedColumns:
     summers: Summers | None = None
 
     def scores(self) -> Scores:
-        sums = self.counted.sums
+        entry, sums = self.counted
         table = self.engine.finisher.table_test(sums)
         mutual_info = sums.mutual_info
         if self.adjustment.is_by_regression:
             outcome = self.adjustment.outcome
-            class_sums = self._curve_sums if self._are_curves_classes else self._sums(outcome.class_values, _ALL_ROWS)
-            tables = self._tables if sums.tables is None else sums.tables
+            are_curves_classes = self.order is not None and not outcome.is_binned
+            class_sums = self._curve_sums if are_curves_classes else self._sums(outcome.class_values, _ALL_ROWS)
+            tables = self.engine.count(entry.block, self._coder, sums.target) if sums.tables is None else sums.tables
             table, statistic = regression_table_test(outcome, self._levels, class_sums, tables, table.deviation**2)
             mutual_info = statistic / self.engine.space.clip(sums.total, 1e-300)
         curves = self._curve_tests()
@@ -124,8 +127,7 @@ class AdjustedColumns:
 
         Such levels never agree between folds, so nothing is lost by leaving them apart.
         """
-        lone = is_lone(weights[:, : self._n_levels], None)
-        return lone & (self.adjustment.outcome.rows.squares is self.adjustment.outcome.rows.weights)
+        return is_lone(weights[:, : self._n_levels], None) & (not self.adjustment.outcome.rows.are_importances)
 
     @lazy
     def _residuals(self) -> Residuals:
@@ -149,49 +151,38 @@ class AdjustedColumns:
         return self.adjustment.outcome.by_stratum if self.order == "ordered" else _ALL_ROWS
 
     @property
-    def _are_curves_classes(self) -> bool:
-        return self.order is not None and not self.adjustment.labels.is_binned
-
-    @property
     def _is_from_tables(self) -> bool:
         return self.adjustment.row_of_each_class is not None and self.counted.sums.tables is not None
 
     @property
+    def _coder(self) -> Coder:
+        assert self.counted.entry.coder is not None
+        return self.counted.entry.coder
+
+    @property
     def _has_missing(self) -> bool:
         """Whether the last code of the sums stands for gaps. Counted tables have left out those that are dropped."""
-        coder = self.counted.entry.coder
-        assert coder is not None
-        return coder.has_missing and not (self._is_from_tables and self.counted.sums.class_counts is not None)
+        return self._coder.has_missing and not (self._is_from_tables and self.counted.sums.class_counts is not None)
 
     @property
     def _n_levels(self) -> int:
         """The number of codes that count, which leaves out that of dropped gaps."""
-        coder = self.counted.entry.coder
-        assert coder is not None
-        return coder.n_codes - (coder.has_missing and self.adjustment.call.keywords.missing == "drop")
-
-    @property
-    def _tables(self) -> Array:
-        entry, sums = self.counted
-        assert entry.coder is not None
-        return self.engine.count(entry.block, entry.coder, sums.target)
+        return self._coder.n_codes - (self._coder.has_missing and self.adjustment.call.keywords.missing == "drop")
 
     @lazy
     def _summer(self) -> LevelSummer:
         entry = self.counted.entry
-        assert entry.coder is not None
         known = {} if self.summers is None else self.summers
         key = entry.block.positions.tobytes(), entry.is_binned
         if key not in known:
-            known[key] = self.engine.level_summer(entry.block, entry.coder)
+            known[key] = self.engine.level_summer(entry.block, self._coder)
         return known[key]
 
     def _sums(self, values: RowValues, groups: Target) -> Array:
         """The sums of the row values, shaped (columns, groups, codes, curves, any)."""
         xp = self.engine.space.xp
-        parts = [
-            self._from_tables(each) if self._is_from_tables else self._summer(groups, each) for each in values.parts()
-        ]
+        add_up = self._from_tables if self._is_from_tables else partial(self._summer, groups)
+        parts = [add_up(each) for each in values.parts()]
         sums = parts[0] if len(parts) == 1 else xp.concat(parts, axis=3)
         return xp.reshape(sums, (*sums.shape[:3], *values.shape[1:]))
 

@@ -30,12 +30,13 @@ from gpumi._statistics.covariates import (
 from gpumi._statistics.fold_sums import FoldValues
 from gpumi._statistics.folds import Folds
 from gpumi._statistics.margins import is_lone
-from gpumi._statistics.outcome import DETERMINED, Outcome
+from gpumi._statistics.outcome import Outcome
 from gpumi._statistics.target import Target
 
 MOST_TERM_STRATA = 16
 _MOST_LONE_SHARE = 0.5  # of the rows: with more alone in their strata, a regression makes better use of them
 _RESIDUAL_DIGITS = 9  # so that rounding errors part no equal residuals
+_DETERMINED = "given holds the target, or columns that determine it, which leaves nothing to explain; leave them out"
 
 
 @dataclass(frozen=True)
@@ -74,11 +75,12 @@ class Adjustment:
             if labels.is_binned:
                 residual = shrunken_residuals(fit, outcomes[:, 0], rows).round(_RESIDUAL_DIGITS)
                 if not residual.any():
-                    raise NothingLeft(DETERMINED)
+                    raise NothingLeft(_DETERMINED)
                 classes = bin_numbers(call, residual, within_strata(y.bins, strata).for_scoring())
                 labels = target_of_codes(call, classes, is_binned=True)
         outcome = Outcome(fit, rows, classes, labels.is_binned, call.engine.space)
-        outcome.check_varies()
+        if not outcome.class_curves.shares.any():
+            raise NothingLeft(_DETERMINED)
         folds = [FoldValues(Folds.of(each.codes, rows.weights, is_time=each.is_time), outcome) for each in groupings]
         return cls(call, covariates, outcome, labels, residual, strata, folds)
 
@@ -134,7 +136,7 @@ def row_weights(call: Call) -> RowWeights:
 def _quantity(y: Reading, covariates: Sequence[Covariate], rows: RowWeights) -> HostArray:
     values = host_values(y.features.blocks[0]).astype(np.float64)
     if any(each.values is not None and _has_same_order(each.values, values) for each in covariates):
-        raise NothingLeft(DETERMINED)
+        raise NothingLeft(_DETERMINED)
     return quantity_to_fit(values, rows.weights)
 
 
@@ -163,8 +165,7 @@ def _exact_strata(fit: Fit, rows: RowWeights, n_classes: int) -> HostArray | Non
     """The joint categories, unless they are too thin for an exact test."""
     strata = joint_codes(fit.categories, len(rows.weights))
     sizes = np.bincount(strata, rows.weights)
-    has_importances = rows.squares is not rows.weights
-    if has_importances and len(sizes) > most_thick_strata(rows.n_effective, n_classes):
+    if rows.are_importances and len(sizes) > most_thick_strata(rows.n_effective, n_classes):
         return None
-    lone = is_lone(sizes, np.bincount(strata, rows.squares) if has_importances else None)
+    lone = is_lone(sizes, np.bincount(strata, rows.squares) if rows.are_importances else None)
     return strata if sizes[lone].sum() <= _MOST_LONE_SHARE * rows.n_effective else None

@@ -101,15 +101,15 @@ def gathered(groups: Sequence[Scored], fields: Callable[[Scores], Sequence[Array
     """Arrays of each group, as arrays of all columns in the finisher's space, which must be the current one."""
     space = groups[0].finisher.space
     found = [[space.put(array) for array in fields(each.scores)] for each in groups]
-    if len(groups) == 1 and not space.is_host:  # on the host they are always copies
+    if len(groups) == 1:
         return found[0]
     return in_column_order([each.origin for each in groups], *zip(*found, strict=True))
 
 
 def on_host(groups: Sequence[Scored], field: Callable[[Scores], Array]) -> HostArray:
-    """One array of each group, as a NumPy array of all columns."""
+    """One array of each group, as a NumPy array of all columns that the caller may change."""
     with groups[0].finisher.space.current():
-        return to_host(gathered(groups, lambda each: [field(each)])[0])
+        return to_host(gathered(groups, lambda each: [field(each)])[0]).copy()
 
 
 def p_values_of(groups: Sequence[Scored]) -> HostArray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -23,6 +24,7 @@ from gpumi._statistics.sums import Wanted
 from gpumi._statistics.target import Target
 
 _ROWS_PER_TRIAL_CLASS = 32  # with more classes, their tables cost more than the rows
+_ROWS_PER_ADDED_CELL = 4  # with fewer, counting again is as fast as adding tables up
 
 Look = Callable[[Counted], None]
 
@@ -100,7 +102,7 @@ class _Scorer:
         return [[each for at, each in found if at == place] for place in range(len(targets))]
 
     def columns(self, engine: Engine, readings: Sequence[Counted], target: Target) -> list[Scored]:
-        """Of some columns: as the plan reads them, and then binned if that is in doubt."""
+        """The scores of some columns. They come as the plan reads them, and then binned if that is in doubt."""
         *doubtful, last = (self._against(engine, each, target) for each in readings)
         found = [each for counted in last for each in self._scored(engine, self.job.scoring_reading, counted)]
         if not doubtful:
@@ -121,22 +123,22 @@ class _Scorer:
         return labels.is_binned or labels.n_classes <= MOST_CURVE_CLASSES
 
     def _against(self, engine: Engine, counted: Counted, target: Target) -> Iterable[Counted]:
-        """The columns' sums against `target`. A second target bins the first, so the host adds up its tables."""
+        """The columns' sums against `target`. A second target bins the first, so small tables are just added up."""
         entry, sums = counted
         if sums.target is target:
             return [counted]
         wanted = self._wanted(target)
-        if sums.tables is None or sums.class_counts is not None or not engine.space.is_host:
+        n_rows = self.job.call.n_rows
+        are_small = sums.tables is not None and _ROWS_PER_ADDED_CELL * math.prod(sums.tables.shape[1:]) <= n_rows
+        if not are_small or sums.class_counts is not None:
             return count_entry(engine, entry, target, wanted)
         sizes = sums.target.host_counts
         bin_of_class = np.searchsorted(np.cumsum(target.host_counts), np.cumsum(sizes) - sizes / 2)
-        tables = np.add.reduceat(sums.tables, np.flatnonzero(np.diff(bin_of_class, prepend=-1)), 2, sums.tables.dtype)
+        tables = engine.space.sum_runs(sums.tables, bin_of_class)
         squares = None if sums.squares is None else sums.squares[:, :, None]
         wanted = wanted._replace(pools_lone=not entry.is_binned)
-        n_rows = self.job.call.n_rows
-        return [
-            Counted(entry, engine.sums_of_tables(tables, squares, target, n_rows, sums.missing is not None, wanted))
-        ]
+        added = engine.sums_of_tables(tables, squares, target, n_rows, sums.missing is not None, wanted)
+        return [Counted(entry, added)]
 
     def _scored(self, engine: Engine, reading: Reading, counted: Counted) -> Iterator[Scored]:
         """Parts the columns by the curves that they have."""
@@ -154,16 +156,18 @@ class _Scorer:
                 yield from self._tested(engine, part, order)
 
     def _tested(self, engine: Engine, counted: Counted, order: Order) -> Iterator[Scored]:
+        """Columns with the same curves, by the plain tests wherever those will do."""
         adjustment = self.job.adjustment
-        has_covariates = adjustment is not None and bool(adjustment.covariates)
-        for each in [counted] if order is None or has_covariates else self._with_tables(engine, counted):
-            is_plain = adjustment is None or not (order or adjustment.is_by_regression or adjustment.folds)
-            if not is_plain and order is None:  # an ID scores 0 whatever is held fixed, and has a level for each row
-                is_id = to_host(each.sums.n_levels) == self.job.call.n_observations
-                yield from (self._plain(engine, part, None) for part in each.where(is_id))
-                yield from (found for part in each.where(~is_id) for found in self._adjusted(engine, part, None))
-            else:
-                yield from [self._plain(engine, each, order)] if is_plain else self._adjusted(engine, each, order)
+        is_adjusted = adjustment is not None and bool(order or adjustment.is_by_regression or adjustment.folds)
+        needs_tables = order is not None and not (is_adjusted and self.job.covariates)
+        for each in self._with_tables(engine, counted) if needs_tables else [counted]:
+            is_plain = np.array([not is_adjusted])
+            if is_adjusted and order is None:  # an ID scores 0 whatever is held fixed, and has a level for each row
+                is_plain = to_host(each.sums.n_levels) == self.job.call.n_observations
+            for entry, sums in each.where(is_plain):
+                yield Scored(entry.block.origin, entry.is_binned, engine.finisher.scores(sums, order), engine.finisher)
+            for part in each.where(~is_plain):
+                yield from self._adjusted(engine, part, order)
 
     def _with_tables(self, engine: Engine, counted: Counted) -> Iterator[Counted]:
         """The columns with their tables. Those that were sorted, or read as sparse entries, are counted again."""
@@ -174,10 +178,6 @@ class _Scorer:
         for _, entry in with_coders(engine, counted.entry):
             yield from count_entry(engine, entry, target, self._wanted(target))
 
-    def _plain(self, engine: Engine, counted: Counted, order: Order) -> Scored:
-        entry, sums = counted
-        return Scored(entry.block.origin, entry.is_binned, engine.finisher.scores(sums, order), engine.finisher)
-
     def _adjusted(self, engine: Engine, counted: Counted, order: Order) -> Iterator[Scored]:
         adjustment = self.job.adjustment
         assert adjustment is not None
@@ -186,23 +186,20 @@ class _Scorer:
             columns = AdjustedColumns(worker, adjustment, batch, order, self.summers)
             scored = Scored(batch.entry.block.origin, batch.entry.is_binned, columns.scores(), engine.finisher)
             needs_own = columns.need_own_fit()
-            return [
-                *scored.where(~needs_own),
-                *(each for part in scored.where(needs_own) for each in self._refitted(part)),
-            ]
+            refitted = [each for part in scored.where(needs_own) for each in self._refitted(part)]
+            return [*scored.where(~needs_own), *refitted]
 
         for places, entry in with_coders(engine, counted.entry):
             assert entry.coder is not None
             sums = counted.sums.take(places)
             if counted.entry.coder is None and (adjustment.covariates or order is None):
                 sums = replace(sums, tables=None)  # their codes are not this coder's
-            coded = Counted(entry, sums)
             cells = cells_per_column(adjustment, entry.coder.n_codes, order)
             if adjustment.row_of_each_class is None or sums.tables is None:
                 batches = engine.summing_batches(entry.block, cells)
             else:  # the tables give the sums, so no codes take up room
                 batches = engine.batches(len(sums), cells)
-            for found in engine.map(score, list(map(coded.take, batches))):
+            for found in engine.map(score, list(map(Counted(entry, sums).take, batches))):
                 yield from found
 
     def _refitted(self, scored: Scored) -> Iterator[Scored]:

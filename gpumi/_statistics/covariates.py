@@ -54,6 +54,10 @@ class RowWeights(NamedTuple):
     n_rows: int  # counting repeats
     n_effective: int  # the total of `weights`
 
+    @property
+    def are_importances(self) -> bool:
+        return self.squares is not self.weights
+
 
 class Fit(NamedTuple):
     """The regression on the covariates, which holds them fixed."""

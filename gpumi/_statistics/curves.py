@@ -35,6 +35,13 @@ class CurveTests(NamedTuple):
     curve: ChiSquare  # does it, or its spread, move with the rank or with its square?
     correlation: Array  # of the ranks; NaN where either side has no order
 
+    @classmethod
+    def of_arrays(cls, arrays: Array) -> CurveTests:
+        return cls(ChiSquare(arrays[0], arrays[1]), ChiSquare(arrays[2], arrays[3]), arrays[4])
+
+    def arrays(self) -> list[Array]:
+        return [*self.trend, *self.curve, self.correlation]
+
 
 def rank_curves(counts: Array) -> Array:
     """The line and the parabola, (..., 2, levels), for the (..., levels) counts of levels in ascending order.

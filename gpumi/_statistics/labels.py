@@ -11,7 +11,7 @@ import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, Space, to_host
 from gpumi._lazy import lazy
-from gpumi._statistics.curves import ChiSquare, CurveTests, with_lone_levels_pooled
+from gpumi._statistics.curves import CurveTests, with_lone_levels_pooled
 from gpumi._statistics.entropy import entropy_of_counts, n_log_n, snap
 from gpumi._statistics.margins import Margins, is_lone
 from gpumi._statistics.significance import table_p_values
@@ -88,7 +88,7 @@ class ScoredLabels:
     def _p_values(self, label: int) -> Array:
         information = self.information[:, label]
         p_values = partial(table_p_values, information, self.margins, self.sizes.targets[label].null)
-        curves = _mapped(self.curves, lambda each: each[:, label])
+        curves = self.curves and CurveTests.of_arrays([each[:, label] for each in self.curves.arrays()])
         return combined_p_values(all_three(curves, Test(None, None, p_values)))()
 
 
@@ -100,14 +100,13 @@ def score_labels(
     Both functions take (pairs, codes, 2) tables: `cell_sums` sums n log n over each, and the other tests its curves.
     """
     sizes = tables.sizes
-    n_labels = len(sizes.n_positive)
     levels = tables.level_counts
     lone = is_lone(levels, None)
     pools = tables.pools_lone and bool((to_host(lone).sum(axis=1) > 1).any())
     pooled_levels = with_lone_levels_pooled(levels[:, :, None], lone)[:, :, 0] if pools else levels
 
-    def by_column(pairs: Array) -> HostArray:
-        return np.reshape(to_host(pairs), (-1, n_labels))
+    def by_column(parts: Iterable[Array]) -> HostArray:
+        return np.concatenate(list(map(to_host, parts))).reshape(-1, len(sizes.n_positive))
 
     plain = []
     pooled = []
@@ -116,16 +115,16 @@ def score_labels(
     for positives in tables.positives:
         columns = slice(columns.stop, columns.stop + positives.shape[0])
         pairs = _pair_tables(positives, levels[columns, :], sizes.n_rows)
-        plain.append(by_column(cell_sums(pairs)))
+        plain.append(cell_sums(pairs))
         if pools:
             positives = with_lone_levels_pooled(positives, lone[columns, :])
-            pooled.append(by_column(cell_sums(_pair_tables(positives, pooled_levels[columns, :], sizes.n_rows))))
+            pooled.append(cell_sums(_pair_tables(positives, pooled_levels[columns, :], sizes.n_rows)))
         if tables.is_ordered:
-            tested.append(_arrays(ordered_tests(pairs[:, : pairs.shape[1] - tables.has_missing, :])))
+            tested.append(ordered_tests(pairs[:, : pairs.shape[1] - tables.has_missing, :]).arrays())
 
-    def information_of(sums: list[HostArray], level_counts: Array) -> HostArray:
+    def information_of(sums: list[Array], level_counts: Array) -> HostArray:
         level_sums = n_log_n(to_host(level_counts)).sum(axis=1, keepdims=True)
-        nats = (np.concatenate(sums) - level_sums) / sizes.n_rows + entropy_of_counts(sizes.class_counts)
+        nats = (by_column(sums) - level_sums) / sizes.n_rows + entropy_of_counts(sizes.class_counts)
         return np.asarray(snap(nats))
 
     mutual_info = information_of(plain, levels)
@@ -135,7 +134,7 @@ def score_labels(
     table = Test.of_table(information * sizes.n_rows, expected * sizes.n_rows, None)  # type: ignore[arg-type]
     curves = None
     if tested:
-        curves = _curve_tests([np.concatenate(list(map(by_column, parts))) for parts in zip(*tested, strict=True)])
+        curves = CurveTests.of_arrays([by_column(parts) for parts in zip(*tested, strict=True)])
     excess = combined_excess(all_three(curves, table), mutual_info, np.array(float(sizes.n_rows)))
     return ScoredLabels(sizes, margins, mutual_info, excess, information, curves)
 
@@ -148,15 +147,3 @@ def _pair_tables(positives: Array, levels: Array, n_rows: int) -> Array:
     inside = space.cast(xp.permute_dims(positives, (1, 0, 2)), dtype)
     outside = space.cast(xp.matrix_transpose(levels), dtype)[:, :, None] - inside
     return xp.permute_dims(xp.reshape(xp.stack([outside, inside]), (2, inside.shape[0], -1)), (2, 1, 0))
-
-
-def _arrays(curves: CurveTests) -> list[Array]:
-    return [*curves.trend, *curves.curve, curves.correlation]
-
-
-def _curve_tests(arrays: list[Array]) -> CurveTests:
-    return CurveTests(ChiSquare(*arrays[:2]), ChiSquare(*arrays[2:4]), arrays[4])
-
-
-def _mapped(curves: CurveTests | None, convert: Callable[[Array], Array]) -> CurveTests | None:
-    return None if curves is None else _curve_tests(list(map(convert, _arrays(curves))))

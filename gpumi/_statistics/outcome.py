@@ -10,7 +10,7 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices
 from gpumi._lazy import lazy
-from gpumi._statistics.covariates import MOST_FITTED_CLASSES, Fit, NothingLeft, RowWeights
+from gpumi._statistics.covariates import MOST_FITTED_CLASSES, Fit, RowWeights
 from gpumi._statistics.curves import rank_curves
 from gpumi._statistics.entropy import ratio
 from gpumi._statistics.regression import indicators
@@ -18,8 +18,6 @@ from gpumi._statistics.target import Target
 
 _KEPT_VALUES = 1 << 26  # of one set of row values; a larger set is worked out again, part by part, whenever it is used
 _EXPLAINED = 1e-12  # a share of a variance that is only rounding
-
-DETERMINED = "given holds the target, or columns that determine it, which leaves nothing to explain; leave them out"
 
 
 class RowValues:
@@ -64,11 +62,6 @@ class Outcome:
     classes: HostArray  # each row's class, or bin
     is_binned: bool
     space: Space
-
-    def check_varies(self) -> None:
-        """Raises if the covariates determine the target."""
-        if not self.class_curves.shares.any():
-            raise NothingLeft(DETERMINED)
 
     def leading_prediction(self) -> HostArray:
         """The one variable that best sums up what the fit predicts of the classes, or of the largest if many."""
@@ -194,8 +187,7 @@ class Outcome:
 
     @lazy
     def _row_weights(self) -> HostArray:
-        weights, squares = self.rows[:2]
-        return weights[:, None] if squares is weights else np.c_[weights, squares]
+        return np.c_[self.rows.weights, self.rows.squares] if self.rows.are_importances else self.rows.weights[:, None]
 
     @lazy
     def _variance_left(self) -> HostArray:
@@ -222,7 +214,7 @@ class Outcome:
         parts = []
         for part in slices(members.shape[1], _KEPT_VALUES // len(weights)):
             residuals = regression.residuals(members[:, part].toarray())
-            if squares is not weights:
+            if self.rows.are_importances:
                 residuals = regression.residuals(residuals * (squares / weights)[:, None])
             parts.append(members.T @ (residuals * weights[:, None]))
         return np.concatenate(parts, axis=1)

@@ -108,7 +108,6 @@ class Sums:
     @property
     def classes(self) -> Array:
         """The class counts of each column, or one row of them for all."""
-        assert self.target.counts is not None
         return self.target.counts[None, :] if self.class_counts is None else self.class_counts
 
     @lazy

@@ -19,7 +19,7 @@ class Target:
     codes: Array | None  # one for each row, below `n_classes`; None puts every row in one class
     n_classes: int = 1
     weights: Array | None = None  # float64
-    counts: Array | None = None  # the weight of each class
+    counts: Array = None  # the weight of each class
     squares: Array | None = None  # each class's total squared weight, if there are weights
     is_binned: bool = False
     strata: Target | None = None  # what is held fixed
@@ -50,7 +50,6 @@ class Target:
 
     @lazy
     def entropy(self) -> Array:
-        assert self.counts is not None
         return self.entropy_of(self.counts[None, :])
 
     @lazy

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, to_host
-from gpumi._columns.reading import Reading, check_not_id
+from gpumi._arrays import Array, HostArray, Space, to_host
+from gpumi._columns.reading import check_not_id
 from gpumi._counting.call import Call
 from gpumi._counting.make_targets import host_codes, read_job_levels, target_of
 from gpumi._counting.sweep import in_column_order
@@ -41,9 +41,8 @@ class Classes:
         check_not_id(y.argument, int(levels.n_levels[0]), call.n_observations)
         classes = target_of(call, levels)
         positions = np.arange(classes.n_classes if classes.n_classes > 1 else 0)
-        return cls(
-            call, class_names(next(levels.values(y))), Labels(positions, classes.host_counts[positions]), classes
-        )
+        labels = Labels(positions, classes.host_counts[positions])
+        return cls(call, class_names(next(levels.values(y))), labels, classes)
 
     def counter(self, positions: HostArray) -> LabelCounter:
         """One count against all classes gives them all."""
@@ -51,13 +50,9 @@ class Classes:
         places = space.put(positions)
         return lambda engine, block, coder: space.xp.take(engine.count(block, coder, self.classes), places, axis=2)
 
-    def has_gaps(self, position: int) -> bool:
-        return False
-
-    def reading(self, position: int) -> Reading:
+    def column(self, position: int) -> Features:
         is_in_class = host_codes(self.call, self.classes)[:, None] == position
-        y = Features(f"the class {self.names[position]!r}", [Block.of(is_in_class, "labels")], is_vector=True)
-        return _reading(self.call, y)
+        return Features(f"the class {self.names[position]!r}", [Block.of(is_in_class, "labels")], is_vector=True)
 
 
 @dataclass(frozen=True)
@@ -70,7 +65,7 @@ class Columns:
 
     @classmethod
     def read(cls, call: Call, Y: Features) -> Columns:
-        """In a few operations, however many columns there are."""
+        """Finds the labels among the columns, in a few operations however many there are."""
         engine = call.engine
         space = engine.space
         xp = space.xp
@@ -86,37 +81,25 @@ class Columns:
                 if part.dtype.kind == "f":
                     is_label = is_label & (xp.floor(low) == low) & (xp.floor(high) == high)
                 places = np.flatnonzero(to_host(is_label) & ~reading.must_bin(part))
-                has_label = xp.matrix_transpose(is_high)
-                has_label = has_label if len(places) == part.shape[1] else space.lookup(has_label, space.put(places))
-                found.append((part.positions[places], has_label))
+                found.append((part.positions[places], _some_labels(xp.matrix_transpose(is_high), places)))
         origins, pieces = zip(*found, strict=True)
         has_label = pieces[0] if len(pieces) == 1 else in_column_order(origins, pieces)[0]
-        weights = (
-            xp.count_nonzero(has_label, axis=1)
-            if call.weights is None
-            else space.cast(has_label, "float64") @ call.weights
-        )
+        if call.weights is None:
+            weights = xp.count_nonzero(has_label, axis=1)
+        else:
+            weights = space.cast(has_label, "float64") @ call.weights
         labels = Labels(np.sort(np.concatenate(origins)), to_host(weights))
         return cls(call, target_names(Y), labels, reading.features, has_label)
 
     def counter(self, positions: HostArray) -> LabelCounter:
-        space = self.call.engine.space
-        places = np.searchsorted(self.labels.positions, positions)
-        own = (
-            self.has_label
-            if len(places) == self.has_label.shape[0]
-            else space.lookup(self.has_label, space.put(places))
-        )
-        matrix = LabelMatrix(space.xp.matrix_transpose(own))
+        own = _some_labels(self.has_label, np.searchsorted(self.labels.positions, positions))
+        matrix = LabelMatrix(self.call.engine.space.xp.matrix_transpose(own))
         return lambda engine, block, coder: engine.count_labels(block, coder, matrix, None)
 
-    def has_gaps(self, position: int) -> bool:
-        return bool(len(self.Y.column(position).blocks[0].columns_with_gaps()))
-
-    def reading(self, position: int) -> Reading:
-        return _reading(self.call, self.Y.column(position))
+    def column(self, position: int) -> Features:
+        return self.Y.column(position)
 
 
-def _reading(call: Call, y: Features) -> Reading:
-    """Of a target that has only the call's rows already."""
-    return replace(call, rows=None).reading(y, "target", "y", is_main=False)
+def _some_labels(has_label: Array, places: HostArray) -> Array:
+    space = Space.of(has_label)
+    return has_label if len(places) == has_label.shape[0] else space.lookup(has_label, space.put(places))

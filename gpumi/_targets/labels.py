@@ -12,10 +12,8 @@ import numpy as np
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
 from gpumi._columns.coders import Coder, Window
 from gpumi._columns.reading import Reading
-from gpumi._counting.call import Call
-from gpumi._counting.make_targets import constant_target
 from gpumi._counting.plan import Entry
-from gpumi._counting.sweep import Counted, in_column_order, sweep, with_coders
+from gpumi._counting.sweep import Counted, in_column_order, with_coders
 from gpumi._engines.array_api import Engine
 from gpumi._engines.finisher import Finisher
 from gpumi._inputs.block import Block, Origin
@@ -68,13 +66,8 @@ class Sheet:
     pieces: Sequence[Piece]
     finisher: Finisher
 
-    @classmethod
-    def of(cls, call: Call, reading: Reading, positions: HostArray, sizes: LabelSizes, count: LabelCounter) -> Sheet:
-        pieces = sweep(call, reading, constant_target(call), _Scorer(reading, sizes, count).pieces)
-        return cls(positions, sizes, pieces, call.engine.finisher)
-
     def field(self, name: Field) -> Array:
-        """(columns, labels)."""
+        """One field for all columns and labels, in that shape."""
         found = [each.field(name, slice(None)) for each in self.pieces]
         return found[0] if len(found) == 1 else in_column_order([each.origin for each in self.pieces], found)[0]
 
@@ -83,7 +76,9 @@ class Sheet:
 
 
 @dataclass(frozen=True)
-class _Scorer:
+class LabelScorer:
+    """Makes the pieces of a sheet, from the columns that a sweep has counted without a target."""
+
     reading: Reading
     sizes: LabelSizes
     counter: LabelCounter
@@ -115,12 +110,11 @@ class _Scorer:
         return Piece(block.origin, entry.is_binned, n_levels, engine.finisher.label_scores(tables, engine.reduce))
 
     def _with_rival(self, binned: Piece, categories: Piece) -> Piece:
-        """As `better_reading` decides, for each label."""
+        """The binned columns, with their categories for each label that `better_reading` would give them to."""
         every = slice(None)
         excess = categories.scores("excess", every)
         xp = Space.of(excess).xp
-        wins = may_be_categories(
-            excess, binned.scores("excess", every), categories.n_levels[:, None], self.sizes.n_rows
-        )
+        as_bins = binned.scores("excess", every)
+        wins = may_be_categories(excess, as_bins, categories.n_levels[:, None], self.sizes.n_rows)
         wins = wins & (categories.scores("p_values", every) < CLEARLY_CATEGORIES) if xp.any(wins) else wins
         return binned._replace(categories=categories, are_categories=wins) if xp.any(wins) else binned

@@ -12,6 +12,8 @@ from gpumi._columns.job_bins import needs_tails, with_tails
 from gpumi._columns.quantiles import Bins
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call, Keywords
+from gpumi._counting.make_targets import constant_target
+from gpumi._counting.sweep import sweep
 from gpumi._inputs.job import JobInput
 from gpumi._lazy import lazy
 from gpumi._machine import check_fits
@@ -22,7 +24,7 @@ from gpumi._scoring.scoring import score_job, score_together, settle_target
 from gpumi._statistics.covariates import Covariate, NothingLeft
 from gpumi._statistics.labels import LabelSizes
 from gpumi._targets.forms import Classes, Columns
-from gpumi._targets.labels import Sheet
+from gpumi._targets.labels import LabelScorer, Sheet
 
 _BYTES_PER_PAIR = 64
 _TARGETS_PER_PASS = 8  # that are counted in the time of one pass over X
@@ -53,7 +55,10 @@ class ManyJobs:
 
     def sheets(self) -> Iterator[Sheet]:
         """The scores against the labels, if nothing but their counts is needed. Common ones get no tails."""
-        if self.call.weights is not None or self.data.covariates or self.data.groupings or self._drops_gaps:
+        if self.call.weights is not None or self.data.covariates or self.data.groupings:
+            return
+        blocks = self.reading.features.blocks
+        if self.keywords.missing == "drop" and any(len(block.columns_with_gaps()) for block in blocks):
             return
         positions, n_positive = self.targets.labels
         is_rare = needs_tails(self._bins, self._shares)
@@ -62,8 +67,9 @@ class ManyJobs:
             for part in slices(len(places), self.call.engine.labels_at_once):
                 some = places[part]
                 sizes = LabelSizes(n_positive[some], self.call.n_rows)
-                counter = self.targets.counter(positions[some])
-                yield Sheet.of(self.call, replace(self.reading, bins=bins), positions[some], sizes, counter)
+                scorer = LabelScorer(self.reading, sizes, self.targets.counter(positions[some]))
+                pieces = sweep(self.call, replace(self.reading, bins=bins), constant_target(self.call), scorer.pieces)
+                yield Sheet(positions[some], sizes, pieces, self.call.engine.finisher)
 
     def score_each(self, positions: list[int]) -> Iterator[tuple[int, list[Scored], Job]]:
         """These targets, each as a job. Those with covariates or groups, and the same bins, share a pass over X."""
@@ -85,10 +91,11 @@ class ManyJobs:
                 yield from zip(jobs, score_together(list(jobs.values())), jobs.values(), strict=True)
 
     def _job(self, position: int) -> Job:
-        """For one target as if it were alone. One with gaps shares nothing, since its rows are its own."""
-        if self.targets.has_gaps(position):
+        """The job for one target as if it were alone. One with gaps shares nothing, since its rows are its own."""
+        y = self.targets.column(position)  # which has only the call's rows already
+        if len(y.blocks[0].columns_with_gaps()):
             return Job.start(self.data._replace(y=self.data.y.column(position)), self.keywords)
-        job = Job.of(self.call, self.reading, self.targets.reading(position))
+        job = Job.of(self.call, self.reading, replace(self.call, rows=None).reading(y, "target", "y", is_main=False))
         job = replace(job, rarest=self._rarest if position in self.targets.labels.positions else 1)
         return replace(job, covariates=self._covariates_for(job.own_bins), groupings=self._groupings)
 
@@ -107,7 +114,7 @@ class ManyJobs:
 
     @lazy
     def _shares(self) -> HostArray:
-        """Of each label or of its rest, whichever is rarer."""
+        """The share of each label or of its rest, whichever is rarer."""
         weights = self.targets.labels.weights
         return np.asarray(np.minimum(weights, self.call.n_effective - weights) / self.call.n_effective)
 
@@ -118,8 +125,3 @@ class ManyJobs:
     @lazy
     def _groupings(self) -> list[Grouping]:
         return [Grouping.read(self.call, keyword, features) for keyword, features in self.data.groupings.items()]
-
-    @property
-    def _drops_gaps(self) -> bool:
-        blocks = self.reading.features.blocks
-        return self.call.keywords.missing == "drop" and any(len(block.columns_with_gaps()) for block in blocks)

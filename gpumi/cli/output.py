@@ -14,14 +14,13 @@ from typing import Any, TextIO
 import numpy as np
 
 from gpumi import FeatureScores
-from gpumi._api.reported import REPORTED_ROWS, Reported
-from gpumi._display.files import write_csv, write_json
 from gpumi._display.plot import draw_bars, figure_size
 from gpumi._display.ranked import Ranked, optional
 from gpumi._display.report import Review, as_page
 from gpumi._display.table import Table, printable
-from gpumi._display.text import as_text
+from gpumi._display.text import as_text, write_csv, write_json
 from gpumi._drafts import draft_of
+from gpumi._report.review import REPORTED_ROWS, Reported
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _MOST_BARS = 300

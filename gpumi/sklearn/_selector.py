@@ -6,13 +6,14 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from inspect import signature
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn.utils.validation import validate_data
 
 from gpumi import score_features, select_features
-from gpumi._api.selection import read_keep
+from gpumi._api.selection import check_search, read_keep
 from gpumi._arrays import HostArray
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._inputs.features import Features, column_names
@@ -23,30 +24,15 @@ from gpumi._inputs.options import (
     Discrete,
     EngineName,
     Missing,
-    check_alpha,
-    check_choice,
     count_of_share,
     find_columns,
     is_integer,
     read_discrete,
 )
 from gpumi._inputs.read import names_columns, read_features_and_target
-from gpumi._selection.criteria import CRITERIA, Method
+from gpumi._selection.criteria import Method
 from gpumi.sklearn._base import SelectorBase
 from gpumi.sklearn._containers import by_position, with_visible_names, without_column
-
-_SHARED_KEYWORDS = (
-    "base",
-    "discrete",
-    "discrete_y",
-    "bins",
-    "missing",
-    "missing_values",
-    "device",
-    "engine",
-    "n_jobs",
-    "progress",
-)
 
 
 class MutualInfoSelector(SelectorBase):
@@ -147,9 +133,7 @@ class MutualInfoSelector(SelectorBase):
         and `time` have a value for each row, or name a column, which `transform` then drops unless `keep` lists it.
         """
         X = self._checked(X, y)
-        check_choice("method", self.method, tuple(CRITERIA))
-        check_choice("correction", self.correction, ("chance", None))
-        check_alpha(self.alpha)
+        check_search(self.method, self.correction, self.alpha)
         features, target = read_features_and_target(X, by_position(y, X), Markers.of(self.missing_values))
         n_columns = features.n_columns
         groupings = {name: each for name, each in {"groups": groups, "time": time}.items() if each is not None}
@@ -158,14 +142,16 @@ class MutualInfoSelector(SelectorBase):
         held = np.concatenate(list(named.values()))
         others = np.delete(np.arange(n_columns), held)
         kept = read_keep(self.keep, features, n_columns)
-        passed, kept = kept[np.isin(kept, held)], np.searchsorted(others, kept[~np.isin(kept, held)])
+        passed = kept[np.isin(kept, held)]
+        kept = np.searchsorted(others, kept[~np.isin(kept, held)])
         count = self._count(len(others) + len(passed))
         if count is not None:
             read_keep(self.keep, features, count)
             count -= len(passed)
 
         by_row = {"given": given, "sample_weight": sample_weight, "frequency_weight": frequency_weight, **groupings}
-        keywords = {name: getattr(self, name) for name in _SHARED_KEYWORDS}
+        shared = signature(MutualInfoSelector).parameters.keys() & signature(score_features).parameters
+        keywords = {name: getattr(self, name) for name in shared}
         keywords |= {name: by_position(values, X) for name, values in by_row.items()}
         if len(held):
             features, keywords = _by_name(named, others, features, keywords)
@@ -182,7 +168,8 @@ class MutualInfoSelector(SelectorBase):
 
         self._target_name = str(y) if isinstance(y, str) or is_integer(y) else None
         validate_data(self, with_visible_names(without_column(X, self._target_name)), skip_check_array=True)
-        self.selected_, self.feature_scores_ = np.concatenate([passed, others[picks]]), scores
+        self.selected_ = np.concatenate([passed, others[picks]])
+        self.feature_scores_ = scores
         self.scores_, self.pvalues_ = np.zeros(n_columns), np.ones(n_columns)
         self.scores_[others], self.pvalues_[others] = scores.scores, scores.p_values
         return self

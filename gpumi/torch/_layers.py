@@ -1,4 +1,4 @@
-"""One pass over a loader, which hands on what some layers give."""
+"""One pass over a loader, which hands what some layers give to accumulators or to `score_set`."""
 
 from __future__ import annotations
 
@@ -8,24 +8,25 @@ import inspect
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
-from torch import nn
+from torch import distributed, nn
 
-from gpumi._api.accumulator import Accumulator
+from gpumi._api.accumulator import Accumulating, Accumulator
 from gpumi._api.sets import SetScore, score_set
 from gpumi._api.target_accumulator import TargetAccumulator
 from gpumi._arrays import to_host
 from gpumi._inputs.arrays import as_array
 from gpumi._inputs.features import nearest_name_hint
 from gpumi._inputs.options import check_choice, is_integer
-from gpumi.torch._pooling import MEND, POOLINGS, TELLING, Layout, Pooling, Unpooled, find_mask, pooled
+from gpumi.torch._pooling import MEND, POOLINGS, TELLING, Layout, Pooling, Positions, find_mask, kept_of
 from gpumi.torch._sample import RowSample
 
 Layer: TypeAlias = str | nn.Module
 Forward = Callable[[Any, Any], Any]
+Some = TypeVar("Some", bound=Accumulating)
 
 
 def score_layers(
@@ -121,9 +122,11 @@ def _layer_rows(
     """For each batch and layer: the name, the rows, their labels and their samples' numbers. Closing it unhooks."""
     if not callable(pooling):
         check_choice("pooling", pooling, POOLINGS)
-    layout = Layout()
-    poolings, outputs = dict.fromkeys(modules, pooling), dict[str, torch.Tensor | Unpooled]()
-    mask, parameters = None, _parameter_names(model)
+    layout = Layout(axis)
+    poolings = dict.fromkeys(modules, pooling)
+    outputs: dict[str, torch.Tensor | Positions] = {}
+    mask = None
+    parameters = _parameter_names(model)
 
     def note_mask(_module: nn.Module, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
         nonlocal mask
@@ -133,18 +136,17 @@ def _layer_rows(
     def keep(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
         if name in outputs:
             raise ValueError(f"layer {name!r} runs more than once in a forward pass; name a module that runs once")
-        whole = Unpooled.of(output, name, axis, layout, mask) if poolings[name] in ("auto", "tokens") else None
-        outputs[name] = whole or pooled(output, name, poolings[name], axis, layout, mask)
+        outputs[name] = kept_of(output, name, poolings[name], layout, mask)
 
     def rows_of(name: str, labels: Any) -> tuple[torch.Tensor, Any, Any]:
-        """The first batch settles "auto"."""
+        """A layer's rows, labels and samples. The first batch settles "auto"."""
         if (output := outputs.pop(name, None)) is None:
             raise ValueError(f"layer {name!r} did not run in the forward pass; name one that the model calls")
         if poolings[name] == "auto":
-            poolings[name] = "tokens" if isinstance(output, Unpooled) and output.has_tokens_of(labels) else "mean"
-        if isinstance(output, Unpooled) and poolings[name] == "tokens":
+            poolings[name] = "tokens" if isinstance(output, Positions) and output.has_tokens_of(labels) else "mean"
+        if isinstance(output, Positions) and poolings[name] == "tokens":
             return output.tokens(labels)
-        output = output.mean() if isinstance(output, Unpooled) else output
+        output = output.pooled("mean") if isinstance(output, Positions) else output
         if len(output) != len(labels):
             raise ValueError(f"layer {name!r} gives {len(output)} rows for {len(labels)} labels; {MEND}")
         return output, labels, np.arange(len(labels))
@@ -170,7 +172,7 @@ def _layer_rows(
 
 
 def _parameter_names(model: nn.Module) -> list[str]:
-    """Of the user's own `forward`, inside what DistributedDataParallel or torch.compile put around it."""
+    """The parameters of the user's own `forward`, inside any wrapper of DistributedDataParallel or torch.compile."""
     while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         model = model.module
     return list(inspect.signature(getattr(model, "_orig_mod", model).forward).parameters)
@@ -236,3 +238,16 @@ def _forward(model: nn.Module, batch: Any) -> Any:
     else:
         model(*map(moved, inputs))
     return labels
+
+
+def merge_ranks(accumulator: Some, group: Any = None) -> Some:
+    """The accumulators of all ranks, merged in order of rank, so that every rank gets the same scores.
+
+    Every rank of `group` must call it. Without `torch.distributed` running it gives a copy, so one script serves both.
+    """
+    shards: list[Any] = [accumulator]
+    if distributed.is_available() and distributed.is_initialized():
+        shards *= distributed.get_world_size(group)
+        distributed.all_gather_object(shards, accumulator, group)
+    # A pickled shard remembers the device of its own rank; the result takes this rank's.
+    return functools.reduce(Accumulating.merge, shards, accumulator._blank())

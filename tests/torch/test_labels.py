@@ -61,6 +61,7 @@ def test_labels_that_are_not_for_the_tokens_are_refused(text):
         score_layers(model, batches(tokens, tokens[:, :3]), "embedding", pooling="tokens")
 
 
+@pytest.mark.slow
 def test_the_example_finds_the_units_that_carry_each_label():
     found = runpy.run_path(str(Path(__file__).parents[2] / "examples/units_for_labels.py"))
     assert found["n_confirmed"] >= 20  # by chance, 1
