@@ -31,7 +31,6 @@ DEPTHS = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 STORAGE_QUESTIONS = {"is_host", "is_on_host", "is_sparse", "issparse"}
 # Each of these picks a way or a size by the answer. Give any new choice of that kind to an engine.
 STILL_ASKING = {
-    "_counting/make_targets.py",
     "_pairs/encode.py",
     "_selection/device.py",
     "_selection/lazy.py",

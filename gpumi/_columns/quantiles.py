@@ -1,16 +1,20 @@
-"""Equal-frequency bin edges from sorted columns. docs/columns.md states the rules."""
+"""How many bins a column gets, and their edges from its sorted values. docs/columns.md states the rules."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from gpumi._arrays import Array, Space, host_dtype
+from gpumi._arrays import Array, HostArray, Space, host_dtype
 from gpumi._columns.coders import Edges, largest_value
 
 WEIGHT_ROUNDING = 1e-10  # of the total weight: sums closer than this count as equal
 FEWEST_SCORING_BINS = 8
+FEWEST_TAIL_ROWS = 5
+MANY_VALUES = 32  # as many as automatic bins can be
 
 
 @dataclass(frozen=True)
@@ -45,15 +49,46 @@ class Bins:
         """Bins for the sparse table of two columns and a target. The fifth root suits three dimensions."""
         return cls(min(max(round(n_rows**0.2), 2), 9), n_rows)
 
+    def within(self, n_strata: int) -> Bins:
+        """The bins to use within strata: automatic ones are sized for the rows of an average stratum."""
+        if self.n_rows is None:
+            return self
+        return replace(self, count=max(Bins.automatic(math.ceil(self.n_rows / n_strata)).count, 3))
 
-@dataclass(frozen=True)
+    def with_tails(self, class_counts: HostArray, rarest: float = 1) -> Bins:
+        """Automatic bins, with further edges near both ends so that an end bin can isolate the rarest class.
+
+        Among many labels, `rarest` is the smallest share of any class. Using it lets the labels share their edges.
+        """
+        own = class_counts.min() / class_counts.sum()
+        if self.n_rows is None or not 2 <= len(class_counts) <= MANY_VALUES or not self.needs_tails(own):
+            return self
+        finest = max(float(min(own, rarest)), FEWEST_TAIL_ROWS / self.n_rows)
+        candidates = (finest * 4**power for power in range(32))
+        shares = [share for share in candidates if self.needs_tails(share)]
+        return replace(self, extra=(*shares, *(1 - share for share in shares)))
+
+    def needs_tails(self, shares: Any) -> Any:
+        """Whether a class with each of these shares of the rows would fill at most half a bin."""
+        least = math.inf if self.n_rows is None else FEWEST_TAIL_ROWS / self.n_rows
+        return np.maximum(shares, least) <= 0.5 / self.count
+
+
 class _Sorted:
     """Columns as ascending rows, NaN last. A rank is an amount of weight from the left."""
 
-    space: Space
-    values: Array
-    running: Array | None  # weight before each place and in all; None if every value weighs 1
-    present: Array  # (columns, 1): places before the first NaN
+    def __init__(self, values: Array, weights: Array | None) -> None:
+        self.values = values
+        self.space = space = Space.of(values)
+        xp = space.xp
+        n_columns, length = values.shape
+        self.has_gaps = xp.isdtype(values.dtype, "real floating") and bool(xp.any(xp.isnan(values[:, -1])))
+        self.present = space.full((n_columns, 1), length, "int64")  # the places before the first NaN
+        if self.has_gaps:
+            self.present = space.search_rows(values, space.full((n_columns, 1), np.inf, values.dtype), inclusive=True)
+        # The weight before each place and in all; None if every value weighs 1.
+        self.running = None if weights is None else xp.cumulative_sum(weights, axis=1, include_initial=True)
+        self.total = self.rank(self.present)
 
     def rank(self, place: Array) -> Array:
         return self.space.cast(place, "float64") if self.running is None else self.space.pick(self.running, place)
@@ -62,47 +97,31 @@ class _Sorted:
         """The first value at which the running weight reaches `rank`."""
         space = self.space
         xp = space.xp
-        rank = rank - WEIGHT_ROUNDING * self.rank(self.present)
+        rank = rank - WEIGHT_ROUNDING * self.total
         reached = space.cast(xp.ceil(rank), "int64") if self.running is None else space.search_rows(self.running, rank)
         return space.pick(self.values, space.clip(xp.minimum(reached, self.present) - 1, 0))
 
 
 def quantile_edges(values: Array, weights: Array | None, bins: Bins) -> Edges:
     """Edges for each row of `values`, which is ascending with NaN last; `weights` goes with it."""
-    edges = _even_edges(*_sorted(values, weights), bins)
+    edges = _even_edges(_Sorted(values, weights), bins)
     return with_edges_at(edges, values, weights, bins.extra) if bins.extra else edges
 
 
 def with_edges_at(edges: Edges, values: Array, weights: Array | None, shares: tuple[float, ...]) -> Edges:
     """Add edges at these shares of each sorted row. A value that two edges fall on gets a bin to itself."""
-    columns, _ = _sorted(values, weights)
-    space = columns.space
-    xp = space.xp
-    added = columns.value_at(columns.rank(columns.present) * space.put(np.array(shares)))
+    columns = _Sorted(values, weights)
+    xp = columns.space.xp
+    added = columns.value_at(columns.total * columns.space.put(np.array(shares)))
     is_used = xp.concat([edges.are_used, added == added], axis=1)
     return _edges_from_list(xp.concat([edges.values, added], axis=1), is_used)
 
 
-def _sorted(values: Array, weights: Array | None) -> tuple[_Sorted, bool]:
-    """The sorted rows with their running weights, and whether any row has NaN."""
-    space = Space.of(values)
-    xp = space.xp
-    n_columns, length = values.shape
-    has_gaps = xp.isdtype(values.dtype, "real floating") and bool(xp.any(xp.isnan(values[:, -1])))
-    present = space.full((n_columns, 1), length, "int64")
-    if has_gaps:
-        present = space.search_rows(values, space.full((n_columns, 1), np.inf, values.dtype), inclusive=True)
-    running = None if weights is None else xp.cumulative_sum(weights, axis=1, include_initial=True)
-    return _Sorted(space, values, running, present), has_gaps
-
-
-def _even_edges(columns: _Sorted, has_gaps: bool, bins: Bins) -> Edges:
+def _even_edges(columns: _Sorted, bins: Bins) -> Edges:
     space = columns.space
-    xp = space.xp
     # A value that fills a bin covers two neighbouring points of this grid; usually none does.
-    total = columns.rank(columns.present)
-    grid = columns.value_at(total * (space.arange(1, 2 * bins.count + 1, "float64") / (2 * bins.count)))
-    if has_gaps or bool(xp.any(grid[:, 1:] == grid[:, :-1])):
+    grid = columns.value_at(columns.total * (space.arange(1, 2 * bins.count + 1, "float64") / (2 * bins.count)))
+    if columns.has_gaps or bool(space.xp.any(grid[:, 1:] == grid[:, :-1])):
         return _edges_around_heavy_values(columns, grid[:, 1::2], bins)
     edges = grid[:, 1:-1:2]
     return Edges(edges, space.full(edges.shape, False, "bool"))
@@ -111,7 +130,7 @@ def _even_edges(columns: _Sorted, has_gaps: bool, bins: Bins) -> Edges:
 def _edges_around_heavy_values(columns: _Sorted, candidates: Array, bins: Bins) -> Edges:
     space = columns.space
     xp = space.xp
-    total = columns.rank(columns.present)
+    total = columns.total
     slack = WEIGHT_ROUNDING * total
     everything = columns.rank(space.full(total.shape, columns.values.shape[1], "int64"))
 

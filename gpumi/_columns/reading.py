@@ -10,7 +10,7 @@ import numpy as np
 from gpumi._arrays import Array, HostArray
 from gpumi._columns.bin_edges import BinEdges, BinsArgument, requested_bins
 from gpumi._columns.coders import Edges
-from gpumi._columns.quantiles import Bins
+from gpumi._columns.quantiles import MANY_VALUES, Bins
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import AUTO, BINNED, CATEGORIES, Discrete, read_discrete
@@ -20,7 +20,6 @@ Use: TypeAlias = Literal["table", "entropy", "shared information", "feature", "t
 
 ID_RANGE = 16  # distinct whole numbers that span no more than this many times the rows only number them
 FEW_VALUES = 10  # so few whole numbers are categories, however few the bins
-MANY_VALUES = 32
 MOSTLY_DISTINCT = 2 / 3  # whole numbers with so many values for each row are a quantity
 _ROWS_PER_CLASS = 4
 

@@ -19,7 +19,7 @@ from gpumi._inputs.containers import Dataset
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import Discrete, Missing, Placement, check_choice, nats_per_unit
 from gpumi._inputs.rows import rows_that_count
-from gpumi._inputs.weights import as_counts, normalize_weights
+from gpumi._inputs.weights import Weights
 from gpumi._lazy import lazy
 
 
@@ -148,7 +148,7 @@ class Call:
     def on_rows(self, rows: HostArray) -> Call:
         """The same call on some of its rows. Readings that it has made already must take these rows themselves."""
         weights: Array = None if self.weights is None else self.host_weights[rows]
-        found = as_counts(weights) if self.are_counts else normalize_weights(weights, len(rows))
+        found = Weights.of(weights, len(rows), are_counts=self.are_counts)
         weights = None if found.values is None else self.engine.space.put(found.values)
         return replace(self, rows=None, n_rows=len(rows), n_effective=found.n_effective, weights=weights)
 

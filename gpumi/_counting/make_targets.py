@@ -17,8 +17,6 @@ from gpumi._counting.plan import Entry, Plan
 from gpumi._inputs.block import Block
 from gpumi._statistics.target import Target
 
-_SMALL_LABELS = 254  # with one more for strays, codes still fit a byte
-
 
 def constant_target(call: Call) -> Target:
     counts = np.array([call.n_effective])
@@ -43,10 +41,10 @@ def read_job_levels(call: Call, reading: Reading) -> list[Levels]:
 
 
 def _small_labels(call: Call, reading: Reading, block: Block) -> Levels | None:
-    """The column's levels if it holds small integers, as labels mostly do. On a device this saves a probe."""
-    if call.engine.space.is_host or block.dtype.kind == "f" or reading.must_bin(block)[0]:
+    """The column's levels if it holds small integers, as labels mostly do, and the engine would rather not probe."""
+    if not call.engine.unprobed_width or block.dtype.kind == "f" or reading.must_bin(block)[0]:
         return None
-    window = Window.of_codes(block.dtype, _SMALL_LABELS)
+    window = Window.of_codes(block.dtype, call.engine.unprobed_width)
     levels = next(Levels.of(call.engine, Entry(block, window, "categories")))
     may_mislead = reading.use == "shared information" and 2 * np.count_nonzero(levels.counts == 1) > call.n_rows
     return None if levels.counts[0, window.width] or may_mislead else levels
@@ -127,6 +125,5 @@ def _weighed(call: Call, codes: Array, sizes: Array) -> Target:
         call.engine.count(block, Window.of_codes(block.dtype, len(sizes)), Target(None, 1, each))[0, : len(sizes), 0]
         for each in (call.weights, call.weights**2)
     )
-    return Target(
-        codes, len(sizes), call.weights, counts, None if call.are_counts else squares, are_counts=call.are_counts
-    )
+    squares = None if call.are_counts else squares
+    return Target(codes, len(sizes), call.weights, counts, squares, are_counts=call.are_counts)

@@ -10,7 +10,8 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, to_host
 from gpumi._columns.coders import Window
-from gpumi._columns.reading import MANY_VALUES, Reading
+from gpumi._columns.quantiles import MANY_VALUES
+from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
 from gpumi._counting.plan import Entry, Plan
 from gpumi._engines.array_api import PLAIN, Engine

@@ -35,7 +35,6 @@ SHORT_ROWS = 256  # with so few, Python's own work shows unless more columns are
 _STEP_ELEMENTS = 1 << 31  # a second or so of work: how often a sweep reports, and can be interrupted
 _FEWEST_COLUMNS = 256  # narrower steps would read C-ordered rows in slivers
 
-
 PLAIN = Wanted()
 
 
@@ -64,6 +63,8 @@ class Engine:
         self.chunk_size = 1 << (25 if on_gpu else 18)  # elements in a temporary made from rows
         self.table_cells = 1 << (26 if on_gpu else 21)  # cells counted at once, or elements sorted at once
         self.block_columns = 1 << (20 if on_gpu else 15)  # columns planned at once
+        # A probe of a device makes the host wait. With one more code for strays, this many still fit a byte.
+        self.unprobed_width = 0 if space.is_host else 254  # of a window that is tried on a target before any probe
 
     # Sharing out the work.
 
@@ -82,7 +83,8 @@ class Engine:
 
     def steps(self, block: Block, n_classes: int, *, keeps_codes: bool = False) -> list[Block]:
         """The parts of a block that are planned and counted at once."""
-        (n_rows, n_columns), step = block.shape, self.block_columns
+        n_rows, n_columns = block.shape
+        step = self.block_columns
         if keeps_codes:
             step = max(4 * self.table_cells // n_rows, 1)
         elif self.space.is_host:
@@ -94,7 +96,7 @@ class Engine:
         return [block.take_columns(columns) for columns in slices(n_columns, -(-n_columns // n_steps))]
 
     def prepared(self, block: Block) -> Block:
-        """In the form that this engine reads best."""
+        """The block in the form that this engine reads best."""
         return block
 
     # What a plan asks.
@@ -131,7 +133,7 @@ class Engine:
     # Counting.
 
     def sums(self, block: Block, coder: Coder | None, target: Target, wanted: Wanted = PLAIN) -> SumGroups:
-        """Every column once. Without a coder, each value is a level."""
+        """The sums of each column, in groups. Without a coder, each value is a level."""
         if isinstance(coder, Edges):
             return self._coded_sums(block, coder, target, wanted)
         if coder is None or coder.width > self.widest_window(block.shape[0], target.n_classes):
@@ -144,15 +146,16 @@ class Engine:
     def sums_of_tables(
         self, tables: Array, squares: Array | None, target: Target, largest: int, has_missing: bool, wanted: Wanted
     ) -> Sums:
-        """From (columns, levels, classes) counts up to `largest`, and (columns, levels, strata) squared weights."""
-        xp, n_columns, class_counts = self.space.xp, tables.shape[0], None
-        if has_missing and wanted.drops_missing:
+        """The sums of (columns, levels, classes) counts up to `largest`, and (columns, levels, strata) squares."""
+        xp = self.space.xp
+        n_columns = tables.shape[0]
+        drops = has_missing and wanted.drops_missing
+        if drops:
             tables, squares = tables[:, :-1, :], None if squares is None else squares[:, :-1, :]
-            class_counts, has_missing = xp.sum(tables, axis=1), False
         sums = replace(
-            self._with_levels(*self.reduce(tables, largest), target, largest, has_missing),
+            self._with_levels(*self.reduce(tables, largest), target, largest, has_missing and not drops),
             squares=None if squares is None else xp.sum(squares, axis=2),
-            class_counts=class_counts,
+            class_counts=xp.sum(tables, axis=1) if drops else None,
             n_cells=xp.count_nonzero(xp.reshape(tables, (n_columns, -1)), axis=1) if wanted.counts_cells else None,
             tables=tables if wanted.keeps_tables else None,
         )
@@ -231,11 +234,10 @@ class Engine:
         tables = None
         for rows, chunk in self.chunks(block, size):
             part = target.take(rows)
-            classes, weights = part.codes, part.weights
             keys = coder.codes(chunk) + offsets
-            if classes is not None:
-                keys = keys * target.n_classes + space.cast(classes, "int64")[:, None]
-            counts = space.bincount(keys, size, None if weights is None else weights[:, None])
+            if part.codes is not None:
+                keys = keys * target.n_classes + space.cast(part.codes, "int64")[:, None]
+            counts = space.bincount(keys, size, None if part.weights is None else part.weights[:, None])
             tables = counts if tables is None else tables + counts
         return space.xp.reshape(tables, shape)
 
@@ -290,7 +292,7 @@ class Engine:
         return None
 
     def sum_n_log_n(self, counts: Array, largest: int) -> Array:
-        """For each row."""
+        """The sum of n log n over each row of counts."""
         return self.reduce(counts[:, :, None], largest)[0]
 
     def transposed(self, block: Block) -> Array:
@@ -357,7 +359,7 @@ class Engine:
         return Sums(target, cell_sum, self.sum_n_log_n(levels, largest), levels, levels[:, -1] if has_missing else None)
 
     def _with_strata(self, sums: Sums, tables: Array, squares: Array | None, largest: int) -> Sums:
-        """From (columns, levels, strata) counts and squared weights."""
+        """The sums with those within strata, from (columns, levels, strata) counts and squared weights."""
         counts, squares = (
             None if each is None else self.space.xp.reshape(each, (len(sums), -1)) for each in (tables, squares)
         )
@@ -371,10 +373,9 @@ class Engine:
         xp = self.space.xp
         if self.space.is_host and chunk.shape[1] < 32:
             chunk = np.asfortranarray(chunk)  # NumPy reduces short rows one call at a time
-        if xp.isdtype(chunk.dtype, "integral"):
-            low = to_host(xp.min(chunk, axis=0))
-            return Extent(low, to_host(xp.max(chunk, axis=0)), np.ones(len(low), bool))
         low, high = to_host(xp.min(chunk, axis=0)), to_host(xp.max(chunk, axis=0))
+        if xp.isdtype(chunk.dtype, "integral"):
+            return Extent(low, high, np.ones(len(low), bool))
         if np.isnan(low).any():
             missing, infinity = xp.isnan(chunk), self.space.full((), np.inf, chunk.dtype)
             low = to_host(xp.min(xp.where(missing, infinity, chunk), axis=0))

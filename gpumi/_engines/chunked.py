@@ -23,6 +23,7 @@ from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
 
 Result = TypeVar("Result")
+# It runs on a worker, and is given some of a block's rows and columns. Their positions are their places in the block.
 Work = Callable[[Engine, Block, Target], Result]
 
 _GROUP_ELEMENTS = 1 << 23  # of whole columns that one task brings together
@@ -46,20 +47,20 @@ class _LazySpace(Space):
 
 @dataclass(frozen=True)
 class _Task:
-    """Some work, on some columns of whatever chunk it is given."""
+    """Some work, for whatever chunk it is given."""
 
     work: Work[Any]
     choose: Callable[[Features], Engine]
     dtype: np.dtype[Any]
-    positions: HostArray
-    columns: HostArray | None = None
-    n_classes: int = 1
+    n_classes: int
 
     @shares_gpu
-    def run(self, chunk: Array, rows: HostArray | None = None, codes: Any = None, weights: Any = None) -> Any:
+    def run(
+        self, chunk: Array, places: range, rows: Any = None, columns: Any = None, codes: Any = None, weights: Any = None
+    ) -> Any:
         # Dask takes the dtype that an array declares on trust.
         chunk = chunk if chunk.dtype == self.dtype else chunk.astype(self.dtype)
-        block = Block(chunk, self.positions, rows=rows, columns=self.columns)
+        block = Block(chunk, places, rows=rows, columns=columns)
         with call_scope():
             engine = self.choose(Features("X", [block], home=Space.of(chunk)))
             codes, weights = (None if each is None else engine.space.put(each) for each in (codes, weights))
@@ -80,7 +81,7 @@ class ChunkedEngine(Engine):
         self.block_columns = 1 << 18
 
     def steps(self, block: Block, n_classes: int, *, keeps_codes: bool = False) -> list[Block]:
-        """Few, since each reads every chunk."""
+        """There are few steps, since each reads every chunk."""
         return [block.take_columns(columns) for columns in slices(block.shape[1], self.block_columns)]
 
     def widest_window(self, n_rows: int, n_classes: int) -> int:
@@ -88,212 +89,173 @@ class ChunkedEngine(Engine):
         return min(super().widest_window(n_rows, n_classes), 1 << 16)
 
     def edges(self, block: Block, bins: Bins, weights: Array | None, sample: HostArray | None = None) -> EdgeGroups:
+        def cut(engine: Engine, part: Block, rows: Target) -> Edges:
+            whole = np.arange(part.shape[0]) if rows.weights is None else None  # or it could be sampled again
+            edges = Edges.stack([each.to(HOST) for _, each in engine.edges(part, bins, rows.weights, whole)])
+            return Edges(edges.values.astype(part.dtype), edges.opens)
+
         rows, weights = (sample_rows(block.shape[0]), weights) if sample is None else (sample, None)
-        found = self.on_columns(block.take_rows(rows), Target(None, 1, weights), functools.partial(_edges, bins))
-        yield slice(None), Edges.stack(found)
+        yield slice(None), Edges.stack(self._by_columns(block.take_rows(rows), Target(None, 1, weights), cut))
 
     def extent(self, block: Block) -> Extent:
-        found = self._reduced(block, Target(None), lambda _: _extent, _union)
+        found = self._by_chunks(block, Target(None), lambda engine, part, _: engine.extent(part), Extent.union)
         return Extent(*map(np.concatenate, zip(*found, strict=True)))
 
     def count(self, block: Block, coder: Coder, target: Target) -> Array:
         dtype = "float64" if target.weights is not None else "int32" if block.shape[0] < 2**31 else "int64"
-        tables = self._reduced(block, target, lambda at: functools.partial(_count, coder.take(at), dtype), _sum)
-        return np.concatenate(tables)
+
+        def count(engine: Engine, part: Block, rows: Target) -> HostArray:
+            return to_host(engine.count(part, coder.take(part.positions), rows)).astype(dtype, copy=False)
+
+        return np.concatenate(self._by_chunks(block, target, count, np.add))
 
     def summing_batches(self, block: Block, cells_each: int) -> Iterator[slice]:
         return self.batches(block.shape[1], cells_each)
 
     def level_summer(self, block: Block, coder: Coder) -> LevelSummer:
+        def add_up(engine: Engine, part: Block, rows: Target) -> HostArray:
+            batches = map(part.take_columns, engine.summing_batches(part, 1))
+            summers = (engine.level_summer(each, coder.take(each.positions)) for each in batches)
+            return np.concatenate([to_host(summer(rows, rows.weights)) for summer in summers])
+
         def level_sums(groups: Target, values: Array) -> Array:
             rows = Target(groups.codes, groups.n_classes, values)  # the values travel as weights do
-            sums = self._reduced(block, rows, lambda at: functools.partial(_level_sums, coder.take(at)), _sum)
-            return np.concatenate(sums)
+            return np.concatenate(self._by_chunks(block, rows, add_up, np.add))
 
         return level_sums
 
     def encode(self, block: Block, coder: Coder) -> Array:
-        """For a single column."""
-        task = self._task(block, functools.partial(_encode, coder), block.positions)
-        return block.values.map_blocks(
-            _encode_chunk, _as_node(task), code_dtype(coder.n_codes), meta=np.empty((0, 0), code_dtype(coder.n_codes))
-        )
+        """The codes of a single column, as a Dask array."""
+        dtype = code_dtype(coder.n_codes)
+
+        def encode(chunk: Array, task: _Task) -> HostArray:
+            return np.asarray(task.run(chunk, range(1)) if len(chunk) else np.empty(chunk.shape, dtype))
+
+        task = self._task(block, lambda engine, part, _: to_host(engine.encode(part, coder)))
+        return block.values.map_blocks(encode, task, meta=np.empty((0, 0), dtype))
 
     def sort(self, block: Block) -> Array:
-        """For a sample of rows."""
-        return np.concatenate(self.on_columns(block, Target(None), _sort))
+        """The block must be a sample of rows."""
+        found = self._by_columns(block, Target(None), lambda engine, part, _: to_host(engine.sort(part)))
+        return np.concatenate(found).astype(block.dtype, copy=False)
 
     def distinct(self, block: Block) -> EdgeGroups:
-        """For a single column."""
-        (values,) = self._reduced(block, Target(None), lambda _: _distinct, _united)
+        """The block must be a single column."""
+
+        def listed(engine: Engine, part: Block, rows: Target) -> HostArray:
+            return np.unique(to_host(part.read()))
+
+        (values,) = self._by_chunks(block, Target(None), listed, np.union1d)
         yield slice(None), distinct_edges(values[None, :])
 
     def _sums_by_sorting(self, block: Block, target: Target, wanted: Wanted) -> SumGroups:
-        """Each column whole, on one worker."""
-        work = functools.partial(_sorted_sums, replace(target, codes=None, weights=None, strata=None), wanted)
-        for positions, sums in itertools.chain(*self.on_columns(block, target, work)):
-            yield np.searchsorted(block.positions, positions), sums.mapped(np.asarray, target)
+        """Each column is sorted whole, on one worker."""
+        outline = replace(target, codes=None, weights=None, strata=None)
 
-    def on_columns(self, block: Block, target: Target, work: Work[Result]) -> list[Result]:
+        def sort(engine: Engine, part: Block, rows: Target) -> list[tuple[HostArray, Sums]]:
+            found = []
+            own = replace(outline, codes=rows.codes, weights=rows.weights)
+            for columns, sums in engine.sums(part, None, own, wanted):
+                if rows.weights is None:  # an ID's levels would be as many as its rows
+                    sizes, repeats = sums.margins.packed()
+                    sums = replace(sums, level_counts=sizes, level_repeats=repeats)
+                found.append((part.positions[columns], sums.mapped(to_host, Target(None))))
+            return found
+
+        for places, sums in itertools.chain(*self._by_columns(block, target, sort)):
+            yield places, sums.mapped(np.asarray, target)
+
+    def _by_columns(self, block: Block, target: Target, work: Work[Result]) -> list[Result]:
         """`work` for groups of columns, in order. Each group's rows are brought together on one worker."""
         from dask import compute, delayed
 
-        row_chunks = list(_row_chunks(block))
-        whole_target = [
-            None if parts is None else delayed(_joined)(*(delayed(_at)(parts[i], rows) for i, rows in row_chunks))
+        run = functools.partial(delayed(_Task.run), self._task(block, work, target.n_classes))
+        row_chunks = _row_chunks(block)
+        codes, weights = (
+            None if parts[0] is None else _brought_together(parts, row_chunks)
             for parts in _target_chunks(target, block)
-        ]
+        )
         results: list[Result] = []
         wave, n_elements = [], 0
         for chunks, places, columns in _column_chunks(block):
             for group in slices(len(columns), _GROUP_ELEMENTS // block.shape[0]):
-                positions = block.positions[places][group]
-                picks = [delayed(_pick)(chunks[i], rows, columns[group]) for i, rows in row_chunks]
-                task = _as_node(replace(self._task(block, work, positions), n_classes=target.n_classes))
-                wave.append(delayed(_Task.run)(task, delayed(_joined)(*picks), None, *whole_target))
-                n_elements += len(positions) * block.shape[0]
+                values = _brought_together(chunks, row_chunks, columns[group])
+                wave.append(run(values, places[group], codes=codes, weights=weights))
+                n_elements += len(places[group]) * block.shape[0]
                 if n_elements >= _WAVE_ELEMENTS:
                     results += compute(*wave)
                     wave, n_elements = [], 0
         return [*results, *compute(*wave)]
 
-    def _task(self, block: Block, work: Work[Any], positions: HostArray) -> _Task:
-        return _Task(work, self._choose, block.values.dtype, positions)
-
-    def _reduced(
-        self, block: Block, target: Target, work_for: Callable[[slice], Work[Result]], combine: Callable[..., Result]
-    ) -> Sequence[Result]:
-        """For each chunk of columns, the results of its chunks of rows, combined in a tree."""
+    def _by_chunks(self, block: Block, target: Target, work: Work[Result], combine: Callable[..., Any]) -> list[Result]:
+        """For each chunk of columns, the results of `work` on its chunks of rows, combined in a tree."""
         from dask import compute, delayed
 
-        target_chunks, row_chunks, trees = _target_chunks(target, block), list(_row_chunks(block)), []
+        run = functools.partial(delayed(_Task.run), self._task(block, work, target.n_classes))
+        row_chunks = _row_chunks(block)
+        codes, weights = _target_chunks(target, block)
+        trees = []
         for chunks, places, columns in _column_chunks(block):
-            task = replace(self._task(block, work_for(places), block.positions[places]), n_classes=target.n_classes)
-            node = _as_node(task if block.columns is None else replace(task, columns=columns))
-            parts = [
-                delayed(_Task.run)(
-                    node, chunks[i], rows, *(each if each is None else each[i] for each in target_chunks)
-                )
-                for i, rows in row_chunks
-            ]
+            chosen = None if block.columns is None else columns
+            parts = [run(chunks[i], places, rows, chosen, codes[i], weights[i]) for i, rows in row_chunks]
             trees.append(in_tree(combine, parts))
         return list(compute(*trees))
 
+    def _task(self, block: Block, work: Work[Any], n_classes: int = 1) -> Any:
+        """A delayed `_Task`, which is in the graph once, however many chunks it serves."""
+        from dask import delayed
 
-def _as_node(task: _Task) -> Any:
-    """In the graph once, however many chunks it serves."""
-    from dask import delayed
-
-    return delayed(task, traverse=False)
+        return delayed(_Task(work, self._choose, block.values.dtype, n_classes), traverse=False)
 
 
-def _target_chunks(target: Target, block: Block) -> list[HostArray | None]:
-    """The codes and the weights, by chunk of rows. Those that were worked out on the host are cut to fit."""
+def _target_chunks(target: Target, block: Block) -> Iterator[HostArray]:
+    """The codes and the weights, or None, by chunk of rows. Those that were worked out on the host are cut to fit."""
     import dask.array as da
 
-    def cut(rows: Array) -> HostArray:
-        if not compat.is_dask_array(rows):
-            rows = da.from_array(rows, (block.values.chunks[0], *rows.shape[1:]), name=False)
-        return chunks_of(rows).ravel()
+    sizes = block.values.chunks[0]
+    for rows in (target.codes, target.weights):
+        if isinstance(rows, np.ndarray):
+            rows = da.from_array(rows, (sizes, *rows.shape[1:]), name=False)
+        yield np.full(len(sizes), None) if rows is None else chunks_of(rows).ravel()
 
-    return [None if each is None else cut(each) for each in (target.codes, target.weights)]
 
-
-def _shares(sizes: Sequence[int], chosen: HostArray) -> Iterator[tuple[int, slice, HostArray]]:
+def _shares(sizes: Sequence[int], chosen: HostArray) -> Iterator[tuple[int, range, HostArray]]:
     """For each chunk that holds any of the `chosen`: its number, which of them those are, and their places in it."""
     starts = np.cumsum([0, *sizes])
     bounds = np.searchsorted(chosen, starts)
     for number in np.flatnonzero(np.diff(bounds)).tolist():
-        own = slice(bounds[number], bounds[number + 1])
-        yield number, own, chosen[own] - starts[number]
+        first, stop = bounds[number : number + 2]
+        yield number, range(first, stop), chosen[first:stop] - starts[number]
 
 
-def _row_chunks(block: Block) -> Iterator[tuple[int, HostArray | None]]:
+def _row_chunks(block: Block) -> list[tuple[int, HostArray | None]]:
     sizes = block.values.chunks[0]
     if block.rows is None:
-        return ((number, None) for number, size in enumerate(sizes) if size)
-    return ((number, rows) for number, _, rows in _shares(sizes, block.rows))
+        return [(number, None) for number, size in enumerate(sizes) if size]
+    return [(number, rows) for number, _, rows in _shares(sizes, block.rows)]
 
 
-def _column_chunks(block: Block) -> Iterator[tuple[HostArray, slice, HostArray]]:
-    grid, chosen = chunks_of(block.values), np.arange(block.shape[1]) if block.columns is None else block.columns
+def _column_chunks(block: Block) -> Iterator[tuple[HostArray, range, HostArray]]:
+    grid = chunks_of(block.values)
+    chosen = np.arange(block.shape[1]) if block.columns is None else block.columns
     return ((grid[:, number], places, columns) for number, places, columns in _shares(block.values.chunks[1], chosen))
 
 
-# What runs on the workers.
+def _brought_together(chunks: HostArray, row_chunks: list[tuple[int, Any]], columns: HostArray | None = None) -> Any:
+    """Some rows of each chunk, as one delayed array."""
+    from dask import delayed
+
+    return delayed(_joined)([delayed(_pick)(chunks[i], rows, columns) for i, rows in row_chunks])
 
 
-def _extent(engine: Engine, block: Block, _: Target) -> Extent:
-    return engine.extent(block)
-
-
-def _union(*extents: Extent) -> Extent:
-    return functools.reduce(Extent.union, extents)
-
-
-def _count(coder: Coder, dtype: str, engine: Engine, block: Block, target: Target) -> HostArray:
-    return to_host(engine.count(block, coder, target)).astype(dtype, copy=False)
-
-
-def _level_sums(coder: Coder, engine: Engine, block: Block, rows: Target) -> HostArray:
-    def level_sums(columns: slice) -> HostArray:
-        return to_host(engine.level_summer(block.take_columns(columns), coder.take(columns))(rows, rows.weights))
-
-    return np.concatenate(list(map(level_sums, engine.summing_batches(block, 1))))
-
-
-def _sum(*tables: HostArray) -> HostArray:
-    return functools.reduce(np.add, tables)
-
-
-def _encode(coder: Coder, engine: Engine, block: Block, _: Target) -> HostArray:
-    return to_host(engine.encode(block, coder))
-
-
-def _encode_chunk(chunk: Array, task: _Task, dtype: str) -> HostArray:
-    return np.asarray(task.run(chunk) if len(chunk) else np.empty(chunk.shape, dtype))
-
-
-def _sort(engine: Engine, block: Block, _: Target) -> HostArray:
-    return to_host(engine.sort(block)).astype(block.dtype, copy=False)
-
-
-def _distinct(_: Engine, block: Block, __: Target) -> HostArray:
-    return np.unique(to_host(block.read()))
-
-
-def _edges(bins: Bins, engine: Engine, sample: Block, target: Target) -> Edges:
-    rows = np.arange(sample.shape[0]) if target.weights is None else None  # or a large sample would be sampled again
-    edges = Edges.stack([each.to(HOST) for _, each in engine.edges(sample, bins, target.weights, rows)])
-    return Edges(edges.values.astype(sample.dtype), edges.opens)
-
-
-def _sorted_sums(
-    outline: Target, wanted: Wanted, engine: Engine, block: Block, target: Target
-) -> list[tuple[HostArray, Sums]]:
-    found = []
-    for columns, sums in engine.sums(block, None, replace(outline, codes=target.codes, weights=target.weights), wanted):
-        if target.weights is None:  # an ID's levels would be as many as its rows
-            sizes, repeats = sums.margins.packed()
-            sums = replace(sums, level_counts=sizes, level_repeats=repeats)
-        found.append((block.positions[columns], sums.mapped(to_host, Target(None))))
-    return found
-
-
-def _united(*values: HostArray) -> HostArray:
-    return np.unique(np.concatenate(values))
-
-
-def _at(chunk: HostArray, rows: HostArray | None) -> HostArray:
-    return chunk if rows is None else chunk[rows]
-
-
-def _pick(chunk: Array, rows: HostArray | None, columns: HostArray) -> Array:
-    """A copy, so that the chunk can be let go."""
+def _pick(chunk: Array, rows: HostArray | None, columns: HostArray | None) -> Array:
+    """Columns are copied, so that their chunk can be let go."""
+    if columns is None:
+        return chunk if rows is None else chunk[rows]
     return Block(chunk, columns, rows=rows, columns=columns).gather()
 
 
-def _joined(*parts: Array) -> Array:
+def _joined(parts: list[Array]) -> Array:
     is_masked = any(isinstance(part, np.ma.MaskedArray) for part in parts)
     concat: Any = np.ma.concatenate if is_masked else Space.of(parts[0]).xp.concat
     return concat(parts, axis=0)

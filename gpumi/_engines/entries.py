@@ -64,8 +64,11 @@ class SparseEngine(Engine):
     """Its blocks are `SparseBlock`s, and its coders `Edges`. `dense` is the engine that it works beside."""
 
     def __init__(self, dense: Engine) -> None:
-        self.dense, self.space, self.threads = dense, dense.space, dense.threads
-        self.table_cells, self.chunk_size, self.finisher = dense.table_cells, dense.chunk_size, dense.finisher
+        self.dense = dense
+        self.space = dense.space
+        self.threads = dense.threads
+        self.finisher = dense.finisher
+        self.table_cells, self.chunk_size = dense.table_cells, dense.chunk_size
         # A GPU pays for each group, and hardly for padding.
         self.group_elements, self.octaves = (_GROUP_ELEMENTS, 1) if self.space.is_host else (dense.table_cells, 2)
 
@@ -151,7 +154,7 @@ class SparseEngine(Engine):
         return matrix.tocsc()
 
     def exact(self, values: Array) -> Array:
-        """In the type that the dense engine computes with, since CuPy takes float32 subnormals for zeros."""
+        """The values in the type that the dense engine computes with: CuPy takes float32 subnormals for zeros."""
         if self.space.is_host or not values.size:
             return values
         return self.dense.load(Block.of(values.reshape(-1, 1))).reshape(values.shape)
@@ -175,7 +178,7 @@ class SparseEngine(Engine):
                 yield places[members], distinct_edges(ordered[self.space.put(members)])
 
     def edges(self, block: Any, bins: Bins, weights: Array | None, sample: HostArray | None = None) -> Groups:
-        """From every stored value, and a zero that weighs as much as all the other rows."""
+        """The edges come from every stored value, and a zero that weighs as much as all the other rows."""
         stored, space, xp = block.stored, self.space, self.space.xp
         for places, width in self._like_lengths(stored.lengths + 1, 8):
             part = stored.take(places)
@@ -210,14 +213,15 @@ class SparseEngine(Engine):
 
     def count_entries(self, stored: Stored, edges: Edges, target: Target) -> tuple[Array, Array | None]:
         """Tables of the stored entries alone: how many there are, and their weight if they have weights."""
-        space, (columns, rows, _) = self.space, stored.entries()
+        space = self.space
+        columns, rows, _ = stored.entries()
         shape = (len(stored.starts), edges.n_codes, target.n_classes)
         keys = (columns * shape[1] + self.entry_codes(stored, edges)) * shape[2]
         keys += 0 if target.codes is None else target.codes[rows]
         counts = space.bincount(keys, math.prod(shape)).reshape(shape)
         if target.weights is None:
             return counts, None
-        return counts, space.cast(space.bincount(keys, counts.size, target.weights[rows]), "float64").reshape(shape)
+        return counts, space.bincount(keys, counts.size, target.weights[rows]).reshape(shape)
 
     def count(self, block: Any, coder: Any, target: Target) -> Array:
         """Zero's row is what the others leave of each class."""
@@ -234,12 +238,12 @@ class SparseEngine(Engine):
         return self.dense.reduce(tables, largest)
 
     def count_reduced(self, block: Any, coder: Any, target: Any) -> tuple[Array, Array]:
-        """At a cost that follows the entries, however many classes there are."""
+        """The cost follows the entries, however many classes there are."""
         space, xp = self.space, self.space.xp
-        stored, edges = block.stored, coder
-        columns, rows, _ = stored.entries()
-        n_columns, n_classes, codes = len(stored.starts), target.n_classes, self.entry_codes(stored, edges)
-        apart = codes != self.zero_codes(edges)[columns]
+        n_columns, n_classes = block.shape[1], target.n_classes
+        columns, rows, _ = block.stored.entries()
+        codes = self.entry_codes(block.stored, coder)
+        apart = codes != self.zero_codes(coder)[columns]
         columns, rows, codes = columns[apart], rows[apart], codes[apart]
         weights = None if target.weights is None else target.weights[rows]
         classes = 0 if target.codes is None else target.codes[rows]
@@ -257,13 +261,13 @@ class SparseEngine(Engine):
             sums[owners[firsts]] = np.add.reduceat(amounts, firsts)  # pairwise, so that long sums do not drift
             return sums
 
-        cells, amounts = totals((columns * edges.n_codes + codes) * n_classes + classes)
-        cell_sum = by_column(cells // (edges.n_codes * n_classes), n_log_n(amounts))
+        cells, amounts = totals((columns * coder.n_codes + codes) * n_classes + classes)
+        cell_sum = by_column(cells // (coder.n_codes * n_classes), n_log_n(amounts))
         # Zero's row holds each class whole, but for the classes in which the column has entries.
         touched, amounts = totals(columns * n_classes + classes)
         whole = target.counts[touched % n_classes]
         cell_sum += by_column(touched // n_classes, n_log_n(xp.maximum(whole - amounts, 0)) - n_log_n(whole))
-        levels = self.count(block, edges, Target(None, 1, target.weights))[:, :, 0]
+        levels = self.count(block, coder, Target(None, 1, target.weights))[:, :, 0]
         return cell_sum + n_log_n(target.counts).sum(), levels
 
     def _like_lengths(self, lengths: HostArray, least: int) -> Iterator[tuple[HostArray, int]]:
@@ -280,7 +284,7 @@ class SparseEngine(Engine):
     def _sums_by_tables(
         self, block: Block, edges: Edges, target: Target, wanted: Wanted
     ) -> Iterator[tuple[slice, Sums]]:
-        """For what needs each column's count of every class."""
+        """The sums that need each column's count of every class."""
         n_rows, cells = block.shape[0], edges.n_codes * target.n_classes
         sorts = cells > 4 * n_rows and not wanted.keeps_tables
         for columns in self.batches(block.shape[1], 16 * n_rows if sorts else 4 * cells):
@@ -344,19 +348,15 @@ class _EntrySummer:
 
     def _adder(self, of_rows: Array, n_groups: int) -> Callable[[Array], Array]:
         space = self._space
-        rows = self._rows
-        n_columns = len(self._zero_codes)
-        tables = self._columns * n_groups + of_rows[rows] if n_groups > 1 else self._columns
-        n_codes = self._n_codes
-        zero_codes = self._zero_codes
-        add_entries = _entry_adder(tables * n_codes + self._codes, rows, n_columns * n_groups * n_codes, len(of_rows))
-        n_stored = space.bincount(tables, n_columns * n_groups).reshape(n_columns, n_groups)
-        has_zeros = n_stored < space.bincount(of_rows, n_groups)
+        shape = (len(self._zero_codes), n_groups, self._n_codes)
+        tables = self._columns * n_groups + of_rows[self._rows] if n_groups > 1 else self._columns
+        add_entries = _entry_adder(tables * self._n_codes + self._codes, self._rows, math.prod(shape), len(of_rows))
+        has_zeros = space.bincount(tables, shape[0] * n_groups).reshape(shape[:2]) < space.bincount(of_rows, n_groups)
 
         def add(values: Array) -> Array:
-            sums = add_entries(values).reshape(n_columns, n_groups, n_codes, -1)
-            totals = space.sum_by_key(of_rows[:, None], n_groups, values)
-            sums[space.arange(0, n_columns), :, zero_codes] += (totals - sums.sum(axis=2)) * has_zeros[:, :, None]
+            sums = add_entries(values).reshape(*shape, -1)
+            left = space.sum_by_key(of_rows[:, None], n_groups, values) - sums.sum(axis=2)
+            sums[space.arange(0, len(sums)), :, self._zero_codes] += left * has_zeros[:, :, None]
             return sums
 
         return add

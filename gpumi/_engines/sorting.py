@@ -51,7 +51,8 @@ def sums_by_sorting(engine: Sorter, block: Block, target: Target, wanted: Wanted
 def _at_once(engine: Sorter, block: Block, extent: Extent, target: Target, wanted: Wanted) -> Sums:
     """Value and class are joined in one integer, so that one sort puts both in order."""
     space, xp, n_classes = engine.space, engine.space.xp, target.n_classes
-    n_keys, weights = extent.widths.max() * n_classes, None
+    n_keys = extent.widths.max() * n_classes
+    weights: Array = None
     details: dict[str, Array] = {}
     if block.dtype.kind != "f" and target.weights is None and n_keys < 2**62:
         offsets = space.cast(engine.transposed(block), "int64") - space.put(extent.low.astype(np.int64))[:, None]
@@ -69,15 +70,12 @@ def _at_once(engine: Sorter, block: Block, extent: Extent, target: Target, wante
 
     cells = engine.run_totals(keys, weights)
     cell_sum = engine.sum_n_log_n(cells, block.shape[0])
+    has_importances = target.weights is not None and not target.are_counts
     n_cells = xp.count_nonzero(cells, axis=1) if wanted.counts_cells else None
 
     def with_levels(levels: Array) -> Sums:
         counts = engine.run_totals(levels, weights)
-        squares = (
-            None
-            if weights is None or target.weights is None or target.are_counts
-            else engine.run_totals(levels, weights**2)
-        )
+        squares = engine.run_totals(levels, weights**2) if has_importances else None
         level_sum = engine.sum_n_log_n(counts, block.shape[0])
         return Sums(target, cell_sum, level_sum, counts, squares=squares, n_cells=n_cells, **details)
 
@@ -135,10 +133,8 @@ def _in_parts(engine: Sorter, column: Block, target: Target, wanted: Wanted, n_p
         codes, weights = (
             None if each is None else space.lookup(each, space.put(rows)) for each in (target.codes, target.weights)
         )
-        part, part_target = (
-            column.take_rows(rows),
-            Target(codes, target.n_classes, weights, are_counts=target.are_counts),
-        )
+        part = column.take_rows(rows)
+        part_target = Target(codes, target.n_classes, weights, are_counts=target.are_counts)
         extent = engine.extent(part)
         if extent.widths[0] == 1 < len(rows) and engine.widest_window(len(rows), target.n_classes):  # a heavy value
             ((_, sums),) = engine.sums(part, extent.window(1), part_target)

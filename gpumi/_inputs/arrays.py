@@ -29,7 +29,7 @@ def is_dask(data: Any) -> bool:
 
 
 def is_dask_frame(data: Any) -> bool:
-    """A series counts as one."""
+    """Whether it is a Dask dataframe or series."""
     return is_dask(data) and hasattr(type(data), "to_dask_array")
 
 

@@ -82,7 +82,7 @@ class Block:
         return self.values
 
     def marked(self, markers: tuple[Any, ...]) -> Self:
-        """With NaN for these numbers."""
+        """The block with NaN for these numbers."""
         return replace(self, markers=tuple(sorted({*self.markers, *markers})))
 
     @property
@@ -92,7 +92,7 @@ class Block:
 
     @property
     def n_bytes(self) -> int:
-        """About what `copied` takes."""
+        """About the memory that `copied` takes."""
         is_half = getattr(self.values.dtype, "itemsize", 0) == 2 and self._is_copied_as_stored(is_on_host(self.values))
         return self.n_elements * (2 if is_half else self.dtype.itemsize)
 
@@ -148,11 +148,11 @@ class Block:
         return replace(self, rows=index if self.rows is None else self.rows[index])
 
     def tidied(self) -> Self:
-        """In the form from which columns are best taken."""
+        """The block in the form from which columns are best taken."""
         return self
 
     def loaded(self) -> Block:
-        """In memory, if it was in a file."""
+        """The block in memory, if it was in a file."""
         return self
 
     def densified(self) -> Block:
@@ -184,11 +184,11 @@ class Block:
             return self.read()
 
     def columns_with_gaps(self) -> HostArray:
-        """The positions of those that miss a value."""
+        """The positions of the columns that miss a value."""
         return self.columns_where(lambda values: values != values) if self.dtype.kind == "f" else self.positions[:0]
 
     def columns_where(self, test: Callable[[Array], Array]) -> HostArray:
-        """The positions of those with a value that passes, which 0 must not."""
+        """The positions of the columns with a value that passes the test, which 0 must not."""
         is_found = np.zeros(self.shape[1], bool)
         for rows in slices(self.shape[0], (1 << 20) // self.shape[1]):
             chunk = self.read(rows)

@@ -57,7 +57,7 @@ class ChunkedBlock(Block):
         return np.asarray(self.positions[to_host(test(values).any(axis=0).compute())])
 
     def copied(self, *, to_the_host: bool = False) -> Block:
-        """For a few columns, which are computed."""
+        """A copy of a few columns, which are computed."""
         return Block(self.values.compute(), self.origin, rows=self.rows, columns=self.columns).copied(to_the_host=True)
 
     def gather(self, rows: slice | None = None) -> Array:
@@ -75,7 +75,7 @@ def in_tree(combine: Callable[[Any, Any], Any], parts: Sequence[Any]) -> Any:
 
 
 def chunks_of(values: Array) -> HostArray:
-    """Delayed. They are not fused with what makes them, so that arrays with a common source still share it."""
+    """The delayed chunks. They are not fused with what makes them, so that arrays with a common source share it."""
     return np.asarray(values.to_delayed(optimize_graph=False))
 
 

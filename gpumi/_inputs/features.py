@@ -78,7 +78,7 @@ class Features:
         return self if index is None else replace(self, blocks=[block.take_rows(index) for block in self.blocks])
 
     def column(self, position: int) -> Self:
-        """As a dense vector, whose messages name it."""
+        """One column as a dense vector, whose messages name it."""
         block = next(each for each in self.blocks if position in each.origin)
         place = int(np.searchsorted(block.positions, position))
         column = replace(block.take_columns(slice(place, place + 1)).densified(), origin=range(1))

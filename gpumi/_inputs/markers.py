@@ -32,7 +32,7 @@ ONE_VALUE_LEFT = (
 
 
 class Markers(frozenset[Any]):
-    """Each matches only values of its own kind: -9 is not "-9", and 0 is not False."""
+    """The values that stand for a gap. Each matches only values of its own kind: -9 is not "-9", and 0 is not False."""
 
     @classmethod
     def of(cls, missing_values: Any) -> Markers:
@@ -52,12 +52,12 @@ class Markers(frozenset[Any]):
         return bool(self) and not isinstance(item, bool | np.bool_) and super().__contains__(_comparable(item))
 
     def held_by(self, values: Array) -> tuple[Any, ...]:
-        """Those that the array's type can hold, as a `Block` of it reads them."""
+        """The markers that the array's type can hold, as a `Block` of it reads them."""
         held = (each for marker in self if (each := _as_stored(marker, values)) is not None)
         return tuple(sorted({to_host(Block.of(each).read()).item() for each in held}))
 
     def applied(self, features: Features) -> Features:
-        """With a gap for each marker. Numbers stay where they are, and are masked as they are read."""
+        """The features with a gap for each marker. Numbers stay where they are, and are masked as they are read."""
         if not self:
             return features
         coded = np.array(list(features.labels), np.int64)
@@ -120,7 +120,7 @@ def _comparable(item: Any) -> Any:
 
 
 def _as_stored(marker: Any, values: Array) -> Array | None:
-    """As a 1 x 1 array like `values`; None if that type cannot hold it. A float is rounded as the data was."""
+    """The marker as a 1 x 1 array like `values`, rounded as the data was; None if that type cannot hold it."""
     space, dtype = Space.of(values), host_dtype(values)
     if space.is_host and values.dtype.kind in "mM":
         if not isinstance(marker, datetime.timedelta if values.dtype.kind == "m" else datetime.date):

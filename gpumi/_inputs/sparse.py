@@ -82,7 +82,7 @@ class SparseBlock(Block):
         return replace(self, values=self.values.to_scipy()) if isinstance(self.values, Stored | Untidy) else self
 
     def tidied(self, by_columns: Callable[[Any], Any] = lambda matrix: matrix.tocsc()) -> Self:
-        """With its rows chosen and its entries in order, which is best done once, before columns are taken.
+        """The block with its rows chosen and its entries in order, which is best done once, before columns are taken.
 
         That is done on the host, unless an engine has done it elsewhere.
         """
@@ -132,7 +132,7 @@ class SparseBlock(Block):
             yield self.take_columns(np.array([place])).densified()
 
     def copied(self, *, to_the_host: bool = False) -> Block:
-        """As CSR. It must have all its columns."""
+        """A copy as CSR. The block must have all its columns."""
         block = (self.tidied() if self.markers else self).on_host()
         matrix = block.values if block.rows is None else block.values[block.rows, :]
         return self.of(matrix.tocsr(copy=True).astype(self.dtype, copy=False))
@@ -158,7 +158,7 @@ class SparseBlock(Block):
         return self.values.data[:, None]
 
     def densified(self) -> Block:
-        """For a few columns at a time, where the result is dense anyway."""
+        """A dense copy, for a few columns at a time where the result is dense anyway."""
         return Block(self.stored.dense("F"), self.origin, self.kind)
 
 

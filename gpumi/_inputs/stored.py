@@ -23,7 +23,7 @@ class Stored(NamedTuple):
 
     @classmethod
     def of_entries(cls, columns: Array, rows: Array, values: Array, shape: tuple[int, int]) -> Stored:
-        """Of entries that come column by column."""
+        """The columns of entries that come column by column."""
         space = Space.of(values)
         bounds = to_host(space.xp.searchsorted(columns, space.arange(0, shape[1] + 1)))
         return cls(values, rows, bounds[:-1], bounds[1:], shape[0])
@@ -47,7 +47,7 @@ class Stored(NamedTuple):
 
     @property
     def data(self) -> Array:
-        """As SciPy names the values."""
+        """The values, as SciPy names them."""
         return self.values
 
     @property
@@ -86,7 +86,7 @@ class Untidy(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Any) -> Untidy:
-        """Of PyTorch's, CuPy's or SciPy's. CSR and CSC are not copied."""
+        """The arrays of a matrix of PyTorch, CuPy or SciPy. CSR and CSC are not copied."""
         shape = (int(matrix.shape[0]), int(matrix.shape[1]))
         if not compat.is_torch_array(matrix):
             if matrix.format == "csr":
@@ -118,7 +118,7 @@ class Untidy(NamedTuple):
         return matrix
 
     def tidied(self, space: Space, kept_rows: HostArray | None, exact: Callable[[Array], Array]) -> Stored:
-        """In CuPy's `space`, where `exact` gives values in a type that is computed with exactly."""
+        """The entries by column, in CuPy's `space`. `exact` gives values in a type that CuPy does not round."""
         xp, (n_rows, n_columns) = space.xp, self.shape
         keys, values = self._keys(space), space.put(Block.of(self.data[:, None]).read()[:, 0])
         if len(keys) > 1 and not xp.all(keys[1:] > keys[:-1]):

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpumi._arrays import HostArray, slices, to_host
+from gpumi._arrays import HostArray, slices
 from gpumi._inputs.features import Features
-from gpumi._inputs.read import read_features
 
 _CHUNK = 1 << 14
 
@@ -18,15 +17,24 @@ class Weights(NamedTuple):
     n_effective: int
     unit: float  # what a weight of 1 is on the user's scale
 
-
-def read_weights(sample_weight: Any, n_rows: int, argument: str = "sample_weight") -> HostArray | None:
-    if sample_weight is None:
-        return None
-    features = read_features(sample_weight, argument)
-    check_weight_column(features, n_rows)
-    weights = to_host(features.blocks[0].read())[:, 0].astype(np.float64)
-    check_weight_range(weights.min(), weights.max(), argument)
-    return weights
+    @classmethod
+    def of(cls, values: HostArray | None, n_rows: int, *, are_counts: bool = False) -> Weights:
+        """Counts stay as they are. Importances are rescaled, in place, to add up to Kish's effective sample size."""
+        if values is None:
+            return cls(None, n_rows, 1.0)
+        largest = float(values.max())
+        if are_counts:
+            check_counts(values)
+            return cls(None if largest == 1 else values, int(values.sum()), 1.0)
+        if values.min() == largest:
+            return cls(None, n_rows, largest)
+        values /= largest
+        total = float(values.sum())
+        n_effective = effective_size(total, float(np.square(values).sum()))
+        values *= n_effective / total
+        round_for_exact_sums(values, n_effective)
+        values[values.argmax()] += n_effective - values.sum()
+        return cls(values, n_effective, largest * total / n_effective)
 
 
 def check_weight_column(features: Features, n_rows: int) -> None:
@@ -45,30 +53,8 @@ def check_weight_range(smallest: float, largest: float, argument: str = "sample_
 
 
 def effective_size(total: float, total_of_squares: float) -> int:
-    """Kish's. The nudge keeps rounding error from deciding an exact half."""
+    """Kish's effective number of rows. The nudge keeps rounding error from deciding an exact half."""
     return round(total**2 / total_of_squares + 1e-7)
-
-
-def normalize_weights(weights: HostArray | None, n_rows: int) -> Weights:
-    """Rescale, in place, so that the total is Kish's effective sample size, rounded."""
-    if weights is None:
-        return Weights(None, n_rows, 1.0)
-    largest = float(weights.max())
-    if weights.min() == largest:
-        return Weights(None, n_rows, largest)
-    weights /= largest
-    total = float(weights.sum())
-    n_effective = effective_size(total, float(np.square(weights).sum()))
-    weights *= n_effective / total
-    round_for_exact_sums(weights, n_effective)
-    weights[weights.argmax()] += n_effective - weights.sum()
-    return Weights(weights, n_effective, largest * total / n_effective)
-
-
-def as_counts(weights: HostArray) -> Weights:
-    """Whole numbers of rows, as they are."""
-    check_counts(weights)
-    return Weights(None if weights.max() == 1 else weights, int(weights.sum()), 1.0)
 
 
 def check_counts(weights: HostArray) -> None:

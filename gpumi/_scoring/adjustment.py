@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpumi._arrays import HostArray
-from gpumi._columns.job_bins import bins_within
 from gpumi._columns.quantiles import Bins
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
@@ -124,7 +123,7 @@ class Adjustment:
 
 
 def within_strata(bins: Bins, strata: HostArray | None) -> Bins:
-    return bins if strata is None else bins_within(bins, int(strata.max()) + 1)
+    return bins if strata is None else bins.within(int(strata.max()) + 1)
 
 
 def row_weights(call: Call) -> RowWeights:

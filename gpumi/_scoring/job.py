@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import HostArray
-from gpumi._columns.job_bins import with_tails
 from gpumi._columns.quantiles import Bins
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call, Keywords
@@ -78,7 +77,7 @@ class Job:
     def own_bins(self) -> Bins:
         """The bins that columns are scored in when there are no strata."""
         bins = self.reading.bins.for_scoring()
-        return bins if self.labels[0].is_binned else with_tails(bins, self.labels[0].host_counts, self.rarest)
+        return bins if self.labels[0].is_binned else bins.with_tails(self.labels[0].host_counts, self.rarest)
 
     @property
     def target(self) -> Target:
@@ -167,7 +166,7 @@ class Job:
         labels = self.labels[0] if adjustment is None else adjustment.labels
         bins = within_strata(self.reading.bins, codes)
         if strata is None and not labels.is_binned:
-            bins = with_tails(bins, labels.host_counts)
+            bins = bins.with_tails(labels.host_counts)
         y = replace(self.y, bins=within_strata(self.y.bins, codes))
         if adjustment is not None and adjustment.residual is not None:
             y = replace(y, features=replace(y.features, blocks=[Block.of(adjustment.residual[:, None])], labels={}))

@@ -9,8 +9,7 @@ import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, to_host
 from gpumi._columns.coders import Coder, Edges, Extent, Window, largest_value
-from gpumi._columns.quantiles import Bins, count_distinct, first_distinct
-from gpumi._columns.reading import MANY_VALUES
+from gpumi._columns.quantiles import MANY_VALUES, Bins, count_distinct, first_distinct
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import SAMPLE_ROWS, Block, sample_rows
 from gpumi._statistics.target import Target

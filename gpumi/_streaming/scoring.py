@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, to_host
-from gpumi._columns.job_bins import with_tails
 from gpumi._columns.quantiles import Bins
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call, Keywords
@@ -158,7 +157,7 @@ class _Scorer(NamedTuple):
             return Target(codes, len(used), None, add_rows(y.table, codes, len(used))[:, 0] * scale, squares, is_binned)
 
         target = target_of(_levels(y, target_bins))
-        bins = bins if is_binned else with_tails(bins, np.asarray(target.counts), shared.rarest if shared else 1)
+        bins = bins if is_binned else bins.with_tails(np.asarray(target.counts), shared.rarest if shared else 1)
         return cls(stream, scale, bins, reading, target, shared)
 
     def scored(self) -> Iterator[Scored]:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gpumi._arrays import HostArray, slices
-from gpumi._columns.job_bins import needs_tails, with_tails
 from gpumi._columns.quantiles import Bins
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call, Keywords
@@ -61,8 +60,8 @@ class ManyJobs:
         if self.keywords.missing == "drop" and any(len(block.columns_with_gaps()) for block in blocks):
             return
         positions, n_positive = self.targets.labels
-        is_rare = needs_tails(self._bins, self._shares)
-        rare_bins = with_tails(self._bins, np.array([self._rarest, 1 - self._rarest]))
+        is_rare = self._bins.needs_tails(self._shares)
+        rare_bins = self._bins.with_tails(np.array([self._rarest, 1 - self._rarest]))
         for bins, places in ((self._bins, np.flatnonzero(~is_rare)), (rare_bins, np.flatnonzero(is_rare))):
             for part in slices(len(places), self.call.engine.labels_at_once):
                 some = places[part]

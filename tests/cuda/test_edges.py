@@ -8,7 +8,7 @@ from gpumi._arrays import HOST, Space, to_host
 from gpumi._columns.coders import Edges
 from gpumi._columns.quantiles import Bins
 from gpumi._inputs.block import Block
-from gpumi._inputs.weights import normalize_weights
+from gpumi._inputs.weights import Weights
 from tests.cuda.emulator import machine
 from tests.cuda.test_kernels import DTYPES, REFERENCE, awkward_values, check_count, random_target
 
@@ -53,14 +53,12 @@ def check_edges(engine, X, block, bins, weights=None, sample=None):
 def test_every_rule(cp, engine, rng, n_rows, bins, is_weighted):
     X = hard_columns(rng, n_rows).astype(np.float32)
     weights = rng.lognormal(0, 2, n_rows) * (np.arange(n_rows) % 7 < 6) if is_weighted else None
-    check_edges(engine, X, Block.of(cp.asarray(X)), bins, normalize_weights(weights, n_rows).values)
+    check_edges(engine, X, Block.of(cp.asarray(X)), bins, Weights.of(weights, n_rows).values)
 
 
 def test_weights_that_tie_but_for_rounding(cp, engine, rng):
     X = np.column_stack([np.arange(600.0), np.arange(600) // 60, np.maximum(np.arange(600), 299)])
-    check_edges(
-        engine, X, Block.of(cp.asarray(X)), Bins(10, 500), normalize_weights(1.0 + np.arange(600) % 3, 600).values
-    )
+    check_edges(engine, X, Block.of(cp.asarray(X)), Bins(10, 500), Weights.of(1.0 + np.arange(600) % 3, 600).values)
 
 
 def test_values_that_weigh_nothing_keep_their_own_bins(cp, engine):

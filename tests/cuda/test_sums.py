@@ -11,7 +11,7 @@ from gpumi._arrays import Space, to_host
 from gpumi._columns.coders import Edges, Window
 from gpumi._engines.array_api import PLAIN
 from gpumi._inputs.block import Block
-from gpumi._inputs.weights import normalize_weights
+from gpumi._inputs.weights import Weights
 from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
 from tests.cuda.emulator import machine
@@ -27,7 +27,7 @@ def uneven_target(rng, n_rows, n_classes, weights=None, n_strata=0):
     if weights == "counts":
         target = replace(target, weights=rng.geometric(0.8, n_rows).astype(float), are_counts=True)
     elif weights:
-        target = replace(target, weights=normalize_weights(rng.lognormal(0, 5, n_rows), n_rows).values)
+        target = replace(target, weights=Weights.of(rng.lognormal(0, 5, n_rows), n_rows).values)
     if not n_strata:
         return target
     stratum_of = np.arange(n_classes) * n_strata // n_classes
