@@ -37,7 +37,7 @@ class Grouping(NamedTuple):
         n_gaps = np.count_nonzero(values != values)
         if n_gaps:
             raise ValueError(f"{keyword} is missing in {n_gaps:,} of the rows; fill it in, or leave those rows out")
-        grouping = cls(_numbered(values), is_time)
+        grouping = cls(np.unique_inverse(values).inverse_indices, is_time)
         count = int(grouping.codes.max()) + 1
         if count < FEWEST_GROUPS:
             raise ValueError(
@@ -47,7 +47,7 @@ class Grouping(NamedTuple):
         return grouping
 
     def take(self, rows: HostArray) -> Grouping:
-        return self._replace(codes=_numbered(self.codes[rows]))
+        return self._replace(codes=np.unique_inverse(self.codes[rows]).inverse_indices)
 
     def __str__(self) -> str:
         return f"{self.codes.max() + 1:,} {'times' if self.is_time else 'groups'}"
@@ -102,7 +102,3 @@ def bin_numbers(call: Call, values: HostArray, bins: Bins) -> HostArray:
     edges = Edges.stack([each for _, each in host.engine.edges(block, bins, host.weights, sample)])
     codes = host.engine.encode(block, edges)[:, 0]
     return np.asarray((np.cumsum(np.bincount(codes) > 0) - 1)[codes])
-
-
-def _numbered(values: HostArray) -> HostArray:
-    return np.unique(values, return_inverse=True)[1]

@@ -41,8 +41,8 @@ class Folds:
         if is_time:
             stretches = np.floor((np.cumsum(sizes) - sizes / 2) / sizes.sum() * MOST_FOLDS + 1e-9)
             folds = np.unique(stretches, return_inverse=True)[1]
-        else:
-            folds = deal(sizes, MOST_FOLDS)
+        else:  # in turn, largest first
+            folds = np.argsort(np.argsort(-sizes.round(6), kind="stable")) % MOST_FOLDS
         return cls(folds[groups], np.bincount(folds, sizes), is_time)
 
     def __len__(self) -> int:
@@ -90,12 +90,6 @@ class Folds:
             statistic = xp.where(is_clock, 0.0, statistic)
         p_values = partial(_stricter, test.p_values, ChiSquare(statistic, freedom), self.least_p_value)
         return Test(xp.minimum(test.excess, test.excess * share), test.deviation, p_values)
-
-
-def deal(sizes: HostArray, n_folds: int) -> HostArray:
-    """The fold of each group, when they are dealt out in turn, largest first."""
-    ranks = np.argsort(np.argsort(-sizes.round(6), kind="stable"))
-    return np.asarray(ranks % n_folds)
 
 
 def _stricter(plain: Callable[[], Array], flipped: ChiSquare, least: float) -> HostArray:

@@ -31,6 +31,8 @@ _WORTH_COMPILING = 1 << 16  # elements
 
 @dataclass(frozen=True)
 class Quantity:
+    """A continuous column, made ready for a neighbour search: on a common scale, and without ties."""
+
     given: HostArray
     values: HostArray
     has_ties: bool
@@ -42,11 +44,14 @@ class Quantity:
         values = _as_floats(column)
         distinct = np.sort(values)
         is_last = distinct[:-1] != distinct[1:]
-        largest_tie, entropy = 1, float(np.log(len(values)))
+        largest_tie = 1
+        entropy = float(np.log(len(values)))
         if not is_last.all():
             ends = np.flatnonzero(np.append(is_last, True))
-            distinct, counts = distinct[ends], np.diff(ends, prepend=-1)
-            largest_tie, entropy = int(counts.max()), float(entropy_of_counts(counts))
+            distinct = distinct[ends]
+            counts = np.diff(ends, prepend=-1)
+            largest_tie = int(counts.max())
+            entropy = float(entropy_of_counts(counts))
         if len(distinct) == 1:
             return cls(column, noise, True, 0.0)
 
@@ -87,7 +92,8 @@ def _standardized(values: HostArray, distinct: HostArray, *, has_ties: bool) -> 
     if max(-distinct[0], distinct[-1]) > np.finfo(np.float64).max / 2:  # or a difference could overflow
         values, distinct = values / 2, distinct / 2
     lower, median, upper = (float(distinct[(len(distinct) - 1) * quarter // 4]) for quarter in (1, 2, 3))
-    spread, scale = upper - lower, _deviation(values, distinct, median)
+    spread = upper - lower
+    scale = _deviation(values, distinct, median)
     # Outliers can inflate the deviation until the other rows look like one point.
     if 0 < _SUSPECT * spread < scale and (scale > spread * max(len(values), _FAR) or _has_strays(distinct, median)):
         scale = spread / _NORMAL_QUARTILES
@@ -117,7 +123,8 @@ def _has_strays(distinct: HostArray, median: float) -> bool:
 
 class Estimators:
     def __init__(self, k: int, n_rows: int, n_columns: int) -> None:
-        self._search, self._k = NeighbourSearch(), int(k)
+        self._search = NeighbourSearch()
+        self._k = int(k)
         self._psi = digamma(np.maximum(np.arange(n_rows + 1), 1))
         if n_rows * n_columns >= _WORTH_COMPILING:
             with contextlib.suppress(ImportError):
@@ -127,7 +134,8 @@ class Estimators:
 
     def kraskov(self, x: Quantity, y: Quantity) -> float:
         """psi(n) + psi(k) - mean psi(nx) - mean psi(ny), counting inside the distance to the k-th neighbour."""
-        k, psi = self._k, self._psi
+        k = self._k
+        psi = self._psi
         if len(x.values) <= k:
             raise ValueError(f"n_neighbors is {k}, and must be less than the {len(x.values)} rows of X")
         ceiling = min(x.entropy, y.entropy) if x.has_ties or y.has_ties else np.inf
@@ -156,10 +164,13 @@ class Estimators:
         ceiling = min(quantity.entropy, float(entropy_of_counts(sizes))) if quantity.has_ties else np.inf
         if ceiling == 0 or np.count_nonzero(sizes > 1) < 2:
             return 0.0
-        ordered, classes = quantity.ordered, classes.take(quantity.order)
+        ordered = quantity.ordered
+        classes = classes.take(quantity.order)
         if (sizes == 1).any():
             has_company = (sizes > 1)[classes]
-            ordered, classes, sizes = ordered[has_company], classes[has_company], np.where(sizes > 1, sizes, 0)
+            ordered = ordered[has_company]
+            classes = classes[has_company]
+            sizes = np.where(sizes > 1, sizes, 0)
         k = min(self._k, len(ordered))
         radii = self._search.class_radii(ordered, classes, sizes, k)
         ks = np.minimum(k, sizes - 1)

@@ -55,7 +55,8 @@ def normalized_mutual_info_score(
     0.8
     """
     check_choice("average_method", average_method, get_args(Average))
-    pair, where = _read(labels_true, labels_pred), {"device": device, "engine": engine, "n_jobs": n_jobs}
+    pair = _read(labels_true, labels_pred)
+    where = {"device": device, "engine": engine, "n_jobs": n_jobs}
     score = _information(pair, normalize=average_method, **where)
     return min(score, 1.0) if score > 0 else float(not any(_entropies(pair, **where)))
 
@@ -75,7 +76,8 @@ def adjusted_mutual_info_score(
     -0.5
     """
     check_choice("average_method", average_method, get_args(Average))
-    pair, where = _read(labels_true, labels_pred), {"device": device, "engine": engine, "n_jobs": n_jobs}
+    pair = _read(labels_true, labels_pred)
+    where = {"device": device, "engine": engine, "n_jobs": n_jobs}
     entropies = _entropies(pair, **where)
     if not (pair and all(entropies)):
         return float(not any(entropies))
@@ -101,7 +103,8 @@ def _read(labels_true: Any, labels_pred: Any) -> list[Features]:
         if each.blocks[0].dtype.kind != "f":
             continue
         with each.home.current():
-            xp, values = each.home.xp, each.blocks[0].read()
+            xp = each.home.xp
+            values = each.blocks[0].read()
             if xp.any(xp.isnan(values)):
                 raise ValueError(f"{each.argument} contains NaN or a missing value; give every row a label")
             if each.blocks[0].kind == "numbers" and xp.any(xp.floor(values) != values):

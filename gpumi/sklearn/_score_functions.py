@@ -65,7 +65,8 @@ def mutual_info_classif(
     # The more rows a column fills the more bins it gets, and that alone must not earn it a score.
     call.count(call.is_binned, discrete=False, correction="chance")
     if not call.is_discrete.all():
-        classes, noise = _classes(call.y), call.noise(for_target=False)
+        classes = _classes(call.y)
+        noise = call.noise(for_target=False)
         estimators = Estimators(n_neighbors, *call.X.shape)
         call.search(~call.is_discrete, lambda column: estimators.ross(Quantity.of(column, noise), *classes))
     return call.scores
@@ -94,7 +95,8 @@ def mutual_info_regression(
     call = _Call(X, y, discrete_features, n_neighbors, random_state, n_jobs)
     if call.target.labels and call.target.blocks[0].kind == "labels":
         raise ValueError("y holds labels; pass numbers, or use mutual_info_classif")
-    target, noise = Quantity.of(call.y, call.noise(for_target=True)), call.noise(for_target=False)
+    target = Quantity.of(call.y, call.noise(for_target=True))
+    noise = call.noise(for_target=False)
     estimators = Estimators(n_neighbors, *call.X.shape)
     for wanted in (call.is_discrete & ~call.is_binned, call.is_binned):
         call.search(wanted, lambda column: estimators.ross(target, *_classes(column)))
@@ -109,13 +111,15 @@ class _Call:
         if not is_integer(k) or k < 1:
             raise ValueError(f"n_neighbors must be a whole number, 1 or more, not {k!r}")
         self.seed = 0 if random_state is None else int(check_random_state(random_state).randint(2**31 - 1))
-        self.X, self.threads = checked_table(X, y, "mutual information"), Placement(n_jobs=n_jobs).threads
+        self.X = checked_table(X, y, "mutual information")
+        self.threads = Placement(n_jobs=n_jobs).threads
         self.features, self.target = read_features_and_target(self.X, by_position(y, self.X))
         with self.target.home.current():
             self.y = to_host(self.target.blocks[0].read())[:, 0]
         if not np.isfinite(self.y).all():
             raise _incomplete_error("y")
-        self.scores, self.is_binned = np.zeros(self.X.shape[1]), np.zeros(self.X.shape[1], bool)
+        self.scores = np.zeros(self.X.shape[1])
+        self.is_binned = np.zeros(self.X.shape[1], bool)
         self.is_discrete = read_discrete(discrete, self.features, "discrete_features")[0] == CATEGORIES
         if not is_sparse(self.X):
             return
@@ -154,7 +158,8 @@ class _Call:
             self.scores[batch.positions] = list(map(estimate, columns))
 
         least, most = (each // len(self.y) for each in _BATCH_ELEMENTS)
-        step, batches = min(max(_BATCH_COLUMNS, least), most, int(wanted.sum()) // (4 * self.threads)), []
+        step = min(max(_BATCH_COLUMNS, least), most, int(wanted.sum()) // (4 * self.threads))
+        batches = []
         for block in (each.tidied() for each in self.features.blocks) if wanted.any() else ():
             places = np.flatnonzero(wanted[block.positions])
             batches += [block.take_columns(places[part]) for part in slices(len(places), step)]

@@ -113,3 +113,22 @@ def test_a_call_holds_on_to_no_memory(rng, held):
         assert not any(type(each) is Outcome for each in gc.get_objects())
     finally:
         gc.enable()
+
+
+def test_changing_a_results_arrays_spoils_nothing_that_is_worked_out_later(rng):
+    X = rng.integers(0, 3, (200, 4))
+    y = X[:, 0] > 0
+    changed = gpumi.score_features(X, y)
+    changed.scores[:] = changed.mutual_info[:] = 0
+    assert_allclose(changed.p_values, gpumi.score_features(X, y).p_values)
+    assert changed.top(1) == ["x0"]
+
+
+@pytest.mark.parametrize("n_rows", [200, 3000])  # counted again, and added up from the tables against its classes
+def test_a_target_that_may_be_classes_scores_as_one_that_was_called_a_quantity(backend, rng, n_rows):
+    X = rng.integers(0, 3, (n_rows, 3))
+    y = 10 * X[:, 0] + rng.binomial(120, 0.5, n_rows)
+    got = backend(gpumi.score_features, X, y)
+    want = gpumi.score_features(X, y, discrete_y=False)
+    assert got.target_kind == "binned"
+    assert_allclose([got.scores, got.p_values], [want.scores, want.p_values], atol=1e-9)
