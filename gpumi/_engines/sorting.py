@@ -38,7 +38,8 @@ class Sorter(Protocol):
 
 
 def sums_by_sorting(engine: Sorter, block: Block, target: Target, wanted: Wanted) -> Iterator[tuple[slice, Sums]]:
-    n_rows, sortable = block.shape[0], engine.table_cells // _ARRAYS
+    n_rows = block.shape[0]
+    sortable = engine.table_cells // _ARRAYS
     is_tall = n_rows > 2 * sortable and not (wanted.drops_missing or wanted.counts_cells) and target.stratum_of is None
     for columns in slices(block.shape[1], sortable // n_rows):
         part = block.take_columns(columns)
@@ -124,8 +125,10 @@ def _in_parts(engine: Sorter, column: Block, target: Target, wanted: Wanted, n_p
     space, xp = engine.space, engine.space.xp
     ((_, edges),) = engine.edges(column, Bins(n_parts), None)
     part_numbers = to_host(engine.encode(column, edges))[:, 0]
-    totals, margins = space.full((5, 1), 0, "float64"), []
-    lone = {"lone_counts": space.full((1, target.n_classes), 0, "float64")} if wanted.pools_lone else {}
+    totals: dict[str, Array] = {"missing": space.full((1,), 0, "float64")}
+    if wanted.pools_lone:
+        totals["lone_counts"] = space.full((1, target.n_classes), 0, "float64")
+    margins = []
     for number in range(edges.n_codes):
         rows = np.flatnonzero(part_numbers == number)
         if not len(rows):
@@ -140,14 +143,11 @@ def _in_parts(engine: Sorter, column: Block, target: Target, wanted: Wanted, n_p
             ((_, sums),) = engine.sums(part, extent.window(1), part_target)
         else:
             sums = _at_once(engine, part, extent, part_target, wanted)
-        missing = xp.zeros_like(sums.cell_sum) if sums.missing is None else space.cast(sums.missing, "float64")
-        n_levels = space.cast(sums.n_levels, "float64")
-        totals = totals + xp.stack([sums.cell_sum, sums.level_sum, missing, n_levels, sums.lone_weight()])
-        for name in ("lone_counts", "lone_squares"):
+        sums = replace(sums, summary=xp.stack([space.cast(sums.n_levels, "float64"), sums.lone_weight()], axis=1))
+        for name in ("cell_sum", "level_sum", "missing", "summary", "lone_counts", "lone_squares"):
             if getattr(sums, name) is not None:
-                lone[name] = lone.get(name, 0.0) + space.cast(getattr(sums, name), "float64")
+                totals[name] = totals.get(name, 0.0) + space.cast(getattr(sums, name), "float64")
         margins.append(sums.margins.packed())
     sizes = xp.concat([space.cast(each.sizes, "int64") for each in margins], axis=1)
     repeats = xp.concat([each.repeats for each in margins], axis=1)
-    summary = xp.matrix_transpose(totals[3:, :])
-    return Sums(target, totals[0, :], totals[1, :], sizes, totals[2, :], repeats, summary=summary, **lone)
+    return Sums(target, level_counts=sizes, level_repeats=repeats, **totals)

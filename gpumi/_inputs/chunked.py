@@ -81,18 +81,15 @@ def chunks_of(values: Array) -> HostArray:
 
 def alike_if_chunked(markers: Markers = NO_MARKERS, /, **arguments: Any) -> dict[str, Any]:
     """If any is a Dask array, all as features with the same chunks of rows; otherwise as they are. None stays None."""
-    own = {name: NO_MARKERS if name.endswith("_weight") else markers for name in arguments}
-    chunked = {
-        name: _read_dask(data, name, own[name]) for name, data in arguments.items() if compat.is_dask_array(data)
-    }
+    chunked = [name for name, data in arguments.items() if compat.is_dask_array(data)]
     if not chunked:
         return arguments
-    read = {
-        name: chunked.get(name) or _read_other(data, name, own[name])
-        for name, data in arguments.items()
-        if data is not None
-    }
-    widest = max(chunked.values(), key=lambda features: features.n_columns)
+    read = {}
+    for name, data in arguments.items():
+        reader = _read_dask if name in chunked else _read_other
+        if data is not None:
+            read[name] = reader(data, name, NO_MARKERS if name.endswith("_weight") else markers)
+    widest = max((read[name] for name in chunked), key=lambda features: features.n_columns)
     for features in read.values():
         widest.check_same_length(features)
     sizes = widest.blocks[0].values.chunks[0]

@@ -165,6 +165,5 @@ def _factorized(series: Any) -> tuple[HostArray, list[Any]]:
         return encoded.indices.cast("int64").fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
     text = series.cast(nw.String)
     distinct = text.drop_nulls().unique().to_list()
-    return text.replace_strict(
-        distinct, list(range(len(distinct))), default=-1, return_dtype=nw.Int64
-    ).to_numpy(), distinct
+    codes = text.replace_strict(distinct, list(range(len(distinct))), default=-1, return_dtype=nw.Int64)
+    return codes.to_numpy(), distinct

@@ -100,7 +100,8 @@ class SparseBlock(Block):
             matrix = matrix.copy() if is_shared else matrix
             matrix.sum_duplicates()
             matrix.eliminate_zeros()
-        values, bounds = np.ascontiguousarray(matrix.data, readable_dtype(matrix.data)), matrix.indptr.astype(np.int64)
+        values = np.ascontiguousarray(matrix.data, readable_dtype(matrix.data))
+        bounds = matrix.indptr.astype(np.int64)
         return self._holding(Stored(values, matrix.indices, bounds[:-1], bounds[1:], matrix.shape[0]))
 
     def tidied_in(self, space: Space, exact: Callable[[Any], Any]) -> Self:

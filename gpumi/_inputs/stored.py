@@ -119,7 +119,8 @@ class Untidy(NamedTuple):
 
     def tidied(self, space: Space, kept_rows: HostArray | None, exact: Callable[[Array], Array]) -> Stored:
         """The entries by column, in CuPy's `space`. `exact` gives values in a type that CuPy does not round."""
-        xp, (n_rows, n_columns) = space.xp, self.shape
+        xp = space.xp
+        n_rows, n_columns = self.shape
         keys, values = self._keys(space), space.put(Block.of(self.data[:, None]).read()[:, 0])
         if len(keys) > 1 and not xp.all(keys[1:] > keys[:-1]):
             order = xp.argsort(keys)
@@ -133,7 +134,8 @@ class Untidy(NamedTuple):
             numbers[kept_rows] = np.arange(len(kept_rows))
             rows = space.put(numbers)[rows]
             is_kept &= rows >= 0
-        places, shape = xp.nonzero(is_kept)[0], (n_rows if kept_rows is None else len(kept_rows), n_columns)
+        places = xp.nonzero(is_kept)[0]
+        shape = (n_rows if kept_rows is None else len(kept_rows), n_columns)
         return Stored.of_entries(keys[places] // n_rows, rows[places], values[places], shape)
 
     @property
@@ -142,12 +144,12 @@ class Untidy(NamedTuple):
 
     def _keys(self, space: Space) -> Array:
         """Each entry's place in the dense matrix, column by column."""
-        xp, (n_rows, n_columns), n_entries = space.xp, self.shape, len(self.data)
+        n_rows, n_columns = self.shape
         rows, columns = space.put(self.rows), space.put(self.columns)
-        rows = _owners(rows, n_entries) if self.format == "csr" else rows
-        columns = _owners(columns, n_entries) if self.format == "csc" else columns
+        rows = _owners(rows, len(self.data)) if self.format == "csr" else rows
+        columns = _owners(columns, len(self.data)) if self.format == "csc" else columns
         # No library checks this by default, and kernels would write outside their arrays.
-        if xp.any((rows < 0) | (rows >= n_rows) | (columns < 0) | (columns >= n_columns)):
+        if space.xp.any((rows < 0) | (rows >= n_rows) | (columns < 0) | (columns >= n_columns)):
             raise ValueError(f"the sparse matrix has entries outside its shape {self.shape}")
         return space.cast(columns, "int64") * n_rows + rows
 
