@@ -255,7 +255,15 @@ class Space:
         from scipy.sparse import csc_array
 
         starts = np.arange(0, keys.size + 1, keys.shape[1])
-        return csc_array((np.ones(keys.size), keys.ravel(), starts), shape=(size, len(keys))) @ values
+        return csc_array((np.ones(keys.size, values.dtype), keys.ravel(), starts), shape=(size, len(keys))) @ values
+
+    def add_rows(self, rows: Array, places: Array, size: int) -> Array:
+        """The sum of the rows that go to each of `size` places, in their own type. A device does it in one step."""
+        if self.is_host:
+            return self.sum_by_key(places[:, None], size, rows)
+        width = rows.shape[1]
+        sums = self.bincount(places[:, None] * width + self.arange(0, width), size * width, self.cast(rows, "float64"))
+        return self.xp.astype(self.xp.reshape(sums, (size, width)), rows.dtype)
 
     def sum_runs(self, array: Array, runs: HostArray) -> Array:
         """Sums along the last axis, over the stretches in which `runs`, ascending from 0, is the same."""

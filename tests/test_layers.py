@@ -35,10 +35,6 @@ STILL_ASKING = {
     "_selection/device.py",
     "_selection/lazy.py",
     "_selection/terms.py",
-    "_streaming/buffer.py",
-    "_streaming/cells.py",
-    "_streaming/grids.py",
-    "_streaming/joining.py",
 }
 
 

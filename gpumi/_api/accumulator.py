@@ -35,7 +35,6 @@ class Accumulating(ABC):
     """The base of both accumulators: everything but how targets are read and scored."""
 
     _kind: ClassVar[type[Stream]]
-    _name: ClassVar[str]  # in messages and files
 
     def __init__(
         self,
@@ -95,41 +94,38 @@ class Accumulating(ABC):
                 _refuse_missing(features)
             old = self._stream
             rows = Rows.of(features, target, weights, weighing == "frequency_weight")
-            x_schema = old.x.schema if old else Schema.unseen("X", features.n_columns)
-            y_schema = old.y.schema if old else Schema.unseen("Y" if target.argument == "Y" else "y", target.n_columns)
-            schemas = x_schema.with_batch(features), y_schema.with_batch(target)
-            stream = old.with_schemas(*schemas) if old else self._kind.empty(self._settings, self._placement, *schemas)
-            stream = stream.weighed_by(weighing).with_names(target)
+            stream = old or self._kind.empty(self._settings, self._placement, Schema.of(features), Schema.of(target))
+            stream = stream.admitting(features, target, weighing)
             if rows.repeats is not None:
                 check_counts(np.append(rows.repeats, stream.n_rows + self._buffer.n_observations))
             if old and not self._buffer.make_room(rows, stream.bytes_after):
                 # The same rows as before, and the buffer is free to overwrite.
                 # Both change in one statement, so that an interrupt cannot leave rows in both.
                 self._stream, self._buffer = self._counted(old, self._buffer.rows()), self._buffer.emptied()
-                stream = self._stream.with_schemas(*schemas).weighed_by(weighing).with_names(target)
+                stream = self._stream.admitting(features, target, weighing)
             self._add(stream, rows)
             has_checks = self._settings.missing == "raise" or self._settings.missing_values
-            is_settled = schemas[0].is_all(features.blocks[0].kind) and schemas[1].is_all(target.blocks[0].kind)
+            is_settled = stream.x.schema.is_all(features) and stream.y.schema.is_all(target)
             self._buffer.expect(form_of(X, y) if is_settled and not has_checks else None, rows)
         return self
 
     def merge(self, other: Self) -> Self:
         """A new accumulator that has seen the rows of both. Neither is changed."""
         if not (isinstance(other, Accumulating) and other._kind is self._kind):
-            article = "an" if self._name == storage.ONE else "a"
-            raise TypeError(f"other must be {article} {self._name}, not {type(other).__name__}")
-        merged = self._blank()
+            article = "an" if self._kind is Stream else "a"
+            raise TypeError(f"other must be {article} {self._kind.name}, not {type(other).__name__}")
+        merged = type(self)(names=self._names, buffer_rows=self._buffer.most_rows)
         merged._settings = self._settings.merged(other._settings)
-        with call_scope():
-            for source in (self, other):
-                with source._lock:
-                    merged._absorb(source)
+        merged._placement = self._placement
+        for source in (self, other):
+            with source._lock, call_scope():
+                merged._absorb(source)
         return merged
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state to one .npz file of exactly this name. An earlier file stays until the new one is whole."""
         with self._lock, call_scope():
-            storage.write(path, storage.to_arrays(self._settings, *self._settled(), self._name))
+            storage.write(path, self._arrays())
 
     @classmethod
     def load(
@@ -143,13 +139,13 @@ class Accumulating(ABC):
     ) -> Self:
         """Read an accumulator that `save` wrote, on any machine. The keywords say where new batches are counted."""
         accumulator = cls(buffer_rows=buffer_rows, device=device, engine=engine, n_jobs=n_jobs)
-        accumulator._restore(storage.read(path, accumulator._placement, cls._name))
+        accumulator._restore(storage.read(path, accumulator._placement, cls._kind.name))
         return accumulator
 
     def __getstate__(self) -> dict[str, Any]:
         """The state as host arrays, so that a process without this GPU can read it."""
         with self._lock, call_scope():
-            arrays = storage.to_arrays(self._settings, *self._settled(), self._name)
+            arrays = self._arrays()
         return {
             "arrays": arrays,
             "names": self._names,
@@ -162,19 +158,13 @@ class Accumulating(ABC):
         self._lock = threading.Lock()
         self._buffer = Buffer(pickled["buffer_rows"])
         self._names = pickled.get("names")
-        self._restore(storage.from_arrays(pickled["arrays"], self._placement, self._name))
+        self._restore(storage.from_arrays(pickled["arrays"], self._placement, self._kind.name))
 
     def __repr__(self) -> str:
-        stream = self._stream
-        if stream is None:
-            return f"{self._name}(0 rows)"
-        return f"{self._name}({stream.n_rows + self._buffer.n_observations:,} rows, {len(stream.x.status):,} columns)"
-
-    def _blank(self) -> Self:
-        blank = type(self)(names=self._names, buffer_rows=self._buffer.most_rows)
-        blank._settings = self._settings
-        blank._placement = self._placement
-        return blank
+        if self._stream is None:
+            return f"{self._kind.name}(0 rows)"
+        n_rows = self._stream.n_rows + self._buffer.n_observations
+        return f"{self._kind.name}({n_rows:,} rows, {len(self._stream.x.status):,} columns)"
 
     def _restore(self, saved: storage.Saved) -> None:
         self._settings, self._stream, rows = saved
@@ -203,11 +193,12 @@ class Accumulating(ABC):
             stream = stream.with_rows(stretch)
         return stream
 
-    def _settled(self) -> tuple[Stream | None, Rows | None]:
+    def _arrays(self) -> storage.Arrays:
         """The state to save: all rows counted and on the host, or all rows still buffered. Nothing is changed."""
-        stream = self._stream
-        rows = self._buffer.rows()
-        return (self._counted(stream, rows).on_host(), None) if stream and stream.n_rows else (stream, rows)
+        stream, rows = self._stream, self._buffer.rows()
+        if stream and stream.n_rows:
+            return storage.to_arrays(self._settings, self._counted(stream, rows).on_host(), None, self._kind.name)
+        return storage.to_arrays(self._settings, stream, rows, self._kind.name)
 
     def _seen(self) -> tuple[Stream, Rows | None]:
         if self._stream is None:
@@ -244,7 +235,6 @@ class Accumulator(Accumulating):
     """
 
     _kind = Stream
-    _name = storage.ONE
 
     @shares_gpu
     def scores(self) -> FeatureScores:

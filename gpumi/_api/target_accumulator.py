@@ -14,11 +14,9 @@ from gpumi._arrays import HostArray, call_scope, to_host
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.features import Features, class_names, quantity_error, target_names
 from gpumi._inputs.read import as_vector, read_arguments
-from gpumi._streaming import storage
 from gpumi._streaming.buffer import Rows
 from gpumi._streaming.many_targets import Streams
 from gpumi._streaming.schema import LABELS
-from gpumi._streaming.target_scoring import score_streams
 
 
 class TargetAccumulator(Accumulating):
@@ -35,7 +33,6 @@ class TargetAccumulator(Accumulating):
     """
 
     _kind = Streams
-    _name = storage.MANY
 
     @shares_gpu
     def scores(self) -> TargetScores:
@@ -72,7 +69,7 @@ class TargetAccumulator(Accumulating):
 def _score_counts(streams: Streams) -> EachTarget:
     """Score the counts. P-values are worked out at once, since they take less room than what they come from."""
     each = {}
-    for position, found in score_streams(streams):
+    for position, found in streams.scores():
         tested = found._replace(groups=[group.tested() for group in found.groups])
         each[position] = stream_scores(tested, streams)
     return EachTarget(each, (), streams.x.schema.names, streams.settings.base)
@@ -82,9 +79,7 @@ def _score_rows(streams: Streams, rows: Rows) -> EachTarget:
     """Score the buffered rows as a table in memory, for when nothing has been counted yet."""
     X = streams.x.schema.features(rows.blocks)
     Y = streams.y.schema.features([rows.target])
-    keywords = {name: getattr(streams.settings, name) for name in ("base", "discrete", "discrete_y", "bins")}
-    keywords |= {streams.weighing: rows.weights} if streams.weighing else {}
-    return score_targets(X, replace(Y, argument="Y"), **keywords, **vars(streams.placement))._each
+    return score_targets(X, replace(Y, argument="Y"), **streams.keywords(rows))._each
 
 
 def _classes_in(rows: Rows) -> HostArray:

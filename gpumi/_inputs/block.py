@@ -81,6 +81,15 @@ class Block:
         """A dense 2-D array of the stored type, which lives where the values do."""
         return self.values
 
+    @property
+    def stored(self) -> Any:
+        """Its entries, column by column, if it keeps only those that are not 0."""
+        return None
+
+    def in_numpy(self) -> HostArray | None:
+        """What `read` gives, as a NumPy array, if that takes no transfer and no filling in."""
+        return to_host(self.read()) if is_on_host(self.specimen) else None
+
     def marked(self, markers: tuple[Any, ...]) -> Self:
         """The block with NaN for these numbers."""
         return replace(self, markers=tuple(sorted({*self.markers, *markers})))
@@ -193,6 +202,8 @@ class Block:
         for rows in slices(self.shape[0], (1 << 20) // self.shape[1]):
             chunk = self.read(rows)
             is_found |= to_host(Space.of(chunk).xp.any(test(chunk), axis=0))
+            if is_found.all():
+                break
         return np.asarray(self.positions[is_found])
 
     def nonzero_entries(self) -> Iterator[tuple[HostArray, HostArray]]:

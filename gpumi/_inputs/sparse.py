@@ -58,6 +58,9 @@ class SparseBlock(Block):
     def n_bytes(self) -> int:
         return len(self.specimen) * (self.dtype.itemsize + 4)
 
+    def in_numpy(self) -> None:
+        return None
+
     def row_keys(self) -> Iterator[Any]:
         """One key, found without visiting the zeros: each row's place among the distinct rows.
 

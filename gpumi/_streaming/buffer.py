@@ -6,15 +6,14 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 
-from gpumi._arrays import HostArray, call_scope, is_on_host, slices, to_host
+from gpumi._arrays import HostArray, call_scope, slices, to_host
 from gpumi._inputs.arrays import as_array, plain_form
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
-from gpumi._inputs.sparse import SparseBlock
 from gpumi._lazy import lazy
 from gpumi._streaming.schema import with_label_codes
 
@@ -25,6 +24,7 @@ _LEAST_GROWTH = 1.25
 _MOST_BATCHES = 2048  # more are joined, since each costs a few objects
 _SAMPLE_ROWS = 4096
 _TARGET_BYTES = 8
+_NO_STORE = np.empty((0, 0))
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,6 @@ class Rows:
             return cls(blocks, _as_one_block(y), weights, are_counts, _ranked(features))
         target = with_label_codes(y.blocks[0], y.labels)
         rows = cls(blocks, target, weights, are_counts, _ranked(features))
-        rows = replace(rows, blocks=[rows.sparse.on_host()]) if rows.sparse else rows
         integers = _ranked(y)
         if not integers:
             return rows
@@ -66,11 +65,6 @@ class Rows:
     def n_observations(self) -> int:
         """The rows, counting repeats."""
         return len(self) if self.repeats is None else int(self.repeats.sum())
-
-    @property
-    def sparse(self) -> SparseBlock | None:
-        """The one block of rows that are sparse, which are counted and saved by their entries."""
-        return cast(SparseBlock, self.blocks[0]) if self.blocks[0].is_sparse else None
 
     @lazy
     def bytes_per_row(self) -> float:
@@ -96,8 +90,8 @@ class Rows:
         return block.take_columns(np.flatnonzero(block.positions == position))
 
     def stretches(self, most_rows: int) -> Iterator[Self]:
-        """About equally long parts, as views."""
-        if len(self) <= most_rows or self.sparse:
+        """About equally long parts, as views. Rows that are counted by their entries are taken all at once."""
+        if len(self) <= most_rows or self.blocks[0].stored is not None:
             yield self
             return
         for rows in slices(len(self), math.ceil(len(self) / math.ceil(len(self) / most_rows))):
@@ -139,17 +133,18 @@ def _ranked(features: Features) -> dict[int, HostArray]:
 class Buffer:
     """Nothing here waits for a device, and a call that fails leaves the rows as they were."""
 
-    def __init__(self, most_rows: int | None, store: HostArray | None = None, room: float = 0) -> None:
+    def __init__(self, most_rows: int | None, store: HostArray = _NO_STORE, room: float = 0) -> None:
         self.most_rows = most_rows
         self._room = room  # bytes of rows that may be kept, whatever their number
         self._batches: list[Rows] = []
         # Host arrays are written side by side into one that is used again and again, which saves a second copy.
-        self._store, self._n_stored = store, 0
+        self._store = store
+        self._is_all_stored = True
         self._expected: tuple[Any, int] = None, 0  # the form of a batch that needs no reading, and the capacity
         self.n_rows = self.n_observations = 0
 
     def emptied(self) -> Buffer:
-        """Appending to it overwrites this one."""
+        """An empty buffer in the same memory: appending to it overwrites this one."""
         return Buffer(self.most_rows, self._store, self._room)
 
     def capacity(self, rows: Rows) -> int:
@@ -185,34 +180,34 @@ class Buffer:
     def append(self, rows: Rows) -> None:
         if len(self._batches) >= _MOST_BATCHES:
             self.rows()
-        stored, n_rows = self._stored(rows), len(rows)
+        stored = self._stored(rows)
         blocks = [block.copied() for block in rows.blocks] if stored is None else [stored]
         self._batches.append(Rows(blocks, rows.target.copied(), rows.weights, rows.are_counts))
-        self.n_rows += n_rows
+        self.n_rows += len(rows)
         self.n_observations += rows.n_observations
-        self._n_stored += 0 if stored is None else n_rows
+        self._is_all_stored = stored is not None
 
     def rows(self) -> Rows | None:
-        """All of them, valid until the buffer is emptied and filled again."""
+        """All the rows, which are valid until the buffer is emptied and filled again."""
         if len(self._batches) > 1:
-            is_stored = self._store is not None and self._n_stored == self.n_rows
-            self._batches = [_joined(self._batches, [Block.of(self._store[: self.n_rows])] if is_stored else None)]  # type: ignore[index]
+            blocks = [Block.of(self._store[: self.n_rows])] if self._is_all_stored else None
+            self._batches = [_joined(self._batches, blocks)]
         return self._batches[0] if self._batches else None
 
     def _stored(self, rows: Rows) -> Block | None:
-        block = rows.blocks[0]
-        if self._n_stored < self.n_rows or len(rows.blocks) > 1 or rows.sparse or not is_on_host(block.values):
+        """Write the rows into the store, if they and all before them suit it."""
+        values = rows.blocks[0].in_numpy() if self._is_all_stored and len(rows.blocks) == 1 else None
+        if values is None:
             return None
-        store, stop = self._store, self.n_rows + len(rows)
         if not self.n_rows:
-            shape = (self.most_rows or _usual_rows(rows), block.shape[1])
-            if store is None or (store.dtype, store.shape) != (block.dtype, shape):
-                store = self._store = np.empty(shape, block.dtype) if stop <= shape[0] else None
-        if store is None or store.dtype != block.dtype or stop > len(store):
+            shape = (self.most_rows or _usual_rows(rows), values.shape[1])
+            if (self._store.dtype, self._store.shape) != (values.dtype, shape) and len(rows) <= shape[0]:
+                self._store = np.empty(shape, values.dtype)
+        view = self._store[self.n_rows : self.n_rows + len(rows)]
+        if (view.dtype, view.shape) != (values.dtype, values.shape):
             return None
-        view = store[self.n_rows : stop]
-        view[...] = to_host(block.read())
-        return Block(view, block.origin)
+        view[...] = values
+        return Block.of(view)
 
 
 def form_of(X: Any, y: Any) -> tuple[Any, Any] | None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, Space
+from gpumi._arrays import HOST, Array, HostArray
 
 _POOL = 1 << 14  # as a residue, plus the logarithm of the number of pools: more than any integer loses
 
@@ -32,6 +32,12 @@ class Cells(NamedTuple):
             last_bits = values & values.dtype.type(0xFFF)
             residue = ((values - last_bits).astype(np.float64) - nearest + last_bits).astype(np.int16)
         return cls(column, nearest, nearest, residue)
+
+    @classmethod
+    def of_column(cls, values: HostArray) -> tuple[Self, HostArray]:
+        """The distinct values of one column, and the place of each row among them."""
+        distinct, places = np.unique(values, return_inverse=True)
+        return cls.of_values(np.zeros(len(distinct), np.int64), distinct), places
 
     @classmethod
     def ranges(cls, column: HostArray, low: HostArray, high: HostArray) -> Self:
@@ -63,10 +69,8 @@ class Cells(NamedTuple):
 
     def distinct(self) -> tuple[Self, HostArray]:
         """Each cell once, by column and then ascending with missing last, and the place of each cell among those."""
-        order, is_first = sort_distinct(self)
-        places = np.empty(self.size, np.int64)
-        places[order] = np.cumsum(is_first) - 1
-        return self.take(order[is_first]), places
+        firsts, places = distinct_keys(self)
+        return self.take(firsts), places
 
 
 def _hashes(bits: HostArray) -> HostArray:
@@ -75,14 +79,21 @@ def _hashes(bits: HostArray) -> HostArray:
     return bits >> np.uint64(32)
 
 
-def sort_distinct(keys: Sequence[HostArray]) -> tuple[HostArray, HostArray]:
-    """The order by several keys, most significant first, and which items in it differ from the one before."""
+def distinct_keys(keys: Sequence[HostArray]) -> tuple[HostArray, HostArray]:
+    """One item for each combination of keys, most significant first, and the place of each item among those."""
     order = np.lexsort(keys[::-1])
-    is_first = np.arange(len(order)) == 0
+    is_first = run_starts(*(key[order] for key in keys))
+    places = np.empty(len(order), np.int64)
+    places[order] = np.cumsum(is_first) - 1
+    return order[is_first], places
+
+
+def run_starts(*keys: HostArray) -> HostArray:
+    """Which items are the first of a run with equal keys. NaN comes last, and counts as equal."""
+    is_first = np.arange(len(keys[0])) == 0
     for key in keys:
-        key = key[order]
         is_first[1:] |= (key[1:] != key[:-1]) & (key[:-1] == key[:-1])
-    return order, is_first
+    return is_first
 
 
 class Moves(NamedTuple):
@@ -110,24 +121,24 @@ class Moves(NamedTuple):
         )
 
     def apply(self, counts: HostArray) -> Array:
-        """(old cells, classes) counts as (new cells, classes)."""
-        if len(self.source) == len(counts):
-            return add_rows(counts, self.target, self.n_targets)
-        pieces = counts[self.source] * self.share[:, None] if counts.dtype.kind == "f" else self._dealt(counts)
-        return add_rows(pieces, self.target, self.n_targets)
+        """Move (old cells, classes) counts to (new cells, classes)."""
+        if len(self.source) > len(counts):  # some cells are split
+            counts = counts[self.source] * self.share[:, None] if counts.dtype.kind == "f" else self._dealt(counts)
+        return HOST.add_rows(counts, self.target, self.n_targets)
 
-    def apply_within(self, label_counts: HostArray, totals: HostArray) -> HostArray:
-        """For (old cells, labels) counts of some of the rows that `apply` moves as the (old cells, 1) `totals`."""
-        if len(self.source) == len(label_counts) or label_counts.dtype.kind == "f":
-            return np.asarray(self.apply(label_counts))
+    def apply_within(self, label_counts: HostArray, totals: HostArray) -> Array:
+        """Move (old cells, labels) counts of some of the rows that `apply` moves as the (old cells, 1) `totals`."""
+        if len(self.source) == len(label_counts) or label_counts.dtype.kind == "f" or not label_counts.size:
+            return self.apply(label_counts)
         random = np.random.default_rng(zlib.crc32(label_counts.sum(axis=0).tobytes() + self.share.tobytes()))
-        sizes, pieces, rows_left = self._dealt(totals), label_counts[self.source], totals[self.source]
+        sizes = self._dealt(totals)
+        pieces, rows_left = label_counts[self.source], totals[self.source]
         for active in self._rounds():
             left = pieces[active]
             taken = random.hypergeometric(left, rows_left[active] - left, sizes[active])
             pieces[active], pieces[active + 1] = taken, left - taken
             rows_left[active + 1] = rows_left[active] - sizes[active]
-        return np.asarray(add_rows(pieces, self.target, self.n_targets))
+        return HOST.add_rows(pieces, self.target, self.n_targets)
 
     def _rounds(self) -> Iterator[HostArray]:
         """The first piece of each split cell, then the second, and so on, but never its last."""
@@ -144,30 +155,10 @@ class Moves(NamedTuple):
         pieces, share_left = counts[self.source], np.ones(len(self.source))
         for active in self._rounds():
             left, share = pieces[active], self.share[active]
-            chance, taken, is_used = (
-                share / np.maximum(share_left[active], share + 1e-300),
-                np.zeros_like(left),
-                left > 0,
-            )
+            chance = share / np.maximum(share_left[active], share + 1e-300)
+            taken = np.zeros_like(left)
+            is_used = left > 0
             taken[is_used] = random.binomial(left[is_used], np.broadcast_to(chance[:, None], left.shape)[is_used])
             pieces[active], pieces[active + 1] = taken, left - taken
             share_left[active + 1] = share_left[active] - share
         return np.asarray(pieces)
-
-
-def add_rows(rows: Array, places: Array, n_places: int) -> Array:
-    """The sum of the rows that go to each place."""
-    if not (space := Space.of(rows)).is_host:
-        xp, width = space.xp, rows.shape[1]
-        sums = space.bincount(
-            places[:, None] * width + space.arange(0, width), n_places * width, space.cast(rows, "float64")
-        )
-        return xp.astype(xp.reshape(sums, (n_places, width)), rows.dtype)
-    return np.asarray(adder(places, n_places, np.ones(len(places), rows.dtype)) @ rows)
-
-
-def adder(places: HostArray, n_places: int, weights: HostArray) -> Any:
-    """The sparse matrix that adds up weighted rows by place."""
-    from scipy.sparse import csc_array
-
-    return csc_array((weights, places, np.arange(len(places) + 1)), (n_places, len(places)))

@@ -9,9 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from gpumi._arrays import HOST, HostArray, slices
+from gpumi._inputs.stored import Stored
 from gpumi._lazy import lazy
 from gpumi._statistics.target import Target
-from gpumi._streaming.cells import Cells, Moves, add_rows, adder
+from gpumi._streaming.cells import Cells, Moves
 from gpumi._streaming.limits import CELL_COST, EXACT, POOLED, CellLimits, is_capped
 from gpumi._streaming.recut import recut
 from gpumi._streaming.schema import Schema
@@ -21,14 +22,18 @@ _TRANSPOSED_COUNTS = 1 << 18  # few enough for the cache
 
 
 @dataclass(frozen=True, eq=False)
-class TargetWithLabels(Target):
-    """A target with labels of 0 and 1, to be counted beside its classes."""
+class Classes(Target):
+    """What one buffer is counted against."""
 
-    has_label: Any = None  # a SciPy CSC array of booleans, (rows, labels)
+    dtype: str = "float64"  # of the counts
+    has_label: Any = None  # any labels of 0 and 1 that are counted too, as a SciPy array of (rows, labels)
 
-
-def labels_of(target: Target) -> Any:
-    return target.has_label if isinstance(target, TargetWithLabels) else None
+    def at(self, rows: HostArray) -> Self:
+        """The target of the listed rows, which may repeat."""
+        codes, weights, has_label = (
+            None if each is None else each[rows] for each in (self.codes, self.weights, self.has_label)
+        )
+        return replace(self, codes=codes, weights=weights, has_label=has_label)
 
 
 @dataclass(frozen=True)
@@ -38,59 +43,44 @@ class Counts:
     cells: Cells
     table: HostArray  # (cells, classes): integers, or float64 total weights
     squares: HostArray  # each cell's total squared weight; a repeat weighs 1
-    label_counts: HostArray | None = None  # (cells, labels): as much of a table of one class as has each label
+    label_counts: HostArray  # (cells, labels): as much of a table of one class as has each label. Most have no label
 
     @classmethod
-    def of_rows(cls, cells: Cells, target: Target, dtype: Any) -> Self:
-        """From one cell of a single value for each row of `target`."""
-        return cls._of_places(*cells.distinct(), target, dtype)
+    def without_labels(cls, cells: Cells, table: HostArray, squares: HostArray) -> Self:
+        return cls(cells, table, squares, table[:, :0])
 
     @classmethod
-    def of_column(cls, values: HostArray, target: Target, dtype: Any) -> tuple[Self, HostArray]:
-        """From one value for each row. Also gives the cell of each row."""
-        distinct, places = np.unique(values, return_inverse=True)
-        cells = Cells.of_values(np.zeros(len(distinct), np.int64), distinct)
-        return cls._of_places(cells, places, target, dtype), places
-
-    @classmethod
-    def _of_places(cls, cells: Cells, places: HostArray, target: Target, dtype: Any) -> Self:
+    def of_rows(cls, cells: Cells, places: HostArray, target: Classes) -> Self:
+        """Count the rows of `target`, each of which is at one of the `places` among `cells`."""
         keys = places if target.codes is None else places * target.n_classes + target.codes
-        counts = np.bincount(keys, target.weights, cells.size * target.n_classes).astype(dtype)
-        squares = np.bincount(places, (target.squared() or target).weights, cells.size)
-        label_counts = None
-        if (has_label := labels_of(target)) is not None:
-            weights = np.ones(len(places), dtype) if target.weights is None else target.weights.astype(dtype)
-            label_counts = (adder(places, cells.size, weights) @ has_label).toarray()
-        return cls(cells, counts.reshape(cells.size, target.n_classes), squares.astype(np.float64), label_counts)
+        table = np.bincount(keys, target.weights, cells.size * target.n_classes).astype(target.dtype)
+        squares = np.bincount(places, (target.squared() or target).weights, cells.size).astype(np.float64)
+        counts = cls.without_labels(cells, table.reshape(cells.size, target.n_classes), squares)
+        if target.has_label is None:
+            return counts
+        weighted = target.has_label if target.weights is None else target.has_label.multiply(target.weights[:, None])
+        return replace(counts, label_counts=HOST.add_rows(weighted.astype(table.dtype), places, cells.size).toarray())
 
     @classmethod
-    def concat(cls, parts: Sequence[Self]) -> Self:
-        if len(parts) == 1:
-            return parts[0]
-        table, squares = (np.concatenate([getattr(part, name) for part in parts]) for name in ("table", "squares"))
-        return cls(
-            Cells.concat([part.cells for part in parts]), table, squares, _joined([each.label_counts for each in parts])
-        )
-
-    @classmethod
-    def collect(cls, parts: Iterable[Self]) -> Self:
-        """As `concat`, of parts that are made one at a time, so that their counts are not all held twice."""
+    def concat(cls, parts: Iterable[Self]) -> Self:
+        """Join parts, which may be made one at a time so that their tables are not all held twice."""
         cells, squares, label_counts = [], [], []
-        counts: HostArray = np.zeros(0)
+        table: HostArray = np.zeros(0)
         for part in parts:
-            start = len(counts)
-            counts = counts if start else np.zeros(0, part.table.dtype)
-            counts.resize((start + part.cells.size, part.table.shape[1]), refcheck=False)
-            counts[start:] = part.table
+            start = len(table)
+            table = table if start else np.zeros(0, part.table.dtype)
+            table.resize((start + part.cells.size, part.table.shape[1]), refcheck=False)
+            table[start:] = part.table
             cells.append(part.cells)
             squares.append(part.squares)
             label_counts.append(part.label_counts)
-        return cls(Cells.concat(cells), counts, np.concatenate(squares), _joined(label_counts))
+        label_counts = [each for each in label_counts if len(each)] or label_counts[:1]  # empty counts know no labels
+        return cls(Cells.concat(cells), table, np.concatenate(squares), np.concatenate(label_counts))
 
     @classmethod
     def of_parts(cls, parts: Sequence[Self]) -> Self:
-        """From parts that share no column."""
-        whole = cls.concat(parts)
+        """Join parts that share no column."""
+        whole = parts[0] if len(parts) == 1 else cls.concat(parts)
         column = whole.cells.column
         return whole.take(np.argsort(column, kind="stable")) if (column[1:] < column[:-1]).any() else whole
 
@@ -99,8 +89,7 @@ class Counts:
         return np.asarray(np.einsum("ij->i", self.table, dtype=np.float64))
 
     def take(self, index: HostArray | slice) -> Self:
-        label_counts = None if self.label_counts is None else self.label_counts[index]
-        return type(self)(self.cells.take(index), self.table[index], self.squares[index], label_counts)
+        return type(self)(self.cells.take(index), self.table[index], self.squares[index], self.label_counts[index])
 
     def columns(self, columns: slice) -> Self:
         return self.take(slice(*np.searchsorted(self.cells.column, [columns.start, columns.stop])))
@@ -109,18 +98,12 @@ class Counts:
         return np.bincount(self.cells.column, minlength=n_columns)
 
     def in_dtype(self, dtype: Any) -> Self:
-        label_counts = None if self.label_counts is None else self.label_counts.astype(dtype, copy=False)
-        return replace(self, table=self.table.astype(dtype, copy=False), label_counts=label_counts)
+        table, label_counts = (each.astype(dtype, copy=False) for each in (self.table, self.label_counts))
+        return replace(self, table=table, label_counts=label_counts)
 
     def moved(self, cells: Cells, moves: Moves) -> Self:
-        label_counts = None if self.label_counts is None else moves.apply_within(self.label_counts, self.table)
-        return type(self)(cells, moves.apply(self.table), moves.apply(self.squares[:, None])[:, 0], label_counts)
-
-
-def _joined(label_counts: Sequence[HostArray | None]) -> HostArray | None:
-    """Beside counts that have labels, only empty ones have none."""
-    found = [each for each in label_counts if each is not None]
-    return np.concatenate(found) if found else None
+        squares = moves.apply(self.squares[:, None])[:, 0]
+        return type(self)(cells, moves.apply(self.table), squares, moves.apply_within(self.label_counts, self.table))
 
 
 @dataclass(frozen=True)
@@ -137,7 +120,7 @@ class Argument:
     @classmethod
     def empty(cls, schema: Schema, limits: CellLimits, n_classes: int) -> Self:
         cells = Cells.of_values(np.zeros(0, np.int64), np.zeros(0))
-        counts = Counts(cells, np.zeros((0, n_classes), np.int32), np.zeros(0))
+        counts = Counts.without_labels(cells, np.zeros((0, n_classes), np.int32), np.zeros(0))
         return cls(schema, limits, counts, np.full(len(schema.kinds), EXACT, np.int8))
 
     @lazy
@@ -153,7 +136,7 @@ class Argument:
 
     @lazy
     def n_levels(self) -> HostArray:
-        """Of those columns, beside the missing one; 0 for the others."""
+        """How many levels each such column has, beside the missing one; 0 for the others."""
         cells = self.counts.cells
         return np.asarray(np.bincount(cells.column, cells.low == cells.low, len(self.status)) * self.is_discrete)
 
@@ -179,7 +162,7 @@ class Argument:
         return self if self.counts.table.dtype == dtype else replace(self, counts=self.counts.in_dtype(dtype))
 
     def with_classes_moved(self, moves: Moves) -> Self:
-        """After the target's cells have changed."""
+        """The same counts, after the target's cells have changed."""
         old = self.counts.table
         table = np.empty((len(old), moves.n_targets), old.dtype)
         for rows in slices(len(old), _TRANSPOSED_COUNTS // max(len(moves.source), 1)):
@@ -194,7 +177,7 @@ def column_ranges(costs: HostArray) -> Iterator[slice]:
 
 
 def add_counts(settled: Counts, new: Counts, status: HostArray, limits: CellLimits) -> tuple[Counts, HostArray]:
-    """Their sum, and the columns' status after it."""
+    """The sum of both counts, and the columns' status after it."""
     n_classes = new.table.shape[1] + limits.n_labels
     sizes = settled.sizes(len(status)) + new.sizes(len(status))
     status, limits = status.copy(), limits.against(n_classes, sizes)
@@ -206,7 +189,7 @@ def add_counts(settled: Counts, new: Counts, status: HostArray, limits: CellLimi
         both = Counts.concat([old, more])
         return both.moved(*arrange(both, old.cells.size, status, limits))
 
-    return Counts.collect(map(added, column_ranges(sizes * (n_classes + CELL_COST)))), status
+    return Counts.concat(map(added, column_ranges(sizes * (n_classes + CELL_COST)))), status
 
 
 def arrange(counts: Counts, n_settled: int, status: HostArray, limits: CellLimits) -> tuple[Cells, Moves]:
@@ -244,47 +227,33 @@ def arrange(counts: Counts, n_settled: int, status: HostArray, limits: CellLimit
 
 
 def count_entries(
-    positions: HostArray, entries: Sequence[HostArray], elsewhere: float, target: Target, dtype: str, limits: CellLimits
+    positions: HostArray, stored: Stored, fill: float, target: Classes, limits: CellLimits
 ) -> Counts:
-    """Of columns given by the place, row and value of some entries, with one value in all other rows."""
-    assert target.codes is not None
-    (places, rows, values), n_rows = entries, len(target.codes)
-    weights = None if target.weights is None else target.weights[rows]
-    has_label = labels_of(target)
-    has_label = None if has_label is None else has_label.tocsr()[rows]
-    at_entries = TargetWithLabels(
-        target.codes[rows], target.n_classes, weights, are_counts=target.are_counts, has_label=has_label
-    )
-    listed = Counts.of_rows(_value_cells(positions[places], values, limits), at_entries, dtype)
-    everything, _ = Counts.of_column(np.zeros(n_rows), target, dtype)
+    """Count columns that list some of their values, and hold `fill` in all other rows."""
+    places, rows, values = stored.entries()
+    listed = Counts.of_rows(*_value_cells(positions, places, values, limits).distinct(), target.at(rows))
+    everything = Counts.of_rows(*Cells.of_column(np.zeros(stored.n_rows)), target)
 
-    unlisted = np.flatnonzero(np.bincount(places, minlength=len(positions)) < n_rows)
+    unlisted = np.flatnonzero(stored.lengths < stored.n_rows)
     column = np.searchsorted(positions, listed.cells.column)
 
-    def left(whole: Any, part: HostArray) -> HostArray:
-        return np.asarray(np.maximum(whole - add_rows(part, column, len(positions))[unlisted], 0))
+    def left(whole: HostArray, part: HostArray) -> HostArray:
+        return np.asarray(np.maximum(whole - HOST.add_rows(part, column, len(positions))[unlisted], 0))
 
     rest = Counts(
-        _value_cells(positions[unlisted], np.full(len(unlisted), elsewhere), limits),
+        _value_cells(positions, unlisted, np.full(len(unlisted), fill), limits),
         left(everything.table, listed.table),
         left(everything.squares, listed.squares[:, None])[:, 0],
-        None if listed.label_counts is None else left(everything.label_counts, listed.label_counts),
+        left(everything.label_counts, listed.label_counts),
     )
     return Counts.of_parts([listed, rest])
 
 
-def _value_cells(columns: HostArray, values: HostArray, limits: CellLimits) -> Cells:
+def _value_cells(positions: HostArray, places: HostArray, values: HostArray, limits: CellLimits) -> Cells:
     """A cell for each value, or for the number of its bin in the columns that have the user's edges."""
-    cells = Cells.of_values(columns, values)
+    cells = Cells.of_values(positions[places], values)
     if limits.edges is None:
         return cells
-    edges, opens, residues, values = limits.edges.values, limits.edges.opens, limits.edges.residues, cells.low
-
-    def passed(place: HostArray) -> HostArray:
-        edge = edges[cells.column, place]
-        ahead = cells.residue - (0 if residues is None else residues[cells.column, place])
-        return np.asarray((values > edge) | ((values == edge) & (ahead + opens[cells.column, place] > 0)))
-
     is_binned = limits.has_edges[cells.column] & (values == values)
-    numbers = np.where(is_binned, HOST.bisect(passed, edges.shape[1], values.shape), values)
+    numbers = np.where(is_binned, limits.edges.coder(positions, values.dtype).searched(values, places), cells.low)
     return Cells(cells.column, numbers, numbers, cells.residue * ~is_binned)

@@ -13,11 +13,11 @@ from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import Block
 from gpumi._statistics.entropy import ratio
 from gpumi._statistics.labels import LabelMatrix
-from gpumi._statistics.target import Target
 from gpumi._streaming.cells import Cells
-from gpumi._streaming.counts import Counts, labels_of
+from gpumi._streaming.counts import Classes, Counts
 
-_CACHED_COUNTS, _DEVICE_COUNTS = 1 << 16, 1 << 22  # worked on at once
+_ON_DEVICE = ("shares", "tables", "squares", "label_counts")
+_TEMPORARIES = 8  # arrays that Pearson's statistic holds at once
 _SHARP = 0.004  # for each row and class, beyond twice what chance gives
 
 
@@ -37,51 +37,36 @@ class Grid:
     tables: Array | None = None  # (columns, codes, classes)
     squares: Array | None = None  # (columns, codes), if any row had a weight
     label_counts: Array | None = None  # (columns, codes, labels), as in `Counts`
+    batch_size: int = 0  # how many counts the engine that made them has room to work on
 
     def where(self, is_wanted: HostArray) -> list[Self]:
         """The chosen columns as one grid, or as none."""
         columns = np.flatnonzero(is_wanted)
         if len(columns) in (0, len(is_wanted)):
             return [self] if len(columns) else []
-
-        def taken(array: Array | None) -> Array | None:
-            if array is None:
-                return None
-            with (space := Space.of(array)).current():
-                return space.lookup(array, space.put(columns))
-
-        with Space.of(self.shares).current():
+        with (space := Space.of(self.shares)).current():
+            index = space.put(columns)
+            arrays = {name: space.lookup(each, index) for name in _ON_DEVICE if (each := vars(self)[name]) is not None}
             coder = self.coder.take(columns)
-        part = replace(
-            self,
-            positions=self.positions[columns],
-            coder=coder,
-            cells=self.cells.take(columns),
-            shares=taken(self.shares),
-            tables=taken(self.tables),
-            squares=taken(self.squares),
-            label_counts=taken(self.label_counts),
-        )
-        return [part]
+        return [replace(self, positions=self.positions[columns], coder=coder, cells=self.cells.take(columns), **arrays)]
 
-    def counted(self, engine: Engine, block: Block, target: Target, dtype: str) -> Self:
+    def counted(self, engine: Engine, block: Block, target: Classes) -> Self:
         """This grid with the counts of `block`, which holds its columns, in place of its own."""
-        is_all = len(self.positions) == block.shape[1]
-        part = block if is_all else block.take_columns(np.searchsorted(block.positions, self.positions))
+        part = block.take_columns(np.searchsorted(block.positions, self.positions))
         part = _in_pools(part, self.n_pools) if self.n_pools else part
         space = engine.space
         squared = target.squared()
-        has_label = labels_of(target)
         coder = self.coder.to(space) if isinstance(self.coder, Edges) else self.coder
-        labels = None if has_label is None else LabelMatrix(has_label.toarray())
+        labels = None if target.has_label is None else LabelMatrix(target.has_label.toarray())
         label_counts = None if labels is None else engine.count_labels(part, coder, labels, target.weights)
         return replace(
             self,
             coder=coder,
             shares=space.put(self.shares),
-            tables=space.cast(engine.count(part, coder, target), dtype),
+            tables=space.cast(engine.count(part, coder, target), target.dtype),
             squares=None if squared is None else engine.count(part, coder, squared)[:, :, 0],
-            label_counts=None if label_counts is None else space.cast(label_counts, dtype),
+            label_counts=None if label_counts is None else space.cast(label_counts, target.dtype),
+            batch_size=engine.table_cells,
         )
 
     def plus(self, older: Self) -> Self:
@@ -102,19 +87,20 @@ class Grid:
         return space.cast(space.xp.sum(self.tables, axis=2), "float64")
 
     def misfits(self, row_weight: float) -> Array:
-        """For each column of a grid that holds one buffer."""
+        """Which columns of a grid that holds one buffer have a cell that is too full."""
         xp, rows = Space.of(self.tables).xp, self.totals() / row_weight
         with np.errstate(invalid="ignore"):  # a single value's bound is infinite or NaN: nothing exceeds it
             expected = self.shares * xp.sum(xp.where(xp.isfinite(self.shares), rows, 0.0), axis=1, keepdims=True)
             return xp.any(rows > expected + 4 * xp.sqrt(expected) + self.spare, axis=1)
 
-    def is_sharp(self, n_rows: int) -> HostArray:
+    def is_sharp(self, engine: Engine, n_rows: int) -> HostArray:
         """For each column, whether neighbouring cells hold very different classes, by Pearson's statistic."""
         assert self.tables is not None
-        space, (n_columns, n_codes, n_classes) = Space.of(self.tables), self.tables.shape
-        xp, statistics = space.xp, []
-        for part in slices(n_columns, (_CACHED_COUNTS if space.is_host else _DEVICE_COUNTS) // (n_codes * n_classes)):
-            tables = space.cast(self.tables[part, : n_codes - self.coder.has_missing, :], "float64")
+        n_columns, n_codes, n_classes = self.tables.shape
+        xp = engine.space.xp
+        statistics = []
+        for part in slices(n_columns, engine.chunk_size // (_TEMPORARIES * n_codes * n_classes)):
+            tables = engine.space.cast(self.tables[part, : n_codes - self.coder.has_missing, :], "float64")
             totals = xp.sum(tables, axis=2, keepdims=True)
             left, right, n_left, n_right = tables[:, :-1, :], tables[:, 1:, :], totals[:, :-1, :], totals[:, 1:, :]
             scale = xp.sum(totals, axis=1, keepdims=True) / n_rows
@@ -123,21 +109,20 @@ class Grid:
         return to_host(xp.concat(statistics) > (n_classes - 1) * (2 * n_codes + _SHARP * n_rows))
 
     def to_counts(self) -> Counts:
-        """It computes nothing on the device, which may be full."""
+        """The cells that hold any rows, on the host. This computes nothing on the device, which may be full."""
         with Space.of(self.tables).current():
             tables = to_host(self.tables)
             totals = np.einsum("ijk->ij", tables, dtype=np.float64)
             squares = totals if self.squares is None else to_host(self.squares)
-            is_used = totals > 0
-            label_counts = None if self.label_counts is None else to_host(self.label_counts)[is_used]
-        return Counts(self.cells.take(is_used), tables[is_used], squares[is_used], label_counts)
+            label_counts = tables[:, :, :0] if self.label_counts is None else to_host(self.label_counts)
+        return Counts(self.cells, tables, squares, label_counts).take(totals > 0)
 
     def _squares(self) -> Array:
         return self.totals() if self.squares is None else self.squares
 
 
 def _in_pools(block: Block, most: int) -> Block:
-    """On the host, with the number of each value's pool in its place."""
+    """The block on the host, with the number of each value's pool in its place."""
     numbers = np.empty(block.shape, np.float32)
     with Space.of(block.values).current():
         for rows in slices(block.shape[0], (1 << 20) // block.shape[1]):
@@ -148,7 +133,7 @@ def _in_pools(block: Block, most: int) -> Block:
 
 
 def fitting_columns(grids: list[Grid], row_weight: float) -> list[HostArray]:
-    """For grids that each hold one buffer, at the cost of one wait for the device."""
+    """Which columns fit, in grids that each hold one buffer. It costs one wait for the device."""
     if not grids:
         return []
     misfits = to_host(Space.of(grids[0].tables).xp.concat([grid.misfits(row_weight) for grid in grids]))

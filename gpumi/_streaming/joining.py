@@ -10,11 +10,11 @@ import numpy as np
 from gpumi._arrays import Array, HostArray, Space, slices
 from gpumi._columns.quantiles import Bins, quantile_edges
 from gpumi._inputs.sparse import concatenated_ranges
-from gpumi._streaming.cells import add_rows
 from gpumi._streaming.counts import Counts
 from gpumi._streaming.grids import Grid
 
-_HOST_COUNTS, _DEVICE_COUNTS = 1 << 21, 1 << 23  # in one group
+_HOST_COUNTS = 1 << 21  # in one group
+_MOST_COUNTS = 1 << 23  # likewise, however much room a device has
 _FREQUENT = 6  # standard deviations above the usual pool
 
 
@@ -53,9 +53,11 @@ class Group(NamedTuple):
     def in_grid(cls, grid: Grid) -> Iterator[Group]:
         """On its device, which must be the current one. An empty cell shares the rank of a neighbour."""
         assert grid.tables is not None
-        space, (n_columns, n_codes, n_classes) = Space.of(grid.tables), grid.tables.shape
-        xp, totals, most = space.xp, grid.totals(), _HOST_COUNTS if space.is_host else _DEVICE_COUNTS
-        for part in slices(n_columns, most // (n_codes * max(n_classes, 8))):
+        n_columns, n_codes, n_classes = grid.tables.shape
+        space = Space.of(grid.tables)
+        xp = space.xp
+        totals = grid.totals()
+        for part in slices(n_columns, min(grid.batch_size, _MOST_COUNTS) // (n_codes * max(n_classes, 8))):
             low, high, weights = grid.cells.low[part], grid.cells.high[part], totals[part, :]
             squares, is_used = weights if grid.squares is None else grid.squares[part, :], weights > 0
             rank = space.clip(xp.cumulative_sum(space.cast(is_used, "int64"), axis=1) - 1, 0)
@@ -72,9 +74,9 @@ class Group(NamedTuple):
 
     def padded(self, amounts: Array, levels: Array) -> Array:
         """The (columns, levels, any) sums of (cells, any) amounts."""
-        xp, n_columns = self.space.xp, len(self.positions)
-        width = int(xp.max(levels)) + 1
-        return xp.reshape(add_rows(amounts, self.place * width + levels, n_columns * width), (n_columns, width, -1))
+        width = int(self.space.xp.max(levels)) + 1
+        sums = self.space.add_rows(amounts, self.place * width + levels, len(self.positions) * width)
+        return self.space.xp.reshape(sums, (len(self.positions), width, -1))
 
     def bin_numbers(self, bins: Bins) -> Array:
         """The bin of each cell, by the rules for rows.
@@ -100,7 +102,8 @@ class Group(NamedTuple):
         if bins.extra:
             is_apart = _hold_outermost_edges(halves * is_present, bins) * space.cast(is_range, "int64")
             numbers = numbers + 2 * xp.cumulative_sum(is_apart, axis=1) - is_apart
-        return self._for_cells(xp.where(is_present > 0, numbers, xp.max(numbers) + 1), self.rank)
+        numbers = xp.where(is_present > 0, numbers, xp.max(numbers) + 1)
+        return space.lookup(xp.reshape(numbers, (-1,)), self.place * width + self.rank)
 
     def with_light_pools_joined(self) -> HostArray:
         """Pools hide which levels were seen once, so all that hold no frequent level are made one. On the host."""
@@ -108,9 +111,6 @@ class Group(NamedTuple):
         usual, variance = (np.array([*map(np.median, np.split(each, starts))]) for each in (self.weights, self.squares))
         is_light = self.weights <= (usual + _FREQUENT * np.sqrt(variance))[self.place]
         return np.where(is_light & self.is_present, 0, self.rank + 1)
-
-    def _for_cells(self, of_levels: Array, levels: Array) -> Array:
-        return self.space.lookup(self.space.xp.reshape(of_levels, (-1,)), self.place * of_levels.shape[1] + levels)
 
 
 def _hold_outermost_edges(weights: Array, bins: Bins) -> Array:

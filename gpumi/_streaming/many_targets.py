@@ -9,13 +9,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from gpumi._arrays import HostArray, slices, to_host
+from gpumi._columns.reading import check_not_id
 from gpumi._inputs.block import Block
-from gpumi._inputs.features import Features
+from gpumi._inputs.features import Features, quantity_error
 from gpumi._streaming.buffer import Rows
 from gpumi._streaming.cells import Cells
 from gpumi._streaming.counts import Argument, Counts
 from gpumi._streaming.limits import EXACT
 from gpumi._streaming.schema import NUMBERS, Schema, code_of
+from gpumi._streaming.scoring import SharedBins, StreamScores, reads_as_quantity, score_counts
 from gpumi._streaming.stream import Stream
 
 LABELS_PER_GROUP = 128  # labels in one stream, whose counts are copied whole at some steps
@@ -31,9 +33,9 @@ class LabelGroup(NamedTuple):
     totals: HostArray  # (2, labels): the weight of the rows that have each, and their squared weight
 
     def with_rows(self, rows: Rows, Y: HostArray) -> LabelGroup:
-        from scipy.sparse import csc_array
+        from scipy.sparse import csr_array
 
-        has_label = csc_array(Y[:, self.positions] == 1)
+        has_label = csr_array(Y[:, self.positions] == 1)
         weights = np.ones(len(Y)) if rows.weights is None else rows.weights
         totals = np.stack([weights, weights if rows.are_counts else weights**2]) @ has_label
         constant = replace(rows, target=Block.of(np.zeros((len(Y), 1), np.uint8)))
@@ -43,35 +45,36 @@ class LabelGroup(NamedTuple):
         """The stream that each of these labels would have had alone."""
         stream = self.stream.on_host()
         for place in np.flatnonzero(is_wanted[self.positions]):
-            label_counts = stream.x.counts.label_counts
-            assert label_counts is not None
-            yield int(self.positions[place]), against_rest(stream, label_counts[:, place], *self.totals[:, place])
+            inside = stream.x.counts.label_counts[:, place]
+            yield int(self.positions[place]), against_rest(stream, inside, *self.totals[:, place])
 
     def only(self, is_wanted: HostArray) -> list[LabelGroup]:
         if (is_kept := is_wanted[self.positions]).all() or not is_kept.any():
             return [self] * bool(is_kept.any())
         stream = self.stream.on_host()
-        assert stream.x.counts.label_counts is not None
         x = replace(stream.x, counts=replace(stream.x.counts, label_counts=stream.x.counts.label_counts[:, is_kept]))
         return [LabelGroup(self.positions[is_kept], replace(stream, x=x), self.totals[:, is_kept])]
 
 
 def against_rest(stream: Stream, inside: HostArray, weight: float, square: float) -> Stream:
-    """With a target that is 1 in some rows. `inside` has those of each cell of X; the stream is on the host."""
+    """A stream on the host, against a target that is 1 in some rows. `inside` has those of each cell of X."""
     x, y = stream.x.counts, stream.y.counts
     table = np.stack([np.maximum(x.table.sum(axis=1, dtype=x.table.dtype) - inside, 0), inside], axis=1)
-    weights, squares = np.array([y.table.sum() - weight, weight]), np.array([y.squares.sum() - square, square])
+    weights = np.array([y.table.sum() - weight, weight])
+    squares = np.array([y.squares.sum() - square, square])
     used = np.flatnonzero(weights > _ROUNDING * weights.sum())
-    counts = Counts(Cells.of_values(0 * used, used), weights[used, None].astype(table.dtype), squares[used])
-    own = Argument(NUMBER, stream.settings.limits(stream.x.schema, NUMBER)[1], counts, np.array([EXACT], np.int8))
-    x_alone = replace(stream.x, counts=Counts(x.cells, table[:, used], x.squares), n_labels=0)
+    both = Counts.without_labels(Cells.of_values(np.zeros(2, int), np.arange(2)), weights[:, None], squares)
+    limits = stream.settings.limits(stream.x.schema, NUMBER)[1]
+    own = Argument(NUMBER, limits, both.take(used).in_dtype(table.dtype), np.array([EXACT], np.int8))
+    x_alone = replace(stream.x, counts=Counts.without_labels(x.cells, table[:, used], x.squares), n_labels=0)
     return replace(stream, x=x_alone, grids=(), sample=None).with_y(own)
 
 
 @dataclass(frozen=True)
 class Streams(Stream):
-    """Its own `x` and `y` have only their schemas. A 1-D target, whose argument is "y", is one of `others`."""
+    """The streams of many targets. `x` and `y` have only their schemas. A 1-D target is one of `others`."""
 
+    name = "TargetAccumulator"
     label_groups: tuple[LabelGroup, ...] = ()
     others: Mapping[int, Stream] = field(default_factory=dict)  # by position
     class_names: Mapping[int, Any] = field(default_factory=dict)  # of a 1-D target's labels, by code
@@ -80,10 +83,12 @@ class Streams(Stream):
     def has_classes(self) -> bool:
         return self.y.schema.argument == "y"
 
-    def with_names(self, target: Features) -> Self:
-        is_named = self.has_classes and target.blocks[0].kind == "labels" and target.labels
-        names = {code_of(each): _plain(each) for each in target.labels[0].tolist()} if is_named else {}
-        return replace(self, class_names={**self.class_names, **names}) if names else self
+    def admitting(self, features: Features, target: Features, weighing: str | None) -> Self:
+        streams = super().admitting(features, target, weighing)
+        if not (self.has_classes and target.blocks[0].kind == "labels" and target.labels):
+            return streams
+        names = {code_of(each): _plain(each) for each in target.labels[0].tolist()}
+        return replace(streams, class_names={**self.class_names, **names})
 
     def bytes_after(self, rows: Rows) -> float:
         """The buffer never grows to the size of the counts, which would double a large need."""
@@ -121,13 +126,31 @@ class Streams(Stream):
         others = {position: each.merged(theirs.others[position]) for position, each in mine.others.items()}
         return replace(mine, label_groups=label_groups, others=others, n_rows=self.n_rows + other.n_rows)
 
+    def scores(self) -> Iterator[tuple[int, StreamScores]]:
+        """The position and the scores of each target, or of each class. Rare labels take the bins of the rarest."""
+        for position in (at for at, each in self.others.items() if not each.n_rows):
+            name = "Y" if self.has_classes else self.y.schema.outline().describe(position)
+            raise ValueError(f"{name} is missing in every row that counts")
+        if self.has_classes:
+            yield from _class_scores(self.others[0].on_host())
+            return
+        labels = {at: each.y.counts.weights for at, each in self.others.items() if _is_label(each, self.n_rows)}
+        shares = [_rarest(each.totals[0], each.stream.y.counts.weights.sum()) for each in self.label_groups]
+        rarest = min(shares + [_rarest(weights, weights.sum()) for weights in labels.values()], default=1)
+        for group in self.label_groups:
+            shared = SharedBins(rarest, {})
+            for position, stream in group.each(np.ones(len(self.y.status), bool)):
+                yield position, score_counts(stream, shared)
+        for position, stream in self.others.items():
+            yield position, score_counts(stream.on_host(), SharedBins(rarest if position in labels else 1, {}))
+
     @property
     def _are_labels(self) -> HostArray:
         may_be = not self.has_classes and self.settings.discrete_y is not False
         return np.asarray(~np.isin(np.arange(len(self.y.status)), list(self.others)) & may_be)
 
     def _with_labels(self, are_binary: HostArray) -> Self:
-        """With parts that are up to date, and of which the label groups hold none but these."""
+        """Bring the parts up to date, and let the label groups keep none but these targets."""
         are_labels = self._are_labels & are_binary
         if self.n_rows:
             label_groups = [kept for each in self.label_groups for kept in each.only(are_labels)]
@@ -151,7 +174,29 @@ class Streams(Stream):
         )
 
 
+def _class_scores(stream: Stream) -> Iterator[tuple[int, StreamScores]]:
+    """The scores of each class against the rest."""
+    if reads_as_quantity(stream):
+        raise quantity_error("Y")
+    x, y = stream.x.counts, stream.y.counts
+    check_not_id("Y", y.cells.size, stream.n_rows)
+    shared = SharedBins(_rarest(y.weights, y.weights.sum()), {})
+    for at in range(y.cells.size):
+        yield at, score_counts(against_rest(stream, x.table[:, at], y.table[at, 0], y.squares[at]), shared)
+
+
+def _is_label(stream: Stream, n_rows: int) -> bool:
+    """Whether its target has two classes, and no gaps."""
+    return bool(stream.n_rows == n_rows and stream.y.is_discrete[0] and stream.y.counts.cells.size == 2)
+
+
+def _rarest(weights: HostArray, total: float) -> float:
+    """The least share that a class or its rest has, where both occur."""
+    shares = np.minimum(weights, total - weights) / total
+    return float(shares[shares > 0].min(initial=1))
+
+
 def _plain(label: Any) -> Any:
-    """As JSON holds it."""
+    """A label as JSON holds it."""
     label = label.item() if isinstance(label, np.number | np.bool_) else label
     return label if isinstance(label, int | float) else str(label)

@@ -9,11 +9,11 @@ import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, to_host
 from gpumi._columns.coders import Coder, Edges, Extent, Window, largest_value
-from gpumi._columns.quantiles import MANY_VALUES, Bins, count_distinct, first_distinct
+from gpumi._columns.quantiles import MANY_VALUES, Bins, count_distinct, edges_around, first_distinct
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import SAMPLE_ROWS, Block, sample_rows
-from gpumi._statistics.target import Target
 from gpumi._streaming.cells import Cells
+from gpumi._streaming.counts import Classes
 from gpumi._streaming.grids import Grid
 from gpumi._streaming.limits import CAPPED, CUT, EXACT, POOLED, CellLimits
 
@@ -66,16 +66,17 @@ def count_levels(engine: Engine, block: Block, limits: CellLimits) -> HostArray:
 
 
 def sharpened(
-    engine: Engine, block: Block, sample: HostArray | None, target: Target, grid: Grid, limits: CellLimits, dtype: str
+    engine: Engine, block: Block, sample: HostArray | None, target: Classes, grid: Grid, limits: CellLimits
 ) -> list[Grid]:
     """A new grid, counted, with a finer one in its place for any columns that turn out to be sharp."""
-    grid, limits = grid.counted(engine, block, target, dtype), replace(limits, n_cells=limits.n_sharp_cells)
+    grid = grid.counted(engine, block, target)
+    limits = replace(limits, n_cells=limits.n_sharp_cells)
     is_ranged = (grid.cells.low < grid.cells.high).any()
     if not is_ranged or not 1 < target.n_classes <= _FEW_CLASSES or 2 * grid.coder.n_codes > limits.n_cells:
         return [grid]
-    is_sharp = grid.is_sharp(block.shape[0])
+    is_sharp = grid.is_sharp(engine, block.shape[0])
     sharp = block.where(np.isin(block.positions, grid.positions[is_sharp]))
-    finer = [_with_ranges(engine, part, sample, limits).counted(engine, part, target, dtype) for part in sharp]
+    finer = [_with_ranges(engine, part, sample, limits).counted(engine, part, target) for part in sharp]
     return grid.where(~is_sharp) + finer
 
 
@@ -103,14 +104,14 @@ def _with_fixed_edges(block: Block, limits: CellLimits) -> Grid:
     assert limits.edges is not None
     coder = limits.edges.coder(block.positions, block.dtype)
     numbers = np.tile(np.arange(coder.values.shape[1] + 1), (block.shape[1], 1))
-    return _grid(block, coder, _value_cells(block, numbers), np.full(numbers.shape, np.inf))
+    return _grid(block, coder, _value_cells(block, numbers))
 
 
 def _with_pools(block: Block, n_pools: int) -> Grid:
     numbers = np.tile(np.arange(n_pools + 1.0), (block.shape[1], 1))  # the last is the stray code, which stays empty
     cells = Cells.pools(np.broadcast_to(block.positions[:, None], numbers.shape), numbers, n_pools)
     window = Window(np.zeros(block.shape[1], np.float32), n_pools)
-    return replace(_grid(block, window, cells, np.full(numbers.shape, np.inf)), n_pools=n_pools)
+    return replace(_grid(block, window, cells), n_pools=n_pools)
 
 
 def _with_levels(engine: Engine, block: Block, status: HostArray, limits: CellLimits) -> tuple[list[Grid], CellLimits]:
@@ -144,32 +145,28 @@ def _with_levels(engine: Engine, block: Block, status: HostArray, limits: CellLi
 
 def _windowed(block: Block, extent: Extent) -> Grid:
     window = extent.window(int(extent.widths.max()))
-    steps = np.append(np.arange(window.width), 0)  # the last is the stray code, which stays empty
+    steps = np.append(np.arange(window.width), 0)  # the last is the stray code
     wide_type = {"f": np.float64, "i": np.int64, "u": np.uint64}[block.dtype.kind]
     values = window.low.astype(wide_type)[:, None] + steps.astype(wide_type)
-    shares = np.full(values.shape, np.inf)
-    shares[:, -1] = 0
-    return _grid(block, window, _value_cells(block, values), shares)
+    return _listing(block, window, values)
 
 
 def _listed(engine: Engine, block: Block, n_values: int) -> Grid:
-    values = _of_sorted(engine, block, lambda values: first_distinct(values, n_values)).astype(block.dtype)
-    # Each value lies between two edges and has an odd code. Even codes, the gaps, must stay empty.
-    is_new = values == values
-    is_new[:, 1:] &= values[:, 1:] != values[:, :-1]
-    twice, is_used = np.repeat(values, 2, axis=1), np.repeat(is_new, 2, axis=1)
-    is_odd = np.arange(2 * n_values + 1) % 2 == 1
-    coder = Edges(np.where(is_used, twice, block.dtype.type(largest_value(block.dtype))), is_used & ~is_odd[:-1])
-    shares = np.tile(np.where(is_odd, np.inf, 0), (len(values), 1))
-    return _grid(block, coder, _value_cells(block, np.concatenate([twice, values[:, :1]], axis=1)), shares)
+    edges = edges_around(_of_sorted(engine, block, lambda values: first_distinct(values, n_values)).astype(block.dtype))
+    return _listing(block, edges, np.pad(edges.values, ((0, 0), (0, 1))))
+
+
+def _listing(block: Block, coder: Coder, values: HostArray) -> Grid:
+    """A grid whose codes stand for single values, but for those of strays, which must stay empty."""
+    shares = np.full(values.shape, np.inf)
+    shares[:, coder.stray_codes] = 0
+    return _grid(block, coder, _value_cells(block, values), shares)
 
 
 def _with_ranges(engine: Engine, block: Block, rows: HostArray | None, limits: CellLimits) -> Grid:
-    sample, n_cells, tails = (
-        block.take_rows(rows),
-        limits.n_cells,
-        _tails(limits.n_cells, 2 if limits.n_labels else limits.n_classes),
-    )
+    sample = block.take_rows(rows)
+    n_cells = limits.n_cells
+    tails = _tails(n_cells, 2 if limits.n_labels else limits.n_classes)
     bins = Bins(n_cells, extra=(*tails.tolist(), *(1 - tails).tolist()))
     found = Edges.stack([edges.to(HOST) for _, edges in engine.edges(block, bins, None, rows)])
     width = max(np.count_nonzero(((found.values < largest_value(block.dtype)) | found.opens).any(axis=0)), 1)
@@ -183,9 +180,8 @@ def _with_ranges(engine: Engine, block: Block, rows: HostArray | None, limits: C
         low = np.concatenate([np.minimum(least, tops[:, :1]), np.nextafter(tops, np.inf)], axis=1)
     high = np.maximum(np.minimum(np.pad(tops, ((0, 0), (0, 1)), constant_values=np.inf), greatest), low)
     is_single_value = np.pad(coder.opens, ((0, 0), (1, 0)))
-    shares = np.repeat(
-        _OVERFULL / np.maximum(n_cells - is_single_value.sum(axis=1, keepdims=True), 1), low.shape[1], axis=1
-    )
+    n_ranges = np.maximum(n_cells - is_single_value.sum(axis=1, keepdims=True), 1)
+    shares = np.full(low.shape, _OVERFULL) / n_ranges
     shares[(low <= least) | (high >= greatest)] *= tails[-1] * n_cells
     shares[is_single_value] = np.inf
     cells = Cells.ranges(np.broadcast_to(block.positions[:, None], low.shape), low, high)
@@ -206,8 +202,9 @@ def _value_cells(block: Block, values: HostArray) -> Cells:
     return Cells.of_values(np.broadcast_to(block.positions[:, None], values.shape), values)
 
 
-def _grid(block: Block, coder: Coder, cells: Cells, shares: HostArray, spare: float = 0.0) -> Grid:
-    """Adds the missing level, if the coder has one."""
+def _grid(block: Block, coder: Coder, cells: Cells, shares: Array = np.inf, spare: float = 0.0) -> Grid:
+    """An empty grid, with a cell for the missing level if the coder has one."""
+    shares = np.full(cells.low.shape, shares)
     if coder.has_missing:
         missing = _value_cells(block, np.full((block.shape[1], 1), np.nan))
         cells = Cells(*(np.concatenate(pair, axis=1) for pair in zip(cells, missing, strict=True)))

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpumi._arrays import HostArray
 from gpumi._inputs.sparse import concatenated_ranges
-from gpumi._streaming.cells import Cells, Moves, sort_distinct
+from gpumi._streaming.cells import Cells, Moves, distinct_keys, run_starts
 
 _HEAVY_QUANTILES = 1.6  # a cell that was just cut holds about one, so noise does not get it cut again
 _GAP_DENSITY = 6.0  # of both neighbours together, over the cell's own: 2 where rows lie evenly
@@ -28,10 +28,8 @@ def recut(cells: Cells, weight: HostArray, is_settled: HostArray, n_quantiles: i
 
     # Every end of a cell is a point that could become an edge. Interval i ends at point i.
     columns, values = np.tile(cells.column, 2), np.concatenate([below, high])
-    order, is_first = sort_distinct((columns, values))
-    points = np.empty(len(order), np.int64)
-    points[order] = np.cumsum(is_first) - 1
-    columns, values = columns[order[is_first]], values[order[is_first]]
+    distinct, points = distinct_keys((columns, values))
+    columns, values = columns[distinct], values[distinct]
     first, last = np.split(points, 2)
 
     source = np.repeat(np.arange(cells.size), last - first)
@@ -48,7 +46,7 @@ def recut(cells: Cells, weight: HostArray, is_settled: HostArray, n_quantiles: i
     places = np.zeros(len(values), np.int64)
     places[used] = np.cumsum(opens) - 1
     target = places[interval]
-    starts = np.flatnonzero(_run_ends(source, target)[0])
+    starts = np.flatnonzero(run_starts(source, target))
     return new, Moves(source[starts], target[starts], np.add.reduceat(share, starts), new.size)
 
 
@@ -106,7 +104,7 @@ def _choose_edges(
     bounds = np.flatnonzero(is_bound)
     is_crowded = (np.diff(depth[bounds], append=0) > _HEAVY_QUANTILES)[np.cumsum(is_bound) - 1]
 
-    quantile_number = np.cumsum(_run_ends(column, quantile)[0]) - 1
+    quantile_number = np.cumsum(run_starts(column, quantile)) - 1
     is_served = np.zeros(len(values), bool)
     is_served[quantile_number[settled]] = True
     fresh = np.flatnonzero(is_crowded & ~is_served[quantile_number])
@@ -126,7 +124,5 @@ def _with_finer_tails(depth: HostArray, n_quantiles: int) -> HostArray:
 
 def _run_ends(*keys: HostArray) -> tuple[HostArray, HostArray]:
     """Which items are the first, and which the last, of a run with equal keys."""
-    is_first = np.arange(len(keys[0])) == 0
-    for key in keys:
-        is_first[1:] |= key[1:] != key[:-1]
+    is_first = run_starts(*keys)
     return is_first, np.roll(is_first, -1)

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpumi._arrays import HostArray, Space, slices
+from gpumi._arrays import HostArray, Space
 from gpumi._inputs.block import Block, Kind
 from gpumi._inputs.features import Features
 
@@ -25,7 +25,7 @@ _CODE_BITS = 53  # what float64 holds
 
 @dataclass(frozen=True)
 class Schema:
-    """Of one argument. It is never changed: a batch that brings something new gives another."""
+    """The columns of one argument. It is never changed: a batch that brings something new gives another."""
 
     argument: str
     kinds: HostArray
@@ -33,28 +33,22 @@ class Schema:
     overflowed: frozenset[int] = frozenset()  # columns in which a file of version 1 had pooled labels
 
     @classmethod
-    def unseen(cls, argument: str, n_columns: int) -> Self:
-        return cls(argument, np.full(n_columns, UNSEEN, np.int8))
+    def of(cls, features: Features) -> Self:
+        """The schema of a first batch."""
+        return cls(features.argument, np.full(features.n_columns, UNSEEN, np.int8)).with_batch(features)
 
-    def is_all(self, kind: Kind) -> bool:
-        return bool((self.kinds == KINDS.index(kind)).all())
+    def is_all(self, features: Features) -> bool:
+        """Whether every column is known to be of the kind that this batch starts with."""
+        return bool((self.kinds == KINDS.index(features.blocks[0].kind)).all())
 
     def outline(self) -> Features:
         """The columns, without rows."""
-        kinds = np.where(self.kinds == UNSEEN, NUMBERS, self.kinds)
-        groups = ((kind, np.flatnonzero(kinds == number)) for number, kind in enumerate(KINDS))
-        blocks = [Block(np.empty((0, len(at))), at, kind) for kind, at in groups if len(at)]
+        blocks = self._with_their_kinds([Block.of(np.empty((0, len(self.kinds))))])
         return Features(self.argument, blocks, self.argument == "y", names=self.names)
 
     def features(self, blocks: Sequence[Block]) -> Features:
-        """Of buffered rows, with the kinds of their columns again. Labels other than booleans count as text."""
-        kinds = np.where(self.kinds == UNSEEN, NUMBERS, self.kinds)
-        parts = [
-            replace(part, kind=kind)
-            for block in blocks
-            for number, kind in enumerate(KINDS)
-            for part in block.where(kinds[block.positions] == number)
-        ]
+        """Buffered rows, with the kinds of their columns again. Labels other than booleans count as text."""
+        parts = self._with_their_kinds(blocks)
         texts = (each.columns_where(lambda codes: codes > 1) for each in parts if each.kind == "labels")
         unordered = frozenset(position for each in texts for position in each.tolist())
         return replace(self.outline(), blocks=parts, home=Space.of(blocks[0].specimen), unordered=unordered)
@@ -64,7 +58,7 @@ class Schema:
         for block in features.blocks:
             kind = KINDS.index(block.kind)
             for part in block.where(schema.kinds[block.positions] != kind):
-                schema = schema._with_kinds(part.positions[_has_values(part)], kind)
+                schema = schema._with_kinds(_with_values(part), kind)
         return schema
 
     def merged(self, other: Schema) -> Self:
@@ -72,6 +66,15 @@ class Schema:
         for kind in range(len(KINDS)):
             schema = schema._with_kinds(np.flatnonzero(other.kinds == kind), kind)
         return replace(schema, overflowed=schema.overflowed | other.overflowed)
+
+    def _with_their_kinds(self, blocks: Sequence[Block]) -> list[Block]:
+        kinds = np.where(self.kinds == UNSEEN, NUMBERS, self.kinds)
+        return [
+            replace(part, kind=kind)
+            for block in blocks
+            for number, kind in enumerate(KINDS)
+            for part in block.where(kinds[block.positions] == number)
+        ]
 
     def _with_columns(self, argument: str, n_columns: int, names: Sequence[str] | None) -> Self:
         if {argument, self.argument} == {"y", "Y"}:
@@ -106,7 +109,7 @@ class Schema:
 
 
 def with_label_codes(block: Block, labels: Mapping[int, HostArray]) -> Block:
-    """With codes that depend on nothing but the label, in place of those that hold for one batch."""
+    """The block with codes that depend on nothing but the label, in place of those that hold for one batch."""
     if block.kind != "labels" or labels.keys().isdisjoint(block.positions.tolist()):
         return block
     values = block.read().astype(np.float64, order="F")
@@ -138,13 +141,7 @@ def _key(label: Any) -> str:
     return f"other:{label}"
 
 
-def _has_values(block: Block) -> HostArray:
-    """An array on a device is taken at its word, since looking would mean waiting for it."""
-    if block.dtype.kind != "f" or not isinstance(block.values, np.ndarray):
-        return np.ones(block.shape[1], bool)
-    found = np.zeros(block.shape[1], bool)
-    for rows in slices(block.shape[0], (1 << 20) // block.shape[1]):
-        found |= ~np.isnan(block.read(rows)).all(axis=0)
-        if found.all():
-            break
-    return found
+def _with_values(block: Block) -> HostArray:
+    """The positions of the columns that have any value. A device's array is taken at its word, which spares a wait."""
+    may_be_empty = block.dtype.kind == "f" and isinstance(block.values, np.ndarray)
+    return block.columns_where(lambda values: values == values) if may_be_empty else block.positions

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpumi._arrays import Array, HostArray, Space, to_host
+from gpumi._arrays import HOST, Array, HostArray, Space, to_host
 from gpumi._columns.quantiles import Bins
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call, Keywords
@@ -16,7 +16,6 @@ from gpumi._engines.array_api import Engine
 from gpumi._engines.finisher import HOST_FINISHER
 from gpumi._engines.full_gpu import explaining_exhaustion, is_gpu_full
 from gpumi._inputs.block import Block
-from gpumi._inputs.features import Features
 from gpumi._inputs.markers import ONE_VALUE_LEFT
 from gpumi._inputs.options import AUTO
 from gpumi._inputs.weights import effective_size
@@ -29,8 +28,8 @@ from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
 from gpumi._statistics.three_tests import CAUTION, Scores, Test, all_three, already
 from gpumi._streaming.buffer import Rows
-from gpumi._streaming.cells import add_rows
-from gpumi._streaming.counts import Argument, Counts
+from gpumi._streaming.cells import Cells
+from gpumi._streaming.counts import Argument, Classes, Counts
 from gpumi._streaming.joining import Group
 from gpumi._streaming.limits import CAPPED, POOLED, is_capped
 from gpumi._streaming.planning import count_levels
@@ -51,37 +50,30 @@ class StreamScores(NamedTuple):
 
 
 class SharedBins(NamedTuple):
-    """Of streams that differ only in their targets."""
+    """What streams have in common that differ only in their targets."""
 
     rarest: float  # the share of the rarest label, whose tails every rare one takes
     numbers: dict[tuple[Bins, int, int], Array]  # the bins of a group's cells, by its first column and its size
 
 
 def score_rows(stream: Stream, rows: Rows) -> StreamScores | None:
-    """Of a stream that has counted nothing yet. None if `max_levels` caps a column, which only counts can do."""
+    """Score the rows of a stream that has counted nothing. None if `max_levels` caps a column, which takes counts."""
     features = stream.x.schema.features(rows.blocks)
-    labels = Features("y", [rows.target], True)
-    weights = {stream.weighing: rows.weights} if stream.weighing else {}
-    keywords = replace(Keywords(bins=stream.settings.bins, placement=stream.placement), **weights)  # type: ignore[arg-type]
-    call = Call.start(features, keywords, [labels])
-    is_declared = stream.settings.readings(stream.x.schema, stream.y.schema, 1)[0].is_declared
-    x = replace(call.reading(features, "feature"), modes=stream.x.finest.modes, is_declared=is_declared)
-    y = replace(call.reading(labels, "target", "y", is_main=False), modes=stream.y.finest.modes)
+    target = stream.y.schema.features([rows.target])
+    call = Call.start(features, Keywords.of(stream.keywords(rows)), [target])
+    x = call.reading(features, "feature")
+    y = call.reading(target, "target", "y", is_main=False)
     if _passes_max_levels(call.engine, x, stream.x) or _passes_max_levels(call.engine, y, stream.y):
         return None
     job = Job.of(call, x, y)
     _check_classes_left(stream, job.labels[0], call.rows is not None)
     groups, job = score_job(job)
-    is_text = bool(stream.y.schema.features([rows.target]).unordered)
-    return StreamScores(
-        _without_arbitrary_trends(groups, is_text), job.target, call.n_observations, is_capped(stream.x.status), False
-    )
+    groups = _without_trends(groups) if target.unordered else groups
+    return StreamScores(groups, job.target, call.n_observations, is_capped(stream.x.status), False)
 
 
-def _without_arbitrary_trends(groups: list[Scored], is_target_text: bool) -> list[Scored]:
-    """A stream does not know which of two classes of text comes later in sorted order."""
-    if not is_target_text:
-        return groups
+def _without_trends(groups: list[Scored]) -> list[Scored]:
+    """The scores against text, since a stream does not know which of two such classes comes later in sorted order."""
     return [each._replace(scores=each.scores._replace(trend=None)) for each in groups]
 
 
@@ -108,16 +100,16 @@ def _passes_max_levels(engine: Engine, reading: Reading, argument: Argument) -> 
 
 
 def score_counts(stream: Stream, shared: SharedBins | None = None) -> StreamScores:
-    """Binned columns that have kept their first cells are joined where they were counted."""
+    """Score the counts. Binned columns that have kept their first cells are joined where they were counted."""
     if not stream.n_rows:
         raise ValueError("y is missing in every row that counts")
     stream = stream.on_host(but_steady=not is_gpu_full())
     n_effective, reading, target_reading = _readings(stream)
     ways, is_target_capped = _read_target(stream.y, target_reading)
-    scorers = [_Scorer.against(stream, reading, n_effective, bins, shared) for bins in ways]
+    scorers = [_Scorer.against(stream, reading, n_effective, bins, shared or SharedBins(1, {})) for bins in ways]
     _check_classes_left(stream, scorers[0].target, stream.has_unlabelled)
     groups, place = better_target([list(each.scored()) for each in scorers], scorers[-1].target)
-    groups = _without_arbitrary_trends(groups, _are_text(stream.y)[0])
+    groups = _without_trends(groups) if _are_text(stream.y)[0] else groups
     return StreamScores(groups, scorers[place].target, stream.n_rows, is_capped(stream.x.status), is_target_capped)
 
 
@@ -135,29 +127,26 @@ def _readings(stream: Stream) -> tuple[int, Reading, Reading]:
 
 
 class _Scorer(NamedTuple):
-    """Against one reading of the target. The `codes` of its targets are for the cells of y."""
+    """Scores a stream against one reading of its target, whose `codes` are for the cells of y."""
 
     stream: Stream
     scale: float  # of weights
     bins: Bins
     reading: Reading
     target: Target
-    shared: SharedBins | None = None
+    shared: SharedBins
 
     @classmethod
     def against(
-        cls, stream: Stream, reading: Reading, n_effective: int, target_bins: Bins | None, shared: SharedBins | None
+        cls, stream: Stream, reading: Reading, n_effective: int, target_bins: Bins | None, shared: SharedBins
     ) -> _Scorer:
-        y, bins, is_binned = stream.y.counts, reading.bins, target_bins is not None
+        y = stream.y.counts
         scale = n_effective / float(y.table.sum()) if stream.is_weighted else 1
-
-        def target_of(levels: HostArray) -> Target:
-            used, codes = np.unique(levels, return_inverse=True)
-            squares = np.bincount(codes, y.squares) * scale**2 if stream.is_weighted else None
-            return Target(codes, len(used), None, add_rows(y.table, codes, len(used))[:, 0] * scale, squares, is_binned)
-
-        target = target_of(_levels(y, target_bins))
-        bins = bins if is_binned else bins.with_tails(np.asarray(target.counts), shared.rarest if shared else 1)
+        used, codes = np.unique(_levels(y, target_bins), return_inverse=True)
+        counts = HOST.add_rows(y.table, codes, len(used))[:, 0] * scale
+        squares = np.bincount(codes, y.squares) * scale**2 if stream.is_weighted else None
+        target = Target(codes, len(used), None, counts, squares, target_bins is not None)
+        bins = reading.bins if target.is_binned else reading.bins.with_tails(counts, shared.rarest)
         return cls(stream, scale, bins, reading, target, shared)
 
     def scored(self) -> Iterator[Scored]:
@@ -192,26 +181,21 @@ class _Scorer(NamedTuple):
             yield self._pools(group)
 
     def _binned(self, group: Group) -> Scored:
-        return self._scored(group, self._bin_numbers(group), "ordered", is_binned=True, bins=self.bins)
+        known = self.shared.numbers
+        key = self.bins, int(group.positions[0]), len(group.positions)
+        if key not in known:
+            known[key] = group.bin_numbers(self.bins)
+        return self._scored(group, known[key], "ordered", is_binned=True, bins=self.bins)
 
     def _scored(
         self, group: Group, levels: Array, order: Order, *, is_binned: bool = False, bins: Bins | None = None
     ) -> Scored:
-        """`levels` has each cell's. `bins` are those that made them, if they were made just now."""
+        """Score columns by the level of each cell. `bins` are those that made the levels, if they are new."""
         order = order if self.target.is_binned or self.target.n_classes <= MOST_CURVE_CLASSES else None
         sums, curves = self._sums(group, levels, order, pools_lone=not is_binned)
         sums = sums if is_binned and bins is None else self._corrected_by_sample(sums, group, bins)
         tests = all_three(curves, HOST_FINISHER.table_test(sums))
         return Scored(group.positions, is_binned, Scores.of(tests, curves, sums.mutual_info, sums))
-
-    def _bin_numbers(self, group: Group) -> Array:
-        if self.shared is None:
-            return group.bin_numbers(self.bins)
-        known = self.shared.numbers
-        key = self.bins, int(group.positions[0]), len(group.positions)
-        if key not in known:
-            known[key] = group.bin_numbers(self.bins)
-        return known[key]
 
     def _pools(self, group: Group) -> Scored:
         """Frequent levels show best once the light pools are joined, and many rare ones while those stay apart."""
@@ -232,7 +216,7 @@ class _Scorer(NamedTuple):
             levels = xp.where(group.is_present, levels, xp.max(levels) + 1)
         tables, squares = group.padded(group.table, levels), None
         if target.n_classes < len(classes):
-            joined = add_rows(xp.reshape(tables, (-1, len(classes))).T, space.put(classes), target.n_classes)
+            joined = space.add_rows(xp.reshape(tables, (-1, len(classes))).T, space.put(classes), target.n_classes)
             tables = xp.reshape(joined.T, (*tables.shape[:2], -1))
         if self.stream.is_weighted:
             tables = space.cast(tables, "float64") * self.scale
@@ -261,7 +245,7 @@ class _Scorer(NamedTuple):
 
 
 def _raised(sums: Sums, nats: HostArray) -> Sums:
-    """With that much more mutual information."""
+    """The sums with that much more mutual information."""
     return replace(sums, cell_sum=sums.cell_sum + nats * sums.total)
 
 
@@ -289,7 +273,8 @@ def _lost_to_cells(sample: Rows, position: int, bins: Bins | None, target_bins: 
     n_rows = sample.n_observations if sample.are_counts else effective_size(weights.sum(), np.sum(weights**2))
 
     def levels(column: Block, bins: Bins | None) -> HostArray:
-        counts, cell_of_row = Counts.of_column(column.densified().read()[:, 0], Target(None, 1, weights), "float64")
+        cells, cell_of_row = Cells.of_column(column.densified().read()[:, 0])
+        counts = Counts.of_rows(cells, cell_of_row, Classes(None, 1, weights))
         return np.asarray(_levels(counts, bins)[cell_of_row])
 
     x, y = levels(sample.column(position), bins), levels(sample.target, target_bins)
@@ -306,6 +291,6 @@ def _lost_to_cells(sample: Rows, position: int, bins: Bins | None, target_bins: 
 
 
 def _levels(column: Counts, bins: Bins | None) -> HostArray:
-    """Of each cell of one column."""
+    """The level of each cell of one column."""
     group = Group.of(column, np.zeros(1, np.int64))
     return np.asarray(group.rank if bins is None else group.bin_numbers(bins))

@@ -32,7 +32,6 @@ from gpumi._streaming.schema import UNSEEN, Schema
 from gpumi._streaming.settings import Settings
 from gpumi._streaming.stream import Stream
 
-ONE, MANY = "Accumulator", "TargetAccumulator"
 VERSION = 2
 
 Arrays = dict[str, HostArray]
@@ -61,7 +60,7 @@ def write(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None:
 
 
 def read(path: str | os.PathLike[str], placement: Placement, name: str) -> Saved:
-    """`name` is that of the accumulator's class."""
+    """Read the file of an accumulator whose class has this `name`."""
     with open(path, "rb") as file:
         try:
             return from_arrays(_members(file), placement, name)
@@ -76,7 +75,7 @@ def read(path: str | os.PathLike[str], placement: Placement, name: str) -> Saved
 
 
 def _members(file: BinaryIO) -> Arrays:
-    """All of them, wanted or not: zipfile checks a member's name and checksum only when it is read to its end."""
+    """Every member, wanted or not: zipfile checks a member's name and checksum only when it is read to its end."""
     size = file.seek(0, os.SEEK_END)
     with zipfile.ZipFile(file) as archive:
         members = archive.infolist()
@@ -89,7 +88,7 @@ def _members(file: BinaryIO) -> Arrays:
 
 
 def _array(content: bytes) -> HostArray:
-    """NumPy would allocate whatever the header claims."""
+    """Read one member, after a check of its size: NumPy would allocate whatever the header claims."""
     stream = io.BytesIO(content)
     np.lib.format.read_magic(stream)
     shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
@@ -98,7 +97,7 @@ def _array(content: bytes) -> HostArray:
     return np.asarray(np.load(io.BytesIO(content), allow_pickle=False))
 
 
-def to_arrays(settings: Settings, stream: Stream | None, rows: Rows | None, name: str = ONE) -> Arrays:
+def to_arrays(settings: Settings, stream: Stream | None, rows: Rows | None, name: str = Stream.name) -> Arrays:
     arrays: Arrays = {}
     bins: Any = settings.bins
     if isinstance(bins, BinEdges):
@@ -133,9 +132,9 @@ def to_arrays(settings: Settings, stream: Stream | None, rows: Rows | None, name
     }
 
 
-def from_arrays(arrays: Mapping[str, HostArray], placement: Placement, name: str = ONE) -> Saved:
+def from_arrays(arrays: Mapping[str, HostArray], placement: Placement, name: str = Stream.name) -> Saved:
     if (found := arrays["format"].tolist() if "format" in arrays else None) != f"gpumi.{name}":
-        mend = f"use {found}.load" if found in (f"gpumi.{ONE}", f"gpumi.{MANY}") else None
+        mend = f"use {found}.load" if found in (f"gpumi.{Stream.name}", f"gpumi.{Streams.name}") else None
         raise _Unreadable(f"is not a saved {name}; {mend or f'load reads only what {name}.save wrote'}")
     if (version := int(arrays["version"])) > VERSION:
         raise _Unreadable(f"has format version {version}, and this gpumi reads up to version {VERSION}; upgrade gpumi")
@@ -150,7 +149,7 @@ def from_arrays(arrays: Mapping[str, HostArray], placement: Placement, name: str
         return settings, None, None
     x_schema, y_schema = (_schema(role, header["columns"][role], arrays) for role in "Xy")
     stream = Stream.empty(settings, placement, x_schema, y_schema)
-    if name == MANY:
+    if name == Streams.name:
         stream = _streams(stream, header["targets"], arrays)
     _expect(header["weighing"] in (None, "sample_weight", "frequency_weight"), "the kind of weights")
     stream = replace(stream, weighing=header["weighing"], has_unlabelled=header["has_unlabelled"])
@@ -195,13 +194,10 @@ def _streams(outline: Stream, given: Mapping[str, Any], arrays: Mapping[str, Hos
     def label_group(prefix: str, n_labels: int) -> LabelGroup:
         stream, (positions, totals, label_counts) = part(prefix), (members[prefix][key] for key in _OF_LABEL_GROUP)
         table = stream.x.counts.table
-        _expect(
-            label_counts.shape == (len(table), len(positions)) and totals.shape == (2, len(positions)), "the labels"
-        )
-        _expect(
-            label_counts.min() >= 0 and (label_counts <= table * (1 + 1e-9) + 1e-9 * table.max()).all(),
-            "the labels' counts",
-        )
+        n_held = len(positions)
+        _expect(label_counts.shape == (len(table), n_held) and totals.shape == (2, n_held), "the labels")
+        most = table * (1 + 1e-9) + 1e-9 * table.max()
+        _expect(label_counts.min() >= 0 and (label_counts <= most).all(), "the labels' counts")
         x = replace(stream.x, counts=replace(stream.x.counts, label_counts=label_counts), n_labels=n_labels)
         return LabelGroup(positions, replace(stream, x=x), totals)
 
@@ -259,7 +255,7 @@ def _counted(empty: Argument, arrays: Mapping[str, HostArray]) -> Argument:
         and counts.min() >= 0,
         f"the cells of {empty.schema.argument}",
     )
-    return replace(empty, counts=Counts(cells, counts, squares), status=status)
+    return replace(empty, counts=Counts.without_labels(cells, counts, squares), status=status)
 
 
 def _of_rows(prefix: str, rows: Rows | None) -> Arrays:
@@ -269,8 +265,8 @@ def _of_rows(prefix: str, rows: Rows | None) -> Arrays:
     arrays = {f"{prefix}.y": y[:, 0] if y.shape[1] == 1 else y}
     if rows.weights is not None:
         arrays[f"{prefix}.weights"] = rows.weights
-    if rows.sparse:
-        return arrays | {f"{prefix}.{name}": getattr(rows.sparse.values, name) for name in _CSR}
+    if rows.blocks[0].stored is not None:
+        return arrays | {f"{prefix}.{name}": getattr(rows.blocks[0].values, name) for name in _CSR}
     for number, block in enumerate(rows.blocks):
         arrays |= {f"{prefix}.values.{number}": to_host(block.read()), f"{prefix}.columns.{number}": block.positions}
     return arrays

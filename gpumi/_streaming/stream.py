@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -16,20 +16,11 @@ from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import CATEGORIES, Placement
-from gpumi._inputs.sparse import SparseBlock
+from gpumi._inputs.stored import Stored
 from gpumi._machine import check_fits
-from gpumi._statistics.target import Target
 from gpumi._streaming.buffer import Rows, sample_of_both
-from gpumi._streaming.cells import Moves
-from gpumi._streaming.counts import (
-    Argument,
-    Counts,
-    TargetWithLabels,
-    add_counts,
-    arrange,
-    column_ranges,
-    count_entries,
-)
+from gpumi._streaming.cells import Cells, Moves
+from gpumi._streaming.counts import Argument, Classes, Counts, add_counts, arrange, column_ranges, count_entries
 from gpumi._streaming.grids import Grid, fitting_columns
 from gpumi._streaming.limits import CAPPED, CELL_COST, CUT, EXACT
 from gpumi._streaming.planning import count_levels, edge_sample, plan_grids, sharpened
@@ -45,6 +36,7 @@ _SAMPLED_ENTRIES = 1 << 16
 class Stream:
     """The classes of `x` and `grids` are the cells of `y`, which has one column and one class."""
 
+    name: ClassVar[str] = "Accumulator"  # of the public class that holds it, in messages and files
     settings: Settings
     placement: Placement
     x: Argument
@@ -68,15 +60,21 @@ class Stream:
     def dtype(self) -> str:
         return "float64" if self.is_weighted else "int32" if self.n_rows < 2**31 else "int64"
 
+    def keywords(self, rows: Rows) -> dict[str, Any]:
+        """The keywords with which a call in memory scores these rows."""
+        keywords = {name: getattr(self.settings, name) for name in ("base", "discrete", "discrete_y", "bins")}
+        return keywords | vars(self.placement) | ({self.weighing: rows.weights} if self.weighing else {})
+
     def with_schemas(self, x: Schema, y: Schema) -> Self:
         if x is self.x.schema and y is self.y.schema:
             return self
         x_limits, y_limits = self.settings.limits(x, y)
         return replace(self, x=replace(self.x, schema=x, finest=x_limits), y=replace(self.y, schema=y, finest=y_limits))
 
-    def with_names(self, target: Features) -> Self:
-        """Its labels' codes are all that one target needs."""
-        return self
+    def admitting(self, features: Features, target: Features, weighing: str | None) -> Self:
+        """The stream, ready for a batch. Raises if that does not agree with the earlier ones."""
+        schemas = self.x.schema.with_batch(features), self.y.schema.with_batch(target)
+        return self.with_schemas(*schemas).weighed_by(weighing)
 
     def weighed_by(self, weighing: str | None) -> Self:
         weighing = one_weighing(self.weighing, weighing)
@@ -95,9 +93,9 @@ class Stream:
             return n_cells * (self.y.counts.cells.size + CELL_COST) * np.dtype(self.dtype).itemsize
         n_classes = self.y.limits.expected_classes(to_host(rows.target.read()))
         limits = self.x.finest.with_classes(n_classes)
-        if rows.sparse:
-            n_values = len(np.unique(rows.sparse.values.data[:_SAMPLED_ENTRIES]))
-            sizes = np.minimum(rows.sparse.stored.lengths, min(n_values, limits.n_quantiles)) + 1
+        if (stored := rows.blocks[0].stored) is not None:
+            n_values = len(np.unique(to_host(rows.blocks[0].specimen[:_SAMPLED_ENTRIES])))
+            sizes = np.minimum(stored.lengths, min(n_values, limits.n_quantiles)) + 1
         else:
             with call_scope():
                 engine = self._engine(rows.blocks)
@@ -107,34 +105,33 @@ class Stream:
 
     @shares_gpu
     def with_rows(self, rows: Rows, has_label: Any = None) -> Self:
-        """`has_label` is as in `TargetWithLabels`, for a stream whose target is constant."""
+        """Count the rows. `has_label` is as in `Classes`, for a stream whose target is constant."""
         y = to_host(rows.target.read())[:, 0]
         kept = np.flatnonzero((y == y) if rows.weights is None else (y == y) & (rows.weights > 0))
         stream = replace(self, has_unlabelled=self.has_unlabelled or bool((y != y).any()))
         if not len(kept):
             return stream
         rows = rows.take(kept)
-        stream, weighed = stream._grown(rows.n_observations), Target(None, 1, rows.weights, are_counts=rows.are_counts)
-        classes, class_of_row = Counts.of_column(y[kept], weighed, stream.dtype)
-        stream, moves = stream._with_classes(classes)
+        stream = stream._grown(rows.n_observations)
+        target = Classes(None, 1, rows.weights, are_counts=rows.are_counts, dtype=stream.dtype)
+        classes, class_of_row = Cells.of_column(y[kept])
+        stream, moves = stream._with_classes(Counts.of_rows(classes, class_of_row, target))
         stream = stream._with_sample(self, rows, rows.n_observations)
         codes = moves.target[class_of_row].astype(code_dtype(moves.n_targets))
         has_label = has_label if has_label is None or len(kept) == len(y) else has_label[kept]
-        target = TargetWithLabels(codes, moves.n_targets, rows.weights, are_counts=rows.are_counts, has_label=has_label)
+        target = replace(target, codes=codes, n_classes=moves.n_targets, has_label=has_label)
 
-        if rows.sparse:
-            return stream._with_sparse(rows.sparse, target)
+        if (stored := rows.blocks[0].stored) is not None:
+            return stream._with_entries(stored, target)
         for position, integers in rows.ranked.items():
             stream = stream._with_ranked(rows.column(position), integers, target)
-        blocks = rows.blocks
-        if rows.ranked:
-            blocks = [part for block in blocks for part in block.where(~np.isin(block.positions, list(rows.ranked)))]
+        blocks = [part for block in rows.blocks for part in block.where(~np.isin(block.positions, list(rows.ranked)))]
         with call_scope():  # its end lets go of the engine, and of any copy that it made on a GPU
             has_drifted = bool(self.grids) or _drifts(codes, len(self.x.status))
             return stream._with_dense(blocks, target, has_drifted) if blocks else stream
 
     def on_host(self, *, but_steady: bool = False) -> Self:
-        """With the grids emptied, which keep their coders. Steady ones have all the counts of binned columns."""
+        """Empty the grids, which keep their coders. Steady ones have all the counts of binned columns."""
 
         def stays(grid: Grid) -> bool:
             return but_steady and not self.x.counts.cells.size and bool((self.x.status[grid.positions] == CUT).all())
@@ -145,7 +142,7 @@ class Stream:
         return replace(self, x=self._x_with(grid for grid in self.grids if not stays(grid)), grids=grids)
 
     def merged(self, other: Self) -> Self:
-        """Under the settings of this one."""
+        """The counts of both, under the settings of this one."""
         schemas = self.x.schema.merged(other.x.schema), self.y.schema.merged(other.y.schema)
         stream = self.with_schemas(*schemas).weighed_by(other.weighing)
         stream = replace(stream, has_unlabelled=self.has_unlabelled or other.has_unlabelled)
@@ -157,9 +154,8 @@ class Stream:
         other, stream = other.on_host(), stream._grown(other.n_rows).on_host()
         stream = replace(stream, x=stream.x.at_least(other.x.status), y=stream.y.at_least(other.y.status))
         stream, moves = stream._with_classes(other.y.counts.in_dtype(stream.dtype))
-        theirs = (
-            replace(stream.x, counts=other.x.counts).within_bound().in_dtype(stream.dtype).with_classes_moved(moves)
-        )
+        theirs = replace(stream.x, counts=other.x.counts).within_bound()
+        theirs = theirs.in_dtype(stream.dtype).with_classes_moved(moves)
         larger, smaller = stream.x.at_least(theirs.status), theirs
         if self.n_rows and other.n_rows > self.n_rows:  # the guess is made about the fewer rows
             larger, smaller = smaller, larger
@@ -180,7 +176,7 @@ class Stream:
         """Makes room for more of the target, and says where its cells went."""
         old, status, n_old = self.y.counts, self.y.status.copy(), self.y.counts.cells.size
         if status[0] == EXACT and all(map(np.array_equal, old.cells, new.cells)):  # as in most buffers
-            counts = Counts(old.cells, old.table + new.table, old.squares + new.squares)
+            counts = replace(old, table=old.table + new.table, squares=old.squares + new.squares)
             return replace(self, y=replace(self.y, counts=counts)), Moves.whole(np.arange(n_old), n_old)
         both = Counts.concat([old, new])
         cells, moves = arrange(both, n_old, status, self.y.limits.for_target(both.cells.low))
@@ -193,14 +189,14 @@ class Stream:
         stream._check_fits(x.counts.cells.size)
         return replace(stream, x=x.with_classes_moved(old_moves)), new_moves
 
-    def _with_dense(self, blocks: Sequence[Block], target: Target, has_drifted: bool) -> Self:
+    def _with_dense(self, blocks: Sequence[Block], target: Classes, has_drifted: bool) -> Self:
         engine = self._engine(blocks)
         mean_weight = 1.0 if target.weights is None else float(np.sum(target.weights**2) / np.sum(target.weights))
         host_weights, weights = target.weights, None if target.weights is None else engine.space.put(target.weights)
         target = replace(target, codes=engine.space.put(target.codes), weights=weights)
 
         tried = [(block, grid) for block in blocks for grid in self._grids_for(block)]
-        counted = [grid.counted(engine, block, target, self.dtype) for block, grid in tried]
+        counted = [grid.counted(engine, block, target) for block, grid in tried]
         retired = [grid for grid in self.grids if not any(grid is each for _, each in tried)]
         grids: list[Grid] = []
         is_counted = np.zeros(len(self.x.status), bool)
@@ -219,25 +215,26 @@ class Stream:
             planned = plan_grids(engine, block, sample, status, limits)
             self._check_fits(sum(grid.cells.low.size for grid in planned))
             for grid in planned:
-                grids += sharpened(engine, block, sample, target, grid, limits, self.dtype)
+                grids += sharpened(engine, block, sample, target, grid, limits)
         return replace(self, x=replace(x, status=status), grids=grids)
 
-    def _with_sparse(self, block: SparseBlock, target: Target) -> Self:
-        status, parts, limits, stored = self.x.status, [], self.x.bounded_limits(), block.stored
+    def _with_entries(self, stored: Stored, target: Classes) -> Self:
+        """Count all columns from their entries that are not 0, on the host."""
+        status = self.x.status
+        limits = self.x.bounded_limits()
         self._check_fits(int(np.minimum(stored.lengths + 1, limits.n_quantiles).sum()))
+        parts = []
         for columns in column_ranges((stored.lengths + 1) * (target.n_classes + limits.n_labels + CELL_COST)):
-            new = count_entries(
-                block.positions[columns], stored.take(columns).entries(), 0.0, target, self.dtype, limits
-            )
+            new = count_entries(np.arange(columns.start, columns.stop), stored.take(columns), 0.0, target, limits)
             part, status = add_counts(self.x.counts.columns(columns), new, status, limits)
             parts.append(part)
-        return replace(self, x=replace(self.x, counts=Counts.concat(parts), status=status).within_bound())
+        return replace(self, x=replace(self.x, counts=Counts.of_parts(parts), status=status).within_bound())
 
-    def _with_ranked(self, column: Block, integers: HostArray, target: Target) -> Self:
+    def _with_ranked(self, column: Block, integers: HostArray, target: Classes) -> Self:
         ranks = column.read()[:, 0]
         rows = np.flatnonzero(ranks == ranks)
-        entries = np.zeros_like(rows), rows, integers[ranks[rows].astype(np.int64)]
-        new = count_entries(column.positions, entries, np.nan, target, self.dtype, self.x.limits)
+        stored = Stored.of_entries(0 * rows, rows, integers[ranks[rows].astype(np.int64)], column.shape)
+        new = count_entries(column.positions, stored, np.nan, target, self.x.limits)
         return replace(self, x=self.x.plus(new))
 
     def _x_with(self, grids: Iterable[Grid]) -> Argument:
