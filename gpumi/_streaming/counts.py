@@ -226,9 +226,7 @@ def arrange(counts: Counts, n_settled: int, status: HostArray, limits: CellLimit
     return cells, Moves(source[order], target[order], share[order], cells.size)
 
 
-def count_entries(
-    positions: HostArray, stored: Stored, fill: float, target: Classes, limits: CellLimits
-) -> Counts:
+def count_entries(positions: HostArray, stored: Stored, fill: float, target: Classes, limits: CellLimits) -> Counts:
     """Count columns that list some of their values, and hold `fill` in all other rows."""
     places, rows, values = stored.entries()
     listed = Counts.of_rows(*_value_cells(positions, places, values, limits).distinct(), target.at(rows))

@@ -37,7 +37,7 @@ class Grid:
     tables: Array | None = None  # (columns, codes, classes)
     squares: Array | None = None  # (columns, codes), if any row had a weight
     label_counts: Array | None = None  # (columns, codes, labels), as in `Counts`
-    batch_size: int = 0  # how many counts the engine that made them has room to work on
+    columns_at_once: int = 0  # whose tables the engine that counted them has room to work on
 
     def where(self, is_wanted: HostArray) -> list[Self]:
         """The chosen columns as one grid, or as none."""
@@ -66,7 +66,7 @@ class Grid:
             tables=space.cast(engine.count(part, coder, target), target.dtype),
             squares=None if squared is None else engine.count(part, coder, squared)[:, :, 0],
             label_counts=None if label_counts is None else space.cast(label_counts, target.dtype),
-            batch_size=engine.table_cells,
+            columns_at_once=next(engine.batches(len(self.positions), coder.n_codes * target.n_classes)).stop,
         )
 
     def plus(self, older: Self) -> Self:

@@ -57,7 +57,7 @@ class Group(NamedTuple):
         space = Space.of(grid.tables)
         xp = space.xp
         totals = grid.totals()
-        for part in slices(n_columns, min(grid.batch_size, _MOST_COUNTS) // (n_codes * max(n_classes, 8))):
+        for part in slices(n_columns, min(grid.columns_at_once, _MOST_COUNTS // (n_codes * max(n_classes, 8)))):
             low, high, weights = grid.cells.low[part], grid.cells.high[part], totals[part, :]
             squares, is_used = weights if grid.squares is None else grid.squares[part, :], weights > 0
             rank = space.clip(xp.cumulative_sum(space.cast(is_used, "int64"), axis=1) - 1, 0)

@@ -16,7 +16,6 @@ from gpumi._engines.choose import WORTH_A_GPU
 from gpumi._files.options import ReadOptions, find_names
 from gpumi._files.parquet import accumulate, files_to_stream
 from gpumi.cli.flags import DEFAULT_COUNT
-from gpumi.cli.markers import write_markers
 from gpumi.cli.output import check_outputs, write_result
 
 
@@ -40,8 +39,6 @@ def run(options: Namespace) -> None:
         data = _load(options.file, flags)
         keywords |= {"missing": options.missing} | ({"given": ()} if options.no_given else {})
         result = _in_memory(data, options, dict(keywords))
-        if isinstance(result, gpumi.TargetScores):
-            return write_markers(result, options, data.notes)
         return write_result(result, options, data.notes, (data, data.y, keywords))
     start = partial(gpumi.Accumulator, max_levels=options.max_levels, **keywords)
     accumulator, notes = accumulate(files, ReadOptions.of(options.file, flags), start)

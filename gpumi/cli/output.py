@@ -13,7 +13,8 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from gpumi import FeatureScores
+from gpumi import FeatureScores, TargetScores
+from gpumi._api.target_scores import PLOTTED
 from gpumi._display.plot import draw_bars, figure_size
 from gpumi._display.ranked import Ranked, optional
 from gpumi._display.report import Review, as_page
@@ -24,6 +25,7 @@ from gpumi._report.review import REPORTED_ROWS, Reported
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _MOST_BARS = 300
+_SHOWN_MARKERS, _MOST_PLOTTED_MARKERS = 5, 20  # for each target
 _ENDINGS = {"": "table", ".txt": "table", ".csv": "csv", ".json": "json", ".html": "html"}
 WRITERS = {"table": lambda table, file: print(as_text(table), file=file), "csv": write_csv, "json": write_json}
 
@@ -50,13 +52,14 @@ def check_outputs(options: Namespace, inputs: Collection[Path]) -> None:
 
 
 def write_result(result: Ranked, options: Namespace, notes: list[str], source: Any = (None, None, {})) -> None:
-    """CSV and JSON have no place for `notes`, which go to standard error. A report looks at the X, y and keywords."""
+    """Write the table and the plot. With CSV and JSON, `notes` go to standard error. A report looks at `source`."""
     top = getattr(options, "top", None if options.command == "explain" else sys.maxsize)
     suffix = options.output.suffix.lower() if options.output else ""
     form = options.format or _ENDINGS[suffix]
+    if direction := getattr(options, "direction", None):
+        notes = [*notes, f"only those that go {direction}"]
 
-    def best(k: int | None) -> Table:
-        table = result._table(k)
+    def noted(table: Table) -> Table:
         columns, note = dict(table.columns), table.note
         if isinstance(result, FeatureScores) and (len(result.capped) or result.target_capped):
             note += " (pooled; see --max-levels)"
@@ -74,17 +77,26 @@ def write_result(result: Ranked, options: Namespace, notes: list[str], source: A
         else:
             file.write(as_page(table, Review(None, [table] * (options.command == "explain"), has_data=True)))
 
-    if form == "html":
-        table = best(min(top or REPORTED_ROWS, 10 * REPORTED_ROWS))
+    is_on_screen = form == "table" and not options.output
+    if isinstance(result, TargetScores):  # the best of each target, where other results show the best of all
+        markers = result._best(top or (_SHOWN_MARKERS if is_on_screen else None), direction)
+        table = noted(result._long_table(markers))
+    elif form == "html":
+        table = noted(result._table(min(top or REPORTED_ROWS, 10 * REPORTED_ROWS)))
     else:
-        table = best(top or (result._shown_rows if form == "table" and not options.output else None))
+        table = noted(result._table(top or (result._shown_rows if is_on_screen else None)))
     with contextlib.ExitStack() as drafts:
         if options.plot:
             from matplotlib.figure import Figure  # not pyplot, which would look for a screen
 
-            bars = best(min(top or result._shown_rows, _MOST_BARS))
-            figure = Figure(figsize=figure_size(bars), layout="constrained")
-            draw_bars(bars, figure.subplots())
+            if isinstance(result, TargetScores):
+                heat_map = result._heat_map(min(top or PLOTTED, _MOST_PLOTTED_MARKERS), direction)
+                figure = Figure(figsize=heat_map.size, layout="constrained")
+                heat_map.draw(figure.subplots())
+            else:
+                bars = noted(result._table(min(top or result._shown_rows, _MOST_BARS)))
+                figure = Figure(figsize=figure_size(bars), layout="constrained")
+                draw_bars(bars, figure.subplots())
             draft = drafts.enter_context(draft_of(options.plot))
             figure.savefig(draft, format=options.plot.suffix[1:].lower(), dpi=150)
         if options.output:
