@@ -114,9 +114,8 @@ class Accumulating(ABC):
         if not (isinstance(other, Accumulating) and other._kind is self._kind):
             article = "an" if self._kind is Stream else "a"
             raise TypeError(f"other must be {article} {self._kind.name}, not {type(other).__name__}")
-        merged = type(self)(names=self._names, buffer_rows=self._buffer.most_rows)
+        merged = self._blank()
         merged._settings = self._settings.merged(other._settings)
-        merged._placement = self._placement
         for source in (self, other):
             with source._lock, call_scope():
                 merged._absorb(source)
@@ -165,6 +164,12 @@ class Accumulating(ABC):
             return f"{self._kind.name}(0 rows)"
         n_rows = self._stream.n_rows + self._buffer.n_observations
         return f"{self._kind.name}({n_rows:,} rows, {len(self._stream.x.status):,} columns)"
+
+    def _blank(self) -> Self:
+        blank = type(self)(names=self._names, buffer_rows=self._buffer.most_rows)
+        blank._settings = self._settings
+        blank._placement = self._placement
+        return blank
 
     def _restore(self, saved: storage.Saved) -> None:
         self._settings, self._stream, rows = saved

@@ -19,11 +19,13 @@ from gpumi._inputs.features import Features
 from gpumi._inputs.job import JobInput
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, find_columns
 from gpumi._report.explanation import Column, Explainer, Explanation
+from gpumi._report.review import Reported
 from gpumi._scoring.job import Job
 from gpumi._scoring.scored import Scored
 from gpumi._scoring.scoring import score_job, settle_target
 
 _USUAL_LEVEL = 0.05
+_OF_THE_SEARCH = ("k", "alpha", "method", "correction", "keep")
 
 
 @shares_gpu
@@ -123,3 +125,11 @@ def explain(
         (scored,), _ = score_job(job.narrowed(np.array([position])))
         mutual_info = float(to_host(scored.scores.mutual_info)[0]) / keywords.unit
         return Explainer(job).explain(Column.of(job, job.scoring_reading, position, scored.is_binned), mutual_info)
+
+
+class Rescored(Reported):
+    """A result that holds no score for each column, so that its report scores the data."""
+
+    def _column_scores(self, passed: dict[str, Any]) -> FeatureScores | None:
+        keywords = {name: value for name, value in passed.items() if name not in _OF_THE_SEARCH}
+        return None if passed["X"] is None else score_features(**keywords)

@@ -74,13 +74,16 @@ def _html_bar(score: float, raw: float) -> str:
 
 
 def write_csv(table: Table, file: TextIO) -> None:
-    def as_cell(text: str) -> str:
-        return _FORMULA.sub(r"\1'", _CONTROL.sub(lambda found: printable(found[0]), text))
+    """A number that is undefined is an empty cell."""
+
+    def as_cell(value: object) -> object:
+        if isinstance(value, str):
+            return _FORMULA.sub(r"\1'", _CONTROL.sub(lambda found: printable(found[0]), value))
+        return value if value == value else None
 
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(map(as_cell, table.columns))
-    columns = (map(as_cell, each) if each.dtype == object else each.tolist() for each in table.columns.values())
-    writer.writerows(zip(*columns, strict=True))
+    writer.writerows(zip(*(map(as_cell, each.tolist()) for each in table.columns.values()), strict=True))
 
 
 def write_json(table: Table, file: TextIO) -> None:

@@ -80,7 +80,8 @@ def _of_arrays(arrays: dict[str, Any], options: ReadOptions) -> Contents:
         raise ValueError(f"{path} holds the tables {tables}; pass --layer and the name of one")
     if not arrays:
         raise ValueError(f"{path} holds no array")
-    matrix, header = arrays[options.layer or tables[0]] if tables else None, list[str]()
+    matrix = arrays[options.layer or tables[0]] if tables else None
+    header = list[str]()
     if matrix is not None:
         if matrix.ndim > 2:
             raise ValueError(f"{path} holds an array of shape {matrix.shape}; save a table of rows x columns")

@@ -12,6 +12,7 @@ from gpumi._columns.reading import MOSTLY_DISTINCT
 from gpumi._counting.sweep import in_column_order
 from gpumi._engines.finisher import HOST_FINISHER, Finisher
 from gpumi._inputs.block import Origin, as_positions
+from gpumi._statistics.curves import MOST_CURVE_CLASSES, Order
 from gpumi._statistics.target import Target
 from gpumi._statistics.three_tests import Scores, already
 
@@ -56,6 +57,18 @@ class Scored(NamedTuple):
 
     def on_host(self) -> Scored:
         return self.mapped(to_host)._replace(finisher=HOST_FINISHER)
+
+
+def allows_curves(target: Target) -> bool:
+    """Whether columns are tested for a trend and a curve against this target."""
+    return target.is_binned or target.n_classes <= MOST_CURVE_CLASSES
+
+
+def by_order(has_curves: HostArray, are_ordered: HostArray, target: Target) -> dict[Order, HostArray]:
+    """Which columns take each kind of curves. Labels have them only against a quantity."""
+    is_ordered = has_curves & are_ordered
+    is_labels = has_curves & ~is_ordered & target.is_binned
+    return {"ordered": is_ordered, "labels": is_labels, None: ~(is_ordered | is_labels)}
 
 
 def better_reading(categories: Sequence[Scored], binned: Sequence[Scored], n_rows: int) -> list[Scored]:

@@ -17,7 +17,7 @@ from gpumi._inputs.block import as_positions
 from gpumi._scoring.adjusted import AdjustedColumns, Summers, cells_per_column
 from gpumi._scoring.held import host_values
 from gpumi._scoring.job import Job
-from gpumi._scoring.scored import Scored, better_reading, better_target
+from gpumi._scoring.scored import Scored, allows_curves, better_reading, better_target, by_order
 from gpumi._statistics.covariates import NothingLeft
 from gpumi._statistics.curves import MOST_CURVE_CLASSES, MOST_CURVE_LEVELS, Order
 from gpumi._statistics.sums import Wanted
@@ -119,8 +119,7 @@ class _Scorer:
 
     def _has_curves(self, target: Target) -> bool:
         adjustment = self.job.adjustment
-        labels = target if adjustment is None else adjustment.labels
-        return labels.is_binned or labels.n_classes <= MOST_CURVE_CLASSES
+        return allows_curves(target if adjustment is None else adjustment.labels)
 
     def _against(self, engine: Engine, counted: Counted, target: Target) -> Iterable[Counted]:
         """The columns' sums against `target`. A second target bins the first, so small tables are just added up."""
@@ -148,10 +147,7 @@ class _Scorer:
             has_curves = has_curves & (sums.n_values <= MOST_CURVE_LEVELS)
             if self.job.adjustment is None and not sums.target.is_binned and sums.target.n_classes > 2:
                 has_curves = has_curves & (sums.n_values > 2)  # which spares most words of a text their tables
-        is_ordered = has_curves & reading.features.are_ordered(entry.block)
-        is_labels = has_curves & ~is_ordered & sums.target.is_binned
-        by_order: dict[Order, HostArray] = {"ordered": is_ordered, "labels": is_labels, None: ~(is_ordered | is_labels)}
-        for order, is_wanted in by_order.items():
+        for order, is_wanted in by_order(has_curves, reading.features.are_ordered(entry.block), sums.target).items():
             for part in counted.where(is_wanted):
                 yield from self._tested(engine, part, order)
 

@@ -29,7 +29,7 @@ _NO_STORE = np.empty((0, 0))
 
 @dataclass(frozen=True)
 class Rows:
-    """Labels are given by `label_code`, and the schema, not the blocks, knows each column's kind."""
+    """Some rows of a stream. Labels are given by `label_code`, and only the schema knows each column's kind."""
 
     blocks: Sequence[Block]
     target: Block
@@ -108,7 +108,8 @@ def _stretch(rows: slice, block: Block) -> Block:
 
 def _as_one_block(Y: Features) -> Block:
     """Many targets, dense. Beside others, an integer that no float holds is rounded."""
-    blocks, integers = [with_label_codes(block, Y.labels).densified() for block in Y.blocks], _ranked(Y)
+    blocks = [with_label_codes(block, Y.labels).densified() for block in Y.blocks]
+    integers = _ranked(Y)
     if len(blocks) == 1 and not integers:
         return blocks[0]
     values = np.empty(
@@ -131,7 +132,7 @@ def _ranked(features: Features) -> dict[int, HostArray]:
 
 
 class Buffer:
-    """Nothing here waits for a device, and a call that fails leaves the rows as they were."""
+    """Rows that wait to be counted. Nothing here waits for a device, and a call that fails changes no row."""
 
     def __init__(self, most_rows: int | None, store: HostArray = _NO_STORE, room: float = 0) -> None:
         self.most_rows = most_rows
@@ -148,7 +149,7 @@ class Buffer:
         return Buffer(self.most_rows, self._store, self._room)
 
     def capacity(self, rows: Rows) -> int:
-        """In rows like these."""
+        """How many rows like these it may hold."""
         return self.most_rows or max(_usual_rows(rows), int(self._room / rows.bytes_per_row))
 
     def make_room(self, rows: Rows, count_bytes: Callable[[Rows], float]) -> bool:
@@ -163,7 +164,7 @@ class Buffer:
         return (self._batches or [rows])[0].stacks_with(rows) and self.n_rows + len(rows) <= self.capacity(rows)
 
     def expect(self, form: Any, rows: Rows) -> None:
-        """After a batch has become `rows`: any other of that `form` would pass the same checks."""
+        """Note a batch that has become `rows`: any other of that `form` would pass the same checks."""
         is_ready = self._batches and self._batches[0].stacks_with(rows)
         self._expected = form if is_ready else None, self.capacity(rows)
 
@@ -250,7 +251,8 @@ def _regrouped(batches: Sequence[Rows]) -> list[Block]:
 
     blocks = []
     for char in np.unique(chars):
-        positions, start = np.flatnonzero(chars == char), 0
+        positions = np.flatnonzero(chars == char)
+        start = 0
         values = np.empty((sum(map(len, batches)), len(positions)), str(char), order="F")
         for batch in batches:
             for part in (part for block in batch.blocks for part in block.where(chars[block.positions] == char)):

@@ -93,7 +93,7 @@ def run_starts(*keys: HostArray) -> HostArray:
     is_first = np.arange(len(keys[0])) == 0
     for key in keys:
         is_first[1:] |= (key[1:] != key[:-1]) & (key[:-1] == key[:-1])
-    return is_first
+    return np.asarray(is_first)
 
 
 class Moves(NamedTuple):

@@ -180,7 +180,8 @@ def add_counts(settled: Counts, new: Counts, status: HostArray, limits: CellLimi
     """The sum of both counts, and the columns' status after it."""
     n_classes = new.table.shape[1] + limits.n_labels
     sizes = settled.sizes(len(status)) + new.sizes(len(status))
-    status, limits = status.copy(), limits.against(n_classes, sizes)
+    status = status.copy()
+    limits = limits.against(n_classes, sizes)
 
     def added(columns: slice) -> Counts:
         old, more = settled.columns(columns), new.columns(columns)
@@ -194,7 +195,8 @@ def add_counts(settled: Counts, new: Counts, status: HostArray, limits: CellLimi
 
 def arrange(counts: Counts, n_settled: int, status: HostArray, limits: CellLimits) -> tuple[Cells, Moves]:
     """Disjoint, ascending cells for counts whose first `n_settled` are settled. Raises `status` in place."""
-    cells, is_pooled = counts.cells, status[counts.cells.column] == POOLED
+    cells = counts.cells
+    is_pooled = status[counts.cells.column] == POOLED
     if is_pooled.any():
         pools = cells.pooled(limits.max_levels)
         cells = Cells(*(np.where(is_pooled, *pair) for pair in zip(pools, cells, strict=True)))

@@ -88,7 +88,8 @@ class Grid:
 
     def misfits(self, row_weight: float) -> Array:
         """Which columns of a grid that holds one buffer have a cell that is too full."""
-        xp, rows = Space.of(self.tables).xp, self.totals() / row_weight
+        xp = Space.of(self.tables).xp
+        rows = self.totals() / row_weight
         with np.errstate(invalid="ignore"):  # a single value's bound is infinite or NaN: nothing exceeds it
             expected = self.shares * xp.sum(xp.where(xp.isfinite(self.shares), rows, 0.0), axis=1, keepdims=True)
             return xp.any(rows > expected + 4 * xp.sqrt(expected) + self.spare, axis=1)

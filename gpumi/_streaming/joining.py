@@ -19,7 +19,7 @@ _FREQUENT = 6  # standard deviations above the usual pool
 
 
 class Group(NamedTuple):
-    """Arrays have a row for each cell. `place` and `rank` say in which of the columns it is, and where."""
+    """The cells of some columns. Arrays have a row for each; `place` and `rank` say in which column, and where."""
 
     positions: HostArray
     table: Array
@@ -51,7 +51,7 @@ class Group(NamedTuple):
 
     @classmethod
     def in_grid(cls, grid: Grid) -> Iterator[Group]:
-        """On its device, which must be the current one. An empty cell shares the rank of a neighbour."""
+        """A grid's columns, on its device, which must be current. An empty cell shares the rank of a neighbour."""
         assert grid.tables is not None
         n_columns, n_codes, n_classes = grid.tables.shape
         space = Space.of(grid.tables)
@@ -59,13 +59,15 @@ class Group(NamedTuple):
         totals = grid.totals()
         for part in slices(n_columns, min(grid.columns_at_once, _MOST_COUNTS // (n_codes * max(n_classes, 8)))):
             low, high, weights = grid.cells.low[part], grid.cells.high[part], totals[part, :]
-            squares, is_used = weights if grid.squares is None else grid.squares[part, :], weights > 0
+            squares = weights if grid.squares is None else grid.squares[part, :]
+            is_used = weights > 0
             rank = space.clip(xp.cumulative_sum(space.cast(is_used, "int64"), axis=1) - 1, 0)
             masks = (space.put(each) & is_used for each in (low == low, low < high))
             weights, squares, is_present, is_range, rank = (
                 xp.reshape(each, (-1,)) for each in (weights, squares, *masks, rank)
             )
-            table, place = xp.reshape(grid.tables[part, :, :], (-1, n_classes)), space.arange(0, low.size) // n_codes
+            table = xp.reshape(grid.tables[part, :, :], (-1, n_classes))
+            place = space.arange(0, low.size) // n_codes
             yield cls(grid.positions[part], table, weights, squares, is_present, is_range, place, rank)
 
     @property

@@ -38,10 +38,8 @@ def limits_for(
 ) -> tuple[CellLimits, CellLimits]:
     """Cells and quantiles are multiples of the bins, so that a steady stream's bins end where cells do."""
     per_bin = min(math.isqrt(_PAIR_CELLS // len(x_modes)), _MOST_CELLS) // n_bins
-    n_cells, n_quantiles = (
-        n_bins * max(per_bin, _FEWEST_CELLS_PER_BIN),
-        n_bins * max(per_bin, _FEWEST_QUANTILES_PER_BIN),
-    )
+    n_cells = n_bins * max(per_bin, _FEWEST_CELLS_PER_BIN)
+    n_quantiles = n_bins * max(per_bin, _FEWEST_QUANTILES_PER_BIN)
     x = CellLimits(x_modes, max_levels or MOST_LEVELS, max_levels is None, n_bins, n_cells, 2 * n_quantiles, edges)
     # The target's cells multiply the size of every table, so it gets fewer, unless the columns have only their bins.
     all_bins = len(x_modes) * n_bins
@@ -73,20 +71,15 @@ class CellLimits:
         return np.asarray((self.modes != CATEGORIES) & (self.edges is not None))
 
     def with_classes(self, n_classes: int) -> CellLimits:
-        """With fewer cells against thousands of classes."""
+        """These limits, with fewer cells against thousands of classes."""
         n_classes = 1 << (n_classes - 1).bit_length()
         divisor = self.n_bins * max(n_classes // (2 * _FEW_LEVELS), 1)
-        return replace(
-            self,
-            n_classes=n_classes,
-            n_cells=self.n_bins * max(self.n_cells // divisor, _FEWEST_CELLS_PER_BIN),
-            n_quantiles=min(
-                self.n_bins * max(self.n_quantiles // divisor, 2 * _FEWEST_QUANTILES_PER_BIN), self.n_quantiles
-            ),
-        )
+        n_cells = self.n_bins * max(self.n_cells // divisor, _FEWEST_CELLS_PER_BIN)
+        n_quantiles = self.n_bins * max(self.n_quantiles // divisor, 2 * _FEWEST_QUANTILES_PER_BIN)
+        return replace(self, n_classes=n_classes, n_cells=n_cells, n_quantiles=min(n_quantiles, self.n_quantiles))
 
     def with_labels(self, n_labels: int) -> CellLimits:
-        """With fewer cells against many labels, down to one for each bin."""
+        """These limits, with fewer cells against many labels, down to one for each bin."""
         if not n_labels:
             return self
         per_bin = max(_LEVEL_COUNTS // (len(self.modes) * n_labels * self.n_bins), 1)
@@ -103,12 +96,13 @@ class CellLimits:
     def expected_classes(self, target: HostArray) -> int:
         """About how many cells a target with these values gets."""
         values = np.unique(target[target == target]).astype(np.float64)
-        limits, is_whole = self.for_target(values), np.all(np.floor(values) == values, keepdims=True)
+        limits = self.for_target(values)
+        is_whole = np.all(np.floor(values) == values, keepdims=True)
         (status,) = limits.status(np.zeros(1, int), np.array([len(values)]), is_whole, 0)
         return max(min(len(values), self.n_quantiles if status in (CAPPED, CUT) else limits.max_levels), 1)
 
     def affording(self, n_levels: HostArray) -> CellLimits:
-        """With one bound for columns of so many categories. More columns or levels can only lower it."""
+        """Set one bound for columns of so many categories. More columns or levels can only lower it."""
         most = self.max_levels
         fewest = min(max(_FEW_LEVELS**2 // self.n_classes, _FEWEST_LEVELS), _FEW_LEVELS)
         affordable = _LEVEL_COUNTS / (self.n_classes + CELL_COST)
@@ -117,7 +111,7 @@ class CellLimits:
         return replace(self, max_levels=most)
 
     def against(self, n_classes: int, sizes: HostArray) -> CellLimits:
-        """With the quantiles that columns of `sizes` cells can afford: more against few classes, half against many."""
+        """Set the quantiles that columns of `sizes` cells can afford: more against few classes, half against many."""
         cheap = min(_CHEAP_COUNTS // (len(self.modes) * (n_classes + CELL_COST)), _MOST_QUANTILES)
         half = self.n_quantiles // 2
         is_dear = int(np.minimum(sizes, half).sum()) * n_classes > _DRIFT_COUNTS
@@ -125,14 +119,12 @@ class CellLimits:
 
     def after_drift(self, n_classes: int) -> CellLimits:
         """Cells that no longer fit will be split, so their successors are finer, where that is affordable."""
-        affordable = min(
-            _DRIFT_COUNTS // (len(self.modes) * (n_classes + self.n_labels)), self.n_quantiles, _MOST_CELLS
-        )
-        return replace(self, n_cells=max(self.n_cells, affordable))
+        affordable = _DRIFT_COUNTS // (len(self.modes) * (n_classes + self.n_labels))
+        return replace(self, n_cells=max(self.n_cells, min(affordable, self.n_quantiles, _MOST_CELLS)))
 
     @property
     def n_sharp_cells(self) -> int:
-        """For the few columns whose classes change within a cell."""
+        """The cells of the few columns whose classes change within a cell."""
         affordable = _DRIFT_COUNTS // (len(self.modes) * self.n_classes) // self.n_bins * self.n_bins
         return min(affordable, 2 * self.n_quantiles, _MOST_CELLS)
 
@@ -141,7 +133,7 @@ class CellLimits:
         return np.asarray((modes == CATEGORIES) | ((modes == AUTO) & is_whole))
 
     def status(self, columns: HostArray, n_values: HostArray, is_whole: HostArray, few: int) -> HostArray:
-        """Of columns with so many values. Up to `few` are kept apart even where they will be binned."""
+        """The status of columns with so many values. Up to `few` are kept apart even where they will be binned."""
         capped = np.where(self.modes[columns] == CATEGORIES, POOLED, CAPPED) * (n_values > self.max_levels)
         beyond = np.where(self.may_be_categories(columns, is_whole), capped, CUT * (n_values > few))
         return np.where(self.has_edges[columns], EXACT, beyond).astype(np.int8)

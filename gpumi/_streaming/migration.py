@@ -15,7 +15,7 @@ _FIRST_LISTED_CODE = 3
 
 
 def from_version_1(header: dict[str, Any], arrays: dict[str, HostArray]) -> None:
-    """Changes both in place. Version 1 numbered labels as they arrived, and listed them in the header."""
+    """Update the header and the arrays in place. Version 1 numbered labels as they arrived, and listed them."""
     if header["settings"]["max_levels"] == _OLD_DEFAULT_MAX_LEVELS:
         header["settings"]["max_levels"] = None
     header["settings"]["missing_values"], header["has_unlabelled"] = [], False

@@ -33,7 +33,8 @@ def edge_sample(n_rows: int, weights: HostArray | None) -> HostArray | None:
     if weights is None:
         rows = sample_rows(n_rows)
         return None if rows is None else rows[::2]
-    running, steps = np.cumsum(weights), 1 << 40
+    running = np.cumsum(weights)
+    steps = 1 << 40
     places = np.asarray(sample_rows(steps, min(_DRAWS_PER_ROW * n_rows, _SAMPLED_ROWS)))
     return np.asarray(np.searchsorted(running, places / steps * running[-1]))
 
@@ -170,7 +171,8 @@ def _with_ranges(engine: Engine, block: Block, rows: HostArray | None, limits: C
     bins = Bins(n_cells, extra=(*tails.tolist(), *(1 - tails).tolist()))
     found = Edges.stack([edges.to(HOST) for _, edges in engine.edges(block, bins, None, rows)])
     width = max(np.count_nonzero(((found.values < largest_value(block.dtype)) | found.opens).any(axis=0)), 1)
-    coder, extent = Edges(found.values[:, :width].astype(block.dtype), found.opens[:, :width]), engine.extent(sample)
+    coder = Edges(found.values[:, :width].astype(block.dtype), found.opens[:, :width])
+    extent = engine.extent(sample)
     least, greatest = (np.where(extent.low > extent.high, 0.0, each)[:, None].astype(np.float64) for each in extent[:2])
 
     # The outer cells end at the sample's extremes. The few values beyond are treated as if they were there.

@@ -20,9 +20,9 @@ from gpumi._inputs.markers import ONE_VALUE_LEFT
 from gpumi._inputs.options import AUTO
 from gpumi._inputs.weights import effective_size
 from gpumi._scoring.job import Job
-from gpumi._scoring.scored import Scored, better_reading, better_target
+from gpumi._scoring.scored import Scored, allows_curves, better_reading, better_target, by_order
 from gpumi._scoring.scoring import score_job
-from gpumi._statistics.curves import MOST_CURVE_CLASSES, MOST_CURVE_LEVELS, ChiSquare, CurveTests, Order
+from gpumi._statistics.curves import MOST_CURVE_LEVELS, CurveTests, Order
 from gpumi._statistics.entropy import entropy_of_counts
 from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
@@ -167,16 +167,12 @@ class _Scorer(NamedTuple):
 
         is_categories = x.is_discrete & ~is_doubtful & ~is_pooled
         has_curves = ~self.reading.is_declared & (x.n_levels <= MOST_CURVE_LEVELS)
-        is_ordered = has_curves & ~_are_text(x)
-        is_labels = has_curves & ~is_ordered & self.target.is_binned
-        by_order: dict[Order, HostArray] = {"ordered": is_ordered, "labels": is_labels, None: ~(is_ordered | is_labels)}
-        for order, is_wanted in by_order.items():
+        for order, is_wanted in by_order(has_curves, ~_are_text(x), self.target).items():
             for group in Group.among(x.counts, is_categories & is_wanted):
                 yield self._scored(group, group.rank, order)
         for group in Group.among(x.counts, is_doubtful):
-            yield from better_reading(
-                [self._scored(group, group.rank, None)], [self._binned(group)], self.stream.n_rows
-            )
+            as_categories = self._scored(group, group.rank, None)
+            yield from better_reading([as_categories], [self._binned(group)], self.stream.n_rows)
         for group in Group.among(x.counts, is_pooled):
             yield self._pools(group)
 
@@ -191,7 +187,7 @@ class _Scorer(NamedTuple):
         self, group: Group, levels: Array, order: Order, *, is_binned: bool = False, bins: Bins | None = None
     ) -> Scored:
         """Score columns by the level of each cell. `bins` are those that made the levels, if they are new."""
-        order = order if self.target.is_binned or self.target.n_classes <= MOST_CURVE_CLASSES else None
+        order = order if allows_curves(self.target) else None
         sums, curves = self._sums(group, levels, order, pools_lone=not is_binned)
         sums = sums if is_binned and bins is None else self._corrected_by_sample(sums, group, bins)
         tests = all_three(curves, HOST_FINISHER.table_test(sums))
@@ -214,7 +210,8 @@ class _Scorer(NamedTuple):
         has_missing = not bool(xp.all(group.is_present | (group.weights == 0)))
         if has_missing:  # it comes last, as in an engine's tables
             levels = xp.where(group.is_present, levels, xp.max(levels) + 1)
-        tables, squares = group.padded(group.table, levels), None
+        tables = group.padded(group.table, levels)
+        squares = None
         if target.n_classes < len(classes):
             joined = space.add_rows(xp.reshape(tables, (-1, len(classes))).T, space.put(classes), target.n_classes)
             tables = xp.reshape(joined.T, (*tables.shape[:2], -1))
@@ -224,9 +221,7 @@ class _Scorer(NamedTuple):
         wanted = Wanted(pools_lone=pools_lone, keeps_tables=True)
         sums = Engine(space).sums_of_tables(tables, squares, target, self.stream.n_rows, has_missing, wanted)
         curves = HOST_FINISHER.curve_tests(sums, order)
-        if curves is not None:
-            found = to_host(xp.stack([*curves.trend, *curves.curve, curves.correlation]))
-            curves = CurveTests(ChiSquare(*found[:2]), ChiSquare(*found[2:4]), found[4])
+        curves = None if curves is None else CurveTests.of_arrays(to_host(xp.stack(curves.arrays())))
         sums = replace(sums, tables=None).mapped(to_host)
         if self.stream.y.is_discrete[0]:
             return sums, curves
@@ -234,13 +229,14 @@ class _Scorer(NamedTuple):
         return _raised(sums, to_host(entropy_of_counts(xp.sum(tables, axis=1))) - target.entropy), curves
 
     def _corrected_by_sample(self, sums: Sums, group: Group, bins: Bins | None) -> Sums:
-        sample, entropy, lost = self.stream.sample, self.target.entropy[0], np.zeros(len(sums))
+        sample = self.stream.sample
+        entropy = self.target.entropy[0]
+        lost = np.zeros(len(sums))
         if sample is None or not self.target.is_binned:
             return sums
         for place in np.flatnonzero(sums.mutual_info - sums.expected > _CLOSE * entropy):
-            lost[place] = _lost_to_cells(
-                sample, group.positions[place], bins, self.bins, entropy - sums.mutual_info[place]
-            )
+            remaining = entropy - sums.mutual_info[place]
+            lost[place] = _lost_to_cells(sample, group.positions[place], bins, self.bins, remaining)
         return _raised(sums, lost)
 
 
@@ -254,7 +250,8 @@ def _read_target(y: Argument, reading: Reading) -> tuple[list[Bins | None], bool
 
     Memory does not bound a plain quantity.
     """
-    cells, is_automatic = y.counts.cells, reading.modes[0] == AUTO
+    cells = y.counts.cells
+    is_automatic = reading.modes[0] == AUTO
     width = float(cells.high[-1]) - float(cells.low[0]) + int(cells.residue[-1]) - int(cells.residue[0]) + 1
     if y.status[0] == CAPPED and y.limits.is_bound_by_memory:
         n_values = int(min(width, reading.n_rows))

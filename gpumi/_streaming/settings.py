@@ -45,7 +45,7 @@ class Settings:
         check_choice("discrete_y", self.discrete_y, ("auto", True, False))
 
     def merged(self, other: Settings) -> Settings:
-        """Raises if they differ. A `max_levels` that only one of them has holds for both."""
+        """The settings of both, which must agree. A `max_levels` that only one of them has holds for both."""
         both = replace(self, max_levels=self.max_levels or other.max_levels)
         other = replace(other, max_levels=other.max_levels or self.max_levels)
         for field in fields(self):
@@ -58,11 +58,10 @@ class Settings:
         return both
 
     def readings(self, features: Schema, target: Schema, n_effective: int) -> tuple[Reading, Reading]:
-        """As a job on so many rows would read them, with what the kinds of column imply already in the modes."""
+        """How a job on so many rows would read X and y, with what the kinds of column imply already in the modes."""
+        count = requested_bins(self.bins)
         x = Reading.of(features.outline(), "feature", "discrete", self.discrete, self.bins, n_effective)
-        y = Reading.of(
-            target.outline(), "target", "discrete_y", self.discrete_y, requested_bins(self.bins), n_effective
-        )
+        y = Reading.of(target.outline(), "target", "discrete_y", self.discrete_y, count, n_effective)
         x, y = (
             replace(reading, modes=np.where((schema.kinds == TIMES) & (reading.modes == AUTO), BINNED, reading.modes))
             for reading, schema in ((x, features), (y, target))
@@ -70,12 +69,11 @@ class Settings:
         return x, y
 
     def limits(self, features: Schema, target: Schema) -> tuple[CellLimits, CellLimits]:
-        """Raises if the keywords do not suit these columns."""
+        """The limits of X and of y. Raises if the keywords do not suit these columns."""
         x, y = self.readings(features, target, 1)
         count = requested_bins(self.bins)
-        return limits_for(
-            x.modes, y.modes, x.edges, _MOST_AUTOMATIC_BINS if count == "auto" else count, self.max_levels
-        )
+        n_bins = _MOST_AUTOMATIC_BINS if count == "auto" else count
+        return limits_for(x.modes, y.modes, x.edges, n_bins, self.max_levels)
 
 
 def _as_json(value: Any, keyword: str) -> Any:

@@ -192,7 +192,8 @@ def _streams(outline: Stream, given: Mapping[str, Any], arrays: Mapping[str, Hos
         return stream
 
     def label_group(prefix: str, n_labels: int) -> LabelGroup:
-        stream, (positions, totals, label_counts) = part(prefix), (members[prefix][key] for key in _OF_LABEL_GROUP)
+        stream = part(prefix)
+        positions, totals, label_counts = (members[prefix][key] for key in _OF_LABEL_GROUP)
         table = stream.x.counts.table
         n_held = len(positions)
         _expect(label_counts.shape == (len(table), n_held) and totals.shape == (2, n_held), "the labels")
@@ -275,7 +276,9 @@ def _of_rows(prefix: str, rows: Rows | None) -> Arrays:
 def _rows(prefix: str, arrays: Mapping[str, HostArray], stream: Stream) -> Rows | None:
     if f"{prefix}.y" not in arrays:
         return None
-    y, weights, n_columns = arrays[f"{prefix}.y"], arrays.get(f"{prefix}.weights"), len(stream.x.status)
+    y = arrays[f"{prefix}.y"]
+    weights = arrays.get(f"{prefix}.weights")
+    n_columns = len(stream.x.status)
     blocks: list[Block] = []
     if f"{prefix}.indptr" in arrays:
         from scipy import sparse

@@ -22,7 +22,7 @@ from gpumi._streaming.buffer import Rows, sample_of_both
 from gpumi._streaming.cells import Cells, Moves
 from gpumi._streaming.counts import Argument, Classes, Counts, add_counts, arrange, column_ranges, count_entries
 from gpumi._streaming.grids import Grid, fitting_columns
-from gpumi._streaming.limits import CAPPED, CELL_COST, CUT, EXACT
+from gpumi._streaming.limits import CAPPED, CELL_COST, CUT
 from gpumi._streaming.planning import count_levels, edge_sample, plan_grids, sharpened
 from gpumi._streaming.schema import Schema
 from gpumi._streaming.settings import Settings
@@ -166,18 +166,18 @@ class Stream:
         return replace(stream, x=self.x.in_dtype(stream.dtype), y=self.y.in_dtype(stream.dtype))
 
     def _with_sample(self, before: Self, more: Rows | None, n_more: int) -> Self:
-        first, limits = before.sample if before.n_rows else more, self.y.limits
+        first = before.sample if before.n_rows else more
+        limits = self.y.limits
         is_quantity = limits.modes[0] != CATEGORIES and self.y.counts.cells.size > limits.n_bins
         if first is None or more is None or not is_quantity or self.x.limits.edges is not None:
             return replace(self, sample=None)
         return replace(self, sample=sample_of_both(first, before.n_rows, more, n_more))
 
     def _with_classes(self, new: Counts) -> tuple[Self, Moves]:
-        """Makes room for more of the target, and says where its cells went."""
-        old, status, n_old = self.y.counts, self.y.status.copy(), self.y.counts.cells.size
-        if status[0] == EXACT and all(map(np.array_equal, old.cells, new.cells)):  # as in most buffers
-            counts = replace(old, table=old.table + new.table, squares=old.squares + new.squares)
-            return replace(self, y=replace(self.y, counts=counts)), Moves.whole(np.arange(n_old), n_old)
+        """Make room for more of the target, and say where its cells went."""
+        old = self.y.counts
+        status = self.y.status.copy()
+        n_old = self.y.counts.cells.size
         both = Counts.concat([old, new])
         cells, moves = arrange(both, n_old, status, self.y.limits.for_target(both.cells.low))
         y = replace(self.y, counts=both.moved(cells, moves), status=status)
@@ -192,7 +192,8 @@ class Stream:
     def _with_dense(self, blocks: Sequence[Block], target: Classes, has_drifted: bool) -> Self:
         engine = self._engine(blocks)
         mean_weight = 1.0 if target.weights is None else float(np.sum(target.weights**2) / np.sum(target.weights))
-        host_weights, weights = target.weights, None if target.weights is None else engine.space.put(target.weights)
+        host_weights = target.weights
+        weights = None if target.weights is None else engine.space.put(target.weights)
         target = replace(target, codes=engine.space.put(target.codes), weights=weights)
 
         tried = [(block, grid) for block in blocks for grid in self._grids_for(block)]
@@ -209,7 +210,8 @@ class Stream:
         if is_counted.all():
             return replace(self, x=x, grids=grids)
         sample = edge_sample(blocks[0].shape[0], host_weights)
-        status, limits = x.status.copy(), x.bounded_limits()
+        status = x.status.copy()
+        limits = x.bounded_limits()
         limits = limits.after_drift(target.n_classes) if has_drifted else limits
         for block in [part for each in blocks for part in each.where(~is_counted[each.positions])]:
             planned = plan_grids(engine, block, sample, status, limits)

@@ -22,7 +22,14 @@ def test_csv_is_ranked_and_exact(run):
     want = gpumi.score_features(pd.read_csv(LENSES), "lens", base=2).to_pandas()[:3]
     header, *rows = csv.reader(Path("out.csv").read_text().splitlines())
     assert header == ["feature", "score", "mutual_info", "p_value", "q_value", "trend", "levels", "kind"]
-    assert rows == [list(map(str, row)) for row in want.itertuples(index=False)]
+    assert rows == [["" if pd.isna(each) else str(each) for each in row] for row in want.itertuples(index=False)]
+
+
+def test_only_an_undefined_number_is_an_empty_cell(run):
+    data = "word,nan,plan\n" + "tea,1,1\nmilk,2,2\n" * 10
+    trends = {row["feature"]: row["trend"] for row in csv.DictReader(io.StringIO(run(data, "--format", "csv")[1]))}
+    assert trends["word"] == ""
+    assert float(trends["nan"]) == pytest.approx(1)
 
 
 def test_names_stay_text(run):
