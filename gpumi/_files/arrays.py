@@ -80,8 +80,7 @@ def _of_arrays(arrays: dict[str, Any], options: ReadOptions) -> Contents:
         raise ValueError(f"{path} holds the tables {tables}; pass --layer and the name of one")
     if not arrays:
         raise ValueError(f"{path} holds no array")
-    matrix = arrays[options.layer or tables[0]] if tables else None
-    header = list[str]()
+    matrix, header = arrays[options.layer or tables[0]] if tables else None, list[str]()
     if matrix is not None:
         if matrix.ndim > 2:
             raise ValueError(f"{path} holds an array of shape {matrix.shape}; save a table of rows x columns")

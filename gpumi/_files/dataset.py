@@ -21,8 +21,7 @@ def as_dataset(contents: Contents) -> Dataset:
     options, table = contents.options, contents.table
     frame, notes = _labelled_rows(contents)
     markers, beside = Markers.of(options.missing_values), [name for name in contents.annotations if name in frame]
-    annotations = _annotations(frame[beside], options)
-    frame = frame.drop(columns=beside) if beside else frame
+    annotations, frame = _annotations(frame[beside], options), frame.drop(columns=beside) if beside else frame
     parts = []
     if table is not None and (table := _without(table, options.ignore)) is not None:
         table = table.take_rows(frame.index.to_numpy() if len(frame) < table.n_rows else None)

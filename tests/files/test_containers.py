@@ -54,6 +54,14 @@ def test_other_calls_take_genotypes(study):
     assert_same(gpumi.Accumulator().update(data, "phenotype").scores(), gpumi.score_features(G, ill))
 
 
+@pytest.mark.parametrize("buffer_rows", [None, 50])
+def test_an_accumulator_takes_a_set_that_is_one_block(study, monkeypatch, buffer_rows):
+    G, ill, _ = study
+    monkeypatch.setattr("gpumi._inputs.on_disk._BLOCK_ELEMENTS", N * P)
+    accumulator = gpumi.Accumulator(buffer_rows=buffer_rows).update(gpumi.read("s.bed"), "phenotype")
+    assert_same(accumulator.scores(), gpumi.score_features(G, ill))
+
+
 def test_selection_from_a_set_larger_than_memory_is_refused(study, monkeypatch):
     monkeypatch.setattr("gpumi._machine.usable_memory", lambda: N * P)
     with pytest.raises(MemoryError, match="score the columns first"):
