@@ -245,7 +245,7 @@ def _brought_together(chunks: HostArray, row_chunks: list[tuple[int, Any]], colu
     """Some rows of each chunk, as one delayed array."""
     from dask import delayed
 
-    return delayed(_joined)([delayed(_pick)(chunks[i], rows, columns) for i, rows in row_chunks])
+    return delayed(_joined)(*(delayed(_pick)(chunks[i], rows, columns) for i, rows in row_chunks))
 
 
 def _pick(chunk: Array, rows: HostArray | None, columns: HostArray | None) -> Array:
@@ -255,7 +255,7 @@ def _pick(chunk: Array, rows: HostArray | None, columns: HostArray | None) -> Ar
     return Block(chunk, columns, rows=rows, columns=columns).gather()
 
 
-def _joined(parts: list[Array]) -> Array:
+def _joined(*parts: Array) -> Array:
     is_masked = any(isinstance(part, np.ma.MaskedArray) for part in parts)
     concat: Any = np.ma.concatenate if is_masked else Space.of(parts[0]).xp.concat
     return concat(parts, axis=0)

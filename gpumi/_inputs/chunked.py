@@ -68,9 +68,10 @@ def in_tree(combine: Callable[[Any, Any], Any], parts: Sequence[Any]) -> Any:
     """A delayed `reduce(combine, parts)`, a few neighbours at a time."""
     from dask import delayed
 
+    combined = delayed(lambda *group: reduce(combine, group))  # not a list, whose graph Dask would optimize each time
     while len(parts) > 1:
         groups = (parts[start : start + _BRANCHES] for start in range(0, len(parts), _BRANCHES))
-        parts = [delayed(reduce)(combine, group) if len(group) > 1 else group[0] for group in groups]
+        parts = [combined(*group) if len(group) > 1 else group[0] for group in groups]
     return parts[0]
 
 
