@@ -30,6 +30,18 @@ def kernels_of(file):
     return [kernel for kernel in compiled.declared_kernels() if kernel.file == file]
 
 
+@functools.cache
+def built_for(file, architecture):
+    turn, n_turns = compiled.ARCHITECTURES.index(architecture), len(compiled.ARCHITECTURES)
+    variants = [
+        variant
+        for kernel in kernels_of(file)
+        for place, variant in enumerate(kernel.variants)
+        if IS_THOROUGH or len(kernel.variants) <= _FEW_VARIANTS or place % n_turns == turn
+    ]
+    return compiled.compile_kernels(source(file), variants, architecture)
+
+
 @pytest.mark.parametrize("file", FILES)
 def test_every_kernel_is_declared(file):
     defined = re.findall(r"__global__ void (?:__launch_bounds__\(.*?\)\s+)?(\w+)\(", source(file))
@@ -40,14 +52,7 @@ def test_every_kernel_is_declared(file):
 @pytest.mark.parametrize("architecture", compiled.ARCHITECTURES)
 @pytest.mark.parametrize("file", FILES)
 def test_every_variant_compiles_without_faults(file, architecture):
-    turn, n_turns = compiled.ARCHITECTURES.index(architecture), len(compiled.ARCHITECTURES)
-    variants = [
-        variant
-        for kernel in kernels_of(file)
-        for place, variant in enumerate(kernel.variants)
-        if IS_THOROUGH or len(kernel.variants) <= _FEW_VARIANTS or place % n_turns == turn
-    ]
-    built = compiled.compile_kernels(source(file), variants, architecture)
+    built = built_for(file, architecture)
     assert not {name: faults for name, kernel in built.items() if (faults := compiled.faults(name, kernel))}
     for name, kernel in built.items():
         if name.startswith(("count_across", "count_along", "count_packed")):
@@ -63,11 +68,11 @@ def test_every_variant_compiles_without_faults(file, architecture):
 @pytest.mark.parametrize("file", FILES)
 def test_the_emulator_checks_launches_against_the_signatures_that_nvrtc_gives(file):
     need_compiler()
-    names = [kernel.variants[0] for kernel in kernels_of(file)]
-    for name, kernel in compiled.compile_kernels(source(file), names, 90).items():
+    built = built_for(file, compiled.ARCHITECTURES[0])
+    for name in (kernel.variants[0] for kernel in kernels_of(file)):
         emulated = kernels.signature(source(file), name)
         sizes = [("i", 64) if mark == "*" else (kind, 8 * int(size)) for mark, kind, size in emulated]
-        assert sizes == [("f" if each[0] == "f" else "i", int(each[1:])) for each in kernel.parameters]
+        assert sizes == [("f" if each[0] == "f" else "i", int(each[1:])) for each in built[name].parameters]
 
 
 def parameters(function):

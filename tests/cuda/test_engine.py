@@ -82,7 +82,7 @@ def test_calls_from_threads(cp, rng):
 
 @pytest.mark.parametrize("order", "CF")
 def test_host_data_crosses_the_bus_once(emulated, mixed, order, monkeypatch):
-    monkeypatch.setattr("gpumi._engines.cuda.feed._PINNED_BYTES", 6000, raising=True)  # less than a column
+    monkeypatch.setattr("gpumi._engines.cuda.transfer.PIECE_BYTES", 6000, raising=True)  # less than a column
     X, y = np.asarray(mixed[0], order=order), mixed[1]
     check_scores(X, y, X, device="cuda")
     assert X.nbytes < machine.uploaded_bytes < 1.2 * X.nbytes
@@ -101,8 +101,10 @@ def test_staging_on_several_threads(emulated, rng, monkeypatch):
     from gpumi._engines.cuda import transfer
 
     monkeypatch.setattr(transfer, "_THREAD_BYTES", 16)
-    for X in (rng.random((50, 7)), rng.random((1, 90)), rng.random((9, 40))[::-1, ::2].T):
-        assert_array_equal(transfer.upload(X, 500, threads=4).get(), X)
+    monkeypatch.setattr(transfer, "PIECE_BYTES", 500)
+    arrays = [rng.random((50, 7)), rng.random((1, 90)), rng.random((9, 40))[::-1, ::2].T]
+    for copy, X in zip(transfer.uploads(arrays, threads=4), arrays, strict=True):
+        assert_array_equal(copy.get(), X)
 
 
 def test_memory_that_runs_out_shrinks_the_pieces(emulated, rng):
@@ -253,8 +255,8 @@ def test_auto_takes_one_pass_over_dask_chunks_for_one_pass(emulated, rng, monkey
 def test_pinned_data_is_not_staged(cp, mixed, order, monkeypatch):
     from gpumi._engines.cuda import transfer
 
-    X, y, staged, fill = pinned(cp, np.asarray(mixed[0], order=order)), mixed[1], [], transfer._fill
-    monkeypatch.setattr(transfer, "_fill", lambda to, *rest: staged.append(to.nbytes) or fill(to, *rest))
+    X, y, staged, fill = pinned(cp, np.asarray(mixed[0], order=order)), mixed[1], [], transfer._filled
+    monkeypatch.setattr(transfer, "_filled", lambda to, source, n: staged.append(source.nbytes) or fill(to, source, n))
     check_scores(X, y, X, device="cuda")
     assert sum(staged) < 0.2 * X.nbytes  # the probe's rows
     check_scores(X[::2, ::2], y[::2], X[::2, ::2], device="cuda")
@@ -266,13 +268,13 @@ def test_packed_data_is_neither_widened_nor_gathered(emulated, rng, monkeypatch,
     from gpumi._engines.cuda import transfer
 
     X, y = rng.integers(0, 3, (600, 400)).astype(dtype), np.where(np.arange(600) % 9, np.arange(600) % 2, np.nan)
-    in_place, fill = [], transfer._fill
+    in_place, fill = [], transfer._filled
 
     def note(buffer, source, threads):
         in_place.append(source.nbytes * np.may_share_memory(source, X))
-        fill(buffer, source, threads)
+        return fill(buffer, source, threads)
 
-    monkeypatch.setattr(transfer, "_fill", note)
+    monkeypatch.setattr(transfer, "_filled", note)
     check_scores(X, y, X, device="cuda")
     assert sum(in_place) == X.nbytes
     assert machine.uploaded_bytes < 1.4 * X.nbytes

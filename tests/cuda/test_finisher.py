@@ -1,5 +1,7 @@
 """Each of the device's twins of `_statistics`, against the host code."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -10,7 +12,7 @@ from gpumi._engines.array_api import Engine
 from gpumi._engines.finisher import Finisher
 from gpumi._inputs.block import Block
 from gpumi._statistics.null import Null
-from gpumi._statistics.sums import Wanted
+from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
 from tests.cuda.emulator import machine
 
@@ -27,15 +29,23 @@ def split(rng, total, n_parts, n_ways):
     ids=lambda classes: f"{np.sum(classes)} rows",
 )
 def test_the_chance_table_gives_the_expected_information(cp, rng, classes):
-    from gpumi._engines.cuda.chance import ChanceTable
+    from gpumi._engines.cuda import finisher
 
     classes = np.array(classes)
-    totals = classes.sum(axis=1)
-    margins = np.stack([split(rng, total, 3, 200) for total in totals], axis=2).reshape(200, -1)
-    null = Null(classes.ravel(), None, np.arange(len(classes)).repeat(classes.shape[1]))
-    got = ChanceTable.of(cp.asarray(classes), int(totals.max())).expected(cp.asarray(margins))
-    assert_allclose(got.get(), null.expected(null.margins(margins)), rtol=1e-8, atol=0)
-    assert_allclose(got.get(), null.expected(null.margins(margins)), rtol=0, atol=2e-13)
+    n_strata, n_labels = classes.shape
+    margins = np.stack([split(rng, total, 3, 200) for total in classes.sum(axis=1)], axis=2).reshape(200, -1)
+    stratum_of = np.arange(n_strata).repeat(n_labels)
+    target = Target(None, classes.size, None, classes.ravel(), stratum_of=stratum_of if n_strata > 1 else None)
+    nothing = cp.zeros(200)
+    by_stratum = Sums(target, nothing, nothing, cp.asarray(margins))
+    sums = replace(
+        by_stratum, level_counts=by_stratum.level_counts.reshape(200, 3, -1).sum(axis=2), by_stratum=by_stratum
+    )
+    found = finisher.CudaFinisher(Space.of(nothing))._table_scores(sums)
+    got = found[finisher._MEAN].get() / classes.sum()
+    null = Null(classes.ravel(), None, stratum_of)
+    assert_allclose(got, null.expected(null.margins(margins)), rtol=1e-8, atol=0)
+    assert_allclose(got, null.expected(null.margins(margins)), rtol=0, atol=2e-13)
 
 
 def features(rng, y):

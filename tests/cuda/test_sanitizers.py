@@ -13,16 +13,16 @@ from tests.cuda import compiled, planted
 from tests.cuda.needs import IS_THOROUGH, need_compiler, need_nvrtc
 
 ROOT = Path(__file__).parents[2]
-RUNTIMES = {"address,undefined": "libasan.so", "thread": "libtsan.so"}
+RUNTIMES = {"address,undefined": ["libasan.so", "libubsan.so"], "thread": ["libtsan.so"]}
 
 
 def run_sanitized(sanitizer, *arguments):
     """Python, with the sanitizer's runtime loaded first as it must be."""
     need_compiler()
-    asked = (["g++", f"-print-file-name={name}"] for name in (RUNTIMES[sanitizer], "libstdc++.so"))
+    asked = (["g++", f"-print-file-name={name}"] for name in (*RUNTIMES[sanitizer], "libstdc++.so"))
     preload = [subprocess.check_output(command, text=True).strip() for command in asked]
-    if not os.path.isabs(preload[0]):
-        pytest.skip(f"{RUNTIMES[sanitizer]} is not installed for g++")
+    if not all(map(os.path.isabs, preload)):
+        pytest.skip(f"{' or '.join(RUNTIMES[sanitizer])} is not installed for g++")
     settings = {
         "GPUMI_SANITIZE": sanitizer,
         "LD_PRELOAD": " ".join(preload),

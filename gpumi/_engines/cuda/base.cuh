@@ -13,7 +13,9 @@ enum : u32 { WARP = 32, ALL_LANES = 0xffffffffu };
 
 extern __shared__ __align__(16) unsigned char shared_memory[];
 
+DEVICE i64 thread_number() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 DEVICE u32 log2_of(u32 power_of_two) { return __popc(power_of_two - 1); }
+DEVICE double n_log_n(double count) { return count > 0 ? count * log(count) : 0; }
 
 // Keeps a pointer in registers. The compiler would rather have each load add up its address from the parts again.
 template <class T>

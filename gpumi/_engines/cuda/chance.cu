@@ -1,4 +1,4 @@
-// Makes chance tables, and measures columns with them: the twins of _statistics/hypergeometric.py and Null.expected.
+// Makes chance tables: the twin of _statistics/hypergeometric.py.
 #include "chance.cuh"
 
 // Of f(N) = N log(N / mu) - N + mu, for the N rows that a level of a rows shares with a class of b.
@@ -82,19 +82,4 @@ chance_table(const i64* sizes, const i64* repeats, i64 n_sizes, i64 team, double
   if (!is_read || member) return;
   out[OWN_VARIANCES * curve] = alone - across[0] * across[0] * (1 + level[0]) + across[1] * across[1] * (1 - level[1]);
   out[ACROSS * curve] = across[0] * sqrt(level[0]), out[(ACROSS + 1) * curve] = across[1] * sqrt(level[1]);
-}
-
-// `margins` is (columns, entries), and the entries take the strata in turn. A `team` of lanes shares a column.
-__global__ void __launch_bounds__(128)
-expected_information(const i64* margins, i64 n_columns, i64 n_entries, i64 column_stride, i64 entry_stride, i64 team,
-                     const double* table, i64 pitch, i64 side, i64 n_strata, double* expected) {
-  const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x, column = thread / team;
-  double mean = 0, n = 0;
-  for (u32 entry = thread % team; entry < n_entries && column < n_columns; entry += team) {
-    const i64 size = margins[column * column_stride + entry * entry_stride];
-    mean += Chance(table, pitch, side, entry % u32(n_strata)).at(size);
-    n += size;
-  }
-  mean = team_sum(mean, team), n = team_sum(n, team);
-  if (column < n_columns && thread % team == 0) expected[column] = mean / max(n, 1.0);
 }

@@ -3,7 +3,7 @@
 // A stratum's part holds its number of rows n, and then curves over the level's size. A curve has two sides, for levels
 // of d rows and of n - d rows. Each has every d below EXACT, and then evenly spaced points for each doubling, with the
 // five more that six-point interpolation needs. So its length grows only with log n.
-#include "sums.cuh"
+#include "base.cuh"
 
 enum : u32 { EXACT = 256, STEPS = EXACT / 2, OCTAVE = STEPS + 5 };
 // The curves, of which a table may have only the first. The others give variances as Null does: a level's own part, and

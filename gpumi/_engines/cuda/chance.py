@@ -5,20 +5,15 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import cupy as cp
-import numpy as np
 
 from gpumi._arrays import Array
-from gpumi._engines.cuda.kernel import Kernel, hardware
-from gpumi._engines.cuda.matrix import element_strides
+from gpumi._engines.cuda.kernel import THREADS, Kernel
 from gpumi._engines.cuda.tiling import WARP, ceil_div, power_of_two
 
-THREADS = 128
 _EXACT = 256
 _OCTAVE = _EXACT // 2 + 5
-_BUSY_THREADS = 1024  # for each multiprocessor
 
 CHANCE_TABLE = Kernel("chance.cu", "chance_table")
-EXPECTED_INFORMATION = Kernel("chance.cu", "expected_information")
 
 
 class ChanceTable(NamedTuple):
@@ -46,24 +41,8 @@ class ChanceTable(NamedTuple):
 
     @property
     def arguments(self) -> tuple[Any, ...]:
-        """The table, its pitch, the length of a side, and the number of strata."""
-        return self.values, self.values.shape[1], self.side, len(self.values)
-
-    def expected(self, margins: Array) -> Array:
-        """The expected mutual information, from (columns, levels x strata) counts in which strata change fastest."""
-        margins, expected = margins.astype(np.int64, copy=False), cp.empty(len(margins))
-        grid, team = teams(*margins.shape)
-        EXPECTED_INFORMATION.launch(
-            grid, THREADS, margins, *margins.shape, *element_strides(margins), team, *self.arguments, expected
-        )
-        return expected
-
-
-def teams(n_columns: int, n_tasks: int) -> tuple[tuple[int], int]:
-    """A grid, and how many lanes share each column's tasks: one, if the columns alone fill the device."""
-    wanted = ceil_div(hardware().multiprocessors * _BUSY_THREADS, n_columns)
-    team = min(power_of_two(min(wanted, n_tasks)), WARP)
-    return (ceil_div(n_columns * team, THREADS),), team
+        """The table, its pitch, and the length of a side."""
+        return self.values, self.values.shape[1], self.side
 
 
 def _side(n_rows: int) -> int:

@@ -11,6 +11,7 @@ struct Coding {
   u32 depth;  // the window's width, or the number of edges
   typename F::Word sign;
 
+  DEVICE Coding(i64 n_limits, i64 depth, i64 sign) : n_limits(n_limits), depth(depth), sign(sign) {}
   DEVICE u32 n_codes() const { return depth + 1 + F::IS_FLOAT; }
 };
 
@@ -65,3 +66,11 @@ struct Edges {
     }
   }
 };
+
+// The code of a single value. `limits` points into its column.
+template <class Coder, class F, class Word>
+DEVICE u32 code_of(const Coding<F>& coding, Word value, Word anchor, const Word* limits, i64 pitch) {
+  u32 code[1];
+  Coder::encode(coding, {value}, {anchor}, limits, {i64(0)}, pitch, code);
+  return code[0];
+}

@@ -88,7 +88,7 @@ count_across(const typename F::Stored* values, i64 n_rows, i64 n_columns, i64 pi
   typedef typename F::Word Word;
   constexpr int N = Tile<F, Coder>::N;
   constexpr i64 SIZE = sizeof(Stored);
-  Tile<F, Coder> shared({u32(n_limits), u32(depth), Word(sign)}, n_classes, tallies);
+  Tile<F, Coder> shared({n_limits, depth, sign}, n_classes, tallies);
   shared.prepare(limits, n_columns, tile, [=](u32 tally) { return tally & u32(tile - 1); });
 
   const u32 first_tally = threadIdx.x * N & u32(tallies - 1), swizzle = threadIdx.x * N / WARP % N;
@@ -145,7 +145,7 @@ count_along(const typename F::Stored* values, i64 n_rows, i64 n_columns, i64 pit
   constexpr int N = Tile<F, Coder>::N;
   constexpr i64 SIZE = sizeof(typename F::Stored);
   const u32 copies = u32(tallies) / u32(tile), team = blockDim.x / u32(tile);
-  Tile<F, Coder> shared({u32(n_limits), u32(depth), Word(sign)}, n_classes, tallies);
+  Tile<F, Coder> shared({n_limits, depth, sign}, n_classes, tallies);
   shared.prepare(limits, n_columns, tile, [=](u32 tally) { return tally >> log2_of(copies); });
 
   const u32 place = threadIdx.x / team, tally = place * copies + (threadIdx.x & (copies - 1));

@@ -30,15 +30,13 @@ _SUBSTANTIAL = 32  # tables whose cells number one in so many bytes of the data 
 
 
 class Counter:
-    """Remembers what it has put on the device for each target, for as long as that lives."""
+    """Remembers each target's `Groups`, for as long as it lives."""
 
     def __init__(self) -> None:
         self._groups: WeakKeyDictionary[Target, Groups] = WeakKeyDictionary()
-        self._strata: WeakKeyDictionary[Target, Array] = WeakKeyDictionary()
 
     def release(self) -> None:
         self._groups.clear()
-        self._strata.clear()
 
     def groups(self, target: Target, n_rows: int) -> Groups:
         if target.codes is None and target.weights is None:  # it may serve blocks of any height
@@ -46,11 +44,6 @@ class Counter:
         if target not in self._groups:
             self._groups[target] = Groups.of(target, n_rows)
         return self._groups[target]
-
-    def stratum_of(self, target: Target) -> Array | None:
-        if target.stratum_of is not None and target not in self._strata:
-            self._strata[target] = cp.asarray(target.stratum_of.astype(np.int32))
-        return self._strata.get(target)
 
     def add(self, matrix: Matrix, coding: DeviceCoding, target: Target, rows: slice, totals: Totals, room: int) -> None:
         """Add to a table for each class. The matrix holds the target's `rows`, and has contiguous rows or columns.
@@ -69,7 +62,7 @@ class Counter:
         for run in slices(n_rows, room // 2):
             piece = matrix._replace(bits=matrix.bits[run, :])
             groups = self.groups(part if piece.shape[0] == n_rows else part.take(run), piece.shape[0])
-            count_grouped(piece, coding, groups, self.stratum_of(target), totals, room)
+            count_grouped(piece, coding, groups, totals, room)
 
 
 def can_group(n_codes: int, target: Target, n_rows: int, room: int) -> bool:
@@ -85,9 +78,7 @@ def is_worth_reducing(n_codes: int, target: Target, n_rows: int, itemsize: int) 
     return not are_slight and n_rows < tiling.SEGMENT_ROWS * target.n_classes
 
 
-def count_grouped(
-    matrix: Matrix, coding: DeviceCoding, groups: Groups, stratum_of: Array | None, totals: Totals, room: int
-) -> None:
+def count_grouped(matrix: Matrix, coding: DeviceCoding, groups: Groups, totals: Totals, room: int) -> None:
     """The matrix may have any strides. It is read in place if its rows are contiguous."""
     (n_rows, n_columns), format = matrix.shape, matrix.format
     width = 4 * room // (n_rows * format.stored.itemsize)
@@ -108,7 +99,7 @@ def count_grouped(
             plan.tile, plan.shared_bytes,
             coding.words[:, columns], *coding.arguments[1:], n_columns,
             groups.summary, groups.segments, groups.order, groups.amounts, groups.squares,
-            stratum_of, n_strata, totals.n_levels, totals.tables.shape[1], groups.n_classes,
+            totals.stratum_of, n_strata, totals.n_levels, totals.tables.shape[1], groups.n_classes,
             *(None if each is None else each[..., columns] for each in (*outputs, totals.all_tables)),
             variant=[format.name, coding.coder, "Rows" if groups.amounts is None else "Weights"],
             shared_bytes=plan.shared_bytes,

@@ -8,7 +8,7 @@ __global__ void __launch_bounds__(128)
 curve_columns(const Count* tables, i64 n_columns, i64 n_codes, i64 n_classes, i64 n_present, i64 column_stride,
               i64 code_stride, i64 class_stride, const i64* totals, i64 total_column_stride, i64 total_stride,
               const i64* class_counts, i64 is_binned, double n_rows, double caution, i64 team, double* found) {
-  const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x, column = min(thread / team, n_columns - 1);
+  const i64 thread = thread_number(), column = min(thread / team, n_columns - 1);
   const auto cell = [=](i64 code, i64 label) -> double {
     return tables[column * column_stride + code * code_stride + label * class_stride];
   };

@@ -195,11 +195,11 @@ select_edges(const typename F::Stored* values, i64 n_rows, i64 column_stride, i6
 
 // From `edges` and `opens`, (columns, depth), to `limits`, (n_limits, columns), as coders.cuh describes them.
 template <class F>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(128)
 edge_limits(const typename F::Wide* edges, const bool* opens, i64 n_columns, i64 depth, i64 sign, i64 n_limits,
             typename F::Word* limits) {
   typedef typename F::Word Word;
-  const i64 column = i64(blockIdx.x) * blockDim.x + threadIdx.x;
+  const i64 column = thread_number();
   if (column >= n_columns) return;
   Word anchor = 0;
 #pragma unroll 1

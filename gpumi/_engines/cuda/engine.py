@@ -173,14 +173,14 @@ class CudaEngine(Engine):
         layout = Layout.of(coder, target, wanted, n_tables)
         width = min(n_columns, max(room // layout.cells, 1), fitting if reduces else n_columns)
         block, coder = block.take_columns(slice(0, width)), coder.take(slice(0, width))
-        totals = layout.allocate(width, at_once=_SLIGHT_SHARE * width * layout.cells <= room)
-        stratum_of, groups = self._counter.stratum_of(target), self._counter.groups(target, n_rows) if reduces else None
+        totals = layout.allocate(width, target, at_once=_SLIGHT_SHARE * width * layout.cells <= room)
+        groups = self._counter.groups(target, n_rows) if reduces else None
         if groups is None:
             self._add_pieces(block, coder, target, totals)
         else:
             coding = launch.DeviceCoding.of(coder, block.dtype, width, self.space, totals.zeros)
-            counting.count_grouped(self._feed.whole(block), coding, groups, stratum_of, totals, room)
-        sums = totals.finish(coder, target, stratum_of, groups)
+            counting.count_grouped(self._feed.whole(block), coding, groups, totals, room)
+        sums = totals.finish(coder, target, groups)
         if not wanted.keeps_tables:
             return sums
         tables = totals.tables if totals.all_tables is None else totals.all_tables

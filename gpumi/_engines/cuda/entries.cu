@@ -9,7 +9,7 @@ struct Entry {
   bool exists;
 
   DEVICE Entry(const i64* bounds, i64 n_columns) {
-    number = i64(blockIdx.x) * blockDim.x + threadIdx.x;
+    number = thread_number();
     exists = number < bounds[n_columns - 1];
     column = 0;
 #pragma unroll 1
@@ -21,20 +21,15 @@ struct Entry {
     place = number + bounds[n_columns + column];
   }
 
-  template <class F>
-  DEVICE u32 code(const typename F::Stored* values, const typename F::Word* limits, i64 n_columns,
-                  Coding<F> coding) const {
-    const typename F::Word value[1] = {F::unpack(values[place])}, anchor[1] = {limits[column]};
-    const i64 first_limit[1] = {column};
-    u32 found[1];
-    Edges::encode(coding, value, anchor, limits, first_limit, n_columns, found);
-    return found[0];
+  template <class F, class Word>
+  DEVICE u32 code(Coding<F> coding, const typename F::Stored* values, const Word* limits, i64 n_columns) const {
+    return code_of<Edges>(coding, F::unpack(values[place]), limits[column], limits + column, n_columns);
   }
 };
 
 // Raises `found`, which is at first zero, for each column that holds a fraction.
 template <class F>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(128)
 find_fractions(const typename F::Stored* values, const i64* bounds, i64 n_columns, u32* found) {
   const Entry entry(bounds, n_columns);
   const typename F::Word value = entry.exists ? F::unpack(values[entry.place]) : 0;
@@ -47,24 +42,23 @@ find_fractions(const typename F::Stored* values, const i64* bounds, i64 n_column
 }
 
 template <class F>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(128)
 encode_entries(const typename F::Stored* values, const i64* bounds, i64 n_columns,
                const typename F::Word* limits, i64 n_limits, i64 depth, i64 sign, i64* codes) {
   const Entry entry(bounds, n_columns);
-  if (entry.exists)
-    codes[entry.number] = entry.code<F>(values, limits, n_columns, {u32(n_limits), u32(depth), typename F::Word(sign)});
+  if (entry.exists) codes[entry.number] = entry.code<F>({n_limits, depth, sign}, values, limits, n_columns);
 }
 
 // Adds to `tables`, (codes, classes, columns), and to `totals` too if there are `weights`.
 // `classes` may be null, for one class.
 template <class F>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(128)
 count_entries(const typename F::Stored* values, const i64* bounds, i64 n_columns,
               const typename F::Word* limits, i64 n_limits, i64 depth, i64 sign,
               const int* rows, const int* classes, i64 n_classes, const double* weights, u64* tables, double* totals) {
   const Entry entry(bounds, n_columns);
   if (!entry.exists) return;
-  const i64 code = entry.code<F>(values, limits, n_columns, {u32(n_limits), u32(depth), typename F::Word(sign)});
+  const i64 code = entry.code<F>({n_limits, depth, sign}, values, limits, n_columns);
   const int row = rows[entry.place];
   const i64 at = (code * n_classes + (classes ? classes[row] : 0)) * n_columns + entry.column;
   atomicAdd(&tables[at], 1ull);

@@ -11,20 +11,17 @@ from gpumi._arrays import Array, HostArray, to_host
 from gpumi._columns.coders import Edges
 from gpumi._engines.cuda.kernel import Kernel
 from gpumi._engines.cuda.launch import DeviceCoding
-from gpumi._engines.cuda.matrix import INTEGERS, Format
-from gpumi._engines.cuda.tiling import ceil_div
+from gpumi._engines.cuda.matrix import PLAIN_FORMATS, Format
 from gpumi._engines.entries import SparseEngine
 from gpumi._inputs.stored import Stored
 from gpumi._statistics.target import Target
 
-_FLOATS = ("Float32", "Float64")
-_THREADS = 256
 _CELLS_PER_ENTRY = 16  # tables with more cost more than sorting the entries,
 _FEW_CELLS = 1 << 20  # unless they are so small
 
-FIND_FRACTIONS = Kernel("entries.cu", "find_fractions", (_FLOATS,))
-ENCODE_ENTRIES = Kernel("entries.cu", "encode_entries", (INTEGERS + _FLOATS,))
-COUNT_ENTRIES = Kernel("entries.cu", "count_entries", (INTEGERS + _FLOATS,))
+FIND_FRACTIONS = Kernel("entries.cu", "find_fractions", (("Float32", "Float64"),))
+ENCODE_ENTRIES = Kernel("entries.cu", "encode_entries", (PLAIN_FORMATS,))
+COUNT_ENTRIES = Kernel("entries.cu", "count_entries", (PLAIN_FORMATS,))
 
 
 class CudaSparseEngine(SparseEngine):
@@ -63,4 +60,4 @@ def _walk(kernel: Kernel, stored: Stored, *arguments: Any) -> None:
     format, ends = Format.of(stored.values.dtype), np.cumsum(stored.lengths)
     if ends.any():
         source = (stored.values.view(format.stored), cp.asarray(np.stack([ends, stored.stops - ends])), len(ends))
-        kernel.launch((ceil_div(int(ends[-1]), _THREADS),), _THREADS, *source, *arguments, variant=[format.name])
+        kernel.launch_threads(int(ends[-1]), *source, *arguments, variant=[format.name])

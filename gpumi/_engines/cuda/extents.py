@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import cupy as cp
 import numpy as np
 
 from gpumi._arrays import Array, to_host
@@ -12,30 +11,29 @@ from gpumi._columns.coders import SHARED_WIDTH, Extent
 from gpumi._engines.cuda import launch
 from gpumi._engines.cuda.feed import Feed
 from gpumi._engines.cuda.kernel import Kernel
-from gpumi._engines.cuda.matrix import INTEGERS, Format
-from gpumi._engines.cuda.tiling import WARP, power_of_two
+from gpumi._engines.cuda.matrix import FORMATS, PLAIN_FORMATS, Format, zeroed
+from gpumi._engines.cuda.tiling import WARP, block_threads
 from gpumi._inputs.block import Block
 
-POOL_SURVEY = Kernel("extents.cu", "pool_survey", ((*INTEGERS, "Float32", "Float64"),))
-
-_POOLED_WORDS = 6
+SURVEY = Kernel("walk.cu", "survey", (FORMATS,))
+REPORT_SURVEY = Kernel("walk.cu", "report_survey", (PLAIN_FORMATS,))
 
 
 def survey(feed: Feed, block: Block, widest: int | None = None) -> Extent:
-    """With `widest`, as `Engine.shared_extent` gives it."""
-    n_columns, format = block.shape[1], Format.of(block.dtype)
-    words = cp.zeros(3 * n_columns + _POOLED_WORDS, format.word)
-    found = words[:-_POOLED_WORDS].reshape(3, n_columns)
+    """With `widest`, as `Engine.shared_extent` gives it: the host looks at each column only if they differ."""
+    n_columns = block.shape[1]
+    format = Format.of(block.dtype)
+    shape = (3, n_columns)
+    found, report, pooled = zeroed((shape, format.word), (shape, format.stored), ((3, 2), format.stored))
     for _, matrix in feed.pieces(block):
-        launch.survey(matrix, found)
-    if widest is not None or n_columns == 1:
-        report = words[-_POOLED_WORDS:].view(format.stored)[:_POOLED_WORDS].reshape(3, 2)
-        threads, variant = min(max(power_of_two(n_columns), WARP), 1024), [format.name]
-        POOL_SURVEY.launch((1,), threads, found, n_columns, format.sign, report, variant=variant, shared_bytes=48)
-        both = _on_host(report, block.dtype)
-        if n_columns == 1 or not both.whole[1] or _share_a_window(both, widest or 0):
+        launch.walk(SURVEY, matrix, format.sign, found, shared_per_column=3 * found.itemsize)
+    arguments = (found, n_columns, format.sign, report, pooled)
+    REPORT_SURVEY.launch((3,), block_threads(n_columns, 1024), *arguments, variant=[format.name], shared_bytes=8 * WARP)
+    if widest is not None and n_columns > 1:
+        both = _on_host(pooled, block.dtype)
+        if not both.whole[1] or _share_a_window(both, widest):
             return Extent(*(each[:1] for each in both))
-    return _on_host(launch.report_survey(found, block.dtype), block.dtype)
+    return _on_host(report, block.dtype)
 
 
 def _share_a_window(both: Extent, widest: int) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import cupy as cp
@@ -11,10 +12,9 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, is_on_host, slices, to_host
 from gpumi._engines.cuda import transfer
-from gpumi._engines.cuda.matrix import Format, Matrix, element_strides, is_by_columns, stored_bits
+from gpumi._engines.cuda.matrix import Format, Matrix, element_strides, is_by_columns, stored_bits, unsigned
 from gpumi._inputs.block import Block
 
-_PINNED_BYTES = 1 << 26
 _GATHERED_BYTES = 1 << 29
 _WORTH_MIRRORING = 16  # a block that selects less than one in so many elements is a probe or a sample
 
@@ -34,6 +34,13 @@ class _Mirror(NamedTuple):
         return self.device[:, first:stop] if is_run and not rest and first >= 0 and stop <= host.shape[1] else None
 
 
+class _Source(NamedTuple):
+    read: Callable[[slice | None], Array]  # the bits of some rows, or of all
+    format: Format
+    is_on_host: bool
+    piece_bytes: int | None  # the most to read at once; None if reading copies nothing
+
+
 class Feed:
     """Device arrays are read in place.
 
@@ -50,44 +57,46 @@ class Feed:
         self._mirror = None
 
     def pieces(self, block: Block) -> Iterator[tuple[slice, Matrix]]:
-        """Runs of rows, each with contiguous rows or columns, and valid until the next is asked for."""
-        located = self._located(block)
-        if located is None:
-            return self._converted(block)
-        block, format = located
-        if isinstance(block.values, np.ndarray):
-            parts = self._parts(block, format, _PINNED_BYTES)
-            copies = transfer.stream((block.gather(rows) for rows in parts), self._threads)
-            return ((rows, Matrix(copy, format)) for copy, rows in zip(copies, parts, strict=True))
-        if block.rows is None and block.columns is None and _is_dense(block.values):
-            return iter([(slice(0, block.shape[0]), Matrix(block.values, format))])
-        parts = self._parts(block, format, _GATHERED_BYTES)
-        return ((rows, Matrix(_dense(block.gather(rows)), format)) for rows in parts)
+        """Runs of rows, each with contiguous rows or columns."""
+        source = self._source(block)
+        runs = self._runs(block, source)
+        parts = map(source.read, runs)
+        copies = transfer.uploads(parts, self._threads) if source.is_on_host else map(_dense, parts)
+        return ((rows, Matrix(copy, source.format)) for copy, rows in zip(copies, runs, strict=True))
 
     def whole(self, block: Block, rows: slice | None = None) -> Matrix:
         """Some of the rows, or all, as one matrix with any strides."""
         is_all = rows is None and block.rows is None and block.columns is None
         if is_all and isinstance(block.values, cp.ndarray) and (stored := stored_bits(block)):
             return Matrix(*stored)
-        located = self._located(block)
-        if located is None:
-            return Matrix.of(self._read(block, rows))
-        block, format = located
-        bits = block.gather(rows)
-        return Matrix(self._upload(bits) if isinstance(bits, np.ndarray) else bits, format)
+        source = self._source(block)
+        bits = source.read(rows)
+        return Matrix(self._upload(bits) if source.is_on_host else bits, source.format)
 
-    def _located(self, block: Block) -> tuple[Block, Format] | None:
-        """The block over its stored bits, on the device if they are there or worth putting there."""
+    def _source(self, block: Block) -> _Source:
+        """The block's stored bits, on the device if they are there or worth putting there."""
         stored = stored_bits(block)
         if stored is None:
-            return None
+            read = partial(self._converted, block)
+            return _Source(read, Format.of(block.dtype), is_on_host(block.values), transfer.PIECE_BYTES)
         bits, format = stored
         columns = block.columns
         if columns is not None and columns[-1] - columns[0] == len(columns) - 1:  # JAX put off this slice
             bits, columns = bits[:, int(columns[0]) : int(columns[-1]) + 1], None
         if isinstance(bits, np.ndarray):
             bits = self._mirrored(bits, block.shape[0] * block.shape[1])
-        return replace(block, values=bits, columns=columns), format
+        gather = replace(block, values=bits, columns=columns).gather
+        if isinstance(bits, np.ndarray):
+            return _Source(gather, format, True, transfer.PIECE_BYTES)
+        is_in_place = block.rows is None and columns is None and _is_dense(bits)
+        return _Source(gather, format, False, None if is_in_place else _GATHERED_BYTES)
+
+    def _runs(self, block: Block, source: _Source) -> list[slice]:
+        n_rows, n_columns = block.shape
+        if source.piece_bytes is None:
+            return [slice(0, n_rows)]
+        step = min(source.piece_bytes, self.budget // 4) // (n_columns * source.format.stored.itemsize)
+        return list(slices(n_rows, step - step % 16 if step > 16 else step))  # so that each run's classes are aligned
 
     def _mirrored(self, values: HostArray, n_selected: int) -> Array:
         found = None if self._mirror is None else self._mirror.find(values)
@@ -100,27 +109,15 @@ class Feed:
         return self._mirror.device
 
     def _upload(self, values: HostArray) -> Array:
-        return transfer.upload(values, _PINNED_BYTES, self._threads)
+        (copy,) = transfer.uploads([values], self._threads)
+        return copy
 
-    def _converted(self, block: Block) -> Iterator[tuple[slice, Matrix]]:
-        """Dates, masks and rare dtypes are converted by their own library, a piece at a time."""
-        format = Format.of(block.dtype)
-        parts = self._parts(block, format, _PINNED_BYTES)
-        if is_on_host(block.values):
-            copies = transfer.stream((to_host(block.read(rows)) for rows in parts), self._threads)
-        else:
-            copies = (_dense(self._read(block, rows)) for rows in parts)
-        return ((rows, Matrix.of(copy)) for copy, rows in zip(copies, parts, strict=True))
-
-    def _read(self, block: Block, rows: slice | None) -> Array:
+    def _converted(self, block: Block, rows: slice | None) -> Array:
+        """Dates, masks and rare dtypes are converted by their own library."""
         with Space.of(block.values).current():  # which may be another GPU
             values = block.read(rows)
-        return self._space.put(values)
-
-    def _parts(self, block: Block, format: Format, most_bytes: int) -> list[slice]:
-        n_rows, n_columns = block.shape
-        step = min(most_bytes, self.budget // 4) // (n_columns * format.stored.itemsize)
-        return list(slices(n_rows, step - step % 16 if step > 16 else step))  # so that each part's classes are aligned
+        values = to_host(values) if is_on_host(block.values) else self._space.put(values)
+        return values.view(unsigned(values.dtype))
 
 
 def _is_dense(array: Array) -> bool:

@@ -1,5 +1,6 @@
 // From sums to scores, p-values and q-values: the twins of _engines/finisher.py and of Null.shape.
 #include "table_test.cuh"
+#include "warp.cuh"
 
 // A `team` of lanes shares a column's pairs of a stratum and a class size. `margins` is (columns, codes x strata), and
 // `totals` (columns, codes). `lone` may be null; `firsts` then too, which lists each stratum's first class.
@@ -10,7 +11,7 @@ score_columns(const double* cell_sum, const double* level_sum, i64 n_columns, i6
               const i64* lone, i64 lone_column_stride, i64 lone_stride, const i64* firsts,
               const double* table, i64 pitch, i64 side, i64 n_strata, const i64* sizes, const i64* repeats, i64 n_sizes,
               i64 team, double* found) {
-  const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x, column = thread / team;
+  const i64 thread = thread_number(), column = thread / team;
   Shape null = {0, 0, 0, 0, 1e300, 0, 0, 0};
   double gain = 0, magnitude = 0;
   i64 n_used = 0, n_single = 0;
@@ -51,7 +52,7 @@ score_columns(const double* cell_sum, const double* level_sum, i64 n_columns, i6
 __global__ void __launch_bounds__(128)
 test_columns(const double* found, i64 n_columns, i64 has_curves, double trend_share, double curve_share,
              double table_share, double* p_values) {
-  const i64 column = i64(blockIdx.x) * blockDim.x + threadIdx.x;
+  const i64 column = thread_number();
   if (column >= n_columns) return;
   const auto row = [=](u32 number) { return found[number * n_columns + column]; };
   p_values[column] = combined_p_value(row, has_curves, trend_share, curve_share, table_share);
@@ -61,7 +62,7 @@ test_columns(const double* found, i64 n_columns, i64 has_curves, double trend_sh
 __global__ void __launch_bounds__(128)
 measure_columns(const double* cell_sum, const double* level_sum, i64 n_columns, double entropy, double given,
                 double n_rows, double* found) {
-  const i64 column = i64(blockIdx.x) * blockDim.x + threadIdx.x;
+  const i64 column = thread_number();
   if (column >= n_columns) return;
   found[column] = snap((n_log_n(n_rows) - level_sum[column]) / n_rows - given);
   found[n_columns + column] = entropy;
@@ -74,27 +75,21 @@ measure_columns(const double* cell_sum, const double* level_sum, i64 n_columns, 
 __global__ void __launch_bounds__(1024)
 adjust_p_values(const double* p_values, const i64* order, i64 n, double* minima, double* q_values) {
   double* running = reinterpret_cast<double*>(shared_memory);
-  const auto scan = [=](double least) {
-    for (u32 step = 1; step < blockDim.x; step *= 2) {
-      running[threadIdx.x] = least;
-      __syncthreads();
-      if (threadIdx.x >= step) least = min(least, running[threadIdx.x - step]);
-      __syncthreads();
-    }
-    return least;
-  };
-  double before = 1;
-  for (u32 block = threadIdx.x; q_values && block < blockIdx.x; block += blockDim.x)
-    before = min(before, minima[block]);
-  const i64 rank = n - (i64(blockIdx.x) * blockDim.x + threadIdx.x);
-  const double own = scan(rank > 0 ? p_values[order[rank - 1]] * n / rank : 1);
-  const bool is_last = threadIdx.x + 1 == blockDim.x;
+  const i64 rank = n - thread_number();
+  double least = rank > 0 ? p_values[order[rank - 1]] * n / rank : 1;
   if (!q_values) {
-    if (is_last) minima[blockIdx.x] = own;
+    least = block_joined(least, running, Least());
+    if (!threadIdx.x) minima[blockIdx.x] = least;
     return;
   }
-  before = scan(before);
-  if (is_last) running[0] = before;
-  __syncthreads();
-  if (rank > 0) q_values[order[rank - 1]] = min(own, running[0]);
+  double before = 1;
+  for (u32 block = threadIdx.x; block < blockIdx.x; block += blockDim.x) before = min(before, minima[block]);
+  least = min(least, block_joined(before, running, Least()));
+  for (u32 step = 1; step < blockDim.x; step *= 2) {
+    running[threadIdx.x] = least;
+    __syncthreads();
+    if (threadIdx.x >= step) least = min(least, running[threadIdx.x - step]);
+    __syncthreads();
+  }
+  if (rank > 0) q_values[order[rank - 1]] = least;
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,10 +12,10 @@ import cupy as cp
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, to_host
-from gpumi._engines.cuda.chance import THREADS, ChanceTable, teams
-from gpumi._engines.cuda.kernel import Kernel
+from gpumi._engines.cuda.chance import ChanceTable
+from gpumi._engines.cuda.kernel import Kernel, hardware
 from gpumi._engines.cuda.matrix import element_strides
-from gpumi._engines.cuda.tiling import WARP, ceil_div, power_of_two
+from gpumi._engines.cuda.tiling import WARP, block_threads, ceil_div, power_of_two
 from gpumi._engines.finisher import Finisher
 from gpumi._statistics.curves import Order
 from gpumi._statistics.entropy import TIE, Correction, Entropies, Normalize, entropy_of_counts
@@ -32,6 +33,7 @@ _MOST_CODES = 4096  # one thread walks a column's levels
 _MOST_LABEL_CODES = 256  # the tables against labels are kept
 _MOST_STRATA = 4096
 _MOST_TABLE_CELLS = 1 << 23
+_BUSY_THREADS = 1024  # for each multiprocessor
 
 SCORE_COLUMNS = Kernel("finish.cu", "score_columns")
 CURVE_COLUMNS = Kernel("curves.cu", "curve_columns", (("u32", "u64"),))
@@ -62,8 +64,8 @@ class CudaFinisher(Finisher):
             return _measured(sums)[3]
         expected = 0.0
         if correction == "chance":
-            table = self._table(sums)
-            expected = sums.expected if table is None else table.expected((sums.by_stratum or sums).level_counts)
+            found = self._table_scores(replace(sums, lone_counts=None))
+            expected = sums.expected if found is None else found[_MEAN] / float(sums.target.host_counts.sum())
         return self.entropies(sums, correction).normalized(normalize, expected)
 
     def scores(self, sums: Sums, order: Order) -> Scores:
@@ -104,7 +106,7 @@ class CudaFinisher(Finisher):
 
     def q_values(self, p_values: Array) -> HostArray:
         n = len(p_values)
-        threads = min(max(power_of_two(n), WARP), 1024)
+        threads = block_threads(n, 1024)
         order, minima, adjusted = cp.argsort(p_values), cp.empty(ceil_div(n, threads)), cp.empty(n)
         for out in (None, adjusted):
             ADJUST_P_VALUES.launch((len(minima),), threads, p_values, order, n, minima, out, shared_bytes=8 * threads)
@@ -131,13 +133,12 @@ class CudaFinisher(Finisher):
         if sums.lone_counts is not None:
             strata = np.zeros(target.n_classes) if target.stratum_of is None else target.stratum_of
             firsts = cp.asarray(np.searchsorted(strata, np.arange(len(table.sizes) + 1)))
-        grid, team = teams(len(sums), table.sizes.size)
-        SCORE_COLUMNS.launch(
-            grid,
-            THREADS,
+        team = _team(len(sums), table.sizes.size)
+        SCORE_COLUMNS.launch_threads(
+            len(sums) * team,
             *(*_log_sums(sums), *sums.level_counts.shape, target.host_entropy, float(target.host_counts.sum())),
             *(*_strided(sums.level_counts), *_strided(inner.level_counts), *_strided(sums.lone_counts), firsts),
-            *(*table.arguments, table.sizes, table.repeats, table.sizes.shape[1]),
+            *(*table.arguments, len(table.sizes), table.sizes, table.repeats, table.sizes.shape[1]),
             *(team, found),
         )
         return found
@@ -161,11 +162,10 @@ def _add_curves(sums: Sums, found: Array) -> None:
     tables = sums.tables
     target = sums.target
     n_present = tables.shape[1] - (sums.missing is not None)
-    grid, team = teams(len(sums), target.n_classes)
-    CURVE_COLUMNS.launch(
-        grid,
-        THREADS,
-        *(tables, *tables.shape, n_present, *(stride // tables.itemsize for stride in tables.strides)),
+    team = _team(len(sums), target.n_classes)
+    CURVE_COLUMNS.launch_threads(
+        len(sums) * team,
+        *(tables, *tables.shape, n_present, *element_strides(tables)),
         *(*_strided(sums.level_counts), cp.asarray(target.counts, np.int64), int(target.is_binned)),
         *(float(target.host_counts.sum()), float(CAUTION), team, found),
         variant=[f"u{8 * tables.itemsize}"],
@@ -184,11 +184,10 @@ def _label_field(tables: LabelTables, field: Field, labels: slice) -> Array:
         columns = slice(0, 0)
         for positives in (each[:, :, labels] for each in tables.positives):
             columns = slice(columns.stop, columns.stop + len(positives))
-            SCORE_LABELS.launch(
-                (ceil_div(len(positives) * len(kinds), THREADS),),
-                THREADS,
-                *(positives, *positives.shape, *(stride // positives.itemsize for stride in positives.strides)),
-                *(*_strided(tables.level_counts[columns]), kinds, sizes, *table.arguments[:3]),
+            SCORE_LABELS.launch_threads(
+                len(positives) * len(kinds),
+                *(positives, *positives.shape, *element_strides(positives)),
+                *(*_strided(tables.level_counts[columns]), kinds, sizes, *table.arguments),
                 *(n_codes - tables.has_missing, int(tables.is_ordered), int(tables.pools_lone)),
                 *(float(CAUTION), *SHARES, _LABEL_FIELDS[field], found[columns]),
                 variant=["float" if positives.itemsize == 4 else "double"],
@@ -204,8 +203,7 @@ def _p_values(found: Array, *, has_curves: bool) -> Array:
     n_columns = found.shape[1]
     with Space.of(found).current():
         p_values = cp.empty(n_columns)
-        grid = (ceil_div(n_columns, THREADS),)
-        TEST_COLUMNS.launch(grid, THREADS, found, n_columns, int(has_curves), *SHARES, p_values)
+        TEST_COLUMNS.launch_threads(n_columns, found, n_columns, int(has_curves), *SHARES, p_values)
     return p_values
 
 
@@ -213,19 +211,22 @@ def _measured(sums: Sums) -> list[Array]:
     target, found = sums.target, cp.empty((4, len(sums)))
     counts = target.host_counts
     given = 0.0 if target.stratum_of is None else float(entropy_of_counts(target.by_stratum(counts)))
-    MEASURE_COLUMNS.launch(
-        (ceil_div(len(sums), THREADS),),
-        THREADS,
-        *(*_log_sums(sums), len(sums), target.host_entropy, given, float(counts.sum()), found),
-    )
+    arguments = (*_log_sums(sums), len(sums), target.host_entropy, given, float(counts.sum()), found)
+    MEASURE_COLUMNS.launch_threads(len(sums), *arguments)
     return [found[row] for row in range(4)]
+
+
+def _team(n_columns: int, n_tasks: int) -> int:
+    """How many lanes share each column's tasks: one, if the columns alone fill the device."""
+    wanted = ceil_div(hardware().multiprocessors * _BUSY_THREADS, n_columns)
+    return min(power_of_two(min(wanted, n_tasks)), WARP)
 
 
 def _log_sums(sums: Sums) -> tuple[Array, Array]:
     return cp.ascontiguousarray(sums.cell_sum), cp.ascontiguousarray((sums.by_stratum or sums).level_sum)
 
 
-def _strided(counts: Array | None) -> tuple[Any, int, int]:
+def _strided(counts: Array | None) -> tuple[Any, ...]:
     if counts is None:
         return None, 0, 0
     counts = counts.astype(np.int64, copy=False)

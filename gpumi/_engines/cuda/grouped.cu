@@ -74,11 +74,7 @@ struct Finder<F, Edges> {
 
   DEVICE Finder(Coding<F> coding, const Word* limits, i64 pitch)
       : sign(coding.sign), lowest(place_of<Word>(limits[0])) {
-    const Word highest[1] = {F::from_key(F::HIGHEST_KEY, sign)}, anchor[1] = {limits[0]};
-    const i64 origin[1] = {0};
-    u32 passed[1];
-    Edges::encode(coding, highest, anchor, limits, origin, pitch, passed);
-    depth = warp_max(passed[0]);
+    depth = warp_max(code_of<Edges>(coding, F::from_key(F::HIGHEST_KEY, sign), limits[0], limits, pitch));
     n_cuts = max(depth, LEAST_SPAN) + 1;
     span = 1u << (31 - __clz(n_cuts - 1));
     for (u32 i = threadIdx.x / WARP; i < n_cuts; i += blockDim.x / WARP)
@@ -155,8 +151,7 @@ count_grouped(const typename F::Stored* values, i64 n_columns, u32 row_bytes, i6
   constexpr int N = Tally::IS_WEIGHTED ? STRIDE / 2 : Finder<F, Coder>::AT_ONCE;
   constexpr int SEARCHES = BLOCKS_AT_ONCE<F, Coder, Tally> == 3 ? 2 : N;  // that overlap, as registers allow
   const u32 column = blockIdx.x * u32(tile) + (threadIdx.x & u32(tile - 1));
-  const Coding<F> coding{u32(n_limits), u32(depth), Word(sign)};
-  const Finder<F, Coder> finder(coding, limits + min(column, u32(n_columns) - 1), pitch);
+  const Finder<F, Coder> finder({n_limits, depth, sign}, limits + min(column, u32(n_columns) - 1), pitch);
 
   const u32 n_codes = finder.depth + 1 + F::IS_FLOAT, cut_bytes = finder.n_cuts * WARP * sizeof(Word);
   const u32 warp = threadIdx.x / WARP, warp_bytes = n_codes * WARP * sizeof(Cell);

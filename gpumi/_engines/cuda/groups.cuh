@@ -1,7 +1,7 @@
 // Rows listed class by class, so that no histogram has a class axis and the number of classes costs nothing.
 //
 // `order` lists the rows. Each class starts at a multiple of STRIDE, and the places between classes hold row 0.
-#include "sums.cuh"
+#include "base.cuh"
 
 constexpr u32 STRIDE = 16;
 constexpr u32 SEGMENT_ROWS = 1024;  // at most
@@ -29,3 +29,10 @@ struct __align__(16) Amount {
   static DEVICE Amount of(double units) { return {u64(units), u64(ceil((units - floor(units)) * 0x1p53))}; }
   DEVICE double in_units() const { return double(whole) + double(parts) * 0x1p-53; }
 };
+
+// A sum of doubles that is the same in any order, as two integers `pitch` apart. It takes up to 2^18 terms.
+DEVICE void add_exactly(u64* sum, i64 pitch, double term) {
+  atomicAdd(sum, u64(i64(floor(term))));
+  atomicAdd(sum + pitch, u64((term - floor(term)) * 0x1p45 + 0.5));
+}
+DEVICE double exact_sum(const u64* sum, i64 pitch) { return double(i64(sum[0])) + double(sum[pitch]) * 0x1p-45; }

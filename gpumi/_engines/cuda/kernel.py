@@ -14,6 +14,7 @@ import cupy as cp
 import numpy as np
 
 OPTIONS = ("--std=c++17",)
+THREADS = 128  # in a block of `launch_threads`
 _NULL = np.uintp(0)
 
 
@@ -49,6 +50,10 @@ class Kernel:
         function = _compiled(self, tuple(variant), cp.cuda.runtime.getDevice())
         passed = tuple([_NULL if argument is None else argument for argument in arguments])
         function(grid, (threads,), passed, shared_mem=shared_bytes)
+
+    def launch_threads(self, n_threads: int, *arguments: Any, variant: Sequence[str] = ()) -> None:
+        """At least so many, for a kernel that numbers them by `thread_number` and shares no memory."""
+        self.launch((max(-(-n_threads // THREADS), 1),), THREADS, *arguments, variant=variant)
 
     def expression(self, variant: Sequence[str]) -> str:
         return f"{self.name}<{', '.join(variant)}>" if variant else self.name

@@ -11,7 +11,7 @@ score_labels(const Count* positives, i64 n_columns, i64 n_codes, i64 n_labels, i
              i64 label_stride, const i64* totals, i64 total_column_stride, i64 total_stride, const i64* kinds,
              const i64* sizes, const double* table, i64 pitch, i64 side, i64 n_present, i64 is_ordered, i64 pools_lone,
              double caution, double trend_share, double curve_share, double table_share, i64 wanted, double* out) {
-  const i64 pair = i64(blockIdx.x) * blockDim.x + threadIdx.x, column = pair / n_labels, label = pair % n_labels;
+  const i64 pair = thread_number(), column = pair / n_labels, label = pair % n_labels;
   if (column >= n_columns) return;
   const Counts levels = {totals + column * total_column_stride, total_stride};
   const Chance chance(table, pitch, side, kinds[label]);

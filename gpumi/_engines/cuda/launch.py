@@ -12,23 +12,20 @@ from gpumi._arrays import Array, HostArray, Space
 from gpumi._columns.coders import Coder, Edges, Window
 from gpumi._engines.cuda import tiling
 from gpumi._engines.cuda.kernel import Kernel, hardware
-from gpumi._engines.cuda.matrix import FORMATS, INTEGERS, Format, Matrix, element_strides, unsigned
-from gpumi._engines.cuda.tiling import WARP, ceil_div, power_of_two
+from gpumi._engines.cuda.matrix import FORMATS, INTEGERS, PLAIN_FORMATS, Format, Matrix, element_strides, unsigned
+from gpumi._engines.cuda.tiling import WARP, block_threads, ceil_div, power_of_two
 
 CODERS = ("Window", "Edges")
-_PLAIN_FORMATS = (*INTEGERS, "Float32", "Float64")
 _LEAST_SPAN = 16  # as in grouped.cu
 _SORT_GROUP = 16
 _THREADS = 256
 _TRANSPOSED_ROWS = 128
 
 ENCODE = Kernel("walk.cu", "encode", (FORMATS, CODERS))
-SURVEY = Kernel("walk.cu", "survey", (FORMATS,))
-REPORT_SURVEY = Kernel("walk.cu", "report_survey", (_PLAIN_FORMATS,))
 WIDEN = Kernel("walk.cu", "widen", (("Float16", "BFloat16", "Float32"),))
 TRANSPOSE = Kernel("transpose.cu", "transpose", (INTEGERS,))
 SORT_COLUMNS = Kernel("sort.cu", "sort_columns", (FORMATS,))
-EDGE_LIMITS = Kernel("edges.cu", "edge_limits", (_PLAIN_FORMATS,))
+EDGE_LIMITS = Kernel("edges.cu", "edge_limits", (PLAIN_FORMATS,))
 
 
 @dataclass(frozen=True)
@@ -39,9 +36,8 @@ class EdgesWithLimits(Edges):
 
     def take(self, columns: HostArray | slice) -> Self:
         part = super().take(columns)
-        return (
-            self if len(part.values) == len(self.values) and isinstance(columns, slice) else replace(part, words=None)
-        )
+        is_all = isinstance(columns, slice) and len(part.values) == len(self.values)
+        return self if is_all else replace(part, words=None)
 
 
 class DeviceCoding(NamedTuple):
@@ -71,7 +67,8 @@ class DeviceCoding(NamedTuple):
         edges = cp.ascontiguousarray(widen(Matrix.of(edges)) if dtype.kind == "f" else edges)
         opens = cp.ascontiguousarray(space.put(coder.opens))
         words = cp.empty((power_of_two(depth + 1), n_columns), format.word)
-        _for_columns(EDGE_LIMITS, n_columns, format, edges, opens, n_columns, depth, format.sign, len(words), words)
+        arguments = (edges, opens, n_columns, depth, format.sign, len(words), words)
+        EDGE_LIMITS.launch_threads(n_columns, *arguments, variant=[format.name])
         return cls("Edges", words, depth, format.sign)
 
     @property
@@ -87,19 +84,6 @@ class DeviceCoding(NamedTuple):
 def encode(matrix: Matrix, coding: DeviceCoding, codes: Array) -> None:
     outputs = (codes, None) if codes.dtype == np.uint8 else (None, codes)
     walk(ENCODE, matrix, *coding.arguments, *outputs, *element_strides(codes), coder=coding.coder)
-
-
-def survey(matrix: Matrix, found: Array) -> None:
-    """Raise `found`, (3, columns) words that start at zero, for `report_survey` to read."""
-    walk(SURVEY, matrix, matrix.format.sign, found, shared_per_column=3 * found.itemsize)
-
-
-def report_survey(found: Array, dtype: np.dtype[Any]) -> Array:
-    """The bits of each column's lowest and highest value, and whether it has a fraction."""
-    format, n_columns = Format.of(dtype), found.shape[1]
-    report = cp.empty(found.shape, format.stored)
-    _for_columns(REPORT_SURVEY, n_columns, format, found, n_columns, format.sign, report)
-    return report
 
 
 def widen(matrix: Matrix) -> Array:
@@ -137,17 +121,12 @@ def sort(matrix: Matrix) -> Array:
     ordered = cp.empty((n_columns, n_rows), format.wide)
     SORT_COLUMNS.launch(
         (n_columns,),
-        min(max(size // (2 * _SORT_GROUP), WARP), 512),
+        block_threads(size // (2 * _SORT_GROUP), 512),
         *(matrix.bits, n_rows, *matrix.strides, format.sign, size, ordered),
         variant=[format.name],
         shared_bytes=size * format.word.itemsize,
     )
     return ordered
-
-
-def _for_columns(kernel: Kernel, n_columns: int, format: Format, *arguments: Any) -> None:
-    threads = min(ceil_div(n_columns, WARP) * WARP, _THREADS)
-    kernel.launch((ceil_div(n_columns, _THREADS),), threads, *arguments, variant=[format.name])
 
 
 def walk(kernel: Kernel, matrix: Matrix, *arguments: Any, coder: str = "", shared_per_column: int = 0) -> None:

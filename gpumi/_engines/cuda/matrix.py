@@ -17,8 +17,8 @@ from gpumi._arrays import Array, cuda_index, hold, is_on_host, to_host
 from gpumi._inputs.block import Block
 
 INTEGERS = ("Int8", "Int16", "Int32", "Int64")
-FLOATS = ("Float16", "BFloat16", "Float32", "Float64")
-FORMATS = INTEGERS + FLOATS
+PLAIN_FORMATS = (*INTEGERS, "Float32", "Float64")
+FORMATS = (*PLAIN_FORMATS, "Float16", "BFloat16")
 
 Shape: TypeAlias = tuple[tuple[int, ...], Any] | None  # with its dtype; None for no array
 
@@ -67,7 +67,7 @@ class Matrix(NamedTuple):
         return self.bits.shape[0], self.bits.shape[1]
 
     @property
-    def strides(self) -> tuple[int, int]:
+    def strides(self) -> list[int]:
         return element_strides(self.bits)
 
     @property
@@ -94,8 +94,8 @@ def unsigned(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"u{dtype.itemsize}")
 
 
-def element_strides(array: Array) -> tuple[int, int]:
-    return array.strides[0] // array.itemsize, array.strides[1] // array.itemsize
+def element_strides(array: Array) -> list[int]:
+    return [stride // array.itemsize for stride in array.strides]
 
 
 def is_by_columns(array: Array) -> bool:

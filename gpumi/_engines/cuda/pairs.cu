@@ -147,7 +147,7 @@ sum_listed(const uint4* a, const uint2* margins_a, i64 half_a, i64 n_a, const ui
            i64 n_b, i64 n_steps, const Class* classes, i64 n_classes, const double* terms, const double* more_terms,
            const Own* own_a, const Own* own_b, const double* floors, i64 floor_stride, const i64* listed, i64 n_listed,
            double* passed, u64* n_passed) {
-  const u32 lane = threadIdx.x % WARP, item = blockIdx.x * (THREADS / WARP) + threadIdx.x / WARP;
+  const u32 lane = threadIdx.x % WARP, item = thread_number() / WARP;
   if (item >= n_listed) return;
   const u32 x = listed[item] / n_b, w = listed[item] % n_b;
   const auto sum = [&](const double* table, const u32 (&n)[4], u64 c) {

@@ -79,8 +79,8 @@ class CudaPairKernels(PairKernels):
         if (n_listed := int(counts[0])) > len(listed):
             return None
         passed = cp.empty((n_listed, 3))
-        SUM_LISTED.launch(
-            (n_listed // (_THREADS // WARP) + 1,), _THREADS,
+        SUM_LISTED.launch_threads(
+            n_listed * WARP,
             *a, *b, a.n_steps, steps.classes, steps.n_classes, *lookups, *screen, listed, n_listed, passed, counts[1:],
         )  # fmt: skip
         found, statistic, mean = to_host(passed[: int(counts[1])]).T

@@ -21,19 +21,6 @@ DEVICE uint2 planes_of(uint4 p, uint4 q) {
   return {(even & LOW) | (odd << 1 & ~LOW), (even >> 1 & LOW) | (odd & ~LOW)};
 }
 
-// Joins the values of all threads, for each of them. `scratch` has room for WARP.
-template <class T, class Join>
-DEVICE T block_joined(T value, T* scratch, Join join) {
-  value = warp_joined(value, join);
-  if (blockDim.x == WARP) return value;
-  if (threadIdx.x % WARP == 0) scratch[threadIdx.x / WARP] = value;
-  __syncthreads();
-  value = scratch[0];
-  for (u32 warp = 1; warp < blockDim.x / WARP; warp++) value = join(value, scratch[warp]);
-  __syncthreads();
-  return value;
-}
-
 // Every block finds the best candidate, unless one is `kept`, and then gives keys to its share of the rows. `found`
 // gets the candidate and its score. `sizes` starts at zero, and `next_sizes` is made so. Needs WARP doubles of shared
 // memory, and a word for each key.
@@ -43,7 +30,6 @@ pick_best(const double* scores, const u8* tier, const i64* positions, i64 n_cand
           i64 n_sizes, double* found, u16* keys, u32* masks, u64* sizes, u64* next_sizes) {
   u64* scratch = reinterpret_cast<u64*>(shared_memory);
   u32* counts = reinterpret_cast<u32*>(scratch + WARP);
-  const auto least = [](u64 a, u64 b) { return min(a, b); };
   u64 pick = kept;
   if (kept < 0) {
     u64 own = TAKEN, first = ~u64(0);
@@ -53,12 +39,11 @@ pick_best(const double* scores, const u8* tier, const i64* positions, i64 n_cand
       const double score = scores[at];
       if (other < own || (other == own && score > best)) own = other, best = score;
     }
-    const u64 lowest = block_joined(own, scratch, least);
-    best = block_joined(own == lowest ? best : -1e300, reinterpret_cast<double*>(scratch),
-                        [](double a, double b) { return max(a, b); });
+    const u64 lowest = block_joined(own, scratch, Least());
+    best = block_joined(own == lowest ? best : -1e300, reinterpret_cast<double*>(scratch), Most());
     for (i64 at = threadIdx.x; at < n_candidates; at += blockDim.x)
       if (scores[at] >= best - TIE && tier[at] == lowest) first = min(first, u64(positions[at]) << 32 | at);
-    pick = u32(block_joined(first, scratch, least));
+    pick = u32(block_joined(first, scratch, Least()));
   }
 
   const u32 n_classes = n_strata * n_labels, n_keys = n_levels * n_classes;
@@ -169,9 +154,7 @@ weigh_candidates(const u8* codes, i64 pitch, i64 n_rows, i64 first, i64 own_leve
     if (table) shared -= Chance(table, table_pitch, side, n_pairs + stratum).at(margins[task]);
   }
 
-  const auto mean = [=](double part) {
-    return block_joined(part, scratch, [](double a, double b) { return a + b; }) / n_rows;
-  };
+  const auto mean = [=](double part) { return block_joined(part, scratch, Sum()) / n_rows; };
   expected = mean(expected), conditional = mean(conditional) - expected, shared = max(snap(mean(shared)), 0.0);
   left = mean(left), entropy = mean(entropy);
   if (threadIdx.x) return;

@@ -11,7 +11,7 @@ from gpumi._engines.cuda.chance import ChanceTable
 from gpumi._engines.cuda.kernel import Kernel, hardware
 from gpumi._engines.cuda.matrix import Matrix, zeroed
 from gpumi._engines.cuda.pool import free_bytes
-from gpumi._engines.cuda.tiling import PACK_BYTES, WARP, ceil_div, power_of_two
+from gpumi._engines.cuda.tiling import PACK_BYTES, WARP, block_threads, ceil_div, power_of_two
 from gpumi._engines.pair_kernels import Candidates, Picker
 from gpumi._statistics.entropy import n_log_n
 
@@ -65,7 +65,7 @@ class CudaPicker(Picker):
         return are_bytes and fits and n_keys + candidates.n_strata <= _MOST_KEYS and 2 * n_bytes < free_bytes()
 
     def pick(self, step: int, scores: Array, tier: Array, kept: int) -> None:
-        threads = min(max(power_of_two(max(self._n_candidates, self._n_rows) // 16), WARP), 1024)
+        threads = block_threads(max(self._n_candidates, self._n_rows) // 16, 1024)
         PICK_BEST.launch(
             (min(ceil_div(self._n_rows, _BLOCK_ROWS), hardware().multiprocessors),), threads,
             cp.ascontiguousarray(scores), tier, self._candidates.positions, self._n_candidates, kept,
@@ -76,7 +76,7 @@ class CudaPicker(Picker):
 
     def terms(self, step: int, relevance: Array, tier: Array, deviations: float | None, *, is_corrected: bool) -> Array:
         sizes, terms = self._sizes[step % 2], self._terms[min(step, 1)]
-        chance = ChanceTable.of(sizes, self._n_rows).arguments[:3] if is_corrected else (None, 0, 0)
+        chance = ChanceTable.of(sizes, self._n_rows).arguments if is_corrected else (None, 0, 0)
         for n_levels, start, stop in zip(self._candidates.n_levels, self._starts, self._starts[1:], strict=False):
             room = min(_COPIED_WORDS, self._n_rows // 4) // ((self._n_keys + 1) * n_levels)
             copies = min(power_of_two(room + 1) // 2 or 1, WARP)
@@ -94,7 +94,7 @@ class CudaPicker(Picker):
     def _threads(self, n_columns: int, shared_bytes: int) -> int:
         filling = 2048 * hardware().multiprocessors // n_columns
         wanted = max(self._n_rows // _THREAD_ROWS, shared_bytes // _THREAD_BYTES, filling)
-        return min(max(power_of_two(min(wanted, self._n_rows // (4 * PACK_BYTES))), WARP), 512)
+        return block_threads(min(wanted, self._n_rows // (4 * PACK_BYTES)), 512)
 
 
 def _shared_bytes(n_levels: int, n_strata: int, n_keys: int, copies: int) -> int:

@@ -16,7 +16,20 @@ DEVICE bool is_lone(Total count, const Total* square) {
   return square ? count > 0 && count * count < (1 + 1e-9) * (*square ? *square : 1) : count == 1;
 }
 
-// A block takes `tile` columns. Codes from `n_levels` on are dropped.
+// Over the threads of a block that are `tile` apart, in a fixed order. The first of them gets the sum.
+DEVICE double sum_over_column(double value, u32 tile) {
+  double* own = reinterpret_cast<double*>(shared_memory) + threadIdx.x;
+  *own = value;
+  for (u32 half = blockDim.x / 2; half >= tile; half /= 2) {
+    __syncthreads();
+    if (threadIdx.x < half) *own += own[half];
+  }
+  __syncthreads();
+  return *own;
+}
+
+// A block takes `tile` columns, and needs a double of shared memory for each thread. A `team` of threads shares each
+// column. Codes from `n_levels` on are dropped.
 template <class Total>
 __global__ void __launch_bounds__(1024)
 sum_tables(i64 n_columns, i64 tile, const Summary* summary, const u32* table_labels,
@@ -24,8 +37,8 @@ sum_tables(i64 n_columns, i64 tile, const Summary* summary, const u32* table_lab
            const Total* tables, Total* margins, const Total* squares, Total* class_counts, const u64* owners,
            const u64* reduced, Total* levels, Total* level_squares, Total* lone_counts, Total* lone_squares,
            u64* n_cells, double* sums) {
-  const Team team(tile);
-  const i64 column = team.column;
+  const u32 team = blockDim.x / u32(tile), member = threadIdx.x / u32(tile);
+  const i64 column = blockIdx.x * tile + threadIdx.x % u32(tile);
   const u32 own_levels = column < n_columns ? n_levels : 0, n_used = table_labels ? summary->n_tables : n_tables;
   const auto at = [=](i64 row) { return row * n_columns + column; };
   const auto label_of = [=](u32 table) { return table_labels ? table_labels[table] : table; };
@@ -33,7 +46,7 @@ sum_tables(i64 n_columns, i64 tile, const Summary* summary, const u32* table_lab
   double cell_sum = 0, margin_sum = 0, level_sum = 0;
   u32 filled = 0;
 #pragma unroll 1
-  for (u32 cell = team.member; cell < own_levels * n_used; cell += team.size) {
+  for (u32 cell = member; cell < own_levels * n_used; cell += team) {
     const u32 level = cell / n_used, table = cell % n_used;
     const Total count = tables[at(level * n_tables + table)];
     if (!count) continue;
@@ -45,7 +58,7 @@ sum_tables(i64 n_columns, i64 tile, const Summary* summary, const u32* table_lab
   __syncthreads();  // summed over classes
 
 #pragma unroll 1
-  for (u32 cell = team.member; stratum_of && cell < own_levels * u32(n_strata); cell += team.size) {
+  for (u32 cell = member; stratum_of && cell < own_levels * u32(n_strata); cell += team) {
     const Total count = margins[at(cell)];
     if (!count) continue;
     margin_sum += n_log_n(count);
@@ -55,7 +68,7 @@ sum_tables(i64 n_columns, i64 tile, const Summary* summary, const u32* table_lab
   __syncthreads();  // summed over strata
 
 #pragma unroll 1
-  for (u32 level = team.member; level < own_levels; level += team.size) {
+  for (u32 level = member; level < own_levels; level += team) {
     const Total count = levels[at(level)];
     level_sum += n_log_n(count);
     if (!lone_counts || !is_lone(count, squares ? &level_squares[at(level)] : nullptr)) continue;
@@ -66,10 +79,10 @@ sum_tables(i64 n_columns, i64 tile, const Summary* summary, const u32* table_lab
       if (const Total own = squares[at(level * n_strata + stratum)]) atomicAdd(&lone_squares[at(stratum)], own);
   }
 
-  cell_sum = team.sum(cell_sum), level_sum = team.sum(level_sum);
-  if (stratum_of) margin_sum = team.sum(margin_sum);
-  if (n_cells) filled = team.sum(filled);
-  if (team.member || column >= n_columns) return;
+  cell_sum = sum_over_column(cell_sum, tile), level_sum = sum_over_column(level_sum, tile);
+  if (stratum_of) margin_sum = sum_over_column(margin_sum, tile);
+  if (n_cells) filled = sum_over_column(filled, tile);
+  if (member || column >= n_columns) return;
   sums[at(0)] = cell_sum + (reduced ? exact_sum(reduced + column, n_columns) : 0);
   sums[at(1)] = level_sum;
   sums[at(2)] = margin_sum;

@@ -48,6 +48,11 @@ def power_of_two(least: int) -> int:
     return 1 << max(int(least) - 1, 0).bit_length()
 
 
+def block_threads(wanted: int, most: int) -> int:
+    """A power of two, from one warp up to `most`."""
+    return min(max(power_of_two(wanted), WARP), most)
+
+
 def across(work: Work, hardware: Hardware) -> Tiling | None:
     """For contiguous rows; None if the tables do not fit in shared memory."""
     tallies = _tallies(work, hardware, wanted=max(min(power_of_two(work.n_columns), WARP * work.per_pack), WARP))
@@ -89,7 +94,7 @@ def packed(n_rows: int, n_columns: int, width: int, n_classes: int, hardware: Ha
 def grouping(n_rows: int, n_classes: int) -> tuple[int, int, int]:
     """For groups.cu: blocks, threads and a block's rows. Each block reads every other's size for every class."""
     block_rows = ceil_div(n_rows, max(min(n_rows // 4096, (1 << 17) // n_classes, 128), 1))
-    return ceil_div(n_rows, block_rows), min(max(power_of_two(max(block_rows // 8, n_classes)), WARP), 1024), block_rows
+    return ceil_div(n_rows, block_rows), block_threads(max(block_rows // 8, n_classes), 1024), block_rows
 
 
 def can_group(n_codes: int, cell_bytes: int, hardware: Hardware) -> bool:
@@ -110,7 +115,7 @@ def grouped(
 
 
 def teams(n_columns: int, cells: int, hardware: Hardware) -> Tiling:
-    """For the teams of sums.cuh: a few threads for each column, or as many as it takes to fill the device."""
+    """For `sum_tables`: a few threads for each column, or as many as it takes to fill the device."""
     team = min(power_of_two(cells), max(power_of_two(2048 * hardware.multiprocessors // n_columns), 8), 1024)
     threads = max(min(team * power_of_two(n_columns), 1024 if team > WARP else 256), WARP)
     return Tiling((ceil_div(n_columns, threads // team), 1), threads, threads // team, shared_bytes=8 * threads)
@@ -127,7 +132,7 @@ def walk(n_rows: int, n_columns: int, row_stride: int, hardware: Hardware) -> Ti
 
 
 def _threads(loads: int) -> int:
-    return min(max(power_of_two(loads // _PACKS_PER_THREAD), WARP), 512)
+    return block_threads(loads // _PACKS_PER_THREAD, 512)
 
 
 def _tallies(work: Work, hardware: Hardware, wanted: int) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
+import cupy as cp
 import numpy as np
 
 from gpumi._arrays import Array
@@ -24,11 +25,12 @@ class Totals(NamedTuple):
 
     n_levels: int
     tables: Array
+    stratum_of: Array | None = None  # each class
     zeros: Array | None = None  # that stay so, for `DeviceCoding`
     owners: Array | None = None
     reduced: Array | None = None
     all_tables: Array | None = None
-    margins: Array | None = None
+    margins: Array = None
     squares: Array | None = None
     class_counts: Array | None = None
     levels: Array | None = None
@@ -36,20 +38,18 @@ class Totals(NamedTuple):
     lone_counts: Array | None = None
     lone_squares: Array | None = None
     n_cells: Array | None = None
-    sums: Array | None = None
+    sums: Array = None
 
-    def finish(self, coder: Coder, target: Target, stratum_of: Array | None, groups: Groups | None) -> Sums:
+    def finish(self, coder: Coder, target: Target, groups: Groups | None) -> Sums:
         """In one launch. `groups` are those that classes were reduced by, if any were."""
-        assert self.margins is not None
-        assert self.sums is not None
         (n_levels, n_strata, n_columns), n_tables = self.margins.shape, self.tables.shape[1]
         levels = self.margins[:, 0, :] if self.levels is None else self.levels
-        squares = self.squares[:, 0, :] if self.squares is not None and stratum_of is None else self.level_squares
+        squares = self.squares[:, 0, :] if self.squares is not None and self.levels is None else self.level_squares
         plan = tiling.teams(n_columns, n_levels * max(n_tables, n_strata), hardware())
         SUM_TABLES.launch(
             plan.grid, plan.threads, n_columns, plan.tile,
             *((None, None) if groups is None else (groups.summary, groups.table_labels)),
-            stratum_of, n_strata, n_levels, n_tables,
+            self.stratum_of, n_strata, n_levels, n_tables,
             self.tables, self.margins, self.squares, self.class_counts, self.owners,
             self.reduced, levels, squares, self.lone_counts, self.lone_squares, self.n_cells, self.sums,
             variant=["u64" if target.weights is None else "double"], shared_bytes=plan.shared_bytes,
@@ -70,7 +70,7 @@ class Totals(NamedTuple):
             lone_counts=by_column(self.lone_counts),
             lone_squares=by_column(self.lone_squares),
         )
-        if stratum_of is None:
+        if target.stratum_of is None:
             return sums
         inner = replace(
             sums, level_sum=self.sums[2], level_counts=by_column(self.margins), squares=by_column(self.squares)
@@ -119,7 +119,9 @@ class Layout(NamedTuple):
     def cells(self) -> int:
         return sum(map(bytes_of, self.scratch + self.kept)) // 8
 
-    def allocate(self, n_columns: int, *, at_once: bool) -> Totals:
+    def allocate(self, n_columns: int, target: Target, *, at_once: bool) -> Totals:
         """Unless it is `at_once`, the sums do not keep the tables alive."""
         scratch, kept = ([each and ((*each[0], n_columns), each[1]) for each in part] for part in self[1:])
-        return Totals(self.n_levels, *(zeroed(*scratch, *kept) if at_once else zeroed(*scratch) + zeroed(*kept)))
+        arrays = zeroed(*scratch, *kept) if at_once else zeroed(*scratch) + zeroed(*kept)
+        stratum_of = None if target.stratum_of is None else cp.asarray(target.stratum_of.astype(np.int32))
+        return Totals(self.n_levels, arrays[0], stratum_of, *arrays[1:])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,36 +13,8 @@ from gpumi._arrays import Array, HostArray, slices
 from gpumi._engines.cuda.matrix import is_by_columns
 from gpumi._engines.threads import run_all
 
+PIECE_BYTES = 1 << 26
 _THREAD_BYTES = 1 << 22  # the least that is worth another thread
-
-
-class _Bus:
-    """Copies on a stream of their own, each ordered before whatever the current stream is given next."""
-
-    def __init__(self, threads: int) -> None:
-        self._threads = threads
-        self._stream = cp.cuda.Stream(non_blocking=True)
-        self._buffers: list[tuple[HostArray, Any]] = [(np.empty(0, np.uint8), None)] * 2  # with their last copy's end
-
-    def send(self, source: HostArray, destination: Array, free_after: Any) -> None:
-        """To a C-contiguous array, which the device may be using until the event `free_after`."""
-        buffer, sent = self._buffers.pop(0)
-        if not is_pinned(source) or not source.flags.c_contiguous:
-            if sent is not None:
-                sent.synchronize()
-            if len(buffer) < source.nbytes:
-                buffer = np.frombuffer(cp.cuda.alloc_pinned_memory(source.nbytes), np.uint8, source.nbytes)
-            _fill(buffer[: source.nbytes].view(source.dtype).reshape(source.shape), source, self._threads)
-            source = buffer[: source.nbytes]
-        self._stream.wait_event(free_after)
-        destination.data.copy_from_host_async(source.ctypes.data, source.nbytes, self._stream)
-        sent = self._stream.record()
-        self._buffers.append((buffer, sent))
-        cp.cuda.get_current_stream().wait_event(sent)
-
-    def close(self) -> None:
-        """The buffers go back to CuPy's pool, and the user's memory to its owner: no copy may still read them."""
-        self._stream.synchronize()
 
 
 def is_pinned(values: HostArray) -> bool:
@@ -50,43 +22,45 @@ def is_pinned(values: HostArray) -> bool:
     return bool(cp.cuda.runtime.pointerGetAttributes(values.ctypes.data).type == cp.cuda.runtime.memoryTypeHost)
 
 
-def upload(values: HostArray, piece_bytes: int, threads: int) -> Array:
-    """The whole of a 2-D array, in its own memory order."""
-    by_columns = is_by_columns(values)
-    values = values.T if by_columns else values
-    n_rows, n_columns = values.shape
-    copy = cp.empty(values.shape, values.dtype)
-    allocated = cp.cuda.get_current_stream().record()
-    per_piece = piece_bytes // values.itemsize
-    with contextlib.closing(_Bus(threads)) as bus:
-        for rows in slices(n_rows, per_piece // n_columns):
-            for columns in slices(n_columns, per_piece):  # several only if one row exceeds a piece
-                bus.send(values[rows, columns], copy[rows, columns], allocated)
-    return copy.T if by_columns else copy
-
-
-def stream(pieces: Iterable[HostArray], threads: int) -> Iterator[Array]:
-    """Each 2-D piece on the device, until the next is asked for. The next is copied while kernels read this one."""
+def uploads(arrays: Iterable[HostArray], threads: int) -> Iterator[Array]:
+    """Each 2-D array on the device, in its own memory order, and ready for whatever the current stream does next."""
     current = cp.cuda.get_current_stream()
-    buffers: list[tuple[Array, Any]] = [(None, None)] * 2  # with the end of their last use
-    with contextlib.closing(_Bus(threads)) as bus:
-        for piece in pieces:
-            memory, used = buffers.pop(0)
-            if memory is None or memory.size < piece.size:
-                memory = cp.empty(piece.size, piece.dtype)
-                used = current.record()  # the pool may hand out memory that queued kernels still use
-            by_columns = is_by_columns(piece)
-            source = piece.T if by_columns else piece
-            copy = memory[: piece.size].reshape(source.shape)
-            bus.send(source, copy, used)
+    copying = cp.cuda.Stream(non_blocking=True)
+    buffers: list[tuple[HostArray, Any]] = [(np.empty(0, np.uint8), copying.record())] * 2  # with their last copy's end
+    try:
+        for values in arrays:
+            by_columns = is_by_columns(values)
+            source = values.T if by_columns else values
+            copy = cp.empty(source.shape, source.dtype)
+            copying.wait_event(current.record())  # the pool may hand out memory that queued kernels still use
+            for place in _pieces(source):
+                piece = source[place]
+                buffer, sent = buffers.pop(0)
+                if not (is_pinned(piece) and piece.flags.c_contiguous):
+                    sent.synchronize()
+                    if len(buffer) < piece.nbytes:
+                        buffer = np.frombuffer(cp.cuda.alloc_pinned_memory(piece.nbytes), np.uint8, piece.nbytes)
+                    piece = _filled(buffer, piece, threads)
+                copy[place].data.copy_from_host_async(piece.ctypes.data, piece.nbytes, copying)
+                buffers.append((buffer, copying.record()))
+            current.wait_event(copying.record())
             yield copy.T if by_columns else copy
-            buffers.append((memory, current.record()))
+    finally:
+        copying.synchronize()  # the buffers go back to CuPy's pool, and the user's memory to its owner
 
 
-def _fill(pinned: HostArray, source: HostArray, threads: int) -> None:
-    """One thread copies at a fraction of the bus's rate."""
+def _pieces(values: HostArray) -> Iterator[tuple[slice, slice]]:
+    """Runs of rows; or parts of one row, if that alone exceeds a piece."""
+    n_rows, n_columns = values.shape
+    size = PIECE_BYTES // values.itemsize
+    return itertools.product(slices(n_rows, size // n_columns), slices(n_columns, size))
+
+
+def _filled(buffer: HostArray, source: HostArray, threads: int) -> HostArray:
+    """A copy at the start of the buffer. One thread copies at a fraction of the bus's rate."""
+    copy = buffer[: source.nbytes].view(source.dtype).reshape(source.shape)
     threads = max(min(threads, source.nbytes // _THREAD_BYTES), 1)
-    if len(source) < threads:
-        pinned, source = pinned.T, source.T
+    into, source = (copy.T, source.T) if len(source) < threads else (copy, source)
     parts = list(slices(len(source), -(-len(source) // threads)))
-    run_all(lambda part: np.copyto(pinned[part], source[part]), parts, threads)
+    run_all(lambda part: np.copyto(into[part], source[part]), parts, threads)
+    return copy

@@ -20,7 +20,10 @@ CACHE = HERE.parents[2] / "build" / "emulator"
 SANITIZE = os.environ.get("GPUMI_SANITIZE", "")  # the value of -fsanitize=
 _FLAGS = ["-std=c++17", "-shared", "-fPIC", "-pipe", "-fno-exceptions", "-U_FORTIFY_SOURCE", f"-I{HERE}"]
 _KERNEL_FLAGS = ["-O1", "-fno-strict-aliasing", "-fno-extern-tls-init", "-fno-gnu-unique", "-Wl,-Bsymbolic"]
-_SANITIZER_FLAGS = [f"-fsanitize={SANITIZE}", "-fno-sanitize-recover=all", "-g1", "-Og"] if SANITIZE else []
+# Building takes longer than running, so checks are calls, and the sanitizers' runtimes are preloaded, not linked.
+_CHEAP_FLAGS = ["-g1", "-Og", "--param=asan-instrumentation-with-call-threshold=0"]
+_SANITIZER_FLAGS = [f"-fsanitize={SANITIZE}", "-fno-sanitize-recover=all", *_CHEAP_FLAGS] if SANITIZE else []
+_LIBRARIES = ["-nodefaultlibs", "-lm", "-lc", "-lgcc"]
 _LIMITS = (2**31 - 1, 65_535, 65_535, 1024, 1024, 64)  # of the grid, then of a block
 _DEFAULT_SHARED = 48 * 1024
 _ONE_AT_A_TIME = threading.Lock()
@@ -124,7 +127,7 @@ def _build(code, flags):
         CACHE.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
         built = subprocess.run(
-            ["g++", *_FLAGS, *flags, "-xc++", "-", "-o", partial],
+            ["g++", *_FLAGS, *flags, "-xc++", "-", *_LIBRARIES, "-o", partial],
             input=code,
             capture_output=True,
             text=True,

@@ -35,16 +35,16 @@ struct Fiber {
   bool is_started;
   State state;
   int line;
-  unsigned long long offered, received[32];
+  Place place;
   void* tsan;
 };
 
 Fiber fibers[MOST_THREADS], host;
 alignas(16) char stacks[MOST_THREADS][STACK_BYTES];
 char started, finished, block_barriers[2], warp_barriers[32][2];  // addresses for ThreadSanitizer to order by
+unsigned long long offered[MOST_THREADS], received[MOST_THREADS];  // at a warp intrinsic
 unsigned now, threads, block_phase, warp_phases[32];
 Launch launch;
-uint3 block;
 void (*kernel)(void**);
 void** arguments;
 const char* error;
@@ -89,11 +89,7 @@ void serve() {
 bool wake(unsigned first, unsigned stop, State state) {
   for (unsigned t = first; t < stop; t++)
     if (fibers[t].state != state || fibers[t].line != fibers[first].line) return false;
-  for (unsigned t = first; t < stop; t++) {
-    fibers[t].state = RUNNING;
-    for (unsigned lane = 0; state == AT_WARP && lane < 32; lane++)
-      fibers[t].received[lane] = fibers[first + lane].offered;
-  }
+  for (unsigned t = first; t < stop; t++) fibers[t].state = RUNNING, received[t] = offered[t];
   state == AT_WARP ? warp_phases[first / 32]++ : block_phase++;
   return true;
 }
@@ -121,13 +117,13 @@ int find_storage(dl_phdr_info* library, size_t, void* wanted) {
   return 0;
 }
 
-void run_block(const Storage& storage) {
+void run_block(const Storage& storage, uint3 block) {
   unsigned char *end = storage.inside + launch.shared_bytes, *statics = storage.inside + SHARED_BYTES;
   memset(storage.first, GARBAGE, end + GUARD_BYTES - storage.first);
   memset(statics, GARBAGE, storage.first + storage.size - statics);
   ASAN(__asan_poison_memory_region(end, statics - end));
   TSAN(__tsan_release(&started));
-  for (unsigned t = 0; t < threads; t++) fibers[t].state = RUNNING;
+  for (unsigned t = 0; t < threads; t++) fibers[t].state = RUNNING, fibers[t].place.block = block;
   do {
     unsigned warps[32], lanes[32];
     shuffle(warps, threads / 32);
@@ -160,19 +156,15 @@ uint3 unravel(size_t index, uint3 size) {
 }
 }  // namespace
 
-Place place() {
-  const uint3 size = launch.block_size;
-  return {size.x == threads ? uint3{now, 0, 0} : unravel(now, size), block, size, launch.grid_size, now % 32};
-}
+const Place& place() { return fibers[now].place; }
 
 void meet_block(int line) { wait(AT_BLOCK, line, &block_barriers[block_phase % 2]); }
 
 const unsigned long long* meet_warp(unsigned mask, int line, bool orders_memory, unsigned long long value) {
   if (mask != ~0u) fault("the emulator needs full masks");
-  Fiber& fiber = fibers[now];
-  fiber.offered = value;
+  offered[now] = value;
   wait(AT_WARP, line, orders_memory ? &warp_barriers[now / 32][warp_phases[now / 32] % 2] : nullptr);
-  return fiber.received;
+  return received + now / 32 * 32;
 }
 
 void fault(const char* message) { error = error ? error : message; }
@@ -181,6 +173,8 @@ const char* run(void (*body)(void**), void** values, const Launch& settings, uns
   kernel = body, arguments = values, launch = settings, error = nullptr;
   threads = launch.block_size.x * launch.block_size.y * launch.block_size.z;
   if (threads % 32) return "the emulator needs whole warps";
+  for (unsigned t = 0; t < threads; t++)
+    fibers[t].place = {unravel(t, launch.block_size), {}, launch.block_size, launch.grid_size, t % 32};
   Storage storage{shared_memory};
   dl_iterate_phdr(find_storage, &storage);
   TSAN(host.tsan = __tsan_get_current_fiber());
@@ -190,7 +184,7 @@ const char* run(void (*body)(void**), void** values, const Launch& settings, uns
   fegetenv(&saved);
   flush_subnormals();
   const uint3 grid = launch.grid_size;
-  for (size_t b = 0; !error && b < size_t(grid.x) * grid.y * grid.z; b++) block = unravel(b, grid), run_block(storage);
+  for (size_t b = 0; !error && b < size_t(grid.x) * grid.y * grid.z; b++) run_block(storage, unravel(b, grid));
   fesetenv(&saved);
   return error;
 }

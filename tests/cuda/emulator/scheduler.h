@@ -14,7 +14,7 @@ struct Place {
   unsigned lane;
 };
 
-Place place();
+const Place& place() __attribute__((const));  // each thread's stays where it is
 void meet_block(int line);
 // Returns every lane's `value`. Only with `orders_memory` does ThreadSanitizer take it for a barrier.
 const unsigned long long* meet_warp(unsigned mask, int line, bool orders_memory, unsigned long long value);
