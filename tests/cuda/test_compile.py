@@ -88,7 +88,8 @@ def unknown_names(code, cupy):
     """The `cp.` names, and the keywords passed to them, that the real CuPy lacks."""
     unknown = set()
     for node in ast.walk(ast.parse(code)):
-        name = ast.unparse(node.func if isinstance(node, ast.Call) else node)
+        named = node.func if isinstance(node, ast.Call) else node
+        name = ast.unparse(named) if isinstance(named, ast.Attribute) else ""
         if re.fullmatch(r"cp(\.\w+)+", name):
             found = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split(".")[1:], cupy)
             if found is None:

@@ -28,8 +28,10 @@ class ChanceTable(NamedTuple):
 
         `repeats` says how many classes each count stands for. Only a table that `tests` can give variances.
         """
-        (n_strata, n_sizes), side = sizes.shape, _side(most_rows)
-        values, team = cp.empty((n_strata, cls.pitch(n_sizes, most_rows, tests))), min(power_of_two(n_sizes), WARP)
+        n_strata, n_sizes = sizes.shape
+        side = _side(most_rows)
+        values = cp.empty((n_strata, cls.pitch(n_sizes, most_rows, tests)))
+        team = min(power_of_two(n_sizes), WARP)
         grid = ceil_div(2 * side * team, THREADS), n_strata
         CHANCE_TABLE.launch(grid, THREADS, sizes, repeats, n_sizes, team, values, values.shape[1], side)
         return cls(values, side, sizes, repeats)

@@ -52,7 +52,8 @@ class Counter:
         """
         (n_rows, n_columns), n_codes = matrix.shape, len(totals.tables)
         is_all = rows.start == 0 and all(each is None or len(each) == n_rows for each in (target.codes, target.weights))
-        part, may_group = target if is_all else target.take(rows), can_group(n_codes, target, 0, room // 2)
+        part = target if is_all else target.take(rows)
+        may_group = can_group(n_codes, target, 0, room // 2)
         is_awkward = matrix.is_by_columns or 2 * n_columns < WARP  # for `count_grouped`
         if (is_awkward or not may_group or _are_small(n_codes, target)) and _count_shared(matrix, coding, part, totals):
             return
@@ -113,10 +114,12 @@ def _are_small(n_codes: int, target: Target) -> bool:
 
 def _count_shared(matrix: Matrix, coding: DeviceCoding, target: Target, totals: Totals) -> bool:
     """False, with nothing done, if there are weights or the tables are too large for shared memory."""
-    (n_rows, n_columns), format, n_classes, tables = matrix.shape, matrix.format, target.n_classes, totals.tables
+    n_rows, n_columns = matrix.shape
+    format = matrix.format
+    n_classes = target.n_classes
     if target.weights is not None or n_classes > _BYTE_CLASSES:
         return False
-    cells = len(tables) * n_classes
+    cells = len(totals.tables) * n_classes
     tally_bytes = 4 * cells + len(coding.words) * format.word.itemsize
     work = tiling.Work(n_rows, n_columns, PACK_BYTES // format.stored.itemsize, cells, tally_bytes)
     by_columns, variant = matrix.is_by_columns, (format.name, coding.coder)
@@ -125,8 +128,8 @@ def _count_shared(matrix: Matrix, coding: DeviceCoding, target: Target, totals: 
     if variant == ("Int8", "Window") and not by_columns:
         plan = tiling.packed(n_rows, n_columns, coding.depth, n_classes, hardware())
         if plan is not None:
-            arguments = (*source, coding.words, coding.depth, _class_bytes(target), n_classes, plan.block_rows, tables)
-            COUNT_PACKED.launch(plan.grid, plan.threads, *arguments, shared_bytes=plan.shared_bytes)
+            arguments = (*source, coding.words, coding.depth, _class_bytes(target), n_classes, plan.block_rows)
+            COUNT_PACKED.launch(plan.grid, plan.threads, *arguments, totals.tables, shared_bytes=plan.shared_bytes)
             return True
     plan = (tiling.along if by_columns else tiling.across)(work, hardware())
     if plan is not None:
@@ -134,7 +137,7 @@ def _count_shared(matrix: Matrix, coding: DeviceCoding, target: Target, totals: 
             plan.grid,
             plan.threads,
             *(*source, *coding.arguments, _class_bytes(target), n_classes),
-            *(plan.tile, plan.tallies, plan.block_rows, tables),
+            *(plan.tile, plan.tallies, plan.block_rows, totals.tables),
             variant=variant,
             shared_bytes=plan.shared_bytes,
         )

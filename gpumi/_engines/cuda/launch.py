@@ -98,7 +98,9 @@ def widen(matrix: Matrix) -> Array:
 
 def transpose(matrix: Matrix, rows: Array | None = None, copy: Array | None = None) -> Array:
     """The bits of all rows, or of those listed as int64, in a C-ordered (columns, rows) array."""
-    n_rows, n_columns, stored = matrix.shape[0] if rows is None else len(rows), matrix.shape[1], matrix.format.stored
+    n_rows = matrix.shape[0] if rows is None else len(rows)
+    n_columns = matrix.shape[1]
+    stored = matrix.format.stored
     copy = cp.empty((n_columns, n_rows), stored) if copy is None else copy
     TRANSPOSE.launch(
         (ceil_div(n_columns, WARP) * ceil_div(n_rows, _TRANSPOSED_ROWS),),

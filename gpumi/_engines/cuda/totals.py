@@ -89,7 +89,8 @@ class Layout(NamedTuple):
     def of(cls, coder: Coder, target: Target, wanted: Wanted, n_tables: int | None) -> Layout:
         """With `n_tables`, only so many classes get a table, but for compact ones if the tables are to be kept."""
         drops, has_strata = wanted.drops_missing and coder.has_missing, target.stratum_of is not None
-        n_levels, n_strata = coder.n_codes - drops, 1 if target.stratum_of is None else int(target.stratum_of[-1]) + 1
+        n_levels = coder.n_codes - drops
+        n_strata = 1 if target.stratum_of is None else int(target.stratum_of[-1]) + 1
         total, is_squared = np.int64 if target.weights is None else np.float64, has_squares(target)
 
         def shape(is_wanted: bool, *sizes: int, dtype: type = total) -> Shape:
