@@ -30,6 +30,13 @@ class PairSums(NamedTuple):
     extra: Array  # of `Lookups.extra`, over X x W
 
 
+class Curves(NamedTuple):
+    """(columns, 2, levels): a line and a parabola in the levels of each side of a tile."""
+
+    partners: HostArray
+    columns: HostArray
+
+
 class Screening(NamedTuple):
     """Picks the pairs whose `Passed.statistic` less its mean is above a floor."""
 
@@ -60,6 +67,7 @@ class MatrixTile(NamedTuple):
 class PickSums(NamedTuple):
     """For columns X, one pick W, and the target Y within strata Z."""
 
+    sizes: HostArray  # the rows of each (level of W, stratum, label)
     triple: Array  # of n log n, over X x W x Z x Y
     pair: Array  # over X x W x Z
     own: Array  # over X x Z
@@ -84,6 +92,12 @@ class PairKernels:
         """(places, columns) sums for every pair. `columns` starts at a multiple of WORD."""
         return None
 
+    def tile_with_curves(
+        self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups, curves: Curves
+    ) -> PairSums | None:
+        """As `tile`, for one class. `extra` adds up the squares of the four products of a pair's curves, roughly."""
+        return None
+
     def passing(
         self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups, screening: Screening
     ) -> Passed | None:
@@ -103,8 +117,8 @@ class PairKernels:
         """The sums of `columns[i]` with the partner at `places[i]`."""
         return None
 
-    def with_pick(self, codes: Array, sizes: HostArray, *, is_corrected: bool) -> PickSums | None:
-        """Of every column, with a pick that has these codes, and `sizes[level, stratum, label]` rows."""
+    def with_pick(self, codes: Array, n_levels: int, n_strata: int, *, is_corrected: bool) -> PickSums | None:
+        """Of every column, with a pick that has these codes. The target's classes are each label in each stratum."""
         return None
 
 

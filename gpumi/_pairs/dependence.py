@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from gpumi._arrays import Array
 from gpumi._engines.pair_kernels import Passed, Screening
+from gpumi._pairs.context import Joint
 from gpumi._pairs.tiles import Tile
 
 
-def dependent_pairs(tile: Tile, floors: Array | float) -> tuple[Array, Array]:
-    """Their flat places in the tile, and their G."""
+def dependent_pairs(tile: Tile, floors: Array | float, counted: Joint | None = None) -> Array:
+    """Their flat places in the tile, which may have been `counted` already."""
     if passed := screened_by_kernel(tile, floors):
-        return passed.found, passed.statistic
-    xp, n = tile.group.context.space.xp, tile.group.context.call.n_rows
-    partners = tile.partners.singles.joint.with_target[tile.rows] - tile.group.context.target.host_entropy
+        return passed.found
+    context = tile.group.context
+    xp = context.space.xp
+    counted = counted or tile.group.tile(tile.columns, tile.partners, tile.places)
+    partners = tile.partners.singles.joint.with_target[tile.rows] - context.target.host_entropy
     columns = tile.group.singles.joint.with_target[tile.columns]
-    statistic = n * (
-        partners[:, None] + columns - tile.group.tile(tile.columns, tile.partners, tile.places).with_target
-    )
+    statistic = context.call.n_rows * (partners[:, None] + columns - counted.with_target)
     (found,) = xp.nonzero(xp.reshape(tile.once(statistic > floors), (-1,)))
-    return found, xp.take(xp.reshape(statistic, (-1,)), found)
+    return found
 
 
 def screened_by_kernel(tile: Tile, floors: Array | float) -> Passed | None:

@@ -1,4 +1,4 @@
-"""The trend and curve tests of all pairs of columns, as matrix products. docs/internals/pairs.md has the method."""
+"""The trend and curve tests of all pairs of columns. docs/internals/pairs.md has the method."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
+from gpumi._engines.pair_kernels import Curves
+from gpumi._pairs.context import Joint
 from gpumi._pairs.nodes import Nodes
+from gpumi._pairs.tiles import Tile
 from gpumi._statistics.curves import ChiSquare, CurveTests, squared_score
 from gpumi._statistics.entropy import ratio
 from gpumi._statistics.three_tests import SHARES
@@ -18,6 +21,7 @@ _CHUNKS_PER_STRIP = 16
 _FEWEST_COLUMNS = 16
 _MOST_COLUMNS = 4096
 _HELD_STRIPS = 8  # the others' curves are worked out again for each such set
+_MOST_ROWS_SHARED = 0.8  # with more gaps, a floor that allows for the worst pair would let too many pass
 _SLACK = 0.98  # for float32, and for a GPU's shorter products
 
 
@@ -40,12 +44,34 @@ def strip_width(nodes: Nodes) -> int:
     return min(max(_CHUNKS_PER_STRIP * call.engine.chunk_size // call.n_rows, _FEWEST_COLUMNS), most)
 
 
-def screened_pairs(first: Nodes, second: Nodes, level: float) -> Iterator[tuple[int, HostArray]]:
-    """Tile by tile, its size and the (pairs, 2) places of the ordered pairs whose trend or curve may be significant."""
+def screened_while_counted(tile: Tile, level: float) -> tuple[Joint, HostArray] | None:
+    """A tile's entropies and what `screened_pairs` would give for it, if a kernel gets the products from tables."""
+    first, rows, second, columns = tile
+    assert isinstance(first, Nodes) and isinstance(second, Nodes)  # noqa: PT018
+    context = second.context
+    n_rows = context.call.n_rows
+    fewest_shared = first.counts[rows].sum(axis=1).min() + second.counts[columns].sum(axis=1).min() - n_rows
+    if context.lookups is None or first.projection is not None or fewest_shared < _MOST_ROWS_SHARED * n_rows:
+        return None
+    curves = Curves(first.ordered_curves[rows], second.ordered_curves[columns])
+    sums = second.kernels.tile_with_curves(columns, first.kernels, tile.places, context.lookups, curves)
+    if sums is None:
+        return None
+    found = np.flatnonzero(tile.once(sums.extra > _floor(level) * fewest_shared))
+    return context.joint(sums), np.stack(tile.in_groups(found), axis=1)
+
+
+def _floor(level: float) -> float:
+    """No pair is significant whose squared products add up to less, for each row."""
     from scipy.special import chdtri
 
+    return _SLACK * float(chdtri(1, -math.expm1(SHARES[0] * math.log1p(-level))))
+
+
+def screened_pairs(first: Nodes, second: Nodes, level: float) -> Iterator[tuple[int, HostArray]]:
+    """Tile by tile, its size and the (pairs, 2) places of the ordered pairs whose trend or curve may be significant."""
     xp = first.context.space.xp
-    floor = _SLACK * float(chdtri(1, -math.expm1(SHARES[0] * math.log1p(-level))))
+    floor = _floor(level)
     own, others = (np.flatnonzero(each.is_ordered) for each in (first, second))
     own_parts, other_parts = (list(slices(len(each), strip_width(first))) for each in (own, others))
     for band in slices(len(own_parts), _HELD_STRIPS):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, slices, to_host
+from gpumi._pairs.context import Joint
 from gpumi._pairs.dependence import dependent_pairs
 from gpumi._pairs.fitting import count_cells
 from gpumi._pairs.nodes import Nodes
@@ -27,7 +28,9 @@ def take_table(first: Nodes, places: HostArray, second: Nodes, columns: HostArra
     return np.asarray(first.takes_table[places] & second.takes_table[columns] & are_alike)
 
 
-def tables_above_floor(tile: Tile, significance: SignificanceFloor, shared: float | None) -> HostArray:
+def tables_above_floor(
+    tile: Tile, significance: SignificanceFloor, shared: float | None, counted: Joint | None
+) -> HostArray:
     """The (pairs, 2) places of those whose table may be significant. `shared` is their groups' `shared_floor`."""
     first, rows, second, columns = tile
     assert isinstance(first, Nodes) and isinstance(second, Nodes)  # noqa: PT018
@@ -44,7 +47,7 @@ def tables_above_floor(tile: Tile, significance: SignificanceFloor, shared: floa
         floors = floors + space.put(np.where(is_taken, 0, np.inf))
     if first.has_gaps[rows].any() and second.has_gaps[columns].any():
         floors = floors + _shared_by_gaps(first, tile.places, second, own)
-    return np.stack(tile.in_groups(dependent_pairs(tile, floors)[0]), axis=1)
+    return np.stack(tile.in_groups(dependent_pairs(tile, floors, counted)), axis=1)
 
 
 def table_tests(first: Nodes, second: Nodes, pairs: HostArray) -> HostArray:

@@ -15,7 +15,7 @@ from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
 from gpumi._inputs.block import as_positions
 from gpumi._machine import check_fits
-from gpumi._pairs.edge_curves import curve_tests, screened_pairs, strip_width
+from gpumi._pairs.edge_curves import curve_tests, screened_pairs, screened_while_counted, strip_width
 from gpumi._pairs.edge_tables import shared_floor, table_tests, tables_above_floor, take_table
 from gpumi._pairs.group import Group
 from gpumi._pairs.nodes import Nodes, read_nodes
@@ -89,8 +89,15 @@ def _tested(call: Call, groups: Sequence[Nodes], level: float) -> Iterator[Edges
     group_pairs = list(itertools.combinations_with_replacement(groups, 2))
     floors: dict[tuple[Group, Group], float | None] = {each: shared_floor(*each, significance) for each in group_pairs}
 
+    unscreened = set()  # pairs of groups whose curves were not screened along with their tables
+
     def screen(tile: Tile) -> HostArray:
-        return tables_above_floor(tile, significance, floors[tile.partners, tile.group])
+        sides = tile.partners, tile.group
+        if (screened := screened_while_counted(tile, level)) is None:
+            unscreened.add(sides)
+            return tables_above_floor(tile, significance, floors[sides], None)
+        counted, by_curves = screened
+        return np.unique(np.r_[tables_above_floor(tile, significance, floors[sides], counted), by_curves], axis=0)
 
     for tile, pairs in visit_tiles(call, groups, None, screen):
         by_table[tile.partners, tile.group] += [pairs] * bool(len(pairs))
@@ -101,7 +108,8 @@ def _tested(call: Call, groups: Sequence[Nodes], level: float) -> Iterator[Edges
             passed = np.concatenate([np.empty((0, 2), np.int64), *by_table.pop((first, second), ())])
             for _, rows in equal_rows(passed // strip_width(first)):
                 yield _measured(first, second, passed[rows])
-            if first.projection is None and max(first.n_levels, second.n_levels) <= 2:
+            are_binary = first.projection is None and max(first.n_levels, second.n_levels) <= 2
+            if are_binary or (first, second) not in unscreened:
                 continue
             known = np.append(np.sort(passed @ [len(second), 1]), len(first) * len(second))
             for size, pairs in screened_pairs(first, second, level):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -73,13 +74,22 @@ class Nodes(Group):
         line = without(line, found)
         return self.context.space.cast(xp.concat([line, without(parabola, [*found, line])]), dtype)
 
-    def _plain_curves(self, places: HostArray, dtype: str) -> list[Array]:
-        space = self.context.space
+    def level_curves(self, places: HostArray | slice) -> HostArray:
+        """(places, 2, levels): the line and the parabola at each level, without regard to covariates."""
         codes = np.arange(self.n_levels)
         n_below = self.encoded.codes_below_zero[places, None]
         order = np.argsort(np.where(codes == 0, n_below + 0.5, codes), axis=1)
         curves = rank_curves(np.take_along_axis(self.counts[places], order, axis=1))
-        curves = np.take_along_axis(curves, np.argsort(order, axis=1)[:, None, :], axis=2).astype(dtype)
+        return np.take_along_axis(curves, np.argsort(order, axis=1)[:, None, :], axis=2)
+
+    @cached_property
+    def ordered_curves(self) -> HostArray:
+        """The `level_curves` of all columns; 0 for those without an order."""
+        return np.asarray(self.level_curves(slice(None)) * self.is_ordered[:, None, None])
+
+    def _plain_curves(self, places: HostArray, dtype: str) -> list[Array]:
+        space = self.context.space
+        curves = self.level_curves(places).astype(dtype)
         cells = space.cast(self.columns(places), "int64") + space.arange(0, len(places))[:, None] * self.n_levels
         return [space.lookup(space.put(curves[:, each].ravel()), cells) for each in range(2)]
 

@@ -136,9 +136,9 @@ class GroupTerms:
     def __init__(self, setting: Setting, group: Encoded, needs: Sequence[str], *, is_corrected: bool) -> None:
         self._setting, self._group, self._needs, self._is_corrected = setting, group, needs, is_corrected
         self._classes = None if group.has_gaps else kernel_classes(setting, needs)
-        engine = engine_for(group.codes, setting.call.engine)
         self._kernels = PairKernels()
-        if self._classes is not None and engine.space.is_host:
+        if self._classes is not None:
+            engine = engine_for(group.codes, setting.call.engine)
             self._kernels = engine.pair_kernels(group.codes, group.n_levels, self._classes)
 
     def of(self, given: Setting, relevance: Array, picked: Array) -> Terms:
@@ -155,17 +155,15 @@ class GroupTerms:
         return terms
 
     def _by_kernel(self, given: Setting) -> _Found | None:
-        if self._classes is None or not given.call.engine.space.is_host:
+        if self._classes is None or given.rows is not None:
             return None
-        n, n_cells = given.call.n_rows, given.n_levels * self._classes.n_classes
-        if given.rows is not None or n_cells > (n if self._is_corrected else MOST_TABULATED_ROWS):
+        n = given.call.n_rows
+        if given.n_levels * self._classes.n_classes > (n if self._is_corrected else MOST_TABULATED_ROWS):
             return None
-        keys = given.codes.astype(np.int64) * self._classes.n_classes
-        keys += 0 if self._classes.codes is None else self._classes.codes
-        sizes = np.bincount(keys, minlength=n_cells).reshape(given.n_levels, given.n_strata, -1)
-        if (sums := self._kernels.with_pick(given.codes, sizes, is_corrected=self._is_corrected)) is None:
+        sums = self._kernels.with_pick(given.codes, given.n_levels, given.n_strata, is_corrected=self._is_corrected)
+        if sums is None:
             return None
-        classes, pick, strata = (n_log_n(sizes.sum(axis=axes)).sum() for axes in ((), 2, (0, 2)))
+        classes, pick, strata = (n_log_n(sums.sizes.sum(axis=axes)).sum() for axes in ((), 2, (0, 2)))
         return _Found(
             (sums.triple - sums.pair - sums.expected + (pick - classes)) / n,
             sums.expected / n**2,

@@ -149,9 +149,9 @@ def test_a_tile_is_8192_columns_wide_and_takes_a_few_launches_and_waits(emulated
         machine.launches.append("pack_planes")
         return pairs.Planes.empty(n_columns, 1, 1)
 
-    def counted(tile, floors):
+    def counted(tile, *others):
         before = np.array([len(machine.launches), machine.operations, machine.downloads])
-        found = original(tile, floors)
+        found = original(tile, *others)
         costs.append((tile.size, *np.array([len(machine.launches), machine.operations, machine.downloads]) - before))
         return found
 

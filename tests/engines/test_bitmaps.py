@@ -66,6 +66,23 @@ def test_a_matrix_of_many_tiles_equals_the_reference(rng, tile_bytes, monkeypatc
     assert_allclose(found[:, ::9], wanted, rtol=0, atol=1e-12)
 
 
+@pytest.mark.parametrize("gaps", [0, 0.02])
+def test_a_network_takes_its_curves_from_the_tables(rng, gaps, monkeypatch):
+    factor = rng.normal(size=(600, 1))
+    X = (
+        rng.normal(size=(600, 110))
+        + np.c_[0.5 * factor.repeat(40, 1), 0.35 * factor.repeat(30, 1) ** 2, np.zeros((600, 40))]
+    )
+    X[:, ::5] = np.round(X[:, ::5] / 2)  # fewer levels, and uneven ones
+    X[rng.random(X.shape) < gaps] = np.nan
+    wanted = gpumi.mutual_info_network(X, engine="array_api")
+    monkeypatch.delattr("gpumi._pairs.network.screened_pairs")
+    found = gpumi.mutual_info_network(X, engine="numba")
+    assert 100 < len(wanted.scores) < 2000  # many are near the threshold
+    assert_array_equal(found.indices, wanted.indices)
+    assert_allclose(found.scores, wanted.scores, rtol=0, atol=1e-12)
+
+
 @pytest.mark.parametrize("method", ["auto", "jmi", "mrmr"])
 @pytest.mark.parametrize("memory", [1000, 1 << 30])
 def test_picks_equal_the_reference_whether_bitmaps_are_kept_or_not(rng, method, memory, monkeypatch):
@@ -93,7 +110,7 @@ def test_picks_with_more_cells_than_rows_are_scattered(rng, method, monkeypatch)
 
 
 @pytest.mark.parametrize(("n_rows", "n_columns", "n_levels"), [(500, 150, 24), (500, 5, 200), (70_000, 3, 2)])
-def test_marks_equal_the_reference(rng, n_rows, n_columns, n_levels, monkeypatch):
+def test_labels_equal_the_reference(rng, n_rows, n_columns, n_levels, monkeypatch):
     monkeypatch.setattr(bitmaps, "TILE_BYTES", 1 << 16 if n_columns > 32 else 1 << 26)
     X = uneven(rng, n_rows, n_columns, n_levels)
     has_label = LabelMatrix(rng.random((n_rows, 4)) < [0.3, 0, 0.01, 1])

@@ -164,3 +164,14 @@ def test_training_tensors(rng, engine):
     X, y = torch.asarray(rng.normal(size=(200, 40))).bfloat16().requires_grad_(), rng.integers(0, 3, 200)
     want = gpumi.mutual_info(X.detach().float().numpy(), y)
     assert_allclose(gpumi.mutual_info(X, torch.asarray(y), engine=engine), want, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_columns_sorted_side_by_side_equal_numpys(rng, dtype):
+    for n_rows in [*range(1, 70), 255, 256, 257, 5000, sorting.MOST_ROWS]:
+        X = rng.normal(size=(n_rows, rng.integers(sorting.FEWEST_COLUMNS, 30))).astype(dtype)
+        for special in (np.nan, np.inf, -np.inf, 0):
+            X[rng.random(X.shape) < rng.random(X.shape[1]) / 4] = special
+        X[:, 3] = np.nan
+        X.flags.writeable = False
+        assert_array_equal(sorting.sorted_columns(X), np.sort(X, axis=0).T)

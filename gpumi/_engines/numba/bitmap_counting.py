@@ -2,7 +2,8 @@
 
 An *indicator* is one level of a strip of LANES columns; level 0 has none, since it is what the others leave. A *bitmap*
 has a vector for each row, with a bit for each of BITS indicators in each lane. Adding up the rows that a group lists
-therefore counts 512 cells at once. Each list is padded to whole batches with a last row that has no bits.
+therefore counts 512 cells at once. Each list is padded to whole batches with a last row that has no bits, and is added
+up in *runs* of rows, so few that a count fits in a byte.
 """
 
 from __future__ import annotations
@@ -11,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from gpumi._engines.numba.adders import BATCH, add_listed, planes_for
+from gpumi._engines.numba.adders import BATCH, add_listed
 from gpumi._engines.numba.compiling import inline, kernel
 from gpumi._engines.numba.vectors import LANES, load, one_hot, prefetch, splat, store, to_uint32
 
 BITS = 16
-MOST_PLANES = 32  # of a group's counters
+RUN_ROWS = 255 // BATCH * BATCH
 PACKED_ROWS = 64
-_CACHED_ROWS = 2560  # of a bitmap: every group visits them before the next are read
+_AHEAD = 8  # rows
 
 
 @kernel
@@ -47,112 +48,101 @@ def pack(data: Any, strides: Any, n_columns: int, n_indicators: int, rows: Any, 
 
 
 @kernel
-def list_rows(codes: Any, classes: Any, n_classes: int, rows: Any, all_starts: Any, all_sizes: Any, ends: Any) -> None:
-    """List the rows of each level and class of `codes[partner, row]`. A partner's commonest level swaps with its last.
-
-    That level's lists are left empty, since its cells follow from the margins.
-    """
-    n_groups = len(ends)
-    at = 0
-    for partner in range(len(codes)):
-        column = codes[partner]
-        starts, sizes = all_starts[partner], all_sizes[partner]
-        for row in range(len(classes)):
-            sizes[np.uint64(column[row] * n_classes + classes[row])] += 1
-        commonest = most = 0
-        for level in range(0, n_groups, n_classes):
-            size = 0
-            for label in range(n_classes):
-                size += sizes[level + label]
-            if size > most:
-                commonest, most = level, size
-        for group in range(n_groups):
-            starts[group] = ends[group] = at
-            at += -(-sizes[group] // BATCH) * BATCH
-            for place in range(starts[group] + sizes[group], at):
-                rows[place] = len(classes) * LANES
-        for row in range(len(classes)):
-            key = np.uint64(column[row] * n_classes + classes[row])
-            end = ends[key]
-            rows[np.uint64(end)] = row * LANES
-            ends[key] = end + 1
-        for label in range(n_classes):
-            last = n_groups - n_classes + label
-            starts[commonest + label], sizes[commonest + label] = starts[last], sizes[last]
-            sizes[last] = 0
+def count_keys(data: Any, stride: int, offsets: Any, classes: Any, sizes: Any) -> None:
+    """Fill in `sizes[partner, level, class]`. A partner's codes are `stride` apart in `data`, from its offset on."""
+    for row in range(len(classes)):
+        prefetch(data, (row + _AHEAD) * stride + offsets[0])
+        for partner in range(len(offsets)):  # innermost, so that no count has to wait for the one before
+            sizes[partner, data[np.uint64(row * stride + offsets[partner])], classes[row]] += 1
 
 
 @kernel
-def count(bitmap_range: Any, bits: Any, lists: Any, homes: Any, planes: Any, cursors: Any, cells: Any) -> int:
+def list_rows(data: Any, stride: int, offsets: Any, classes: Any, ends: Any, rows: Any) -> None:
+    """Append each row to one list of each partner: that which `ends[partner, level, class]` points into."""
+    for row in range(len(classes)):
+        prefetch(data, (row + _AHEAD) * stride + offsets[0])
+        for partner in range(len(offsets)):
+            group = partner, data[np.uint64(row * stride + offsets[partner])], classes[row]
+            end = ends[group]
+            ends[group] = end + 1
+            rows[end] = row * LANES
+
+
+@kernel
+def count(bits: Any, rows: Any, runs: Any, ahead: int, pace: int, homes: Any, cells: Any) -> None:
     """Count each indicator of some bitmaps in each group, into `cells[group, level, lane]` from `homes[indicator]` on.
 
-    `planes` start and end at zero. What is returned only keeps a loop from being optimised away.
+    Memory is several times as fast in its own order as in that of the lists. So each batch asks for `pace` more rows,
+    which lie `ahead` of those in use.
     """
-    rows, starts, sizes = lists
-    n_rows = bits.shape[1] - 1
-    seen = 0
-    for bitmap in range(bitmap_range[0], bitmap_range[1]):
+    for bitmap in range(len(bits)):
         words = bits[bitmap]
-        stop = 0
-        while stop < n_rows:
-            first = stop
-            stop = first + _CACHED_ROWS if first + _CACHED_ROWS * 3 // 2 < n_rows else n_rows
-            for row in range(first, stop):  # memory is several times as fast in this order as in that of the lists
-                seen += words[np.uint64(row), 0]
-            for group in range(len(sizes)):
-                at = group * (MOST_PLANES + 1) * LANES
-                n_planes = planes_for(sizes[group] // BATCH)
-                cursor = cursors[group] if first else starts[group]
-                end = starts[group] + sizes[group]
-                while cursor < end and rows[np.uint64(cursor)] < stop * LANES:
-                    add_listed(words, cursor, rows, planes, at, n_planes)
-                    cursor += BATCH
-                cursors[group] = cursor
-                for low in range(0, n_planes if stop == n_rows else 0, 8):
-                    _move_byte(planes, at + low * LANES, low, cells[group], homes[bitmap])
-    return seen
+        fetched = ahead * LANES
+        last = fetched + words.size
+        for run in range(len(runs)):
+            group, start, stop, is_first = runs[run, 0], runs[run, 1], runs[run, 2], runs[run, 3]
+            p0 = p1 = p2 = p3 = p4 = p5 = p6 = p7 = splat(np.uint16(0))  # the planes
+            for batch in range(start, stop, BATCH):
+                for _ in range(pace if fetched < last else 0):
+                    prefetch(words, fetched)
+                    fetched += LANES
+                p0, p1, p2, p3, carry = add_listed(words, batch, rows, p0, p1, p2, p3)
+                p4, carry = p4 ^ carry, p4 & carry
+                p5, carry = p5 ^ carry, p5 & carry
+                p6, carry = p6 ^ carry, p6 & carry
+                p7 = p7 ^ carry
+            p0, p4 = _swap_bits(p0, p4, 4, 0x0F0F)
+            p1, p5 = _swap_bits(p1, p5, 4, 0x0F0F)
+            p2, p6 = _swap_bits(p2, p6, 4, 0x0F0F)
+            p3, p7 = _swap_bits(p3, p7, 4, 0x0F0F)
+            _add_counts(p0, p1, p2, p3, cells[group], homes[bitmap], is_first)
+            _add_counts(p4, p5, p6, p7, cells[group], homes[bitmap, 4:], is_first)
 
 
 @inline
-def complete(cells: Any, sizes: Any, margins: Any) -> None:
-    """Fill in level 0 of `cells[group and level, lane]`; and the last groups, from what others leave of `margins`."""
+def complete(cells: Any, sizes: Any, unlisted: int, margins: Any) -> None:
+    """Fill in `cells[partner's level and class and level, lane]` where nothing was counted.
+
+    That is level 0, from `sizes[partner's level, class]`; and the partner's `unlisted` level, from the `margins`.
+    """
     n_levels = margins.shape[1]
-    for group in range(len(sizes)):
-        rest = splat(cells.dtype.type(sizes[group]))
+    for group, size in enumerate(sizes.flat):
+        rest = splat(cells.dtype.type(size))
         for level in range(1, n_levels):
             rest = rest - load(cells, (group * n_levels + level) * LANES)
         store(cells, group * n_levels * LANES, rest)
-    last = cells.size - margins.size
     for at in range(0, margins.size, LANES):
-        rest = load(margins, at)
-        for other in range(at, last, margins.size):
+        own = unlisted * margins.size + at
+        rest = load(margins, at) + load(cells, own)
+        for other in range(at, cells.size, margins.size):
             rest = rest - load(cells, other)
-        store(cells, last + at, rest)
+        store(cells, own, rest)
 
 
 @inline
-def _move_byte(planes: Any, at: int, low: int, cells: Any, homes: Any) -> None:
-    """Empty eight planes into the cells, as their bits from `low` on, by transposing squares of 8 x 8 bits."""
-    _swap_bits(planes, at, 4, 0x0F0F)
-    _swap_bits(planes, at, 2, 0x3333)
-    _swap_bits(planes, at, 1, 0x5555)
-    for bit in range(8):
-        both = load(planes, at + bit * LANES)
-        first, second = homes[bit], homes[bit + 8]
-        store(planes, at + bit * LANES, 0)
-        if low:
-            store(cells, first, (to_uint32(both & 255) << low) | to_uint32(load(cells, first)))
-            store(cells, second, (to_uint32(both >> 8) << low) | to_uint32(load(cells, second)))
-        else:
-            store(cells, first, both & 255)
-            store(cells, second, both >> 8)
+def _add_counts(p0: Any, p1: Any, p2: Any, p3: Any, cells: Any, homes: Any, is_first: int) -> None:
+    """Finish transposing squares of 8 x 8 bits, after which a plane has the counts of two indicators in its bytes."""
+    p0, p2 = _swap_bits(p0, p2, 2, 0x3333)
+    p1, p3 = _swap_bits(p1, p3, 2, 0x3333)
+    p0, p1 = _swap_bits(p0, p1, 1, 0x5555)
+    p2, p3 = _swap_bits(p2, p3, 1, 0x5555)
+    _add_bytes(p0, cells, homes[0], homes[8], is_first)
+    _add_bytes(p1, cells, homes[1], homes[9], is_first)
+    _add_bytes(p2, cells, homes[2], homes[10], is_first)
+    _add_bytes(p3, cells, homes[3], homes[11], is_first)
 
 
 @inline
-def _swap_bits(planes: Any, at: int, distance: int, mask: int) -> None:
-    for pair in range(4):
-        first = at + (2 * pair - pair % distance) * LANES
-        upper, lower = load(planes, first), load(planes, first + distance * LANES)
-        moved = ((upper >> distance) ^ lower) & mask
-        store(planes, first, upper ^ (moved << distance))
-        store(planes, first + distance * LANES, lower ^ moved)
+def _add_bytes(both: Any, cells: Any, low: int, high: int, is_first: int) -> None:
+    if is_first:
+        store(cells, low, both & 255)
+        store(cells, high, both >> 8)
+    else:
+        store(cells, low, to_uint32(load(cells, low)) + to_uint32(both & 255))
+        store(cells, high, to_uint32(load(cells, high)) + to_uint32(both >> 8))
+
+
+@inline
+def _swap_bits(upper: Any, lower: Any, distance: int, mask: int) -> Any:
+    moved = ((upper >> distance) ^ lower) & mask
+    return upper ^ (moved << distance), lower ^ moved

@@ -10,10 +10,11 @@ import numpy as np
 from gpumi._arrays import HostArray, slices
 from gpumi._engines.numba import bitmap_counting
 from gpumi._engines.numba.adders import BATCH
-from gpumi._engines.numba.bitmap_counting import BITS, MOST_PLANES
+from gpumi._engines.numba.bitmap_counting import BITS, RUN_ROWS
 from gpumi._engines.numba.layout import Matrix, aligned_zeros
 from gpumi._engines.numba.vectors import LANES
 from gpumi._engines.threads import run_all
+from gpumi._statistics.target import Target
 
 TILE_BYTES = 1 << 26  # of bitmaps
 _MOST_ROWS = 1 << 26  # their offsets have 32 bits
@@ -22,20 +23,45 @@ _TASK_WORDS = 1 << 17  # rows of bitmaps: fewer are not worth a thread
 
 
 class Lists(NamedTuple):
-    rows: HostArray  # as offsets in a bitmap
-    starts: HostArray  # of each group in `rows`
-    sizes: HostArray
+    rows: HostArray  # group by group, as offsets in a bitmap
+    sizes: HostArray  # of the groups
+    runs: HostArray  # (runs, 4): the group, the start and stop in `rows`, and whether it is the group's first
 
     @classmethod
-    def of(cls, groups: Sequence[HostArray], n_rows: int) -> Lists:
-        """From the rows of each group."""
-        sizes = np.array([len(each) for each in groups], np.int64)
-        ends = np.cumsum(sizes + -sizes % BATCH)
-        starts = np.r_[0, ends[:-1]]
-        rows = np.full(ends[-1], n_rows, np.uint32)
+    def of_groups(cls, groups: Sequence[HostArray], n_rows: int) -> Lists:
+        sizes = np.array([len(each) for each in groups])
+        rows, starts = _room(sizes, n_rows)
         for start, group in zip(starts.tolist(), groups, strict=True):
-            rows[start : start + len(group)] = group
-        return cls(rows * np.uint32(LANES), starts, sizes)
+            rows[start : start + len(group)] = group * LANES
+        return cls(rows, sizes, _runs(rows, starts, sizes))
+
+    @classmethod
+    def of_partners(cls, codes: Matrix, places: HostArray, n_levels: int, target: Target) -> tuple[Lists, HostArray]:
+        """Groups by (partner, level, class); and each partner's commonest level, which is left to the margins."""
+        arguments = codes.data, codes.strides[0], places * codes.strides[1], target.codes
+        sizes = np.zeros((len(places), n_levels, target.n_classes), np.int64)
+        bitmap_counting.count_keys(*arguments, sizes)
+        rows, starts = _room(sizes.ravel(), codes.shape[0])
+        bitmap_counting.list_rows(*arguments, starts.astype(np.uint32).reshape(sizes.shape), rows)
+        commonest = sizes.sum(axis=2).argmax(axis=1)
+        is_listed = np.arange(n_levels)[:, None] != commonest[:, None, None]
+        return cls(rows, sizes, _runs(rows, starts, (sizes * is_listed).ravel())), commonest
+
+
+def _room(sizes: HostArray, n_rows: int) -> tuple[HostArray, HostArray]:
+    """Lists of nothing but padding for groups of these sizes, and where each starts."""
+    starts = np.cumulative_sum(sizes + -sizes % BATCH, include_initial=True)
+    return np.full(starts[-1] + 1, n_rows * LANES, np.uint32), starts[:-1]
+
+
+def _runs(rows: HostArray, starts: HostArray, sizes: HostArray) -> HostArray:
+    """In the order of their first rows, so that one run after another finds its part of a bitmap in cache."""
+    n_runs = np.maximum(-(-sizes // RUN_ROWS), 1)
+    groups = np.repeat(np.arange(len(sizes)), n_runs)
+    done = RUN_ROWS * (np.arange(len(groups)) - (np.cumsum(n_runs) - n_runs)[groups])
+    firsts = starts[groups] + done
+    runs = np.stack([groups, firsts, firsts + np.minimum(sizes[groups] - done, RUN_ROWS), done == 0], axis=1)
+    return np.asarray(runs[np.argsort(rows[firsts])])
 
 
 def suits(n_rows: int, n_columns: int, n_levels: int) -> bool:
@@ -75,14 +101,15 @@ def counted(bits: HostArray, strips: slice, n_levels: int, lists: Lists) -> Iter
 
     The last bitmap of each step also has indicators of the next, so two steps take turns in the same memory.
     """
-    n_groups = len(lists.sizes)
+    n_groups = lists.sizes.size
     n_indicators = n_levels - 1
     n_strips = strips.stop - strips.start
     strip_cells = n_groups * n_levels * LANES
     step = max((BITS - 2) // n_indicators + 1, min(_STEP_CELLS // strip_cells, n_strips))
     cells = aligned_zeros(2 * step * strip_cells, _count_dtype(bits)).reshape(2 * step, n_groups, n_levels, LANES)
-    planes = aligned_zeros(n_groups * (MOST_PLANES + 1) * LANES, np.uint16)
-    cursors = np.empty(n_groups, np.int64)
+    n_rows = bits.shape[1]
+    pace = -(-n_rows * BATCH // max(int(np.sum(lists.runs[:, 2] - lists.runs[:, 1])), BATCH))
+    ahead = min(RUN_ROWS * n_rows // max(int(lists.sizes.mean()), 1), n_rows)  # what a run spans
     first = strips.start * n_indicators // BITS
     last = -(-strips.stop * n_indicators // BITS)
     strip, level = np.divmod(np.arange(first * BITS, last * BITS).reshape(-1, BITS), n_indicators)
@@ -90,7 +117,7 @@ def counted(bits: HostArray, strips: slice, n_levels: int, lists: Lists) -> Iter
     done = 0
     for some in slices(n_strips, step):
         needed = -(-(strips.start + some.stop) * n_indicators // BITS) - first
-        bitmap_counting.count((done, needed), bits[first:], lists, homes, planes, cursors, cells[0])
+        bitmap_counting.count(bits[first:][done:needed], lists.rows, lists.runs, ahead, pace, homes[done:], cells[0])
         done = needed
         filled = cells[some.start % len(cells) :][: some.stop - some.start]
         yield slice(strips.start + some.start, strips.start + some.stop), filled.reshape(len(filled), -1, LANES)
@@ -114,7 +141,7 @@ def count_labels(codes: HostArray, n_levels: int, labels: Sequence[HostArray], t
     n_rows, n_columns = codes.shape
     n_labels = len(labels)
     depth = max(n_levels, 2)
-    lists = Lists.of(labels, n_rows)
+    lists = Lists.of_groups(labels, n_rows)
     tables = np.empty((n_labels, n_levels, -(-n_columns // LANES), LANES), np.int32)
     for columns in slices(n_columns, widest(TILE_BYTES, n_rows, depth)):
         bits = packed(codes[:, columns], depth, threads)

@@ -12,7 +12,7 @@ import numpy as np
 from gpumi._arrays import HOST, Array, HostArray, host_dtype, is_on_host, slices, to_host
 from gpumi._columns.coders import Coder, Edges, Extent
 from gpumi._engines.array_api import Engine, Item, Result
-from gpumi._engines.numba import bitmaps, launch, level_sums, reducing
+from gpumi._engines.numba import bitmaps, launch, level_sums, reducing, sorting
 from gpumi._engines.numba.finisher import NumbaFinisher
 from gpumi._engines.numba.layout import Matrix, is_walkable, tabulated, unsigned
 from gpumi._engines.numba.pairs import NumbaPairKernels
@@ -127,6 +127,10 @@ class NumbaEngine(Engine):
     def sort(self, block: Block) -> Array:
         if block.dtype.itemsize == 1:  # NumPy sorts wider types with SIMD, and bytes without
             return np.sort(self.transposed(block).astype(np.int32), axis=1).astype(block.dtype)
+        n_rows, n_columns = block.shape
+        is_wide = n_rows <= sorting.MOST_ROWS and n_columns >= sorting.FEWEST_COLUMNS
+        if is_wide and block.dtype.kind == "f" and n_rows * n_columns >= self._smallest:
+            return sorting.sorted_columns(self.load(block))
         gathered = self._gathered(block)
         if gathered is None:
             return super().sort(block)

@@ -9,24 +9,26 @@ import numpy as np
 from gpumi._engines.numba.bitmap_counting import complete
 from gpumi._engines.numba.compiling import kernel
 from gpumi._engines.numba.reducing import add_terms
-from gpumi._engines.numba.vectors import LANES, load, store
+from gpumi._engines.numba.vectors import LANES, load, splat, store, to_float32
 
 
 @kernel
 def sum_tile(
-    tables: Any, sizes: Any, margins: Any, terms: Any, extra_terms: Any, first: int, pair: Any, triple: Any, extra: Any
-) -> None:
+    tables: Any, sizes: Any, unlisted: Any, margins: Any, terms: Any, extra_terms: Any, first: int,
+    pair: Any, triple: Any, extra: Any,
+) -> None:  # fmt: skip
     """Add the sums of `tables[strip, partner and its level and class and level, lane]`, from column `first` on.
 
-    `sizes[partner]` are those of its lists. `extra_terms` may be empty; with one class, `triple` is unused.
+    `extra_terms` may be empty. With one class, `triple` is unused, and the tables are left complete.
     """
-    n_classes, n_levels = margins.shape[1:3]
-    n_others, n_cells = sizes.shape[1] // n_classes, sizes.shape[1] * n_levels
+    _, n_others, n_classes = sizes.shape
+    n_levels = margins.shape[2]
+    n_cells = n_others * n_classes * n_levels
     for strip in range(len(tables)):
         start = first + strip * LANES
         for partner in range(len(sizes)):
             cells = tables[strip, partner * n_cells : (partner + 1) * n_cells]
-            complete(cells, sizes[partner], margins[strip])
+            complete(cells, sizes[partner], unlisted[partner], margins[strip])
             if n_classes > 1:
                 add_terms(cells, terms, triple[partner], start)
                 for other in range(n_others):  # each total takes the place of a cell that has been read
@@ -39,6 +41,33 @@ def sum_tile(
             add_terms(cells[: n_others * n_levels], terms, pair[partner], start)
             if len(extra_terms):
                 add_terms(cells[: n_others * n_levels], extra_terms, extra[partner], start)
+
+
+@kernel
+def sum_curves(tables: Any, curves: Any, partner_curves: Any, first: int, squares: Any) -> None:
+    """For the complete tables of one class, the sum of the squares of the four products of a pair's curves.
+
+    Those are `curves[strip, level, 2, lane]` and `partner_curves[partner, level, 2]`.
+    """
+    zero = splat(np.float32(0))
+    for strip in range(len(tables)):
+        own = curves[strip]
+        at = strip * tables[0].size
+        for partner in range(len(partner_curves)):
+            lines = line_parabola = parabola_line = parabolas = zero
+            for other in partner_curves[partner]:
+                line = parabola = zero
+                for level in range(0, own.size, 2 * LANES):
+                    count = to_float32(load(tables, at))
+                    line = line + count * load(own, level)
+                    parabola = parabola + count * load(own, level + LANES)
+                    at += LANES
+                lines = lines + line * other[0]
+                line_parabola = line_parabola + line * other[1]
+                parabola_line = parabola_line + parabola * other[0]
+                parabolas = parabolas + parabola * other[1]
+            mixed = line_parabola * line_parabola + parabola_line * parabola_line
+            store(squares[partner], first + strip * LANES, lines * lines + mixed + parabolas * parabolas)
 
 
 @kernel

@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import HostArray, slices
-from gpumi._engines.numba import bitmap_counting, bitmaps, pair_counting, pick_counting, reducing
-from gpumi._engines.numba.adders import BATCH
+from gpumi._engines.numba import bitmaps, pair_counting, pick_counting, reducing
 from gpumi._engines.numba.layout import Matrix, tabulated, unsigned
 from gpumi._engines.numba.vectors import LANES
-from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums, PickSums
+from gpumi._engines.pair_kernels import Curves, Lookups, PairKernels, PairSums, PickSums
 from gpumi._engines.threads import is_worker, run_all
 from gpumi._machine import usable_memory
 from gpumi._statistics.target import Target
@@ -41,7 +40,7 @@ class NumbaPairKernels(PairKernels):
         self._codes, self._n_levels, self._threads = Matrix.of(unsigned(codes)), max(n_levels, 2), threads
         self._values = unsigned(codes)
         n_rows, n_columns = codes.shape
-        self._classes = np.zeros(n_rows, np.int32) if target.codes is None else target.codes.astype(np.int32)
+        self._classes = np.zeros(n_rows, np.uint32) if target.codes is None else target.codes.astype(np.uint32)
         self._n_classes = target.n_classes
         if self._n_levels**2 * target.n_classes <= _MOST_CELLS:
             self.listed_cost = self.tile_cost = 1.0
@@ -55,6 +54,11 @@ class NumbaPairKernels(PairKernels):
         self._is_gathered = np.zeros(n_columns, bool)
 
     def tile(self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups) -> PairSums | None:
+        return self.tile_with_curves(columns, partners, places, lookups, None)
+
+    def tile_with_curves(
+        self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups, curves: Curves | None
+    ) -> PairSums | None:
         width, n_rows = columns.stop - columns.start, len(self._classes)
         if not (isinstance(partners, NumbaPairKernels) and self._suits_bitmaps(partners._n_levels)):
             return None
@@ -62,17 +66,25 @@ class NumbaPairKernels(PairKernels):
         first = (columns.start - own.columns.start) // LANES
         n_strips = -(-width // LANES)
         pair, triple, extra = np.zeros((3, len(places), n_strips * LANES))
-        n_groups = partners._n_levels * self._n_classes
+        if curves is not None:
+            extra = extra.astype(np.float32)
+            own_curves = _padded(curves.columns, n_strips * LANES, self._n_levels)
+            own_curves = np.ascontiguousarray(np.moveaxis(own_curves.reshape(n_strips, LANES, -1, 2), 1, -1))
+            partner_curves = _padded(curves.partners, len(places), partners._n_levels)
 
         def run(some: slice) -> None:
-            lists = self._lists(partners._transposed(places[some]), partners._n_levels)
+            lists, unlisted = self._lists(partners._codes, places[some], partners._n_levels)
             for strips, tables in bitmaps.counted(own.bits, slice(first, first + n_strips), self._n_levels, lists):
+                at = strips.start - first
                 pair_counting.sum_tile(
-                    tables, lists.sizes.reshape(-1, n_groups), own.margins[strips], *_terms(lookups),
-                    (strips.start - first) * LANES, pair[some], triple[some], extra[some],
+                    tables, lists.sizes, unlisted, own.margins[strips], *_terms(lookups), at * LANES,
+                    pair[some], triple[some], (extra if curves is None else triple)[some],
                 )  # fmt: skip
+                if curves is not None:
+                    pair_counting.sum_curves(tables, own_curves[at:], partner_curves[some], at * LANES, extra[some])
 
-        step = min(_MOST_PARTNERS, _LISTED_ROWS // n_rows, _MOST_CELLS // (n_groups * self._n_levels * LANES))
+        n_cells = partners._n_levels * self._n_classes * self._n_levels
+        step = min(_MOST_PARTNERS, _LISTED_ROWS // n_rows, _MOST_CELLS // (n_cells * LANES))
         run_all(run, list(slices(len(places), step)), self._threads_for(width * len(places) * self.tile_cost))
         return PairSums(pair[:, :width], (triple if self._n_classes > 1 else pair)[:, :width], extra[:, :width])
 
@@ -97,17 +109,15 @@ class NumbaPairKernels(PairKernels):
         run_all(run, list(slices(len(columns), step)), threads)
         return PairSums(*sums)
 
-    def with_pick(self, codes: HostArray, sizes: HostArray, *, is_corrected: bool) -> PickSums | None:
-        is_plain = not is_corrected and sizes.shape[1] == 1
-        if not self._suits_bitmaps(len(sizes)):
-            if is_plain:
-                return self._scattered_with_pick(codes, len(sizes))
-            if not self._suits_bitmaps(len(sizes), _CELLS_PER_SORTED_ROW * LANES):
+    def with_pick(self, codes: HostArray, n_levels: int, n_strata: int, *, is_corrected: bool) -> PickSums | None:
+        if not self._suits_bitmaps(n_levels):
+            if not is_corrected and n_strata == 1:
+                return self._scattered_with_pick(codes, n_levels)
+            if not self._suits_bitmaps(n_levels, _CELLS_PER_SORTED_ROW * LANES):
                 return None
         n_rows, n_columns = self._codes.shape
-        lists = self._lists(np.array(unsigned(codes), ndmin=2), len(sizes))
-        listed = lists.sizes.reshape(sizes.shape)
-        sizes = np.concatenate([listed[:-1], [sizes.sum(axis=0) - listed.sum(axis=0)]])  # in the order of the lists
+        lists, (unlisted,) = self._lists(Matrix.of(unsigned(codes)[:, None]), np.zeros(1, np.int64), n_levels)
+        sizes = lists.sizes.reshape(n_levels, n_strata, -1)
         pick_sizes = np.ascontiguousarray(sizes.sum(axis=2).T)
         means = np.full((2 * is_corrected, n_rows + sizes.size), np.nan)  # threads that race write the same
         sums, terms = np.zeros((5, -(-n_columns // LANES) * LANES)), tabulated(n_rows.bit_length())
@@ -118,7 +128,7 @@ class NumbaPairKernels(PairKernels):
             for strips, tables in bitmaps.counted(own.bits, share, self._n_levels, lists):
                 found = tuple(sums[:, own.columns.start + strips.start * LANES :])
                 pick_counting.sum_pick(
-                    tables, lists.sizes, own.margins[strips], sizes, pick_sizes, terms, means, scratch, found
+                    tables, unlisted, own.margins[strips], sizes, pick_sizes, terms, means, scratch, found
                 )
 
         fits = n_rows * n_columns * self._n_levels / 8 <= usable_memory() / _PICKS_SHARE
@@ -127,7 +137,7 @@ class NumbaPairKernels(PairKernels):
             own = self._bitmaps(columns)
             shares = bitmaps.shares(len(own.margins), len(own.bits) * (n_rows + 256 * sizes.size), self._threads)
             run_all(run, [(own, strips) for strips in shares], self._threads)
-        return PickSums(*sums[:, :n_columns])
+        return PickSums(sizes, *sums[:, :n_columns])
 
     def _scattered_with_pick(self, codes: HostArray, n_levels: int) -> PickSums | None:
         """Without strata or chance, the sums are those of listed pairs."""
@@ -141,7 +151,9 @@ class NumbaPairKernels(PairKernels):
         self._alone = self._alone or with_partner(np.zeros(len(codes), np.uint8), 1)
         if self._alone is None or (sums := with_partner(codes, n_levels)) is None:
             return None
-        return PickSums(sums.triple, sums.pair, self._alone.pair, sums.extra, sums.extra)
+        keys = codes.astype(np.int64) * self._n_classes + self._classes
+        sizes = np.bincount(keys, minlength=n_levels * self._n_classes).reshape(n_levels, 1, -1)
+        return PickSums(sizes, sums.triple, sums.pair, self._alone.pair, sums.extra, sums.extra)
 
     def _suits_bitmaps(self, n_others: int, cells_per_row: int | None = None) -> bool:
         """With a partner of so many levels. `cells_per_row` is of a strip, and by default where scattering wins."""
@@ -151,13 +163,8 @@ class NumbaPairKernels(PairKernels):
         is_dense = strip_cells <= min(cells_per_row * max(n_rows, 256), _MOST_CELLS)
         return is_dense and self._values.itemsize == 1 and bitmaps.suits(n_rows, n_columns, self._n_levels)
 
-    def _lists(self, codes: HostArray, n_levels: int) -> bitmaps.Lists:
-        """For (partners, rows) codes."""
-        ends = np.empty(n_levels * self._n_classes, np.int64)
-        rows = np.empty(codes.size + len(codes) * len(ends) * BATCH, np.uint32)
-        starts, sizes = np.zeros((2, len(codes), len(ends)), np.int64)
-        bitmap_counting.list_rows(codes, self._classes, self._n_classes, rows, starts, sizes, ends)
-        return bitmaps.Lists(rows, starts.ravel(), sizes.ravel())
+    def _lists(self, codes: Matrix, places: HostArray, n_levels: int) -> tuple[bitmaps.Lists, HostArray]:
+        return bitmaps.Lists.of_partners(codes, places, n_levels, Target(self._classes, self._n_classes))
 
     def _transposed(self, columns: HostArray) -> HostArray:
         matrix = self._codes
@@ -174,7 +181,7 @@ class NumbaPairKernels(PairKernels):
                 bits = bitmaps.packed(self._values[:, columns], self._n_levels, self._threads)
                 order = np.argsort(self._classes, kind="stable")
                 ends = np.cumsum(np.bincount(self._classes, minlength=self._n_classes))
-                lists = bitmaps.Lists.of(np.split(order, ends[:-1]), len(order))
+                lists = bitmaps.Lists.of_groups(np.split(order, ends[:-1]), len(order))
                 margins = bitmaps.count_groups(bits, columns.stop - columns.start, self._n_levels, lists, self._threads)
                 self._packed = kept = _Packed(columns, bits, margins)
             return kept
@@ -199,3 +206,10 @@ class NumbaPairKernels(PairKernels):
 
 def _terms(lookups: Lookups) -> tuple[HostArray, HostArray]:
     return lookups.n_log_n, np.empty(0) if lookups.extra is None else lookups.extra
+
+
+def _padded(curves: HostArray, n_columns: int, n_levels: int) -> HostArray:
+    """(columns, 2, levels) curves as (so many columns, so many levels, 2)."""
+    padded = np.zeros((n_columns, n_levels, 2), np.float32)
+    padded[: len(curves), : curves.shape[2]] = curves.transpose(0, 2, 1)
+    return padded

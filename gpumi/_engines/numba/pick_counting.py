@@ -19,9 +19,10 @@ _BINOMIAL = np.array([[math.comb(k, i) for i in range(_ORDER)] for k in range(_O
 
 @kernel
 def sum_pick(
-    tables: Any, listed: Any, margins: Any, sizes: Any, pick_sizes: Any, terms: Any, means: Any, scratch: Any, sums: Any
-) -> None:
-    """Add to `sums`, which are those of `PickSums`, from the `tables` of some strips and lists of the sizes `listed`.
+    tables: Any, unlisted: int, margins: Any, sizes: Any, pick_sizes: Any, terms: Any, means: Any, scratch: Any,
+    sums: Any,
+) -> None:  # fmt: skip
+    """Add to `sums`, which are those of `PickSums`, from the `tables` of some strips.
 
     `sizes[pick's level, stratum, label]` and `pick_sizes[stratum, pick's level]` count rows. `means` is empty, or has
     two rows that start out as NaN. They note a level's part in the chance when its size first occurs.
@@ -31,7 +32,7 @@ def sum_pick(
     for strip in range(len(tables)):
         start = strip * LANES
         cells = tables[strip]
-        complete(cells, listed, margins[strip])
+        complete(cells, sizes, unlisted, margins[strip])
         add_terms(cells, terms, triple_sum, start)
         at = 0  # in `means`, where each stratum has room for all of its sizes
         for stratum in range(n_strata):

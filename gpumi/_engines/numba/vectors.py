@@ -15,6 +15,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 32
+NARROW_BYTES = 32  # of the vectors that `load_narrow` gives: eight of them fit in any processor's registers
 
 _INT32 = ir.IntType(32)
 _ARITHMETIC = {  # the instruction for integers, and for floats
@@ -31,14 +32,15 @@ _COMPARISONS = {operator.lt: "<", operator.le: "<=", operator.eq: "==", operator
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: Any, lanes: int = LANES) -> None:
         self.dtype = dtype
-        super().__init__(f"Vector({dtype})")
+        self.lanes = lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
 
 
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
 
 
 register_model(Vector)(_VectorModel)
@@ -48,12 +50,12 @@ def _intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
     return intrinsic(function)  # type: ignore[no-any-return]
 
 
-def _as_vector(context: Any, builder: Any, value: Any, given: Any, dtype: Any) -> Any:
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
     if isinstance(given, Vector):
         return value
-    empty = ir.Constant(context.get_value_type(Vector(dtype)), ir.Undefined)
-    first = builder.insert_element(empty, context.cast(builder, value, given, dtype), _INT32(0))
-    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, LANES), None))
+    empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    first = builder.insert_element(empty, context.cast(builder, value, given, vector.dtype), _INT32(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, vector.lanes), None))
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, pointee: Any) -> Any:
@@ -66,12 +68,13 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, pointee
 def _define_operator(function: Any) -> None:
     def typer(left: Any, right: Any) -> Any:
         if isinstance(left, Vector) and (right == left or isinstance(right, types.Number)):
-            return Vector(types.boolean) if function in _COMPARISONS else left
+            return Vector(types.boolean, left.lanes) if function in _COMPARISONS else left
         return None
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         dtype = signature.args[0].dtype
-        left, right = arguments[0], _as_vector(context, builder, arguments[1], signature.args[1], dtype)
+        left = arguments[0]
+        right = _as_vector(context, builder, arguments[1], signature.args[1], signature.args[0])
         is_float = isinstance(dtype, types.Float)
         if function in _ARITHMETIC:
             return getattr(builder, _ARITHMETIC[function][is_float])(left, right)
@@ -87,13 +90,19 @@ for _function in (*_ARITHMETIC, *_COMPARISONS):
     _define_operator(_function)
 
 
+def _lower_load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    vector = context.get_value_type(signature.return_type)
+    return builder.load(_address(context, builder, signature, arguments, vector), align=1)
+
+
 @_intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = context.get_value_type(signature.return_type)
-        return builder.load(_address(context, builder, signature, arguments, vector), align=1)
+    return Vector(array.dtype)(array, index), _lower_load
 
-    return Vector(array.dtype)(array, index), lower
+
+@_intrinsic
+def load_narrow(_: Any, array: Any, index: Any) -> Any:
+    return Vector(array.dtype, 8 * NARROW_BYTES // array.dtype.bitwidth)(array, index), _lower_load
 
 
 @_intrinsic
@@ -101,9 +110,9 @@ def store(_: Any, array: Any, index: Any, values: Any) -> Any:
     """Store a vector, converted to the array's type, or LANES copies of a scalar."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = _as_vector(context, builder, arguments[2], values, array.dtype)
+        vector = _as_vector(context, builder, arguments[2], values, Vector(array.dtype))
         if isinstance(values, Vector):
-            vector = _converted(context, builder, vector, values.dtype, array.dtype)
+            vector = _converted(context, builder, vector, values, array.dtype)
         builder.store(vector, _address(context, builder, signature, arguments, vector.type), align=1)
         return context.get_dummy_value()
 
@@ -128,7 +137,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 @_intrinsic
 def splat(_: Any, value: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _as_vector(context, builder, arguments[0], value, value)
+        return _as_vector(context, builder, arguments[0], value, Vector(value))
 
     return Vector(value)(value), lower
 
@@ -136,27 +145,35 @@ def splat(_: Any, value: Any) -> Any:
 @_intrinsic
 def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.select(*arguments[:2], _as_vector(context, builder, arguments[2], otherwise, chosen.dtype))
+        return builder.select(*arguments[:2], _as_vector(context, builder, arguments[2], otherwise, chosen))
 
     return chosen(mask, chosen, otherwise), lower
 
 
-def _converted(context: Any, builder: Any, vector: Any, source: Any, dtype: Any) -> Any:
-    """Between integers, or from floats that the integer type can hold."""
-    wanted = context.get_value_type(Vector(dtype))
+def _converted(context: Any, builder: Any, vector: Any, source: Vector, dtype: Any) -> Any:
+    """From unsigned integers, or from floats that the integer type can hold."""
+    wanted = context.get_value_type(Vector(dtype, source.lanes))
     if vector.type == wanted:
         return vector
-    if isinstance(source, types.Float):
+    if isinstance(source.dtype, types.Float):
         return builder.fptosi(vector, wanted)
-    return (builder.zext if source.bitwidth < dtype.bitwidth else builder.trunc)(vector, wanted)
+    if isinstance(dtype, types.Float):
+        return builder.uitofp(vector, wanted)
+    return (builder.zext if source.dtype.bitwidth < dtype.bitwidth else builder.trunc)(vector, wanted)
 
 
-@_intrinsic
-def to_uint32(_: Any, values: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _converted(context, builder, arguments[0], values.dtype, types.uint32)
+def _conversion(dtype: Any) -> Callable[..., Any]:
+    def convert(_: Any, values: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return _converted(context, builder, arguments[0], values, dtype)
 
-    return Vector(types.uint32)(values), lower
+        return Vector(dtype)(values), lower
+
+    return _intrinsic(convert)
+
+
+to_uint32 = _conversion(types.uint32)
+to_float32 = _conversion(types.float32)
 
 
 @_intrinsic
