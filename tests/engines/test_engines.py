@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpumi
 from gpumi._arrays import to_host
 from gpumi._engines.array_api import Engine
+from gpumi._engines.numba import sorting
 from tests import reference
 from tests.reference import per_column
 
