@@ -19,7 +19,9 @@ from gpumi._engines.numba.vectors import LANES, load, one_hot, prefetch, splat, 
 BITS = 16
 RUN_ROWS = 255 // BATCH * BATCH
 PACKED_ROWS = 64
-_AHEAD = 8  # rows
+_AHEAD = 16  # rows of codes that are prefetched
+_STREAMS = 8  # places in memory that are prefetched from at once: more than one keeps more of it busy
+_STREAM_ROWS = 256
 
 
 @kernel
@@ -48,24 +50,23 @@ def pack(data: Any, strides: Any, n_columns: int, n_indicators: int, rows: Any, 
 
 
 @kernel
-def count_keys(data: Any, stride: int, offsets: Any, classes: Any, sizes: Any) -> None:
-    """Fill in `sizes[partner, level, class]`. A partner's codes are `stride` apart in `data`, from its offset on."""
-    for row in range(len(classes)):
-        prefetch(data, (row + _AHEAD) * stride + offsets[0])
-        for partner in range(len(offsets)):  # innermost, so that no count has to wait for the one before
-            sizes[partner, data[np.uint64(row * stride + offsets[partner])], classes[row]] += 1
-
-
-@kernel
 def list_rows(data: Any, stride: int, offsets: Any, classes: Any, ends: Any, rows: Any) -> None:
-    """Append each row to one list of each partner: that which `ends[partner, level, class]` points into."""
+    """Append each row to the list that `ends[partner, level, class]` points into; without `rows`, only move the ends.
+
+    A partner's codes are `stride` apart in `data`, from its offset on.
+    """
+    n_partners, n_levels, n_classes = ends.shape
     for row in range(len(classes)):
         prefetch(data, (row + _AHEAD) * stride + offsets[0])
-        for partner in range(len(offsets)):
-            group = partner, data[np.uint64(row * stride + offsets[partner])], classes[row]
-            end = ends[group]
-            ends[group] = end + 1
-            rows[end] = row * LANES
+        prefetch(data, (row + _AHEAD) * stride + offsets[-1])
+        label = classes[row]
+        for partner in range(n_partners):  # innermost, so that no step has to wait for the one before
+            level = data[np.uint64(row * stride + offsets[partner])]
+            group = np.uint64((partner * n_levels + level) * n_classes + label)
+            end = ends.flat[group]
+            ends.flat[group] = end + 1
+            if len(rows):
+                rows[end] = row * LANES
 
 
 @kernel
@@ -75,17 +76,16 @@ def count(bits: Any, rows: Any, runs: Any, ahead: int, pace: int, homes: Any, ce
     Memory is several times as fast in its own order as in that of the lists. So each batch asks for `pace` more rows,
     which lie `ahead` of those in use.
     """
+    n_fetched = 0
     for bitmap in range(len(bits)):
         words = bits[bitmap]
-        fetched = ahead * LANES
-        last = fetched + words.size
         for run in range(len(runs)):
             group, start, stop, is_first = runs[run, 0], runs[run, 1], runs[run, 2], runs[run, 3]
             p0 = p1 = p2 = p3 = p4 = p5 = p6 = p7 = splat(np.uint16(0))  # the planes
             for batch in range(start, stop, BATCH):
-                for _ in range(pace if fetched < last else 0):
-                    prefetch(words, fetched)
-                    fetched += LANES
+                for _ in range(0, pace if n_fetched < (bitmap + 1) * len(words) else 0, _STREAMS):
+                    _prefetch_streams(bits, ahead, n_fetched)
+                    n_fetched += _STREAMS
                 p0, p1, p2, p3, carry = add_listed(words, batch, rows, p0, p1, p2, p3)
                 p4, carry = p4 ^ carry, p4 & carry
                 p5, carry = p5 ^ carry, p5 & carry
@@ -117,6 +117,15 @@ def complete(cells: Any, sizes: Any, unlisted: int, margins: Any) -> None:
         for other in range(at, cells.size, margins.size):
             rest = rest - load(cells, other)
         store(cells, own, rest)
+
+
+@inline
+def _prefetch_streams(bits: Any, ahead: int, n_fetched: int) -> None:
+    """The next row of each stream. Together they cover one stretch of rows after another."""
+    stretch = _STREAMS * _STREAM_ROWS
+    row = ahead + (n_fetched // stretch + 1) * stretch + n_fetched % stretch // _STREAMS
+    for stream in range(_STREAMS):
+        prefetch(bits, (row + stream * _STREAM_ROWS) * LANES)
 
 
 @inline

@@ -39,8 +39,9 @@ class Lists(NamedTuple):
     def of_partners(cls, codes: Matrix, places: HostArray, n_levels: int, target: Target) -> tuple[Lists, HostArray]:
         """Groups by (partner, level, class); and each partner's commonest level, which is left to the margins."""
         arguments = codes.data, codes.strides[0], places * codes.strides[1], target.codes
-        sizes = np.zeros((len(places), n_levels, target.n_classes), np.int64)
-        bitmap_counting.count_keys(*arguments, sizes)
+        counts = np.zeros((len(places), n_levels, target.n_classes), np.uint32)
+        bitmap_counting.list_rows(*arguments, counts, np.empty(0, np.uint32))
+        sizes = counts.astype(np.int64)
         rows, starts = _room(sizes.ravel(), codes.shape[0])
         bitmap_counting.list_rows(*arguments, starts.astype(np.uint32).reshape(sizes.shape), rows)
         commonest = sizes.sum(axis=2).argmax(axis=1)
