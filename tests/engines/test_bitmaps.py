@@ -9,7 +9,7 @@ import gpumi
 from gpumi._arrays import HOST
 from gpumi._columns.coders import Window
 from gpumi._engines.array_api import Engine
-from gpumi._engines.numba import bitmaps, pairs
+from gpumi._engines.numba import bitmaps, pairs, row_lists
 from gpumi._engines.numba.engine import NumbaEngine
 from gpumi._engines.pair_kernels import Lookups
 from gpumi._inputs.block import Block
@@ -64,6 +64,29 @@ def test_a_matrix_of_many_tiles_equals_the_reference(rng, tile_bytes, monkeypatc
     found = gpumi.mutual_info_matrix(X, discrete=True, engine="numba")
     wanted = gpumi.mutual_info_matrix(X, X[:, ::9], discrete=True, discrete_y=True, engine="array_api")
     assert_allclose(found[:, ::9], wanted, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("n_levels", [2, 7, 15, 16, 17, 18, 32, 33, 64, 100, 255])
+def test_sliced_bitmaps_count_as_the_reference_does(rng, n_levels):
+    X = np.asarray(uneven(rng, 700, 1000 + n_levels, n_levels), order="CF"[n_levels % 2])
+    classes = Target(np.minimum(rng.integers(0, 5, 700), 2), 4)  # one has several runs, and one no rows
+    form = bitmaps.Form.sliced(X.shape[1], n_levels)
+    lists = row_lists.of_groups([np.flatnonzero(classes.codes == each) for each in range(4)], len(X), form.pitch)
+    found = bitmaps.Bitmaps.of(X, n_levels, form, 2).count_groups(lists, 2)
+    wanted = Engine(HOST).count(Block.of(X), Window.of_codes(X.dtype, n_levels), classes)[:, :n_levels]
+    assert_array_equal(found.transpose(0, 3, 2, 1).reshape(-1, n_levels, 4)[: X.shape[1]], wanted)
+
+
+def test_a_wide_selection_keeps_fewer_bytes_than_its_codes(rng, monkeypatch):
+    X = rng.integers(0, 18, (1000, 1500), np.uint8)
+    y = (X[:, 0] + X[:, 1400] + rng.integers(0, 9, 1000)) > 21
+    sizes, pack = [], bitmaps.Bitmaps.of
+    monkeypatch.setattr(bitmaps, "_TASK_WORDS", 1)  # so that both threads take a share
+    monkeypatch.setattr(bitmaps.Bitmaps, "of", lambda *given: sizes.append(given[2].row_bytes) or pack(*given))
+    found, wanted = (gpumi.select_features(X, y, 4, discrete=True, engine=each) for each in ("numba", "array_api"))
+    assert sizes == [960]
+    assert_array_equal(found.indices, wanted.indices)
+    assert_allclose(found.scores, wanted.scores, rtol=0, atol=1e-10)
 
 
 @pytest.mark.parametrize("gaps", [0, 0.02])

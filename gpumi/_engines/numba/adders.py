@@ -27,8 +27,8 @@ def _carry_save(plane: Any, first: Any, second: Any) -> Any:
     return differ ^ second, (plane & first) | (differ & second)
 
 
-def _adder(word: Callable[[Any, int, Any], Any]) -> Callable[..., Any]:
-    """What adds the BATCH words from `word(source, index, key)` on to four planes, and gives those and a carry."""
+def _adder(word: Callable[[Any, int, Any], Any]) -> Callable[..., None]:
+    """What adds the BATCH words from `word(source, index, key)` on into the planes from `at`."""
 
     @inline
     def add_four(source: Any, index: int, key: Any, ones: Any, twos: Any) -> Any:
@@ -38,15 +38,23 @@ def _adder(word: Callable[[Any, int, Any], Any]) -> Callable[..., Any]:
         return ones, twos, carry
 
     @inline
-    def add(source: Any, index: int, key: Any, ones: Any, twos: Any, fours: Any, eights: Any) -> Any:
+    def add(source: Any, index: int, key: Any, planes: Any, at: int, n_planes: int) -> None:
+        ones, twos, fours = load(planes, at), load(planes, at + LANES), load(planes, at + 2 * LANES)
         ones, twos, first = add_four(source, index, key, ones, twos)
         ones, twos, second = add_four(source, index + 4, key, ones, twos)
         fours, earlier = _carry_save(fours, first, second)
         ones, twos, first = add_four(source, index + 8, key, ones, twos)
         ones, twos, second = add_four(source, index + 12, key, ones, twos)
         fours, later = _carry_save(fours, first, second)
-        eights, carry = _carry_save(eights, earlier, later)
-        return ones, twos, fours, eights, carry
+        eights, carry = _carry_save(load(planes, at + 3 * LANES), earlier, later)
+        store(planes, at, ones)
+        store(planes, at + LANES, twos)
+        store(planes, at + 2 * LANES, fours)
+        store(planes, at + 3 * LANES, eights)
+        for place in range(at + 4 * LANES, at + n_planes * LANES, LANES):
+            plane = load(planes, place)
+            store(planes, place, plane ^ carry)
+            carry = plane & carry
 
     return add
 
@@ -61,24 +69,14 @@ def _listed(bitmap: Any, index: int, rows: Any) -> Any:
     return load(bitmap, rows[np.uint64(index)])
 
 
-_add_codes = _adder(_one_hot)
-add_listed = _adder(_listed)  # counts the bits of the vectors whose offsets `key` lists
-
-
 @inline
-def add_batch(codes: Any, index: int, lowest: int, planes: Any, at: int, n_planes: int) -> None:
-    """Count the codes from `lowest` to `lowest + 31` in a batch of vectors, into the planes from `at`."""
-    ones, twos = load(planes, at), load(planes, at + LANES)
-    fours, eights = load(planes, at + 2 * LANES), load(planes, at + 3 * LANES)
-    ones, twos, fours, eights, carry = _add_codes(codes, index, lowest, ones, twos, fours, eights)
-    store(planes, at, ones)
-    store(planes, at + LANES, twos)
-    store(planes, at + 2 * LANES, fours)
-    store(planes, at + 3 * LANES, eights)
-    for place in range(at + 4 * LANES, at + n_planes * LANES, LANES):
-        plane = load(planes, place)
-        store(planes, place, plane ^ carry)
-        carry = plane & carry
+def _in_both(first: Any, index: int, second: Any) -> Any:
+    return load(first, index * LANES) & load(second, index * LANES)
+
+
+add_batch = _adder(_one_hot)  # counts codes from `key` to `key + 31`
+add_listed = _adder(_listed)  # counts the bits of the vectors whose offsets `key` lists
+add_in_both = _adder(_in_both)  # counts the bits that two batches of vectors share
 
 
 @inline

@@ -4,6 +4,9 @@ An *indicator* is one level of a strip of LANES columns; level 0 has none, since
 has a vector for each row, with a bit for each of BITS indicators in each lane. Adding up the rows that a group lists
 therefore counts 512 cells at once. Each list is padded to whole batches with a last row that has no bits, and is added
 up in *runs* of rows, so few that a count fits in a byte.
+
+Bitmaps are stored in blocks. A *plain* block is one bitmap. A *sliced* block has BITS strips, and a vector for each
+binary digit of their codes. That takes far less memory, and the bitmaps of a batch of rows are made from it in cache.
 """
 
 from __future__ import annotations
@@ -12,45 +15,55 @@ from typing import Any
 
 import numpy as np
 
-from gpumi._engines.numba.adders import BATCH, add_listed
+from gpumi._engines.numba.adders import BATCH, add_in_both, add_listed, clear
 from gpumi._engines.numba.compiling import inline, kernel
-from gpumi._engines.numba.vectors import LANES, load, one_hot, prefetch, splat, store, to_uint32
+from gpumi._engines.numba.vectors import LANES, load, prefetch, splat, store, to_uint32, where
 
 BITS = 16
-RUN_ROWS = 255 // BATCH * BATCH
-PACKED_ROWS = 64
+PLANES = 8  # of a run's counters
+RUN_ROWS = (2**PLANES - 1) // BATCH * BATCH
+PACKED_ROWS = 32
+_ONES = 2**BITS - 1
 _AHEAD = 16  # rows of codes that are prefetched
-_STREAMS = 8  # places in memory that are prefetched from at once: more than one keeps more of it busy
-_STREAM_ROWS = 256
 
 
 @kernel
-def pack(data: Any, strides: Any, n_columns: int, n_indicators: int, rows: Any, block: Any, bits: Any) -> None:
-    """Set the bits of a range of rows in `bits[bitmap, row, lane]`, for strips of `n_indicators` indicators each."""
+def pack(data: Any, strides: Any, n_columns: int, tests: Any, rows: Any, codes: Any, bits: Any) -> None:
+    """Fill in a range of rows of `bits[block, row, vector, lane]`.
+
+    `tests[block, vector, bit]` is a strip, a mask and a value: the bit is set where the masked code has that value.
+    """
     for first in range(rows[0], rows[1], PACKED_ROWS):
         n_rows = min(PACKED_ROWS, rows[1] - first)
-        for column in range(0, n_columns, LANES):
-            width = min(LANES, n_columns - column)
+        for block in range(len(bits)):
+            lowest = tests[block, 0, 0, 0]
+            for column in range(lowest * LANES, min((tests[block, 0, BITS - 1, 0] + 1) * LANES, n_columns), LANES):
+                at = first * strides[0] + column * strides[1]
+                _copy_strip(data, at, strides, n_rows, n_columns - column, codes[column // LANES - lowest])
             for row in range(n_rows):
-                at = (first + row) * strides[0] + column * strides[1]
-                if strides[1] == 1 and width == LANES:
-                    prefetch(data, at + 4 * LANES)
-                    store(block, row * LANES, load(data, at))
-                else:
-                    for lane in range(width):
-                        block[np.uint64(row * LANES + lane)] = data[np.uint64(at + lane * strides[1])]
-            indicator = column // LANES * n_indicators
-            for bitmap in range(indicator // BITS, (indicator + n_indicators - 1) // BITS + 1):
-                lowest = 1 + max(bitmap * BITS - indicator, 0)
-                shift = max(indicator - bitmap * BITS, 0)
-                start = (bitmap * bits.shape[1] + first) * LANES
-                for at in range(0, n_rows * LANES, LANES):
-                    new = one_hot(to_uint32(load(block, at)) - lowest) << shift
-                    store(bits, start + at, to_uint32(load(bits, start + at)) | new)
+                for vector in range(bits.shape[2]):
+                    own = tests[block, vector]
+                    word = splat(np.uint16(0))
+                    for bit in range(BITS):
+                        code = load(codes, ((own[bit, 0] - lowest) * PACKED_ROWS + row) * LANES)
+                        word = word | where(code & own[bit, 1] == own[bit, 2], splat(np.uint16(1 << bit)), 0)
+                    store(bits[block, first + row], vector * LANES, word)
+
+
+@inline
+def _copy_strip(data: Any, start: int, strides: Any, n_rows: int, width: int, codes: Any) -> None:
+    for row in range(n_rows):
+        at = start + row * strides[0]
+        if strides[1] == 1 and width >= LANES:
+            prefetch(data, at + 4 * LANES)
+            store(codes, row * LANES, load(data, at))
+        else:
+            for lane in range(min(width, LANES)):
+                codes[np.uint64(row * LANES + lane)] = data[np.uint64(at + lane * strides[1])]
 
 
 @kernel
-def list_rows(data: Any, stride: int, offsets: Any, classes: Any, ends: Any, rows: Any) -> None:
+def list_rows(data: Any, stride: int, offsets: Any, classes: Any, pitch: int, ends: Any, rows: Any) -> None:
     """Append each row to the list that `ends[partner, level, class]` points into; without `rows`, only move the ends.
 
     A partner's codes are `stride` apart in `data`, from its offset on.
@@ -66,37 +79,39 @@ def list_rows(data: Any, stride: int, offsets: Any, classes: Any, ends: Any, row
             end = ends.flat[group]
             ends.flat[group] = end + 1
             if len(rows):
-                rows[end] = row * LANES
+                rows[end] = row * pitch
 
 
 @kernel
-def count(bits: Any, rows: Any, runs: Any, ahead: int, pace: int, homes: Any, cells: Any) -> None:
-    """Count each indicator of some bitmaps in each group, into `cells[group, level, lane]` from `homes[indicator]` on.
+def count(bits: Any, halves: Any, rows: Any, runs: Any, homes: Any, planes: Any, cells: Any) -> int:
+    """Count each indicator of some blocks in each group, into `cells[group, level, lane]` from its place in `homes`.
 
-    Memory is several times as fast in its own order as in that of the lists. So each batch asks for `pace` more rows,
-    which lie `ahead` of those in use.
+    `halves` is room for `_decode`, or None for plain blocks. `planes` start and end at zero. What is
+    returned only keeps a loop from being optimised away.
     """
-    n_fetched = 0
-    for bitmap in range(len(bits)):
-        words = bits[bitmap]
+    seen = 0
+    for block in range(len(bits)):
+        words = bits[block]
+        touched = 0
         for run in range(len(runs)):
             group, start, stop, is_first = runs[run, 0], runs[run, 1], runs[run, 2], runs[run, 3]
-            p0 = p1 = p2 = p3 = p4 = p5 = p6 = p7 = splat(np.uint16(0))  # the planes
-            for batch in range(start, stop, BATCH):
-                for _ in range(0, pace if n_fetched < (bitmap + 1) * len(words) else 0, _STREAMS):
-                    _prefetch_streams(bits, ahead, n_fetched)
-                    n_fetched += _STREAMS
-                p0, p1, p2, p3, carry = add_listed(words, batch, rows, p0, p1, p2, p3)
-                p4, carry = p4 ^ carry, p4 & carry
-                p5, carry = p5 ^ carry, p5 & carry
-                p6, carry = p6 ^ carry, p6 & carry
-                p7 = p7 ^ carry
-            p0, p4 = _swap_bits(p0, p4, 4, 0x0F0F)
-            p1, p5 = _swap_bits(p1, p5, 4, 0x0F0F)
-            p2, p6 = _swap_bits(p2, p6, 4, 0x0F0F)
-            p3, p7 = _swap_bits(p3, p7, 4, 0x0F0F)
-            _add_counts(p0, p1, p2, p3, cells[group], homes[bitmap], is_first)
-            _add_counts(p4, p5, p6, p7, cells[group], homes[bitmap, 4:], is_first)
+            if halves is None:
+                # Memory is several times as fast in its own order as in that of the lists.
+                for at in range(touched, rows[max(stop - 1, 0)], LANES):
+                    seen += words.flat[np.uint64(at)]
+                    touched = at
+                for batch in range(start, stop, BATCH):
+                    add_listed(words, batch, rows, planes, 0, PLANES)
+            else:
+                for batch in range(start, stop, BATCH):
+                    upcoming = batch + BATCH if batch + BATCH < stop else runs[min(run + 1, len(runs) - 1), 1]
+                    _decode(words, rows[batch:], rows[upcoming:], halves)
+                    for level in range(1, homes.shape[1] + 1):
+                        at = (level - 1) * PLANES * LANES
+                        add_in_both(halves[level & 3], 0, halves[4 + (level >> 2)], planes, at, PLANES)
+            for bitmap in range(homes.shape[1]):
+                _empty(planes, bitmap * PLANES * LANES, cells[group], homes[block, bitmap], is_first)
+    return seen
 
 
 @inline
@@ -120,38 +135,56 @@ def complete(cells: Any, sizes: Any, unlisted: int, margins: Any) -> None:
 
 
 @inline
-def _prefetch_streams(bits: Any, ahead: int, n_fetched: int) -> None:
-    """The next row of each stream. Together they cover one stretch of rows after another."""
-    stretch = _STREAMS * _STREAM_ROWS
-    row = ahead + (n_fetched // stretch + 1) * stretch + n_fetched % stretch // _STREAMS
-    for stream in range(_STREAMS):
-        prefetch(bits, (row + stream * _STREAM_ROWS) * LANES)
+def _decode(words: Any, rows: Any, upcoming: Any, halves: Any) -> None:
+    """For a batch of a sliced block, the bitmaps of each value of `code & 3`, and then of each value of `code >> 2`."""
+    n_digits = words.shape[1]
+    for row in range(BATCH):
+        at = rows[row]
+        for digit in range(n_digits):
+            prefetch(words, upcoming[row] + digit * LANES)
+        _store_four(splat(np.uint16(_ONES)), load(words, at), load(words, at + LANES), halves, row * LANES)
+        for top in range(len(halves) // 4 - 1):
+            has_top = splat(np.uint16(_ONES))
+            for digit in range(4, n_digits):
+                has_top = has_top & (load(words, at + digit * LANES) ^ ((top >> digit - 4 & 1) - 1))
+            place = (4 * (top + 1) * BATCH + row) * LANES
+            _store_four(has_top, load(words, at + 2 * LANES), load(words, at + 3 * LANES), halves, place)
 
 
 @inline
-def _add_counts(p0: Any, p1: Any, p2: Any, p3: Any, cells: Any, homes: Any, is_first: int) -> None:
-    """Finish transposing squares of 8 x 8 bits, after which a plane has the counts of two indicators in its bytes."""
-    p0, p2 = _swap_bits(p0, p2, 2, 0x3333)
-    p1, p3 = _swap_bits(p1, p3, 2, 0x3333)
-    p0, p1 = _swap_bits(p0, p1, 1, 0x5555)
-    p2, p3 = _swap_bits(p2, p3, 1, 0x5555)
-    _add_bytes(p0, cells, homes[0], homes[8], is_first)
-    _add_bytes(p1, cells, homes[1], homes[9], is_first)
-    _add_bytes(p2, cells, homes[2], homes[10], is_first)
-    _add_bytes(p3, cells, homes[3], homes[11], is_first)
+def _store_four(among: Any, ones: Any, twos: Any, halves: Any, at: int) -> None:
+    """Split the bits of `among` by the value of two digits."""
+    high = among & twos
+    low = among ^ high
+    store(halves, at, low ^ (low & ones))
+    store(halves, at + BATCH * LANES, low & ones)
+    store(halves, at + 2 * BATCH * LANES, high ^ (high & ones))
+    store(halves, at + 3 * BATCH * LANES, high & ones)
 
 
 @inline
-def _add_bytes(both: Any, cells: Any, low: int, high: int, is_first: int) -> None:
-    if is_first:
-        store(cells, low, both & 255)
-        store(cells, high, both >> 8)
-    else:
-        store(cells, low, to_uint32(load(cells, low)) + to_uint32(both & 255))
-        store(cells, high, to_uint32(load(cells, high)) + to_uint32(both >> 8))
+def _empty(planes: Any, at: int, cells: Any, homes: Any, is_first: int) -> None:
+    """Move the counts to the cells. Transposing squares of 8 x 8 bits leaves two counts in the bytes of each plane."""
+    _swap_bits(planes, at, 4, 0x0F0F)
+    _swap_bits(planes, at, 2, 0x3333)
+    _swap_bits(planes, at, 1, 0x5555)
+    for bit in range(PLANES):
+        both = load(planes, at + bit * LANES)
+        first, second = homes[bit], homes[bit + PLANES]
+        if is_first:
+            store(cells, first, both & 255)
+            store(cells, second, both >> 8)
+        else:
+            store(cells, first, to_uint32(load(cells, first)) + to_uint32(both & 255))
+            store(cells, second, to_uint32(load(cells, second)) + to_uint32(both >> 8))
+    clear(planes, at, PLANES)
 
 
 @inline
-def _swap_bits(upper: Any, lower: Any, distance: int, mask: int) -> Any:
-    moved = ((upper >> distance) ^ lower) & mask
-    return upper ^ (moved << distance), lower ^ moved
+def _swap_bits(planes: Any, at: int, distance: int, mask: int) -> None:
+    for pair in range(4):
+        first = at + (2 * pair - pair % distance) * LANES
+        upper, lower = load(planes, first), load(planes, first + distance * LANES)
+        moved = ((upper >> distance) ^ lower) & mask
+        store(planes, first, upper ^ (moved << distance))
+        store(planes, first + distance * LANES, lower ^ moved)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -93,9 +94,15 @@ def unsigned(values: HostArray) -> HostArray:
 
 
 def aligned_zeros(length: int, dtype: type | np.dtype[np.generic]) -> HostArray:
+    return aligned_empty(length, dtype, np.zeros)
+
+
+def aligned_empty(
+    length: int, dtype: type | np.dtype[np.generic], make: Callable[..., HostArray] = np.empty
+) -> HostArray:
     """Scratch space whose vectors never straddle a cache line."""
     size = np.dtype(dtype).itemsize
-    raw = np.zeros(length * size + 64, np.uint8)
+    raw = make(length * size + 64, np.uint8)
     skip = -raw.ctypes.data % 64
     return raw[skip : skip + length * size].view(dtype)
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gpumi._arrays import HostArray, slices
-from gpumi._engines.numba import bitmaps, pair_counting, pick_counting, reducing
+from gpumi._engines.numba import bitmaps, pair_counting, pick_counting, reducing, row_lists
+from gpumi._engines.numba.bitmaps import Bitmaps, Form
 from gpumi._engines.numba.layout import Matrix, tabulated, unsigned
 from gpumi._engines.numba.vectors import LANES
 from gpumi._engines.pair_kernels import Curves, Lookups, PairKernels, PairSums, PickSums
@@ -27,7 +30,7 @@ _PICKS_SHARE = 8  # a selection keeps its bitmaps if they take one in so many by
 
 class _Packed(NamedTuple):
     columns: slice
-    bits: HostArray
+    bitmaps: Bitmaps
     margins: HostArray  # (strips, classes, levels, LANES)
 
 
@@ -42,11 +45,12 @@ class NumbaPairKernels(PairKernels):
         n_rows, n_columns = codes.shape
         self._classes = np.zeros(n_rows, np.uint32) if target.codes is None else target.codes.astype(np.uint32)
         self._n_classes = target.n_classes
+        self._target = Target(self._classes, target.n_classes)
         if self._n_levels**2 * target.n_classes <= _MOST_CELLS:
             self.listed_cost = self.tile_cost = 1.0
         if self._suits_bitmaps(self._n_levels):
             self.tile_cost = self._n_levels * (0.004 + self._n_levels * target.n_classes / n_rows)
-            self.widest_tile = bitmaps.widest(bitmaps.TILE_BYTES, n_rows, self._n_levels)
+            self.widest_tile = bitmaps.widest(n_rows, self._n_levels)
         self._lock = threading.Lock()
         self._packed: _Packed | None = None
         self._alone: PairSums | None = None
@@ -62,7 +66,7 @@ class NumbaPairKernels(PairKernels):
         width, n_rows = columns.stop - columns.start, len(self._classes)
         if not (isinstance(partners, NumbaPairKernels) and self._suits_bitmaps(partners._n_levels)):
             return None
-        own = self._bitmaps(columns)
+        own = self._bitmaps(columns, Form.plain)
         first = (columns.start - own.columns.start) // LANES
         n_strips = -(-width // LANES)
         pair, triple, extra = np.zeros((3, len(places), n_strips * LANES))
@@ -73,8 +77,10 @@ class NumbaPairKernels(PairKernels):
             partner_curves = _padded(curves.partners, len(places), partners._n_levels)
 
         def run(some: slice) -> None:
-            lists, unlisted = self._lists(partners._codes, places[some], partners._n_levels)
-            for strips, tables in bitmaps.counted(own.bits, slice(first, first + n_strips), self._n_levels, lists):
+            lists, unlisted = row_lists.of_partners(
+                partners._codes, places[some], partners._n_levels, self._target, LANES
+            )
+            for strips, tables in own.bitmaps.counted(slice(first, first + n_strips), lists):
                 at = strips.start - first
                 pair_counting.sum_tile(
                     tables, lists.sizes, unlisted, own.margins[strips], *_terms(lookups), at * LANES,
@@ -116,7 +122,9 @@ class NumbaPairKernels(PairKernels):
             if not self._suits_bitmaps(n_levels, _CELLS_PER_SORTED_ROW * LANES):
                 return None
         n_rows, n_columns = self._codes.shape
-        lists, (unlisted,) = self._lists(Matrix.of(unsigned(codes)[:, None]), np.zeros(1, np.int64), n_levels)
+        form, pitch, width = self._plan_for_picks
+        pick = Matrix.of(unsigned(codes)[:, None])
+        lists, (unlisted,) = row_lists.of_partners(pick, np.zeros(1, np.int64), n_levels, self._target, pitch)
         sizes = lists.sizes.reshape(n_levels, n_strata, -1)
         pick_sizes = np.ascontiguousarray(sizes.sum(axis=2).T)
         means = np.full((2 * is_corrected, n_rows + sizes.size), np.nan)  # threads that race write the same
@@ -125,19 +133,26 @@ class NumbaPairKernels(PairKernels):
         def run(task: tuple[_Packed, slice]) -> None:
             own, share = task
             scratch = np.empty(LANES)
-            for strips, tables in bitmaps.counted(own.bits, share, self._n_levels, lists):
+            for strips, tables in own.bitmaps.counted(share, lists):
                 found = tuple(sums[:, own.columns.start + strips.start * LANES :])
                 pick_counting.sum_pick(
                     tables, unlisted, own.margins[strips], sizes, pick_sizes, terms, means, scratch, found
                 )
 
-        fits = n_rows * n_columns * self._n_levels / 8 <= usable_memory() / _PICKS_SHARE
-        width = n_columns if fits else bitmaps.widest(bitmaps.TILE_BYTES, n_rows, self._n_levels)
         for columns in slices(n_columns, width):
-            own = self._bitmaps(columns)
-            shares = bitmaps.shares(len(own.margins), len(own.bits) * (n_rows + 256 * sizes.size), self._threads)
-            run_all(run, [(own, strips) for strips in shares], self._threads)
+            own = self._bitmaps(columns, form)
+            run_all(run, [(own, strips) for strips in own.bitmaps.shares(lists, self._threads)], self._threads)
         return PickSums(sizes, *sums[:, :n_columns])
+
+    @cached_property
+    def _plan_for_picks(self) -> tuple[Callable[[int, int], Form], int, int]:
+        """The form of the bitmaps, its pitch, and the columns at a time. Each pick reads them all, so size is time."""
+        n_rows, n_columns = self._codes.shape
+        room = usable_memory() / _PICKS_SHARE / n_rows
+        plain, sliced = (form(n_columns, self._n_levels) for form in (Form.plain, Form.sliced))
+        if sliced.row_bytes < min(0.7 * plain.row_bytes, room) and n_rows * sliced.pitch <= bitmaps.MOST_OFFSETS:
+            return Form.sliced, sliced.pitch, n_columns
+        return Form.plain, plain.pitch, n_columns if plain.row_bytes <= room else self.widest_tile
 
     def _scattered_with_pick(self, codes: HostArray, n_levels: int) -> PickSums | None:
         """Without strata or chance, the sums are those of listed pairs."""
@@ -163,27 +178,24 @@ class NumbaPairKernels(PairKernels):
         is_dense = strip_cells <= min(cells_per_row * max(n_rows, 256), _MOST_CELLS)
         return is_dense and self._values.itemsize == 1 and bitmaps.suits(n_rows, n_columns, self._n_levels)
 
-    def _lists(self, codes: Matrix, places: HostArray, n_levels: int) -> tuple[bitmaps.Lists, HostArray]:
-        return bitmaps.Lists.of_partners(codes, places, n_levels, Target(self._classes, self._n_classes))
-
     def _transposed(self, columns: HostArray) -> HostArray:
         matrix = self._codes
         gathered = np.empty((len(columns), matrix.shape[0]), matrix.data.dtype)
         reducing.gather_columns(matrix.data, matrix.strides, np.arange(matrix.shape[0]), columns, gathered)
         return gathered
 
-    def _bitmaps(self, columns: slice) -> _Packed:
+    def _bitmaps(self, columns: slice, form_for: Callable[[int, int], Form]) -> _Packed:
         """Of at least these columns. The latest are kept, since one tile after another has the same columns."""
         with self._lock:
             kept = self._packed
             if kept is None or not kept.columns.start <= columns.start < columns.stop <= kept.columns.stop:
                 self._packed = kept = None
-                bits = bitmaps.packed(self._values[:, columns], self._n_levels, self._threads)
+                form = form_for(columns.stop - columns.start, self._n_levels)
+                packed = Bitmaps.of(self._values[:, columns], self._n_levels, form, self._threads)
                 order = np.argsort(self._classes, kind="stable")
                 ends = np.cumsum(np.bincount(self._classes, minlength=self._n_classes))
-                lists = bitmaps.Lists.of_groups(np.split(order, ends[:-1]), len(order))
-                margins = bitmaps.count_groups(bits, columns.stop - columns.start, self._n_levels, lists, self._threads)
-                self._packed = kept = _Packed(columns, bits, margins)
+                lists = row_lists.of_groups(np.split(order, ends[:-1]), len(order), form.pitch)
+                self._packed = kept = _Packed(columns, packed, packed.count_groups(lists, self._threads))
             return kept
 
     def _threads_for(self, pairs: float) -> int:

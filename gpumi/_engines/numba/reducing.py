@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpumi._engines.numba.compiling import inline, kernel
-from gpumi._engines.numba.vectors import LANES, prefetch
+from gpumi._engines.numba.vectors import LANES, load_two, prefetch
 
 _TILE = 256
 
@@ -17,11 +17,13 @@ def add_terms(cells: Any, terms: Any, sums: Any, start: int) -> None:
     """Add the sum of `terms[cells[:, lane]]` to `sums[start + lane]`."""
     for lane in range(0, LANES, 4):  # four sums in flight
         first = second = third = fourth = 0.0
-        for cell in range(cells.shape[0]):
-            first += terms[cells[cell, lane]]
-            second += terms[cells[cell, lane + 1]]
-            third += terms[cells[cell, lane + 2]]
-            fourth += terms[cells[cell, lane + 3]]
+        for at in range(lane, cells.size, LANES):
+            a, b = load_two(cells, at)  # loads are what limits this loop
+            c, d = load_two(cells, at + 2)
+            first += terms[a]
+            second += terms[b]
+            third += terms[c]
+            fourth += terms[d]
         sums[np.uint64(start + lane)] += first
         sums[np.uint64(start + lane + 1)] += second
         sums[np.uint64(start + lane + 2)] += third

@@ -106,6 +106,19 @@ def load_narrow(_: Any, array: Any, index: Any) -> Any:
 
 
 @_intrinsic
+def load_two(_: Any, array: Any, index: Any) -> Any:
+    """Two neighbouring unsigned integers, by a single load."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        width = array.dtype.bitwidth
+        both = builder.load(_address(context, builder, signature, arguments, ir.IntType(2 * width)), align=1)
+        halves = [builder.trunc(each, ir.IntType(width)) for each in (both, builder.lshr(both, both.type(width)))]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(array.dtype, 2)(array, index), lower
+
+
+@_intrinsic
 def store(_: Any, array: Any, index: Any, values: Any) -> Any:
     """Store a vector, converted to the array's type, or LANES copies of a scalar."""
 
