@@ -20,8 +20,8 @@ from gpumi._statistics.entropy import ROUNDING
 from gpumi._statistics.sums import Sums
 from gpumi._statistics.three_tests import CAUTION, Scores, Test, all_three, combined_p_values
 
-_FEW_CELLS = 1 << 17  # not worth compiling a kernel for
-_FEW_COLUMNS = 1 << 14
+_FEW_COLUMNS = 1 << 14  # not worth compiling a kernel for, unless their tables are large
+_FEW_CELLS = 1 << 20
 _TILE = 128
 _LINE, _PARABOLA, _SIZE = range(3)  # what is known of each level, and of each class
 _ROWS, _USED, _BEFORE, _SECOND, _THIRD, _FOURTH = range(6)  # and of all together
@@ -44,7 +44,7 @@ class NumbaFinisher(Finisher):
         )
 
     def ordered_tests(self, tables: Array, *, is_binned: bool) -> CurveTests:
-        if tables.size < _FEW_CELLS or tables.dtype != np.int32:
+        if (len(tables) < _FEW_COLUMNS and tables.size < _FEW_CELLS) or tables.dtype != np.int32:
             return super().ordered_tests(tables, is_binned=is_binned)
         n_columns, n_levels, n_classes = tables.shape
         found = np.empty((5, n_columns))
