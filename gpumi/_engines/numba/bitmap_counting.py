@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from gpumi._engines.numba.adders import BATCH, add_in_both, add_listed, clear
-from gpumi._engines.numba.compiling import inline, kernel
+from gpumi._engines.numba.compiling import inline, small_kernel
 from gpumi._engines.numba.vectors import LANES, load, prefetch, splat, store, to_uint32, where
 
 BITS = 16
@@ -27,7 +27,7 @@ _ONES = 2**BITS - 1
 _AHEAD = 16  # rows of codes that are prefetched
 
 
-@kernel
+@small_kernel
 def pack(data: Any, strides: Any, n_columns: int, tests: Any, rows: Any, codes: Any, bits: Any) -> None:
     """Fill in a range of rows of `bits[block, row, vector, lane]`.
 
@@ -62,7 +62,7 @@ def _copy_strip(data: Any, start: int, strides: Any, n_rows: int, width: int, co
                 codes[np.uint64(row * LANES + lane)] = data[np.uint64(at + lane * strides[1])]
 
 
-@kernel
+@small_kernel
 def list_rows(data: Any, stride: int, offsets: Any, classes: Any, pitch: int, ends: Any, rows: Any) -> None:
     """Append each row to the list that `ends[partner, level, class]` points into; without `rows`, only move the ends.
 
@@ -82,7 +82,7 @@ def list_rows(data: Any, stride: int, offsets: Any, classes: Any, pitch: int, en
                 rows[end] = row * pitch
 
 
-@kernel
+@small_kernel
 def count(bits: Any, halves: Any, rows: Any, runs: Any, homes: Any, planes: Any, cells: Any) -> int:
     """Count each indicator of some blocks in each group, into `cells[group, level, lane]` from its place in `homes`.
 
@@ -105,8 +105,9 @@ def count(bits: Any, halves: Any, rows: Any, runs: Any, homes: Any, planes: Any,
             else:
                 for batch in range(start, stop, BATCH):
                     upcoming = batch + BATCH if batch + BATCH < stop else runs[min(run + 1, len(runs) - 1), 1]
-                    _decode(words, rows[batch:], rows[upcoming:], halves)
+                    _decode(words, rows[batch:], halves)
                     for level in range(1, homes.shape[1] + 1):
+                        _prefetch_rows(words, rows[upcoming:], level - 1, homes.shape[1])
                         at = (level - 1) * PLANES * LANES
                         add_in_both(halves[level & 3], 0, halves[4 + (level >> 2)], planes, at, PLANES)
             for bitmap in range(homes.shape[1]):
@@ -135,13 +136,20 @@ def complete(cells: Any, sizes: Any, unlisted: int, margins: Any) -> None:
 
 
 @inline
-def _decode(words: Any, rows: Any, upcoming: Any, halves: Any) -> None:
+def _prefetch_rows(words: Any, rows: Any, row: int, step: int) -> None:
+    """A few of a batch. Asked for all at once, a processor drops most."""
+    while row < BATCH:
+        for digit in range(words.shape[1]):
+            prefetch(words, rows[np.uint64(row)] + digit * LANES)
+        row += step
+
+
+@inline
+def _decode(words: Any, rows: Any, halves: Any) -> None:
     """For a batch of a sliced block, the bitmaps of each value of `code & 3`, and then of each value of `code >> 2`."""
     n_digits = words.shape[1]
     for row in range(BATCH):
         at = rows[row]
-        for digit in range(n_digits):
-            prefetch(words, upcoming[row] + digit * LANES)
         _store_four(splat(np.uint16(_ONES)), load(words, at), load(words, at + LANES), halves, row * LANES)
         for top in range(len(halves) // 4 - 1):
             has_top = splat(np.uint16(_ONES))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching, serialize
+from numba.core import caching, codegen, compiler, serialize
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -57,15 +57,40 @@ def _seal(path: Path, code: bytes) -> bytes:
     return seal.hexdigest().encode()
 
 
-def kernel(function: Function) -> Function:
+class _SmallLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_functions(self, module: Any) -> None:
+        """Ask for small code, and leave it to the passes over the whole module."""
+        for function in module.functions:
+            function.add_function_attribute("optsize")
+
+
+class _SmallCompiler(compiler.Compiler):  # type: ignore[misc]
+    """LLVM's unrolling and vectorising take a third of the time to compile, and gain nothing on explicit vectors."""
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _SmallLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+def kernel(function: Function, **options: Any) -> Function:
     """An entry point: compiled on first use, and cached on disk if any cache directory is writable."""
-    compiled = numba.njit(**OPTIONS)(function)
+    compiled = numba.njit(**OPTIONS, **options)(function)
     if _SOURCES:  # a frozen program has none to tell its versions apart by
         with contextlib.suppress(RuntimeError):
             compiled._cache = _SealedCache(function)
     return cast(Function, compiled)
 
 
+def small_kernel(function: Function) -> Function:
+    """A kernel whose loops are best left as they are written."""
+    return kernel(function, pipeline_class=_SmallCompiler)
+
+
 def inline(function: Function) -> Function:
     """A part of kernels. Like every constant that they use, it belongs in this folder, which the cache watches."""
-    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)(function))
+    part = numba.njit(forceinline=True, no_cpython_wrapper=True, pipeline_class=_SmallCompiler, **OPTIONS)(function)
+    template = part.get_call_template
+    # Numba would compile it again for each constant that it is called with.
+    part.get_call_template = lambda kinds, keywords: template(tuple(map(numba.types.unliteral, kinds)), keywords)
+    return cast(Function, part)

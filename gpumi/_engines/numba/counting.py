@@ -20,7 +20,7 @@ from gpumi._engines.numba.adders import (
     planes_for,
     read_counter,
 )
-from gpumi._engines.numba.compiling import inline, kernel
+from gpumi._engines.numba.compiling import inline, kernel, small_kernel
 from gpumi._engines.numba.encoding import begin_code, finish_codes
 from gpumi._engines.numba.reducing import add_terms
 from gpumi._engines.numba.vectors import LANES, load, prefetch, splat, store, to_uint32, total
@@ -28,7 +28,7 @@ from gpumi._engines.numba.vectors import LANES, load, prefetch, splat, store, to
 _AHEAD = 1024  # elements of a column that are prefetched
 
 
-@kernel
+@small_kernel
 def group_rows(classes: Any, ends: Any, order: Any) -> None:
     """A counting sort: `order` lists the rows class by class, and `ends`, zero at first, says where each ends."""
     for label in classes:
@@ -44,7 +44,7 @@ def group_rows(classes: Any, ends: Any, order: Any) -> None:
         ends[label] += 1
 
 
-@kernel
+@small_kernel
 def count_strips(
     data: Any, stride: int, starts: Any, strips: Any, limits: Any, bases: Any, depth: int,
     order: Any, ends: Any, first: int, last: int, scratch: Any, planes: Any, tables: Any, terms: Any, sums: Any,
@@ -113,7 +113,7 @@ def _encode_rows(
     finish_codes(held, n_rows, limits, bases, strip, depth, codes, 0)
 
 
-@kernel
+@small_kernel
 def scatter_strips(
     data: Any, stride: int, starts: Any, strips: Any, limits: Any, bases: Any, depth: int,
     classes: Any, weights: Any, first: int, last: int, scratch: Any, tables: Any,
@@ -130,7 +130,7 @@ def scatter_strips(
                     tables[np.uint64(strip * LANES + lane), label, codes[row * LANES + lane]] += weight
 
 
-@kernel
+@small_kernel
 def encode_strips(
     data: Any, stride: int, starts: Any, limits: Any, bases: Any, depth: int, first: int, last: int, scratch: Any,
     out: Any,

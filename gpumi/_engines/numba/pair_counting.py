@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from gpumi._engines.numba.bitmap_counting import complete
-from gpumi._engines.numba.compiling import kernel
+from gpumi._engines.numba.compiling import kernel, small_kernel
 from gpumi._engines.numba.reducing import add_terms
 from gpumi._engines.numba.vectors import LANES, load, splat, store, to_float32
 
 
-@kernel
+@small_kernel
 def sum_tile(
     tables: Any, sizes: Any, unlisted: Any, margins: Any, terms: Any, extra_terms: Any, first: int,
     pair: Any, triple: Any, extra: Any,
@@ -43,7 +43,7 @@ def sum_tile(
                 add_terms(cells[: n_others * n_levels], extra_terms, extra[partner], start)
 
 
-@kernel
+@small_kernel
 def sum_curves(tables: Any, curves: Any, partner_curves: Any, first: int, squares: Any) -> None:
     """For the complete tables of one class, the sum of the squares of the four products of a pair's curves.
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpumi._engines.numba.bitmap_counting import complete
-from gpumi._engines.numba.compiling import inline, kernel
+from gpumi._engines.numba.compiling import inline, small_kernel
 from gpumi._engines.numba.reducing import add_terms
 from gpumi._engines.numba.vectors import LANES, load, splat, store, total, where
 
@@ -17,7 +17,7 @@ _ORDER = 16
 _BINOMIAL = np.array([[math.comb(k, i) for i in range(_ORDER)] for k in range(_ORDER)], float)
 
 
-@kernel
+@small_kernel
 def sum_pick(
     tables: Any, unlisted: int, margins: Any, sizes: Any, pick_sizes: Any, terms: Any, means: Any, scratch: Any,
     sums: Any,
@@ -61,7 +61,7 @@ def _add_cells(totals: Any, cells: Any, first: int) -> None:
         store(totals, at, load(totals, at) + load(cells, first * LANES + at))
 
 
-@kernel  # not inlined, so that it is compiled once
+@small_kernel  # not inlined, so that it is compiled once
 def _add_means(levels: Any, classes: Any, means: Any, terms: Any, scratch: Any, sums: Any, start: int) -> None:
     for _ in range(2):  # the second time, none is missing
         store(scratch, 0, 0)
@@ -88,14 +88,14 @@ def _cell_mean(a: float, b: float, n: float, terms: Any, central: Any) -> float:
     mu, mean = a * b / n, 0.0
     if mu < _LARGE_MEAN:
         chance, mass, log_mu = 1.0, 0.0, math.log(mu)
-        for shared in range(int(max(a + b - n, 0)), int(min(a, b, mu + 8 * math.sqrt(mu) + 10)) + 1):
+        for shared in range(int(max(a + b - n, 0.0)), int(min(min(a, b), mu + 8 * math.sqrt(mu) + 10)) + 1):
             mass, mean = mass + chance, mean + chance * (terms[shared] - shared * log_mu - shared + mu)
             chance *= (a - shared) * (b - shared) / ((shared + 1) * (n - a - b + shared + 1))
             if chance > 1e200:
                 chance, mass, mean = 1.0, mass / chance, mean / chance
         return mean / mass
     shrink = 1 / mu
-    u, v = (a - mu) * (b - mu) * shrink**2, (a + b - 2 * mu) * shrink
+    u, v = (a - mu) * (b - mu) * shrink * shrink, (a + b - 2 * mu) * shrink
     central[0], central[1] = 1, 0
     for k in range(1, _ORDER):
         total = central[k + 1] = 0.0

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpumi._arrays import HostArray
-from gpumi._engines.numba.compiling import inline, kernel
+from gpumi._engines.numba.compiling import inline, small_kernel
 from gpumi._engines.numba.layout import aligned_zeros
 from gpumi._engines.numba.vectors import NARROW_BYTES, load_narrow, store, where
 
@@ -30,7 +30,7 @@ def sorted_columns(values: HostArray) -> HostArray:
     return columns.T
 
 
-@kernel
+@small_kernel
 def _sort(columns: Any, scratch: Any, lanes: int) -> None:
     """`scratch` is infinite, and has a power of two of vectors."""
     n_rows, n_columns = columns.shape
