@@ -64,7 +64,7 @@ def _copy_strip(data: Any, start: int, strides: Any, n_rows: int, width: int, co
 
 @small_kernel
 def list_rows(data: Any, stride: int, offsets: Any, classes: Any, pitch: int, ends: Any, rows: Any) -> None:
-    """Append each row to the list that `ends[partner, level, class]` points into; without `rows`, only move the ends.
+    """Append each row to the list that `ends[partner, level, class]` points into.
 
     A partner's codes are `stride` apart in `data`, from its offset on.
     """
@@ -78,8 +78,7 @@ def list_rows(data: Any, stride: int, offsets: Any, classes: Any, pitch: int, en
             group = np.uint64((partner * n_levels + level) * n_classes + label)
             end = ends.flat[group]
             ends.flat[group] = end + 1
-            if len(rows):
-                rows[end] = row * pitch
+            rows[end] = row * pitch
 
 
 @small_kernel

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gpumi._arrays import HostArray, slices
-from gpumi._engines.numba import bitmaps, pair_counting, pick_counting, reducing, row_lists
+from gpumi._columns.coders import Window
+from gpumi._engines.numba import bitmaps, launch, pair_counting, pick_counting, reducing, row_lists
 from gpumi._engines.numba.bitmaps import Bitmaps, Form
 from gpumi._engines.numba.layout import Matrix, tabulated, unsigned
 from gpumi._engines.numba.vectors import LANES
 from gpumi._engines.pair_kernels import Curves, Lookups, PairKernels, PairSums, PickSums
 from gpumi._engines.threads import is_worker, run_all
+from gpumi._lazy import lazy
 from gpumi._machine import usable_memory
 from gpumi._statistics.target import Target
 
@@ -45,7 +46,7 @@ class NumbaPairKernels(PairKernels):
         n_rows, n_columns = codes.shape
         self._classes = np.zeros(n_rows, np.uint32) if target.codes is None else target.codes.astype(np.uint32)
         self._n_classes = target.n_classes
-        self._target = Target(self._classes, target.n_classes)
+        self._target = target
         if self._n_levels**2 * target.n_classes <= _MOST_CELLS:
             self.listed_cost = self.tile_cost = 1.0
         if self._suits_bitmaps(self._n_levels):
@@ -76,10 +77,10 @@ class NumbaPairKernels(PairKernels):
             own_curves = np.ascontiguousarray(np.moveaxis(own_curves.reshape(n_strips, LANES, -1, 2), 1, -1))
             partner_curves = _padded(curves.partners, len(places), partners._n_levels)
 
+        sizes = partners._level_sizes[places]
+
         def run(some: slice) -> None:
-            lists, unlisted = row_lists.of_partners(
-                partners._codes, places[some], partners._n_levels, self._target, LANES
-            )
+            lists, unlisted = row_lists.of_partners(partners._codes, places[some], self._classes, sizes[some], LANES)
             for strips, tables in own.bitmaps.counted(slice(first, first + n_strips), lists):
                 at = strips.start - first
                 pair_counting.sum_tile(
@@ -116,16 +117,19 @@ class NumbaPairKernels(PairKernels):
         return PairSums(*sums)
 
     def with_pick(self, codes: HostArray, n_levels: int, n_strata: int, *, is_corrected: bool) -> PickSums | None:
+        keys = codes.astype(np.int64) * self._n_classes + self._classes
+        sizes = np.bincount(keys, minlength=n_levels * self._n_classes).reshape(n_levels, n_strata, -1)
         if not self._suits_bitmaps(n_levels):
             if not is_corrected and n_strata == 1:
-                return self._scattered_with_pick(codes, n_levels)
+                return self._scattered_with_pick(codes, sizes)
             if not self._suits_bitmaps(n_levels, _CELLS_PER_SORTED_ROW * LANES):
                 return None
         n_rows, n_columns = self._codes.shape
         form, pitch, width = self._plan_for_picks
         pick = Matrix.of(unsigned(codes)[:, None])
-        lists, (unlisted,) = row_lists.of_partners(pick, np.zeros(1, np.int64), n_levels, self._target, pitch)
-        sizes = lists.sizes.reshape(n_levels, n_strata, -1)
+        lists, (unlisted,) = row_lists.of_partners(
+            pick, np.zeros(1, np.int64), self._classes, sizes.reshape(1, n_levels, -1), pitch
+        )
         pick_sizes = np.ascontiguousarray(sizes.sum(axis=2).T)
         means = np.full((2 * is_corrected, n_rows + sizes.size), np.nan)  # threads that race write the same
         sums, terms = np.zeros((5, -(-n_columns // LANES) * LANES)), tabulated(n_rows.bit_length())
@@ -144,7 +148,13 @@ class NumbaPairKernels(PairKernels):
             run_all(run, [(own, strips) for strips in own.bitmaps.shares(lists, self._threads)], self._threads)
         return PickSums(sizes, *sums[:, :n_columns])
 
-    @cached_property
+    @lazy
+    def _level_sizes(self) -> HostArray:
+        """(columns, levels, classes) counts."""
+        window = Window.of_codes(self._values.dtype, self._n_levels)
+        return launch.count(self._values, window, self._target, self._threads)[:, : self._n_levels]
+
+    @lazy
     def _plan_for_picks(self) -> tuple[Callable[[int, int], Form], int, int]:
         """The form of the bitmaps, its pitch, and the columns at a time. Each pick reads them all, so size is time."""
         n_rows, n_columns = self._codes.shape
@@ -154,7 +164,7 @@ class NumbaPairKernels(PairKernels):
             return Form.sliced, sliced.pitch, n_columns
         return Form.plain, plain.pitch, n_columns if plain.row_bytes <= room else self.widest_tile
 
-    def _scattered_with_pick(self, codes: HostArray, n_levels: int) -> PickSums | None:
+    def _scattered_with_pick(self, codes: HostArray, sizes: HostArray) -> PickSums | None:
         """Without strata or chance, the sums are those of listed pairs."""
         columns = np.arange(self._codes.shape[1])
         lookups = Lookups(tabulated(len(codes).bit_length()), None)
@@ -164,10 +174,8 @@ class NumbaPairKernels(PairKernels):
             return self.listed(columns, partner, np.zeros_like(columns), lookups)
 
         self._alone = self._alone or with_partner(np.zeros(len(codes), np.uint8), 1)
-        if self._alone is None or (sums := with_partner(codes, n_levels)) is None:
+        if self._alone is None or (sums := with_partner(codes, len(sizes))) is None:
             return None
-        keys = codes.astype(np.int64) * self._n_classes + self._classes
-        sizes = np.bincount(keys, minlength=n_levels * self._n_classes).reshape(n_levels, 1, -1)
         return PickSums(sizes, sums.triple, sums.pair, self._alone.pair, sums.extra, sums.extra)
 
     def _suits_bitmaps(self, n_others: int, cells_per_row: int | None = None) -> bool:

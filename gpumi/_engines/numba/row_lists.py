@@ -11,7 +11,6 @@ from gpumi._arrays import HostArray
 from gpumi._engines.numba.adders import BATCH
 from gpumi._engines.numba.bitmap_counting import RUN_ROWS, list_rows
 from gpumi._engines.numba.layout import Matrix
-from gpumi._statistics.target import Target
 
 
 class Lists(NamedTuple):
@@ -28,16 +27,16 @@ def of_groups(groups: Sequence[HostArray], n_rows: int, pitch: int) -> Lists:
     return Lists(rows, sizes, _runs(rows, starts, sizes))
 
 
-def of_partners(codes: Matrix, places: HostArray, n_levels: int, target: Target, pitch: int) -> tuple[Lists, HostArray]:
-    """Groups by (partner, level, class); and each partner's commonest level, which is left to the margins."""
-    arguments = codes.data, codes.strides[0], places * codes.strides[1], target.codes, pitch
-    counts = np.zeros((len(places), n_levels, target.n_classes), np.uint32)
-    list_rows(*arguments, counts, np.empty(0, np.uint32))
-    sizes = counts.astype(np.int64)
-    rows, starts = _room(sizes.ravel(), codes.shape[0] * pitch)
-    list_rows(*arguments, starts.astype(np.uint32).reshape(sizes.shape), rows)
+def of_partners(
+    codes: Matrix, places: HostArray, classes: HostArray, sizes: HostArray, pitch: int
+) -> tuple[Lists, HostArray]:
+    """Groups of `sizes[partner, level, class]` rows; and each partner's commonest level, which is left to margins."""
+    sizes = np.ascontiguousarray(sizes, np.int64)
+    rows, starts = _room(sizes.ravel(), len(classes) * pitch)
+    ends = starts.astype(np.uint32).reshape(sizes.shape)
+    list_rows(codes.data, codes.strides[0], places * codes.strides[1], classes, pitch, ends, rows)
     commonest = sizes.sum(axis=2).argmax(axis=1)
-    is_listed = np.arange(n_levels)[:, None] != commonest[:, None, None]
+    is_listed = np.arange(sizes.shape[1])[:, None] != commonest[:, None, None]
     return Lists(rows, sizes, _runs(rows, starts, (sizes * is_listed).ravel())), commonest
 
 
