@@ -167,11 +167,10 @@ def test_training_tensors(rng, engine):
     assert_allclose(gpumi.mutual_info(X, torch.asarray(y), engine=engine), want, rtol=0, atol=1e-12)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_columns_sorted_side_by_side_equal_numpys(rng, dtype):
+def test_columns_sorted_side_by_side_equal_numpys(rng):
     for n_rows in [*range(1, 70), 255, 256, 257, 5000, sorting.MOST_ROWS]:
-        X = rng.normal(size=(n_rows, rng.integers(sorting.FEWEST_COLUMNS, 30))).astype(dtype)
-        for special in (np.nan, np.inf, -np.inf, 0):
+        X = rng.normal(size=(n_rows, rng.integers(8, 30))).astype(np.float32)
+        for special in (np.nan, -np.nan, np.inf, -np.inf, 0, -0.0, 1e-45):
             X[rng.random(X.shape) < rng.random(X.shape[1]) / 4] = special
         X[:, 3] = np.nan
         X.flags.writeable = False

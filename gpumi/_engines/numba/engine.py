@@ -16,6 +16,7 @@ from gpumi._engines.numba import bitmaps, launch, level_sums, reducing, sorting
 from gpumi._engines.numba.finisher import NumbaFinisher
 from gpumi._engines.numba.layout import Matrix, is_walkable, tabulated, unsigned
 from gpumi._engines.numba.pairs import NumbaPairKernels
+from gpumi._engines.numba.vectors import NARROW_LANES
 from gpumi._engines.pair_kernels import PairKernels
 from gpumi._engines.threads import run_all
 from gpumi._inputs.block import Block
@@ -128,8 +129,8 @@ class NumbaEngine(Engine):
         if block.dtype.itemsize == 1:  # NumPy sorts wider types with SIMD, and bytes without
             return np.sort(self.transposed(block).astype(np.int32), axis=1).astype(block.dtype)
         n_rows, n_columns = block.shape
-        is_wide = n_rows <= sorting.MOST_ROWS and n_columns >= sorting.FEWEST_COLUMNS
-        if is_wide and block.dtype.kind == "f" and n_rows * n_columns >= self._smallest:
+        is_wide = n_rows <= sorting.MOST_ROWS and n_columns >= NARROW_LANES
+        if is_wide and block.dtype == np.float32 and n_rows * n_columns >= self._smallest:
             return sorting.sorted_columns(self.load(block))
         gathered = self._gathered(block)
         if gathered is None:

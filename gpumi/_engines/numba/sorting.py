@@ -1,4 +1,4 @@
-"""Sorts neighbouring columns of floats side by side, one in each lane, by a bitonic network.
+"""Sorts neighbouring columns of float32 side by side, one in each lane, by a bitonic network.
 
 A network compares the same places whatever the values, so it needs no branch and no transposition. It makes more
 comparisons than a quicksort, which is why it suits only columns as short as the samples that edges come from.
@@ -12,61 +12,66 @@ import numpy as np
 
 from gpumi._arrays import HostArray
 from gpumi._engines.numba.compiling import inline, small_kernel
-from gpumi._engines.numba.layout import aligned_zeros
-from gpumi._engines.numba.vectors import NARROW_BYTES, load_narrow, store, where
+from gpumi._engines.numba.layout import aligned_empty
+from gpumi._engines.numba.vectors import NARROW_LANES, load_narrow, prefetch, store, where
 
 MOST_ROWS = 1 << 14
-FEWEST_COLUMNS = 8
+_LARGEST = 2**31 - 1
+_INFINITY = int(np.float32(np.inf).view(np.int32))
+_AHEAD = 16  # rows that are prefetched
 
 
 def sorted_columns(values: HostArray) -> HostArray:
     """Each column as an ascending row, NaN last."""
     columns = np.array(values, order="C")
-    lanes = NARROW_BYTES // columns.itemsize
     n_places = max(1 << (len(columns) - 1).bit_length(), 8)
-    scratch = aligned_zeros(n_places * lanes, columns.dtype)
-    scratch[:] = np.inf
-    _sort(columns, scratch, lanes)
+    scratch = aligned_empty(n_places * NARROW_LANES, np.int32)
+    scratch[:] = _LARGEST
+    _sort(columns.view(np.int32), scratch)  # processors order integers faster
     return columns.T
 
 
 @small_kernel
-def _sort(columns: Any, scratch: Any, lanes: int) -> None:
-    """`scratch` is infinite, and has a power of two of vectors."""
-    n_rows, n_columns = columns.shape
-    for column in range(0, n_columns, lanes):
-        first = min(column, n_columns - lanes)
-        n_present = load_narrow(scratch, 0)
-        n_present = where(n_present < n_present, n_present, 0)
+def _sort(bits: Any, scratch: Any) -> None:
+    """`scratch` has a power of two of vectors, full of the largest key. That is also the key of every NaN."""
+    n_rows, n_columns = bits.shape
+    for column in range(0, n_columns, NARROW_LANES):
+        first = min(column, n_columns - NARROW_LANES)
         for row in range(n_rows):
-            values = load_narrow(columns, row * n_columns + first)
-            n_present = where(values == values, n_present + 1, n_present)
-            store(scratch, row * lanes, where(values == values, values, np.inf))
-        _sort_vectors(scratch, n_rows * lanes, lanes)
+            prefetch(bits, (row + _AHEAD) * n_columns + first)
+            values = load_narrow(bits, row * n_columns + first)
+            store(scratch, row * NARROW_LANES, where(values & _LARGEST <= _INFINITY, _flipped(values), _LARGEST))
+        _sort_vectors(scratch, n_rows * NARROW_LANES)
         for row in range(n_rows):
-            store(columns, row * n_columns + first, where(n_present > row, load_narrow(scratch, row * lanes), np.nan))
+            store(bits, row * n_columns + first, _flipped(load_narrow(scratch, row * NARROW_LANES)))
 
 
 @inline
-def _sort_vectors(data: Any, length: int, lanes: int) -> None:
+def _flipped(bits: Any) -> Any:
+    """From the bits of floats to integers in the same order, and back."""
+    return where(bits < 0, bits ^ _LARGEST, bits)
+
+
+@inline
+def _sort_vectors(data: Any, length: int) -> None:
     """Merges runs of twice the size in each round. A pass takes three of a round's steps at once."""
-    for at in range(0, length, 4 * lanes):
-        a, b = _ordered(load_narrow(data, at), load_narrow(data, at + lanes))
-        c, d = _ordered(load_narrow(data, at + 2 * lanes), load_narrow(data, at + 3 * lanes))
-        _store_cleaned(data, at, lanes, a, b, d, c)
-    size = 8 * lanes
+    for at in range(0, length, 4 * NARROW_LANES):
+        a, b = _ordered(load_narrow(data, at), load_narrow(data, at + NARROW_LANES))
+        c, d = _ordered(load_narrow(data, at + 2 * NARROW_LANES), load_narrow(data, at + 3 * NARROW_LANES))
+        _store_cleaned(data, at, NARROW_LANES, a, b, d, c)
+    size = 8 * NARROW_LANES
     while size // 2 < length:
         span = size
-        while span > lanes:
-            step = max(span // 8, lanes)  # a step that has been taken changes nothing when it is taken again
+        while span > NARROW_LANES:
+            step = max(span // 8, NARROW_LANES)  # a step changes nothing when it is taken again
             is_first = span == size  # in which the second run is met backwards
-            _merge(data, length, lanes, step, size - lanes if is_first else 4 * step, -step if is_first else step)
+            _merge(data, length, step, size - NARROW_LANES if is_first else 4 * step, -step if is_first else step)
             span = step
         size *= 2
 
 
 @inline
-def _merge(data: Any, length: int, lanes: int, step: int, flipped: int, high_step: int) -> None:
+def _merge(data: Any, length: int, step: int, flipped: int, high_step: int) -> None:
     """One pass, in which each four vectors meet the four whose places have some bits `flipped`."""
     done = low = 0
     while low < length:
@@ -77,7 +82,7 @@ def _merge(data: Any, length: int, lanes: int, step: int, flipped: int, high_ste
         d, h = _ordered(load_narrow(data, low + 3 * step), load_narrow(data, high + 3 * high_step))
         _store_cleaned(data, low, step, a, b, c, d)
         _store_cleaned(data, min(high, high + 3 * high_step), step, e, f, g, h)
-        done += lanes
+        done += NARROW_LANES
         low = done + 7 * (done & -step)
 
 

@@ -15,7 +15,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 32
-NARROW_BYTES = 32  # of the vectors that `load_narrow` gives: eight of them fit in any processor's registers
+NARROW_LANES = 8  # of `load_narrow`: eight such vectors of 32-bit numbers fit in any processor's registers
 
 _INT32 = ir.IntType(32)
 _ARITHMETIC = {  # the instruction for integers, and for floats
@@ -102,7 +102,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 @_intrinsic
 def load_narrow(_: Any, array: Any, index: Any) -> Any:
-    return Vector(array.dtype, 8 * NARROW_BYTES // array.dtype.bitwidth)(array, index), _lower_load
+    return Vector(array.dtype, NARROW_LANES)(array, index), _lower_load
 
 
 @_intrinsic
