@@ -29,13 +29,6 @@ LAYERS = [
 DEPTHS = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 # How data is stored, and where, is the business of blocks and engines. Only adapters are free to ask.
 STORAGE_QUESTIONS = {"is_host", "is_on_host", "is_sparse", "issparse"}
-# Each of these picks a way or a size by the answer. Give any new choice of that kind to an engine.
-STILL_ASKING = {
-    "_pairs/encode.py",
-    "_selection/device.py",
-    "_selection/lazy.py",
-    "_selection/terms.py",
-}
 
 
 def part_of(path):
@@ -112,10 +105,10 @@ def test_a_planted_cycle_is_found(tmp_path, way_back):
     assert set(import_cycle(package)) == {"first.py", "inner/__init__.py", "inner/last.py"}
 
 
-def test_only_the_listed_files_ask_about_storage_above_the_engines():
+def test_nothing_asks_about_storage_above_the_engines():
     above = [path for path in SOURCES if DEPTHS["_engines"] < DEPTHS[part_of(path)] <= DEPTHS["_api"]]
     asking = {path.relative_to(PACKAGE).as_posix() for path in above if asks_about_storage(path)}
-    assert asking == STILL_ASKING
+    assert not asking
 
 
 @pytest.mark.parametrize(

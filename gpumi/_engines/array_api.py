@@ -56,6 +56,7 @@ class Engine:
     name = "array_api"
     threads = 1
     takes_rows = True  # whether it can count any choice of rows as cheaply as all
+    counts_by_code = True  # whether the `level_counts` of its sums are in the order of the codes, if it had a coder
     finisher: Finisher = HOST_FINISHER
 
     def __init__(self, space: Space, *, on_gpu: bool = False) -> None:
@@ -65,6 +66,8 @@ class Engine:
         self.block_columns = 1 << (20 if on_gpu else 15)  # columns planned at once
         # A probe of a device makes the host wait. With one more code for strays, this many still fit a byte.
         self.unprobed_width = 0 if space.is_host else 254  # of a window that is tried on a target before any probe
+        self.unexamined_levels = 0 if space.is_host else 36  # of codes that are kept with any unused ones among them
+        self.may_wait_often = space.is_host  # for small results, as a lazy search does
 
     # Sharing out the work.
 

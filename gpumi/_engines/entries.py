@@ -63,6 +63,8 @@ def padded(items: Array, stored: Stored, width: int) -> Array:
 class SparseEngine(Engine):
     """Its blocks are `SparseBlock`s, and its coders `Edges`. `dense` is the engine that it works beside."""
 
+    counts_by_code = False
+
     def __init__(self, dense: Engine) -> None:
         self.dense = dense
         self.space = dense.space

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpumi._arrays import Array, HostArray
+from gpumi._inputs.block import Block
 from gpumi._statistics.entropy import Normalize
 from gpumi._statistics.target import Target
 
@@ -125,7 +126,7 @@ class PairKernels:
 class Candidates(NamedTuple):
     """Groups of unweighted columns to select from, which are numbered group after group."""
 
-    codes: Sequence[Array]  # (rows, columns)
+    codes: Sequence[Block]
     n_levels: Sequence[int]
     positions: Array  # of which the lowest wins a tie
     classes: Target  # each label in each stratum

@@ -26,7 +26,6 @@ from gpumi._scoring.scoring import score_job
 
 # Work on a pair grows with both columns' levels, so a few wide columns must not share a group with the rest.
 _GROUP_LEVELS = np.array([2, 3, 5, 9, MOST_PLANE_LEVELS, 36, 80, 255, *(4**power for power in range(5, 20))])
-_FEW_CODES = 36
 
 
 class Encoded(NamedTuple):
@@ -59,7 +58,8 @@ def score_and_encode(job: Job, *, pools_lone: bool) -> tuple[list[Scored], Job, 
 
     def look(counted: Counted) -> None:
         entry, sums = counted
-        has_rows_by_code = not (drops or entry.block.is_sparse or entry.coder is None) and call.weights is None
+        has_codes = entry.coder is not None and engine_for(entry.block, call.engine).counts_by_code
+        has_rows_by_code = has_codes and not drops and call.weights is None
         seen.append((entry, sums.level_counts if has_rows_by_code else None))
 
     _check_room(job.reading, drops=drops)
@@ -78,7 +78,7 @@ def score_and_encode(job: Job, *, pools_lone: bool) -> tuple[list[Scored], Job, 
     def encode(worker: Engine, item: tuple[Entry, Array | None]) -> list[Encoded]:
         (entry, counts), pieces = item, list[Encoded]()
         chosen = np.flatnonzero(is_binned[entry.block.positions] == entry.is_binned)
-        if counts is not None and not worker.space.is_host and len(chosen) == entry.block.shape[1]:
+        if counts is not None and worker.unexamined_levels and len(chosen) == entry.block.shape[1]:
             pieces = _as_they_are(worker, entry, counts, pools_lone=pools_lone and not entry.is_binned)
         if len(chosen) and not pieces:
             counts = None if counts is None else to_host(counts)[chosen]
@@ -106,7 +106,7 @@ def _as_they_are(engine: Engine, entry: Entry, counts: Array, *, pools_lone: boo
     used = np.flatnonzero(to_host(xp.max(counts, axis=0)))
     has_missing = bool(coder.has_missing and used[-1] == coder.n_codes - 1)
     n_levels = int(used[: len(used) - has_missing].max(initial=-1)) + 1 + has_missing
-    if coder.n_codes > 255 or (not entry.is_binned and n_levels > _FEW_CODES):
+    if coder.n_codes > 255 or (not entry.is_binned and n_levels > engine.unexamined_levels):
         return []
     if pools_lone and bool(xp.any(counts == 1)):
         return []
@@ -166,10 +166,10 @@ def _encode(levels: Levels, is_lone: HostArray | None = None, *, drops: bool = F
 
 
 def _grouped(pieces: Iterable[Encoded]) -> list[Encoded]:
-    groups: dict[tuple[bool, bool, int], list[Encoded]] = {}
+    groups: dict[tuple[str, bool, int], list[Encoded]] = {}
     for piece in pieces:
         size = int(np.searchsorted(_GROUP_LEVELS, piece.n_levels))
-        groups.setdefault((piece.codes.is_sparse, piece.has_gaps, size), []).append(piece)
+        groups.setdefault((type(piece.codes).__name__, piece.has_gaps, size), []).append(piece)
     return [_join(groups.pop(key)) for key in sorted(groups)]
 
 

@@ -21,9 +21,10 @@ class DeviceGreedy(Greedy):
         """None if the engine has no picker for it."""
         setting, groups, criterion = problem[:3]
         classes = kernel_classes(setting, criterion.needs)
-        if classes is None or criterion.is_one("set") or any(group.codes.is_sparse for group in groups):
+        if classes is None or criterion.is_one("set"):
             return None
-        codes, n_levels = [group.codes.values for group in groups], [group.n_levels for group in groups]
+        codes = [group.codes for group in groups]
+        n_levels = [group.n_levels for group in groups]
         picker = setting.call.engine.picker(Candidates(codes, n_levels, problem.positions, classes, setting.n_strata))
         return None if picker is None else cls(problem, picker)
 

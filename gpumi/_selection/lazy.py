@@ -29,7 +29,7 @@ class LazyGreedy(Greedy):
     def suits(problem: Problem) -> bool:
         has_gaps = any(group.has_gaps for group in problem.groups)
         is_plain = problem.setting.strata is None and not (has_gaps or problem.is_corrected)
-        return is_plain and problem.criterion.is_one("minimum") and problem.setting.call.engine.space.is_host
+        return is_plain and problem.criterion.is_one("minimum") and problem.setting.call.engine.may_wait_often
 
     def _prepare(self) -> None:
         if not self._is_lazy:

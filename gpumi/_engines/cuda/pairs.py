@@ -47,7 +47,12 @@ class CudaPairKernels(PairKernels):
             self._room = free // _PLANES_SHARE
             self.widest_tile = self._room // ((len(codes) + padding) * (self._n_levels + 1) // 6)
             self.most_pairs = max(min(free // _BYTES_PER_PAIR, _MOST_PAIRS), 1)
-            self.tile_cost = (5e-5 if _prefers_tensor_cores(cp.cuda.runtime.getDevice()) else 0.002) * self._n_levels**2
+
+    @lazy
+    def tile_cost(self) -> float:
+        if not self.screens:
+            return PairKernels.tile_cost
+        return (5e-5 if _prefers_tensor_cores(cp.cuda.runtime.getDevice()) else 0.002) * self._n_levels**2
 
     def tile(self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups) -> PairSums | None:
         if (sides := self._sides(columns, partners, places)) is None:

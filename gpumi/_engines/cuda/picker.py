@@ -32,7 +32,7 @@ _COPIED_WORDS = 2048  # the most in a table with its copies
 class CudaPicker(Picker):
     def __init__(self, candidates: Candidates) -> None:
         self._candidates, classes = candidates, candidates.classes
-        self._n_rows, self._n_candidates = len(candidates.codes[0]), len(candidates.positions)
+        self._n_rows, self._n_candidates = candidates.codes[0].shape[0], len(candidates.positions)
         self._n_levels, self._n_strata = max(candidates.n_levels), candidates.n_strata
         n_labels = classes.n_classes // self._n_strata
         self._shape = self._n_levels, self._n_strata, n_labels, max(self._n_levels, n_labels)
@@ -45,7 +45,7 @@ class CudaPicker(Picker):
         counts = cp.arange(self._pitch + 1)
         rows, self._n_log_n = counts[: self._pitch] % self._n_rows, n_log_n(counts)
         for codes, start, stop in zip(candidates.codes, self._starts, self._starts[1:], strict=False):
-            launch.transpose(Matrix.of(codes), rows, self._codes[start:stop])
+            launch.transpose(Matrix.of(codes.values), rows, self._codes[start:stop])
         self._keys, self._masks, self._sizes, self._terms, self.found = zeroed(
             ((self._pitch,), np.uint16),
             ((self._n_keys, self._pitch // 32), np.uint32) if min(candidates.n_levels) <= self._packed_levels else None,
@@ -58,10 +58,10 @@ class CudaPicker(Picker):
     def suits(candidates: Candidates) -> bool:
         """Whether a table fits in shared memory, and a copy of the codes in the rest."""
         widest = max(candidates.n_levels)
-        n_bytes = len(candidates.positions) * (len(candidates.codes[0]) + _SPAN)
+        n_bytes = len(candidates.positions) * (candidates.codes[0].shape[0] + _SPAN)
         n_keys = widest * candidates.classes.n_classes
         fits = _shared_bytes(widest, candidates.n_strata, n_keys, 1) <= hardware().shared_bytes
-        are_bytes = all(each.dtype == np.uint8 for each in candidates.codes)
+        are_bytes = all(each.dtype == np.uint8 and not each.is_sparse for each in candidates.codes)
         return are_bytes and fits and n_keys + candidates.n_strata <= _MOST_KEYS and 2 * n_bytes < free_bytes()
 
     def pick(self, step: int, scores: Array, tier: Array, kept: int) -> None:

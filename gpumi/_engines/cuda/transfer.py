@@ -14,6 +14,7 @@ from gpumi._engines.cuda.matrix import is_by_columns
 from gpumi._engines.threads import run_all
 
 PIECE_BYTES = 1 << 26
+_NO_MORE = None, None
 _THREAD_BYTES = 1 << 22  # the least that is worth another thread
 
 
@@ -24,6 +25,14 @@ def is_pinned(values: HostArray) -> bool:
 
 def uploads(arrays: Iterable[HostArray], threads: int) -> Iterator[Array]:
     """Each 2-D array on the device, in its own memory order, and ready for whatever the current stream does next."""
+    # Each copy starts before the one before it is handed out, so that it runs beside that one's kernels.
+    for (copy, sent), _ in itertools.pairwise(itertools.chain(_copies(arrays, threads), [_NO_MORE])):
+        cp.cuda.get_current_stream().wait_event(sent)
+        yield copy
+
+
+def _copies(arrays: Iterable[HostArray], threads: int) -> Iterator[tuple[Array, Any]]:
+    """Each array's copy, and the event of its arrival."""
     current = cp.cuda.get_current_stream()
     copying = cp.cuda.Stream(non_blocking=True)
     buffers: list[tuple[HostArray, Any]] = [(np.empty(0, np.uint8), copying.record())] * 2  # with their last copy's end
@@ -43,8 +52,7 @@ def uploads(arrays: Iterable[HostArray], threads: int) -> Iterator[Array]:
                     piece = _filled(buffer, piece, threads)
                 copy[place].data.copy_from_host_async(piece.ctypes.data, piece.nbytes, copying)
                 buffers.append((buffer, copying.record()))
-            current.wait_event(copying.record())
-            yield copy.T if by_columns else copy
+            yield copy.T if by_columns else copy, copying.record()
     finally:
         copying.synchronize()  # the buffers go back to CuPy's pool, and the user's memory to its owner
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.types.containers import UniTuple
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 32
@@ -115,7 +116,7 @@ def load_two(_: Any, array: Any, index: Any) -> Any:
         halves = [builder.trunc(each, ir.IntType(width)) for each in (both, builder.lshr(both, both.type(width)))]
         return context.make_tuple(builder, signature.return_type, halves)
 
-    return types.UniTuple(array.dtype, 2)(array, index), lower
+    return UniTuple(array.dtype, 2)(array, index), lower
 
 
 @_intrinsic
