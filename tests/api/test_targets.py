@@ -208,8 +208,8 @@ def test_an_id_is_refused(X):
 def test_labels_meet_many_bins_in_the_adders(rng, order, monkeypatch):
     X = np.asarray(rng.normal(size=(900, 70)), np.float32, order=order)
     Y = np.c_[X[:, :2] > 0.3, X[:, 2] > -1, np.digitize(X[:, 69], [-1, 1]), np.zeros(900)]
-    calls, counted = [], bitmaps.counted
-    monkeypatch.setattr(bitmaps, "counted", lambda *arguments: calls.append(1) or counted(*arguments))
+    calls, counted = [], bitmaps.Bitmaps.counted
+    monkeypatch.setattr(bitmaps.Bitmaps, "counted", lambda *arguments: calls.append(1) or counted(*arguments))
     assert_as_alone(gpumi.score_targets(X, Y, bins=24, engine="numba"), X, Y.T, bins=24)
     assert calls
 
