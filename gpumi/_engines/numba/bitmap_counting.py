@@ -23,6 +23,7 @@ BITS = 16
 PLANES = 8  # of a run's counters
 RUN_ROWS = (2**PLANES - 1) // BATCH * BATCH
 PACKED_ROWS = 32
+_MOST_TOUCHED = 1 << 14  # rows ahead: the run of a rare group spans more than any cache holds
 _ONES = 2**BITS - 1
 _AHEAD = 16  # rows of codes that are prefetched
 
@@ -94,16 +95,20 @@ def count(bits: Any, halves: Any, rows: Any, runs: Any, homes: Any, planes: Any,
         touched = 0
         for run in range(len(runs)):
             group, start, stop, is_first = runs[run, 0], runs[run, 1], runs[run, 2], runs[run, 3]
+            next_start = runs[min(run + 1, len(runs) - 1), 1]
+            for at in range(next_start, next_start + RUN_ROWS, LANES):
+                prefetch(rows, at)
             if halves is None:
                 # Memory is several times as fast in its own order as in that of the lists.
-                for at in range(touched, rows[max(stop - 1, 0)], LANES):
+                last = min(rows[stop - 1], rows[start] + _MOST_TOUCHED * LANES) if start < stop else 0
+                for at in range(touched, last, LANES):
                     seen += words.flat[np.uint64(at)]
                     touched = at
                 for batch in range(start, stop, BATCH):
                     add_listed(words, batch, rows, planes, 0, PLANES)
             else:
                 for batch in range(start, stop, BATCH):
-                    upcoming = batch + BATCH if batch + BATCH < stop else runs[min(run + 1, len(runs) - 1), 1]
+                    upcoming = batch + BATCH if batch + BATCH < stop else next_start
                     _decode(words, rows[batch:], halves)
                     for level in range(1, homes.shape[1] + 1):
                         _prefetch_rows(words, rows[upcoming:], level - 1, homes.shape[1])
