@@ -4,10 +4,11 @@ import importlib
 from typing import TYPE_CHECKING
 
 from gpumi._api.binning import bin_edges, discretize
+from gpumi._api.explanation import explain
 from gpumi._api.measures import conditional_entropy, entropy, joint_entropy, mutual_info
 from gpumi._api.rowwise import information_content, joint
 from gpumi._api.scores import FeatureScores
-from gpumi._api.scoring import explain, score_features
+from gpumi._api.scoring import score_features
 from gpumi._api.tables import Contingency, contingency, mutual_info_from_counts
 from gpumi._columns.bin_edges import BinEdges
 from gpumi._inputs.containers import Dataset

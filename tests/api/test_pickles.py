@@ -42,3 +42,9 @@ def test_a_selector_transforms_and_fits_again(stored):
     y = np.arange(40) % 2
     assert selector.fit(np.c_[y, 0 * y, 0 * y], y).selected_.tolist() == [0]
     assert selector.get_params()["k"] == 1
+
+
+def test_an_explanation_keeps_its_levels():
+    explanation = pickle.loads((Path(__file__).parents[1] / "data/explanation-0fe7021.pickle").read_bytes())
+    assert_allclose(explanation.information, [0.5, 0.5])
+    assert "x0" in str(explanation)
