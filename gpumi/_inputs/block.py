@@ -90,6 +90,10 @@ class Block:
         """What `read` gives, as a NumPy array, if that takes no transfer and no filling in."""
         return to_host(self.read()) if is_on_host(self.specimen) else None
 
+    def in_scipy(self) -> Any:
+        """All of `values` as a SciPy matrix, if it keeps only the entries that are not 0. That of a copy is CSR."""
+        return None
+
     def marked(self, markers: tuple[Any, ...]) -> Self:
         """The block with NaN for these numbers."""
         return replace(self, markers=tuple(sorted({*self.markers, *markers})))

@@ -61,6 +61,9 @@ class SparseBlock(Block):
     def in_numpy(self) -> None:
         return None
 
+    def in_scipy(self) -> Any:
+        return self.on_host().values
+
     def row_keys(self) -> Iterator[Any]:
         """One key, found without visiting the zeros: each row's place among the distinct rows.
 

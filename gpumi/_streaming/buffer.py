@@ -90,8 +90,8 @@ class Rows:
         return block.take_columns(np.flatnonzero(block.positions == position))
 
     def stretches(self, most_rows: int) -> Iterator[Self]:
-        """About equally long parts, as views. Rows that are counted by their entries are taken all at once."""
-        if len(self) <= most_rows or self.blocks[0].stored is not None:
+        """About equally long parts, as views. Rows of which a few cost as much as all are taken at once."""
+        if len(self) <= most_rows or not self.blocks[0].is_worth_sampling:
             yield self
             return
         for rows in slices(len(self), math.ceil(len(self) / math.ceil(len(self) / most_rows))):

@@ -266,8 +266,8 @@ def _of_rows(prefix: str, rows: Rows | None) -> Arrays:
     arrays = {f"{prefix}.y": y[:, 0] if y.shape[1] == 1 else y}
     if rows.weights is not None:
         arrays[f"{prefix}.weights"] = rows.weights
-    if rows.blocks[0].stored is not None:
-        return arrays | {f"{prefix}.{name}": getattr(rows.blocks[0].values, name) for name in _CSR}
+    if (matrix := rows.blocks[0].in_scipy()) is not None:
+        return arrays | {f"{prefix}.{name}": getattr(matrix, name) for name in _CSR}
     for number, block in enumerate(rows.blocks):
         arrays |= {f"{prefix}.values.{number}": to_host(block.read()), f"{prefix}.columns.{number}": block.positions}
     return arrays

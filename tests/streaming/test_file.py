@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 import stat
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -212,3 +213,15 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
         gpumi.Accumulator().save(saved)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_saving_leaves_no_second_copy_of_sparse_rows(rng, tmp_path):
+    X = sparse.csr_array(rng.random((2000, 500)) * (rng.random((2000, 500)) < 0.2))
+    accumulator = gpumi.Accumulator().update(X, np.arange(2000) % 2)
+    tracemalloc.start()
+    try:
+        accumulator.save(tmp_path / "rows.npz")
+        kept = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert kept < X.data.nbytes / 2
