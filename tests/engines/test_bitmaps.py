@@ -89,6 +89,18 @@ def test_a_wide_selection_keeps_fewer_bytes_than_its_codes(rng, monkeypatch):
     assert_allclose(found.scores, wanted.scores, rtol=0, atol=1e-10)
 
 
+def test_picks_with_large_tables_go_back_to_plain_bitmaps(rng, monkeypatch):
+    X, y = rng.integers(0, 18, (3000, 1000), np.uint8), rng.integers(0, 2, 3000)
+    forms, pack = [], bitmaps.Bitmaps.of
+    monkeypatch.setattr(pairs, "_MOST_SLICED_CELLS", 1 << 15)
+    monkeypatch.setattr(bitmaps.Bitmaps, "of", lambda *given: forms.append(given[2].is_sliced) or pack(*given))
+    keywords = {"method": "cmi", "discrete": True}  # whose second table is with both picks at once
+    found, wanted = (gpumi.select_features(X, y, 3, engine=each, **keywords) for each in ("numba", "array_api"))
+    assert forms == [True, False]
+    assert_array_equal(found.indices, wanted.indices)
+    assert_allclose(found.scores, wanted.scores, rtol=0, atol=1e-10)
+
+
 @pytest.mark.parametrize("gaps", [0, 0.02])
 def test_a_network_takes_its_curves_from_the_tables(rng, gaps, monkeypatch):
     factor = rng.normal(size=(600, 1))

@@ -65,7 +65,7 @@ class _SmallLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
 
 
 class _SmallCompiler(compiler.Compiler):  # type: ignore[misc]
-    """LLVM's unrolling and vectorising take a third of the time to compile, and gain nothing on explicit vectors."""
+    """LLVM's unrolling and vectorising are slow to compile, and gain nothing on explicit vectors."""
 
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _SmallLibrary(self.state.targetctx.codegen(), function.__qualname__)
