@@ -21,7 +21,7 @@ _CHUNKS_PER_STRIP = 16
 _FEWEST_COLUMNS = 16
 _MOST_COLUMNS = 4096
 _HELD_STRIPS = 8  # the others' curves are worked out again for each such set
-_MOST_ROWS_SHARED = 0.8  # with more gaps, a floor that allows for the worst pair would let too many pass
+_LEAST_SHARED = 0.8  # of the rows: with more gaps, a floor that allows for the worst pair would let too many pass
 _SLACK = 0.98  # for float32, and for a GPU's shorter products
 
 
@@ -51,7 +51,7 @@ def screened_while_counted(tile: Tile, level: float) -> tuple[Joint, HostArray] 
     context = second.context
     n_rows = context.call.n_rows
     fewest_shared = first.counts[rows].sum(axis=1).min() + second.counts[columns].sum(axis=1).min() - n_rows
-    if context.lookups is None or first.projection is not None or fewest_shared < _MOST_ROWS_SHARED * n_rows:
+    if context.lookups is None or first.projection is not None or fewest_shared < _LEAST_SHARED * n_rows:
         return None
     curves = Curves(first.ordered_curves[rows], second.ordered_curves[columns])
     sums = second.kernels.tile_with_curves(columns, first.kernels, tile.places, context.lookups, curves)

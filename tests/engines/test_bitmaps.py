@@ -77,6 +77,17 @@ def test_sliced_bitmaps_count_as_the_reference_does(rng, n_levels):
     assert_array_equal(found.transpose(0, 3, 2, 1).reshape(-1, n_levels, 4)[: X.shape[1]], wanted)
 
 
+@pytest.mark.parametrize(("n_levels", "n_strips"), [(8, 12), (10, 9), (11, 5), (25, 4), (32, 18)])
+def test_the_spare_lanes_of_a_last_strip_are_all_of_level_0(rng, n_levels, n_strips):
+    """Their tables are summed too, and a count beyond the rows would be looked up outside the table of terms."""
+    X = rng.integers(0, n_levels, (100, 32 * n_strips - 28), np.uint8)
+    form = bitmaps.Form.plain(X.shape[1], n_levels)
+    lists = row_lists.of_groups([np.arange(100)], 100, form.pitch)
+    spare = bitmaps.Bitmaps.of(X, n_levels, form, 1).count_groups(lists, 1)[-1, 0, :, 4:]
+    assert (spare[0] == 100).all()
+    assert not spare[1:].any()
+
+
 def test_a_wide_selection_keeps_fewer_bytes_than_its_codes(rng, monkeypatch):
     X = rng.integers(0, 18, (1000, 1500), np.uint8)
     y = (X[:, 0] + X[:, 1400] + rng.integers(0, 9, 1000)) > 21

@@ -59,6 +59,7 @@ def _copy_strip(data: Any, start: int, strides: Any, n_rows: int, width: int, co
             prefetch(data, at + 4 * LANES)
             store(codes, row * LANES, load(data, at))
         else:
+            store(codes, row * LANES, 0)  # spare lanes must have the same code in every block
             for lane in range(min(width, LANES)):
                 codes[np.uint64(row * LANES + lane)] = data[np.uint64(at + lane * strides[1])]
 
@@ -86,8 +87,8 @@ def list_rows(data: Any, stride: int, offsets: Any, classes: Any, pitch: int, en
 def count(bits: Any, halves: Any, rows: Any, runs: Any, homes: Any, planes: Any, cells: Any) -> int:
     """Count each indicator of some blocks in each group, into `cells[group, level, lane]` from its place in `homes`.
 
-    `halves` is room for `_decode`, or None for plain blocks. `planes` start and end at zero. What is
-    returned only keeps a loop from being optimised away.
+    `halves` is room for `_decode`, or None for plain blocks. `planes` start and end at zero. What is returned only
+    keeps a loop from being optimised away.
     """
     seen = 0
     for block in range(len(bits)):

@@ -94,7 +94,8 @@ class Bitmaps(NamedTuple):
     def counted(self, strips: slice, lists: Lists) -> Iterator[tuple[slice, HostArray]]:
         """A few strips at a time, and their (strips, groups x levels, LANES) cells. Level 0 is not filled in.
 
-        The last block of each step may also have strips of the next, so two steps take turns in the same memory.
+        They last until the next step is asked for. The last block of a step may also have strips of the next, so two
+        steps take turns in the same memory, where each indicator has its *home*.
         """
         form, n_strips = self.form, strips.stop - strips.start
         firsts, lasts = form.strips[:, 0, 0], form.strips[:, 0, -1]

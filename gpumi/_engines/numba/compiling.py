@@ -58,10 +58,13 @@ def _seal(path: Path, code: bytes) -> bytes:
 
 
 class _SmallLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
-    def _optimize_functions(self, module: Any) -> None:
-        """Ask for small code, and leave it to the passes over the whole module."""
+    def add_ir_module(self, module: Any) -> None:
         for function in module.functions:
-            function.add_function_attribute("optsize")
+            function.attributes.add("optsize")
+        super().add_ir_module(module)
+
+    def _optimize_functions(self, module: Any) -> None:
+        """The passes over the whole module do all that these would."""
 
 
 class _SmallCompiler(compiler.Compiler):  # type: ignore[misc]

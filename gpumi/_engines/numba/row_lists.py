@@ -20,6 +20,7 @@ class Lists(NamedTuple):
 
 
 def of_groups(groups: Sequence[HostArray], n_rows: int, pitch: int) -> Lists:
+    """From the ascending rows of each group."""
     sizes = np.array([len(each) for each in groups])
     rows, starts = _room(sizes, n_rows * pitch)
     for start, group in zip(starts.tolist(), groups, strict=True):

@@ -83,7 +83,7 @@ def _merge(data: Any, length: int, step: int, flipped: int, high_step: int) -> N
         _store_cleaned(data, low, step, a, b, c, d)
         _store_cleaned(data, min(high, high + 3 * high_step), step, e, f, g, h)
         done += NARROW_LANES
-        low = done + 7 * (done & -step)
+        low = done + 7 * (done & -step)  # of every eight steps, the other seven have been met
 
 
 @inline
