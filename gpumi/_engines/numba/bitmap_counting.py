@@ -101,7 +101,7 @@ def count(bits: Any, halves: Any, rows: Any, runs: Any, homes: Any, planes: Any,
                 prefetch(rows, at)
             if halves is None:
                 # Memory is several times as fast in its own order as in that of the lists.
-                last = min(rows[stop - 1], rows[start] + _MOST_TOUCHED * LANES) if start < stop else 0
+                last = min(np.int64(rows[stop - 1]), rows[start] + _MOST_TOUCHED * LANES) if start < stop else 0
                 for at in range(touched, last, LANES):
                     seen += words.flat[np.uint64(at)]
                     touched = at

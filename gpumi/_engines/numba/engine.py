@@ -102,13 +102,15 @@ class NumbaEngine(Engine):
         if largest >= _MOST_TERMS:
             return super().reduce(tables, largest)
         terms = tabulated(largest.bit_length())
-        n_columns, n_levels, _ = tables.shape
+        n_columns, n_levels, n_classes = tables.shape
         parts = list(slices(n_columns, -(-n_columns // min(self.threads, 1 + tables.size // self.chunk_size))))
         sums = np.zeros(n_columns)
         if n_columns > 1 and tables.strides[0] == tables.itemsize:
-            cells, totals = unsigned(tables.T), np.zeros((n_levels, n_columns), np.uint32)
+            by_cell = Matrix.of(unsigned(tables.T).reshape(-1, n_columns))
+            totals = np.zeros((n_levels, n_columns), np.uint32)
+            arguments = by_cell.data, by_cell.strides[0], n_classes, terms
             run_all(
-                lambda part: reducing.reduce_across(cells, terms, part.start, part.stop, np.empty(256), sums, totals),
+                lambda part: reducing.reduce_across(*arguments, part.start, part.stop, np.empty(256), sums, totals),
                 parts,
                 self.threads,
             )

@@ -31,19 +31,21 @@ def add_terms(cells: Any, terms: Any, sums: Any, start: int) -> None:
 
 
 @kernel
-def reduce_across(tables: Any, terms: Any, first: int, last: int, partial: Any, sums: Any, totals: Any) -> None:
-    """For `tables[class, level, column]`: the sums of `terms[cell]`, and `totals[level, column]`."""
+def reduce_across(
+    tables: Any, pitch: int, n_classes: int, terms: Any, first: int, last: int, partial: Any, sums: Any, totals: Any
+) -> None:
+    """For flat `tables[class, level, column]`: the sums of `terms[cell]`, and `totals[level, column]`."""
     for start in range(first, last, _TILE):
         width = min(_TILE, last - start)
-        for label in range(tables.shape[0]):
+        for label in range(n_classes):
             for place in range(width):
                 partial[place] = 0
-            for level in range(tables.shape[1]):
+            for level in range(len(totals)):
+                at = (label * len(totals) + level) * pitch + start
                 for place in range(width):
-                    column = np.uint64(start + place)
-                    count = tables[label, level, column]
+                    count = tables[np.uint64(at + place)]
                     partial[place] += terms[count]
-                    totals[level, column] += count
+                    totals[level, np.uint64(start + place)] += count
             for place in range(width):
                 sums[np.uint64(start + place)] += partial[place]
 
