@@ -24,6 +24,7 @@ PLANES = 8  # of a run's counters
 RUN_ROWS = (2**PLANES - 1) // BATCH * BATCH
 PACKED_ROWS = 32
 _MOST_TOUCHED = 1 << 14  # rows ahead: the run of a rare group spans more than any cache holds
+_STREAMS = 4  # stretches of rows that are touched side by side, which keeps more of the memory busy
 _ONES = 2**BITS - 1
 _AHEAD = 16  # rows of codes that are prefetched
 
@@ -102,9 +103,11 @@ def count(bits: Any, halves: Any, rows: Any, runs: Any, homes: Any, planes: Any,
             if halves is None:
                 # Memory is several times as fast in its own order as in that of the lists.
                 last = min(np.int64(rows[stop - 1]), rows[start] + _MOST_TOUCHED * LANES) if start < stop else 0
-                for at in range(touched, last, LANES):
-                    seen += words.flat[np.uint64(at)]
-                    touched = at
+                stretch = max(last - touched, 0) // (_STREAMS * LANES) * LANES
+                for at in range(touched, touched + stretch, LANES):
+                    for stream in range(_STREAMS):
+                        seen += words.flat[np.uint64(at + stream * stretch)]
+                touched += _STREAMS * stretch
                 for batch in range(start, stop, BATCH):
                     add_listed(words, batch, rows, planes, 0, PLANES)
             else:
