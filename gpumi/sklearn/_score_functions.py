@@ -17,7 +17,8 @@ from gpumi._inputs.options import CATEGORIES, Discrete, Placement, is_integer, r
 from gpumi._inputs.read import read_features, read_features_and_target
 from gpumi._inputs.sparse import SparseBlock, is_sparse
 from gpumi.sklearn._containers import by_position, checked_table, take_columns
-from gpumi.sklearn._estimators import Estimators, Quantity
+from gpumi.sklearn._estimators import Estimators
+from gpumi.sklearn._quantity import Quantity
 
 _BATCH_COLUMNS = 8  # gathered at once: a cache line of each row
 _BATCH_ELEMENTS = 1 << 16, 1 << 21  # the least and the most

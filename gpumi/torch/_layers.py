@@ -8,13 +8,13 @@ import inspect
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from torch import distributed, nn
+from torch import nn
 
-from gpumi._api.accumulator import Accumulating, Accumulator
+from gpumi._api.accumulator import Accumulator
 from gpumi._api.sets import SetScore, score_set
 from gpumi._api.target_accumulator import TargetAccumulator
 from gpumi._arrays import to_host
@@ -26,7 +26,6 @@ from gpumi.torch._sample import RowSample
 
 Layer: TypeAlias = str | nn.Module
 Forward = Callable[[Any, Any], Any]
-Some = TypeVar("Some", bound=Accumulating)
 
 
 def score_layers(
@@ -238,16 +237,3 @@ def _forward(model: nn.Module, batch: Any) -> Any:
     else:
         model(*map(moved, inputs))
     return labels
-
-
-def merge_ranks(accumulator: Some, group: Any = None) -> Some:
-    """The accumulators of all ranks, merged in order of rank, so that every rank gets the same scores.
-
-    Every rank of `group` must call it. Without `torch.distributed` running it gives a copy, so one script serves both.
-    """
-    shards: list[Any] = [accumulator]
-    if distributed.is_available() and distributed.is_initialized():
-        shards *= distributed.get_world_size(group)
-        distributed.all_gather_object(shards, accumulator, group)
-    # A pickled shard remembers the device of its own rank; the result takes this rank's.
-    return functools.reduce(Accumulating.merge, shards, accumulator._blank())

@@ -94,7 +94,7 @@ def count(bits: Any, halves: Any, rows: Any, runs: Any, homes: Any, planes: Any,
     seen = 0
     for block in range(len(bits)):
         words = bits[block]
-        touched = 0
+        touched: Any = 0
         for run in range(len(runs)):
             group, start, stop, is_first = runs[run, 0], runs[run, 1], runs[run, 2], runs[run, 3]
             next_start = runs[min(run + 1, len(runs) - 1), 1]
