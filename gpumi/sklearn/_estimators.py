@@ -21,7 +21,8 @@ _WORTH_COMPILING = 1 << 16  # elements
 
 class Estimators:
     def __init__(self, k: int, n_rows: int, n_columns: int) -> None:
-        self._search, self._k = NeighbourSearch(), int(k)
+        self._search = NeighbourSearch()
+        self._k = int(k)
         self._psi = digamma(np.maximum(np.arange(n_rows + 1), 1))
         if n_rows * n_columns >= _WORTH_COMPILING:
             with contextlib.suppress(ImportError):
@@ -31,7 +32,8 @@ class Estimators:
 
     def kraskov(self, x: Quantity, y: Quantity) -> float:
         """psi(n) + psi(k) - mean psi(nx) - mean psi(ny), counting inside the distance to the k-th neighbour."""
-        k, psi = self._k, self._psi
+        k = self._k
+        psi = self._psi
         if len(x.values) <= k:
             raise ValueError(f"n_neighbors is {k}, and must be less than the {len(x.values)} rows of X")
         ceiling = min(x.entropy, y.entropy) if x.has_ties or y.has_ties else np.inf
@@ -60,10 +62,13 @@ class Estimators:
         ceiling = min(quantity.entropy, float(entropy_of_counts(sizes))) if quantity.has_ties else np.inf
         if ceiling == 0 or np.count_nonzero(sizes > 1) < 2:
             return 0.0
-        ordered, classes = quantity.ordered, classes.take(quantity.order)
+        ordered = quantity.ordered
+        classes = classes.take(quantity.order)
         if (sizes == 1).any():
             has_company = (sizes > 1)[classes]
-            ordered, classes, sizes = ordered[has_company], classes[has_company], np.where(sizes > 1, sizes, 0)
+            ordered = ordered[has_company]
+            classes = classes[has_company]
+            sizes = np.where(sizes > 1, sizes, 0)
         k = min(self._k, len(ordered))
         radii = self._search.class_radii(ordered, classes, sizes, k)
         ks = np.minimum(k, sizes - 1)
