@@ -12,15 +12,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gpumi._api.scores import FeatureScores
-from gpumi._arrays import HostArray, call_scope, to_host
+from gpumi._arrays import HostArray, call_scope
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.containers import Dataset
 from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.markers import Markers
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, Placement, is_integer
-from gpumi._inputs.read import as_vector, check_same_index, read_arguments, read_features, row_labels
-from gpumi._inputs.weights import check_counts, check_weight_column, check_weight_range
+from gpumi._inputs.read import as_vector, read_arguments
+from gpumi._inputs.rows import read_weights
+from gpumi._inputs.weights import check_counts, check_weight_range
 from gpumi._streaming import storage
 from gpumi._streaming.buffer import Buffer, Rows, form_of
 from gpumi._streaming.schema import Schema
@@ -277,11 +278,7 @@ def _has_no_rows(data: Any) -> bool:
 
 def _batch_weights(passed: Any, argument: str, features: Features, target: Features) -> HostArray:
     """One batch's weights, validated. Unlike those of a whole table, they may all be 0."""
-    column = read_features(passed, argument)
-    check_weight_column(column, features.n_rows)
-    for each in (features, target):
-        check_same_index(each, row_labels(passed), argument)
-    weights = to_host(column.blocks[0].read())[:, 0].astype(np.float64)
+    weights = read_weights(passed, argument, [features, target])
     if weights.any():
         check_weight_range(weights.min(), weights.max(), argument)
         if argument == "sample_weight" and not 1 / _WEIGHT_RANGE < weights.max() < _WEIGHT_RANGE:

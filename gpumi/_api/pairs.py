@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpumi._api.scoring import Rescored
+from gpumi._api.rescored import Rescored
 from gpumi._arrays import HostArray, call_scope
 from gpumi._columns.bin_edges import BinsArgument
 from gpumi._counting.call import Keywords

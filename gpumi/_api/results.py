@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from gpumi._api.scoring import Rescored
+from gpumi._api.rescored import Rescored
 from gpumi._arrays import HostArray
 from gpumi._display.table import Table, unit_name
 from gpumi._selection.criteria import CRITERIA

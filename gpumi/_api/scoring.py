@@ -16,13 +16,11 @@ from gpumi._inputs.arrays import is_dask_frame
 from gpumi._inputs.features import Features
 from gpumi._inputs.job import JobInput
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing
-from gpumi._report.review import Reported
 from gpumi._scoring.job import Job
 from gpumi._scoring.scored import Scored
 from gpumi._scoring.scoring import score_job
 
 _USUAL_LEVEL = 0.05
-_OF_THE_SEARCH = ("k", "alpha", "method", "correction", "keep")
 
 
 @shares_gpu
@@ -80,11 +78,3 @@ def scores_of(scored: Sequence[Scored], job: Job, X: Features) -> FeatureScores:
     keywords = job.call.keywords
     scores = FeatureScores.of(scored, job.target, X.names, job.call.n_observations, keywords.base)
     return replace(scores, target_entropy=job.entropy / keywords.unit, _heading=tuple(job.heading(X.n_rows)))
-
-
-class Rescored(Reported):
-    """A result that holds no score for each column, so that its report scores the data."""
-
-    def _column_scores(self, passed: dict[str, Any]) -> FeatureScores | None:
-        keywords = {name: value for name, value in passed.items() if name not in _OF_THE_SEARCH}
-        return None if passed["X"] is None else score_features(**keywords)

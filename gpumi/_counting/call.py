@@ -152,6 +152,14 @@ class Call:
         weights = None if found.values is None else self.engine.space.put(found.values)
         return replace(self, rows=None, n_rows=len(rows), n_effective=found.n_effective, weights=weights)
 
+    def part(self, rows: HostArray) -> Call:
+        """Some of the call's rows, whose weights stay on the scale of the whole, unlike those of `on_rows`."""
+        if self.weights is None:
+            return replace(self, n_rows=len(rows), n_effective=len(rows))
+        space = self.engine.space
+        weights = space.lookup(self.weights, space.put(rows))
+        return replace(self, n_rows=len(rows), n_effective=max(round(float(space.xp.sum(weights))), 1), weights=weights)
+
     def with_weights(self, reading: Reading) -> Reading:
         """A reading whose bins share out this call's rows."""
         sample = self.sample(SAMPLE_ROWS) if self.are_counts else None

@@ -63,6 +63,17 @@ def target_of(call: Call, levels: Levels) -> Target:
     return replace(target, is_binned=levels.is_binned)
 
 
+def target_of_keys(call: Call, keys: Array, n_keys: int) -> Target:
+    """A target with a class for each key that occurs. The keys are integers below `n_keys`, one for each row."""
+    return target_of(call, Levels.of_keys(call.engine, keys, n_keys))
+
+
+def target_on_rows(part: Call, target: Target, rows: HostArray) -> Target:
+    """The classes that occur in some rows. `part` is the call's `part` for the same rows."""
+    space = part.engine.space
+    return target_of_keys(part, space.lookup(target.codes, space.put(rows)), target.n_classes)
+
+
 def reweighed(call: Call, target: Target) -> Target:
     """The same classes, with the weights of another call."""
     if call.weights is target.weights:

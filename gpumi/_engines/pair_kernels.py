@@ -83,6 +83,7 @@ class PairKernels:
     widest_tile = 1 << 62  # columns
     aspect = 1  # the columns that a tile should have for each partner
     most_pairs: int | None = None  # in a tile, if not as many as the engine's chunks allow
+    multiplies_curves = False  # whether `tile_with_curves` is worth asking
     screens = False  # whether `passing` and `fill` are worth asking
 
     def dense(self, places: HostArray) -> tuple[PairKernels, HostArray]:
@@ -95,8 +96,8 @@ class PairKernels:
 
     def tile_with_curves(
         self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups, curves: Curves
-    ) -> PairSums | None:
-        """As `tile`, for one class. `extra` adds up the squares of the four products of a pair's curves, roughly."""
+    ) -> tuple[PairSums, Array] | None:
+        """The sums of `tile` for one class; and, roughly, each pair's sum of squares of its four products of curves."""
         return None
 
     def passing(

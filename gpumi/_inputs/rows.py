@@ -35,12 +35,9 @@ def rows_that_count(
     argument = "frequency_weight" if are_counts else "sample_weight"
     weights = None
     if sample_weight is not None:
-        column = read_features(sample_weight, argument)
-        check_weight_column(column, main.n_rows)
-        weights = _read_floats(column.blocks[0])[:, 0]
+        weights = read_weights(sample_weight, argument, [main, *required])
         check_weight_range(weights.min(), weights.max(), argument)
-    for features in (main, *required):
-        check_same_index(features, row_labels(sample_weight), argument)
+
     left_out = None if weights is None or keep_weightless else weights == 0
     for column in required:
         if (gaps := _missing_rows(column.blocks[0])) is not None:
@@ -55,6 +52,15 @@ def rows_that_count(
         weights = None if weights is None else weights[rows]
     n_rows = main.n_rows if rows is None else len(rows)
     return rows, n_rows, Weights.of(weights, n_rows, are_counts=are_counts)
+
+
+def read_weights(passed: Any, argument: str, tables: Sequence[Features]) -> HostArray:
+    """A weight for each row of the tables, as a new float64 array. Their range is left for the caller to check."""
+    column = read_features(passed, argument)
+    check_weight_column(column, tables[0].n_rows)
+    for features in tables:
+        check_same_index(features, row_labels(passed), argument)
+    return _read_floats(column.blocks[0])[:, 0]
 
 
 def _missing_rows(block: Block) -> HostArray | None:

@@ -51,13 +51,15 @@ def screened_while_counted(tile: Tile, level: float) -> tuple[Joint, HostArray] 
     context = second.context
     n_rows = context.call.n_rows
     fewest_shared = first.counts[rows].sum(axis=1).min() + second.counts[columns].sum(axis=1).min() - n_rows
-    if context.lookups is None or first.projection is not None or fewest_shared < _LEAST_SHARED * n_rows:
+    is_plain = first.projection is None and fewest_shared >= _LEAST_SHARED * n_rows
+    if context.lookups is None or not (is_plain and second.kernels.multiplies_curves):
         return None
     curves = Curves(first.ordered_curves[rows], second.ordered_curves[columns])
-    sums = second.kernels.tile_with_curves(columns, first.kernels, tile.places, context.lookups, curves)
-    if sums is None:
+    counted = second.kernels.tile_with_curves(columns, first.kernels, tile.places, context.lookups, curves)
+    if counted is None:
         return None
-    found = np.flatnonzero(tile.once(sums.extra > _floor(level) * fewest_shared))
+    sums, squares = counted
+    found = np.flatnonzero(tile.once(squares > _floor(level) * fewest_shared))
     return context.joint(sums), np.stack(tile.in_groups(found), axis=1)
 
 

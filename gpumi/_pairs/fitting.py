@@ -13,6 +13,7 @@ from gpumi._engines.choose import engine_for
 from gpumi._inputs.block import Block
 from gpumi._machine import check_fits
 from gpumi._pairs.group import Group
+from gpumi._scoring.adjustment import row_weights
 from gpumi._scoring.job import TermJob
 from gpumi._statistics.interaction import Needs, Outcome, measure_interactions
 from gpumi._statistics.pair_tables import Cells
@@ -55,7 +56,7 @@ class Fitter:
         keys = to_host(self._labels.codes).astype(np.int64)
         if self._strata is not None:
             keys += to_host(self._strata.codes).astype(np.int64) * n_bins
-        weights = np.ones(len(keys)) if call.weights is None else to_host(call.weights)
+        weights = row_weights(call).weights
         sums, sizes = (
             np.bincount(keys, each, self._n_strata * n_bins) for each in (weights * (values - values[0]), weights)
         )

@@ -12,8 +12,7 @@ import numpy as np
 from gpumi._arrays import Array, HostArray, to_host
 from gpumi._columns.coders import Window
 from gpumi._counting.call import Call
-from gpumi._counting.levels import Levels
-from gpumi._counting.make_targets import target_of, within
+from gpumi._counting.make_targets import target_of_keys, within
 from gpumi._counting.sweep import in_column_order, steps
 from gpumi._engines.array_api import PLAIN, Engine
 from gpumi._engines.choose import engine_for
@@ -67,8 +66,13 @@ class Group:
         return self._engine.transposed(self.codes.take_columns(places))
 
     def as_target(self, place: int) -> Target:
-        call = self.context.call
-        return target_of(call, Levels.of_keys(call.engine, self.columns(np.array([place]))[0, :], self.n_levels))
+        return target_of_keys(self.context.call, self.columns(np.array([place]))[0, :], self.n_levels)
+
+    def are_missing(self, places: HostArray | slice) -> Array:
+        """Which values of some columns are gaps, shaped as `columns` gives them."""
+        space = self.context.space
+        gap_codes = space.put(self.encoded.missing_codes[places, None].astype(np.int64))
+        return space.cast(self.columns(places), "int64") == gap_codes
 
     @cached_property
     def singles(self) -> Singles:
@@ -113,12 +117,8 @@ class Group:
             items = items[np.argsort(columns[items])]
             target = within(call, self.context.target, partners.as_target(place))
             codes = self.codes.take_columns(columns[items])
-            pieces.append(
-                (
-                    items,
-                    *measure_codes(call, codes, self.n_levels, target, lambda sums: measure(sums.by_stratum or sums)),
-                )
-            )
+            found = measure_codes(call, codes, self.n_levels, target, lambda sums: measure(sums.by_stratum or sums))
+            pieces.append((items, *found))
         return in_column_order(*zip(*pieces, strict=True))
 
     def _listed_sums(self, columns: HostArray, partners: Group, places: HostArray) -> PairSums:

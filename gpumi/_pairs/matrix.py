@@ -62,8 +62,7 @@ def _without_gaps(tile: Tile, correction: Correction) -> tuple[Entropies, Array 
     wanted = Wanted(drops_missing=True, counts_cells=correction == "miller_madow")
 
     def with_gaps(side: Group, places: HostArray) -> Array:
-        codes = space.cast(side.columns(places), "float64")
-        return xp.where(codes == space.put(side.encoded.missing_codes[places, None].astype(float)), xp.nan, codes)
+        return xp.where(side.are_missing(places), xp.nan, space.cast(side.columns(places), "float64"))
 
     def measure(sums: Sums) -> list[Array]:
         own, partner, joint = sums.entropies(correction)

@@ -6,7 +6,6 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from gpumi._pairs.edge_curves import curve_tests, screened_pairs, screened_while
 from gpumi._pairs.edge_tables import shared_floor, table_tests, tables_above_floor, take_table
 from gpumi._pairs.group import Group
 from gpumi._pairs.nodes import Nodes, read_nodes
+from gpumi._pairs.scored_pairs import ScoredPairs, pair_indices
 from gpumi._pairs.tiles import Tile, visit_tiles
 from gpumi._progress import Progress
 from gpumi._scoring.adjustment import row_weights
@@ -30,23 +30,13 @@ from gpumi._statistics.curves import ChiSquare
 from gpumi._statistics.entropy import TIE, ratio
 from gpumi._statistics.margins import equal_rows
 from gpumi._statistics.projection import Projection
-from gpumi._statistics.significance import rank_order
 from gpumi._statistics.significance_floor import SignificanceFloor
 from gpumi._statistics.three_tests import Test, all_three, already, combined_excess, combined_p_values
 
 _EDGE_BYTES = 400  # while it is ranked and pruned
 
 
-class Edges(NamedTuple):
-    indices: HostArray  # (edges, 2), the lower first
-    scores: HostArray  # in nats
-    p_values: HostArray
-
-    def take(self, places: HostArray) -> Edges:
-        return Edges(*(each[places] for each in self))
-
-
-def significant_edges(call: Call, reading: Reading, covariates: Sequence[Covariate], alpha: float) -> Edges:
+def significant_edges(call: Call, reading: Reading, covariates: Sequence[Covariate], alpha: float) -> ScoredPairs:
     """Best first, with p-values that are adjusted for all pairs."""
     n_pairs = math.comb(reading.features.n_columns, 2)
     projection = None
@@ -56,15 +46,13 @@ def significant_edges(call: Call, reading: Reading, covariates: Sequence[Covaria
     groups = read_nodes(call, reading, projection)
     call = groups[0].context.call
 
-    found = [Edges(np.empty((0, 2), np.int64), np.empty(0), np.empty(0))]
+    found = []
     room = _Room()
     for edges in itertools.chain(_tested(call, groups, alpha / n_pairs), _of_labels(call, reading, covariates, groups)):
         found.append(edges.take((edges.p_values * n_pairs < alpha) & (edges.scores > 0)))
         room.add(len(found[-1].scores))
-    indices, scores, p_values = map(np.concatenate, zip(*found, strict=True))
-    edges = Edges(np.sort(indices).astype(np.int64), scores, p_values * n_pairs)
-    _, order = np.unique(edges.indices[:, 0] << 32 | edges.indices[:, 1], return_index=True)
-    return edges.take(order[rank_order(edges.scores[order])])
+    edges = ScoredPairs.joined(*found).ranked()
+    return edges._replace(p_values=edges.p_values * n_pairs)
 
 
 class _Room:
@@ -81,7 +69,7 @@ class _Room:
             check_fits(_EDGE_BYTES * self._count, what, "lower alpha, or pass fewer columns")
 
 
-def _tested(call: Call, groups: Sequence[Nodes], level: float) -> Iterator[Edges]:
+def _tested(call: Call, groups: Sequence[Nodes], level: float) -> Iterator[ScoredPairs]:
     """The pairs that pass the screen of their table, or that of their curves."""
     significance = SignificanceFloor(level)
     room = _Room()
@@ -89,12 +77,12 @@ def _tested(call: Call, groups: Sequence[Nodes], level: float) -> Iterator[Edges
     group_pairs = list(itertools.combinations_with_replacement(groups, 2))
     floors: dict[tuple[Group, Group], float | None] = {each: shared_floor(*each, significance) for each in group_pairs}
 
-    unscreened = set()  # pairs of groups whose curves were not screened along with their tables
+    declined = set()  # pairs of groups whose curves were not screened along with their tables
 
     def screen(tile: Tile) -> HostArray:
         sides = tile.partners, tile.group
         if (screened := screened_while_counted(tile, level)) is None:
-            unscreened.add(sides)
+            declined.add(sides)
             return tables_above_floor(tile, significance, floors[sides], None)
         counted, by_curves = screened
         return np.unique(np.r_[tables_above_floor(tile, significance, floors[sides], counted), by_curves], axis=0)
@@ -102,14 +90,14 @@ def _tested(call: Call, groups: Sequence[Nodes], level: float) -> Iterator[Edges
     for tile, pairs in visit_tiles(call, groups, None, screen):
         by_table[tile.partners, tile.group] += [pairs] * bool(len(pairs))
         room.add(len(pairs))
-    n_ordered = sum(np.count_nonzero(each.is_ordered) for each in groups)
-    with Progress("curves", n_ordered**2 / 2, call.keywords.placement.progress) as progress:
+    unscreened = [each for each in group_pairs if each in declined and _have_curves(*each)]
+    sizes = (first.is_ordered.sum() * second.is_ordered.sum() / (1 + (first is second)) for first, second in unscreened)
+    with Progress("curves", sum(sizes), call.keywords.placement.progress) as progress:
         for first, second in group_pairs:
             passed = np.concatenate([np.empty((0, 2), np.int64), *by_table.pop((first, second), ())])
             for _, rows in equal_rows(passed // strip_width(first)):
                 yield _measured(first, second, passed[rows])
-            are_binary = first.projection is None and max(first.n_levels, second.n_levels) <= 2
-            if are_binary or (first, second) not in unscreened:
+            if (first, second) not in unscreened:
                 continue
             known = np.append(np.sort(passed @ [len(second), 1]), len(first) * len(second))
             for size, pairs in screened_pairs(first, second, level):
@@ -119,7 +107,12 @@ def _tested(call: Call, groups: Sequence[Nodes], level: float) -> Iterator[Edges
                 progress.advance(size)
 
 
-def _measured(first: Nodes, second: Nodes, pairs: HostArray) -> Edges:
+def _have_curves(first: Nodes, second: Nodes) -> bool:
+    """Without covariates, the curves of two levels against two are their table."""
+    return first.projection is not None or max(first.n_levels, second.n_levels) > 2
+
+
+def _measured(first: Nodes, second: Nodes, pairs: HostArray) -> ScoredPairs:
     """The three tests of (pairs, 2) places, which lie within a strip on each side."""
     places, columns = pairs.T
     tables = np.tile([[first.context.call.n_rows], [0.0], [0.0], [1.0]], len(pairs))
@@ -136,12 +129,13 @@ def _measured(first: Nodes, second: Nodes, pairs: HostArray) -> Edges:
         curves = curves._replace(trend=ChiSquare(curves.trend.statistic, curves.trend.freedom * has_curves))
     tests = all_three(curves, Test.of_table(statistic, mean, already(p_values)))
     scores = combined_excess(tests, np.where(has_table, ratio(statistic, n_rows), np.inf), n_rows)
-    return Edges(np.c_[first.positions[places], second.positions[columns]], scores, combined_p_values(tests)())
+    indices = pair_indices(first.positions[places], second.positions[columns])
+    return ScoredPairs(indices, scores, combined_p_values(tests)())
 
 
 def _of_labels(
     call: Call, reading: Reading, covariates: Sequence[Covariate], groups: Sequence[Nodes]
-) -> Iterator[Edges]:
+) -> Iterator[ScoredPairs]:
     """Each column of labels is the target of the ordered columns; beside covariates, of the later labels too."""
     is_ordered, is_binned = np.zeros((2, reading.features.n_columns), bool)
     for each in groups:
@@ -162,15 +156,12 @@ def _of_labels(
             scored = score_job(job.on_rows(rows))[0] if len(rows) else []
         except NothingLeft:
             continue
-        for each_scored in scored:
-            others = as_positions(each_scored.origin)
-            scores = each_scored.scores
-            yield Edges(
-                np.c_[np.full(len(others), position), others], to_host(scores.excess), to_host(scores.p_values())
-            )
+        for origin, _, scores, _ in scored:
+            indices = pair_indices(np.full(len(origin), position), as_positions(origin))
+            yield ScoredPairs(indices, to_host(scores.excess), to_host(scores.p_values()))
 
 
-def pruned(edges: Edges) -> Edges:
+def pruned(edges: ScoredPairs) -> ScoredPairs:
     """Without each edge whose ends have a neighbour to which both are more strongly tied. `edges` are best first."""
     (first, second), scores = edges.indices.T.tolist(), edges.scores.tolist()
     neighbours: defaultdict[int, set[int]] = defaultdict(set)  # along the edges that are stronger than the present one

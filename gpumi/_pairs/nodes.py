@@ -43,9 +43,7 @@ class Nodes(Group):
 
     def presence(self, places: HostArray, dtype: str = "float64") -> Array:
         """(places, rows): 1 for a value, and 0 for a gap."""
-        space = self.context.space
-        gap = space.put(self.encoded.missing_codes[places, None].astype(np.int64))
-        return space.cast(space.cast(self.columns(places), "int64") != gap, dtype)
+        return self.context.space.cast(~self.are_missing(places), dtype)
 
     def curves(self, places: HostArray, dtype: str = "float64") -> Array:
         """(2 x places, rows): the lines, and then the parabolas. Each is 0 in gaps, with a mean square of 1 or 0."""

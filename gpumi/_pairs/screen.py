@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import threading
-from dataclasses import replace
 
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, to_host
 from gpumi._counting.call import Call
-from gpumi._counting.levels import Levels
-from gpumi._counting.make_targets import target_of
+from gpumi._counting.make_targets import target_on_rows
 from gpumi._pairs.context import Joint, PairContext
 from gpumi._pairs.dependence import screened_by_kernel
 from gpumi._pairs.group import Group
@@ -81,13 +79,8 @@ class Screen:
             return self._parts[group]
 
     def _context_of(self, rows: HostArray) -> PairContext:
-        call, labels, space = self._context.call, self._context.target, self._context.space
-        index = space.put(rows)
-        weights = None if call.weights is None else space.lookup(call.weights, index)
-        total = len(rows) if weights is None else int(space.xp.sum(weights))
-        call = replace(call, n_rows=len(rows), n_effective=total, weights=weights)
-        levels = Levels.of_keys(call.engine, space.lookup(labels.codes, index), labels.n_classes)
-        return PairContext(call, target_of(call, levels), "chance")
+        call = self._context.call.part(rows)
+        return PairContext(call, target_on_rows(call, self._context.target, rows), "chance")
 
     def _gaps_of(self, group: Group) -> Array:
         with self._lock:
@@ -104,9 +97,6 @@ def _leftover_and_mean(context: PairContext, x: Joint, w: Joint, pair: Joint) ->
 def _missing_weights(call: Call, group: Group) -> Array:
     space, parts = call.engine.space, []
     for columns in call.engine.batches(len(group), call.n_rows):
-        is_missing = space.cast(group.columns(columns), "int64") == space.put(
-            group.encoded.missing_codes[columns, None]
-        )
-        weights = space.cast(is_missing, "float64")
+        weights = space.cast(group.are_missing(columns), "float64")
         parts.append(space.xp.sum(weights if call.weights is None else weights * call.weights, axis=1))
     return space.xp.concat(parts)

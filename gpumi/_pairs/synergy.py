@@ -20,13 +20,13 @@ from gpumi._pairs.context import PairContext
 from gpumi._pairs.encode import encode_columns
 from gpumi._pairs.fitting import Fitter
 from gpumi._pairs.group import Group
+from gpumi._pairs.scored_pairs import ScoredPairs, pair_indices, tie_order
 from gpumi._pairs.screen import Screen
 from gpumi._pairs.tiles import Tile, visit_tiles
 from gpumi._scoring.job import Job, TermJob
 from gpumi._scoring.scoring import score_job
 from gpumi._statistics.entropy import TIE
 from gpumi._statistics.interaction import Needs, least_excess
-from gpumi._statistics.significance import rank_order
 
 SIGNIFICANT = 0.05
 _MOST_RIVALS = 50  # that a confirming p-value is adjusted for; the first test has paid for the search
@@ -36,19 +36,14 @@ _MOST_WAITING = 1 << 16
 _CORNER = 1024  # columns
 
 
-class Found(NamedTuple):
-    indices: HostArray  # (pairs, 2), the lower first
-    scores: HostArray  # in nats
-    p_values: HostArray  # adjusted
-
-
 class _Contenders(NamedTuple):
     places: HostArray  # (pairs, 2): among a tile's partners, and in its group
     bounds: HostArray
     may_be_significant: HostArray
 
 
-def search_pairs(job: Job, k: int) -> Found:
+def search_pairs(job: Job, k: int) -> ScoredPairs:
+    """The `k` pairs that interact most, with p-values that are adjusted for all pairs."""
     scored, job = score_job(job)
     terms = job.for_terms(scored)
     call, reading, _, labels, strata = terms
@@ -84,7 +79,7 @@ class _Search:
         self._screen, self._fitter = Screen(context, job.strata, self._level), Fitter(job)
         self._round = max(2 * k, _FEWEST_FITS)  # pairs that are fitted before the others are looked at again
         self._lock = threading.Lock()
-        self.best = Found(np.empty((0, 2), np.int64), np.empty(0), np.empty(0))
+        self.best = ScoredPairs.joined()
 
     def contenders(self, tile: Tile) -> _Contenders:
         """A tile's pairs that may be among the best; only these leave the device."""
@@ -127,7 +122,7 @@ class _Search:
         if not waiting:
             return
         places, bounds, may_be_significant = map(np.concatenate, zip(*waiting, strict=True))
-        keys = _keys(_indices(partners, group, places))
+        keys = tie_order(_indices(partners, group, places))
         left, size = np.lexsort((keys, -bounds)), self._round
         while True:
             left = left[self._may_enter(bounds[left], may_be_significant[left], keys[left])]
@@ -144,7 +139,7 @@ class _Search:
         floor = float(best.scores[-1])
         may_pass = bounds > floor - _SLACK
         if keys is not None:
-            may_pass &= (bounds > floor + TIE) | (keys < _keys(best.indices[-1:]))
+            may_pass &= (bounds > floor + TIE) | (keys < tie_order(best.indices[-1:]))
         return may_pass & may_be_significant if best.p_values[-1] < SIGNIFICANT else may_pass | may_be_significant
 
     def _fit(self, partners: Group, group: Group, places: HostArray) -> None:
@@ -154,20 +149,17 @@ class _Search:
             lambda engine, part: self._fitter.fit(engine, partners, group, part, needs), parts
         )
         scores, p_values = map(np.concatenate, zip(*fits, strict=True))
-        new = Found(_indices(partners, group, places), scores, np.minimum(p_values * self._n_pairs, 1))
+        new = ScoredPairs(_indices(partners, group, places), scores, np.minimum(p_values * self._n_pairs, 1))
         with self._lock:
-            found = Found(*map(np.concatenate, zip(self.best, new, strict=True)))
-            _, order = np.unique(_keys(found.indices), return_index=True)  # a corner's pairs come twice
-            order = order[rank_order(found.scores[order])]
-            self._confirm_leaders(found, order)
-            order = order[np.argsort(found.p_values[order] >= SIGNIFICANT, kind="stable")[: self._k]]
-            self.best = Found(*(each[order] for each in found))
+            found = ScoredPairs.joined(self.best, new).ranked()  # a corner's pairs come twice
+            self._confirm_leaders(found)
+            self.best = found.take(np.argsort(found.p_values >= SIGNIFICANT, kind="stable")[: self._k])
 
-    def _confirm_leaders(self, found: Found, order: HostArray) -> None:
+    def _confirm_leaders(self, found: ScoredPairs) -> None:
         """Raises the p-values of significant pairs whose effects add up after all, until `k` have held."""
         n_held = 0
         n_rivals = min(self._n_pairs, _MOST_RIVALS)
-        for place in order[found.p_values[order] < SIGNIFICANT]:
+        for place in np.flatnonzero(found.p_values < SIGNIFICANT):
             pair = tuple(found.indices[place].tolist())
             if pair not in self._confirming:
                 self._confirming[pair] = min(n_rivals * self._confirm(found.indices[place]), 1)
@@ -178,9 +170,4 @@ class _Search:
 
 
 def _indices(partners: Group, group: Group, places: HostArray) -> HostArray:
-    return np.sort(np.c_[partners.positions[places[:, 0]], group.positions[places[:, 1]]]).astype(np.int64)
-
-
-def _keys(indices: HostArray) -> HostArray:
-    """In the order that decides ties."""
-    return np.asarray(indices[:, 0] << 32 | indices[:, 1])
+    return pair_indices(partners.positions[places[:, 0]], group.positions[places[:, 1]])

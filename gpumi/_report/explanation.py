@@ -18,6 +18,7 @@ from gpumi._display.table import Table, unit_name
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features, column_names
 from gpumi._machine import check_fits
+from gpumi._scoring.adjustment import row_weights
 from gpumi._scoring.job import Job
 from gpumi._statistics.covariates import joint_codes
 from gpumi._statistics.entropy import snap
@@ -146,7 +147,7 @@ class Explainer:
         self._labels = job.labels[0] if adjustment is None else adjustment.labels
         self._strata = None if adjustment is None else adjustment.term_strata
         self._y = Column.of(job, job.y, 0, self._labels.is_binned)
-        self._weights = np.ones(job.call.n_rows) if job.call.weights is None else to_host(job.call.weights)
+        self._weights = row_weights(job.call).weights
 
     def explain(self, column: Column, mutual_info: float) -> Explanation:
         """Shares out the `mutual_info` that scoring found, which beside a regression is not that of any table."""

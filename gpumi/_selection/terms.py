@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,24 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, to_host
-from gpumi._columns.coders import Window
 from gpumi._counting.call import Call
-from gpumi._counting.levels import Levels
-from gpumi._counting.make_targets import constant_target, joined, target_of, within
-from gpumi._engines.array_api import SumGroups
+from gpumi._counting.make_targets import constant_target, joined, target_of_keys, target_on_rows, within
 from gpumi._engines.choose import engine_for
 from gpumi._engines.pair_kernels import PairKernels
 from gpumi._pairs.context import MOST_TABULATED_ROWS
 from gpumi._pairs.encode import Encoded
-from gpumi._pairs.group import measure_codes
+from gpumi._pairs.group import Measure, measure_codes
 from gpumi._selection.criteria import Terms
 from gpumi._statistics.entropy import TIE, n_log_n, ratio, snap
 from gpumi._statistics.sums import Sums, Wanted
 from gpumi._statistics.target import Target
 
 PARTNER_DEVIATIONS = 4  # null standard deviations that are taken off what a column adds to a single pick
-
-Measure = Callable[[Sums], Sequence[Array]]
 
 
 @dataclass(frozen=True)
@@ -60,7 +55,7 @@ class Setting:
 
     @cached_property
     def pick(self) -> Target | None:
-        return None if self.codes is None else _as_target(self.call, self.codes, self.n_levels)
+        return None if self.codes is None else target_of_keys(self.call, self.codes, self.n_levels)
 
     @cached_property
     def target(self) -> Target:
@@ -78,34 +73,19 @@ class Setting:
         codes = engine_for(group.codes, self.call.engine).prepared(group.codes.take_rows(self.rows))
         return measure_codes(self.call, codes, group.n_levels, target, measure, Wanted(drops_missing=group.has_gaps))
 
-    def sums(self, group: Encoded) -> SumGroups:
-        """Of dense codes, against `target`."""
-        codes, window = group.codes.take_rows(self.rows), Window.of_codes(group.codes.dtype, group.n_levels)
-        return self.call.engine.sums(codes, window, self.target, Wanted(drops_missing=group.has_gaps))
-
     def _with(self, codes: Array, n_levels: int) -> Setting:
         if self.pick is not None:
-            both = joined(self.call, [self.pick, _as_target(self.call, codes, n_levels)])
+            both = joined(self.call, [self.pick, target_of_keys(self.call, codes, n_levels)])
             codes, n_levels = both.codes, both.n_classes
         return replace(self, codes=codes, n_levels=n_levels)
 
     def _on(self, rows: HostArray) -> Setting:
         space = self.call.engine.space
-        index = space.put(rows)
-        weights = None if self.call.weights is None else space.lookup(self.call.weights, index)
-        total = len(rows) if weights is None else max(round(float(space.xp.sum(weights))), 1)
-        call = replace(self.call, n_rows=len(rows), n_effective=total, weights=weights)
-
-        def on_rows(target: Target) -> Target:
-            return _as_target(call, space.lookup(target.codes, index), target.n_classes)
-
-        labels, strata = on_rows(self.labels), self.strata and on_rows(self.strata)
-        codes = None if self.codes is None else space.lookup(self.codes, index)
+        call = self.call.part(rows)
+        labels = target_on_rows(call, self.labels, rows)
+        strata = self.strata and target_on_rows(call, self.strata, rows)
+        codes = None if self.codes is None else space.lookup(self.codes, space.put(rows))
         return Setting(call, labels, strata, codes, self.n_levels, rows if self.rows is None else self.rows[rows])
-
-
-def _as_target(call: Call, codes: Array, n_levels: int) -> Target:
-    return target_of(call, Levels.of_keys(call.engine, codes, n_levels))
 
 
 def corrected(sums: Sums) -> Array:

@@ -14,8 +14,9 @@ from gpumi._counting.call import Call, Keywords
 from gpumi._inputs.options import Placement
 from gpumi._inputs.read import read_features
 from gpumi._pairs import edge_curves, network
-from gpumi._pairs.network import Edges, pruned
+from gpumi._pairs.network import pruned
 from gpumi._pairs.nodes import read_nodes
+from gpumi._pairs.scored_pairs import ScoredPairs
 from gpumi._statistics.margins import Margins
 from gpumi._statistics.null import Null
 from gpumi._statistics.significance import p_values, table_p_values
@@ -302,7 +303,7 @@ def test_a_chain_of_counts_keeps_only_its_links(rng):
 def test_pruning_drops_exactly_the_strictly_weakest_edges(rng):
     scores = np.triu(rng.integers(1, 6, (25, 25)) * (rng.random((25, 25)) < 0.3), 1) / 10
     indices = np.argwhere(scores)
-    edges = Edges(indices, scores[scores > 0], np.zeros(len(indices))).take(np.argsort(-scores[scores > 0]))
+    edges = ScoredPairs(indices, scores[scores > 0], np.zeros(len(indices))).take(np.argsort(-scores[scores > 0]))
     scores += scores.T
     want = [[i, j] for i, j in edges.indices.tolist() if np.minimum(scores[i], scores[j]).max() <= scores[i, j]]
     assert pruned(edges).indices.tolist() == want

@@ -29,6 +29,7 @@ _SLICED_SHARE = 0.7  # of the plain bitmaps' bytes: below it, reading less repay
 
 class NumbaPairKernels(PairKernels):
     aspect = 64  # since each tile lists its partners' rows anew
+    multiplies_curves = True
 
     def __init__(self, codes: HostArray, n_levels: int, target: Target, threads: int) -> None:
         self.codes = own = Codes(codes, n_levels, target, threads)
@@ -41,11 +42,12 @@ class NumbaPairKernels(PairKernels):
             self.widest_tile = bitmaps.widest(own.n_rows, own.n_levels)
 
     def tile(self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups) -> PairSums | None:
-        return self.tile_with_curves(columns, partners, places, lookups, None)
+        found = self.tile_with_curves(columns, partners, places, lookups, None)
+        return None if found is None else found[0]
 
     def tile_with_curves(
         self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups, curves: Curves | None
-    ) -> PairSums | None:
+    ) -> tuple[PairSums, HostArray] | None:
         if not (isinstance(partners, NumbaPairKernels) and self._suits_bitmaps(partners.codes.n_levels)):
             return None
         own, others = self.codes, partners.codes
@@ -55,8 +57,8 @@ class NumbaPairKernels(PairKernels):
         n_strips = -(-width // LANES)
         sizes = others.sizes[places]
         pair, triple, extra = np.zeros((3, len(places), n_strips * LANES))
+        squares = np.empty(extra.shape, np.float32)
         if curves is not None:
-            squares = np.empty(extra.shape, np.float32)
             own_curves = _padded(curves.columns, n_strips * LANES, own.n_levels)
             own_curves = np.ascontiguousarray(np.moveaxis(own_curves.reshape(n_strips, LANES, -1, 2), 1, -1))
             partner_curves = _padded(curves.partners, len(places), others.n_levels)
@@ -74,8 +76,8 @@ class NumbaPairKernels(PairKernels):
 
         step = min(_MOST_PARTNERS, _LISTED_ROWS // own.n_rows, _MOST_CELLS // self._strip_cells(others.n_levels))
         run_all(run, list(slices(len(places), step)), self._threads_for(width * len(places) * self.tile_cost))
-        sums = pair, triple if own.n_classes > 1 else pair, extra if curves is None else squares
-        return PairSums(*(each[:, :width] for each in sums))
+        sums = pair, triple if own.n_classes > 1 else pair, extra
+        return PairSums(*(each[:, :width] for each in sums)), squares[:, :width]
 
     def listed(self, columns: HostArray, partners: PairKernels, places: HostArray, lookups: Lookups) -> PairSums | None:
         if not isinstance(partners, NumbaPairKernels):
