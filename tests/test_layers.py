@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -127,6 +128,12 @@ def test_a_planted_question_is_found(tmp_path, source, asks):
 def test_a_layer_keeps_its_business(pattern, homes):
     others = [path for path in SOURCES if part_of(path) not in homes and path.stem not in homes]
     assert not [path for path in others if re.search(pattern, path.read_text(encoding="utf-8"))]
+
+
+def test_no_two_classes_share_a_name():
+    classes = (node for path in SOURCES for node in nodes_of(path) if isinstance(node, ast.ClassDef))
+    uses = Counter(each.name.lstrip("_") for each in classes)
+    assert [name for name, count in uses.items() if count > 1] == []
 
 
 def test_public_functions_live_in_one_folder():

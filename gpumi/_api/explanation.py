@@ -13,7 +13,7 @@ from gpumi._counting.call import Keywords
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.job import JobInput
 from gpumi._inputs.options import Auto, Discrete, EngineName, Missing, find_columns
-from gpumi._report.explanation import Column, Explainer, Explanation
+from gpumi._report.explanation import Explainer, Explanation, ShownColumn
 from gpumi._scoring.job import Job
 from gpumi._scoring.scoring import score_job, settle_target
 
@@ -57,4 +57,4 @@ def explain(
         job = settle_target(Job.start(data, keywords))  # in which the other columns have a say
         (scored,), _ = score_job(job.narrowed(np.array([position])))
         mutual_info = float(to_host(scored.scores.mutual_info)[0]) / keywords.unit
-        return Explainer(job).explain(Column.of(job, job.scoring_reading, position, scored.is_binned), mutual_info)
+        return Explainer(job).explain(ShownColumn.of(job, job.scoring_reading, position, scored.is_binned), mutual_info)

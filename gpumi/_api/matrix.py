@@ -19,7 +19,7 @@ from gpumi._inputs.read import read_arguments
 from gpumi._machine import check_fits
 from gpumi._pairs.context import PairContext
 from gpumi._pairs.encode import encode_columns
-from gpumi._pairs.group import Group
+from gpumi._pairs.group import ColumnGroup
 from gpumi._pairs.matrix import filled_by_kernel, measure_tile
 from gpumi._pairs.tiles import Tile, visit_tiles
 from gpumi._statistics.entropy import CORRECTIONS, NORMALIZERS, Correction, Normalize
@@ -101,8 +101,8 @@ def _check_room(out: HostArray | None, shape: tuple[int, int], inputs: list[Any]
         raise ValueError("out must not share memory with the input")
 
 
-def _groups(context: PairContext, reading: Reading) -> list[Group]:
-    return [Group(context, each) for each in encode_columns(context.call, reading)]
+def _groups(context: PairContext, reading: Reading) -> list[ColumnGroup]:
+    return [ColumnGroup(context, each) for each in encode_columns(context.call, reading)]
 
 
 def _empty(space: Space, shape: tuple[int, int]) -> Array:

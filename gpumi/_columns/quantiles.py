@@ -18,7 +18,7 @@ MANY_VALUES = 32  # as many as automatic bins can be
 
 
 @dataclass(frozen=True)
-class Bins:
+class BinRule:
     """How finely a column is cut into bins."""
 
     count: int
@@ -35,27 +35,27 @@ class Bins:
         return self.count + len(self.extra)
 
     @classmethod
-    def automatic(cls, n_rows: int) -> Bins:
+    def automatic(cls, n_rows: int) -> BinRule:
         return cls(next((count for count in range(2, 32) if count**3 >= n_rows), 32), n_rows)
 
-    def for_scoring(self) -> Bins:
+    def for_scoring(self) -> BinRule:
         """These bins, made finer for few rows: a trend needs more ranks than a table. Each bin keeps two rows."""
         if self.n_rows is None:
             return self
         return replace(self, count=max(self.count, min(FEWEST_SCORING_BINS, self.n_rows // 2)))
 
     @classmethod
-    def for_pairs(cls, n_rows: int) -> Bins:
+    def for_pairs(cls, n_rows: int) -> BinRule:
         """Bins for the sparse table of two columns and a target. The fifth root suits three dimensions."""
         return cls(min(max(round(n_rows**0.2), 2), 9), n_rows)
 
-    def within(self, n_strata: int) -> Bins:
+    def within(self, n_strata: int) -> BinRule:
         """The bins to use within strata: automatic ones are sized for the rows of an average stratum."""
         if self.n_rows is None:
             return self
-        return replace(self, count=max(Bins.automatic(math.ceil(self.n_rows / n_strata)).count, 3))
+        return replace(self, count=max(BinRule.automatic(math.ceil(self.n_rows / n_strata)).count, 3))
 
-    def with_tails(self, class_counts: HostArray, rarest: float = 1) -> Bins:
+    def with_tails(self, class_counts: HostArray, rarest: float = 1) -> BinRule:
         """Automatic bins, with further edges near both ends so that an end bin can isolate the rarest class.
 
         Among many labels, `rarest` is the smallest share of any class. Using it lets the labels share their edges.
@@ -102,7 +102,7 @@ class _Sorted:
         return space.pick(self.values, space.clip(xp.minimum(reached, self.present) - 1, 0))
 
 
-def quantile_edges(values: Array, weights: Array | None, bins: Bins) -> Edges:
+def quantile_edges(values: Array, weights: Array | None, bins: BinRule) -> Edges:
     """Edges for each row of `values`, which is ascending with NaN last; `weights` goes with it."""
     edges = _even_edges(_Sorted(values, weights), bins)
     return with_edges_at(edges, values, weights, bins.extra) if bins.extra else edges
@@ -117,7 +117,7 @@ def with_edges_at(edges: Edges, values: Array, weights: Array | None, shares: tu
     return _edges_from_list(xp.concat([edges.values, added], axis=1), is_used)
 
 
-def _even_edges(columns: _Sorted, bins: Bins) -> Edges:
+def _even_edges(columns: _Sorted, bins: BinRule) -> Edges:
     space = columns.space
     # A value that fills a bin covers two neighbouring points of this grid; usually none does.
     grid = columns.value_at(columns.total * (space.arange(1, 2 * bins.count + 1, "float64") / (2 * bins.count)))
@@ -127,7 +127,7 @@ def _even_edges(columns: _Sorted, bins: Bins) -> Edges:
     return Edges(edges, space.full(edges.shape, False, "bool"))
 
 
-def _edges_around_heavy_values(columns: _Sorted, candidates: Array, bins: Bins) -> Edges:
+def _edges_around_heavy_values(columns: _Sorted, candidates: Array, bins: BinRule) -> Edges:
     space = columns.space
     xp = space.xp
     total = columns.total

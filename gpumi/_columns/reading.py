@@ -10,7 +10,7 @@ import numpy as np
 from gpumi._arrays import Array, HostArray
 from gpumi._columns.bin_edges import BinEdges, BinsArgument, requested_bins
 from gpumi._columns.coders import Edges
-from gpumi._columns.quantiles import MANY_VALUES, Bins
+from gpumi._columns.quantiles import MANY_VALUES, BinRule
 from gpumi._inputs.block import Block
 from gpumi._inputs.features import Features
 from gpumi._inputs.options import AUTO, BINNED, CATEGORIES, Discrete, read_discrete
@@ -32,13 +32,15 @@ class Reading:
     use: Use
     keyword: str  # the one that overrules the automatic reading, for messages
     modes: HostArray  # AUTO, CATEGORIES or BINNED for each column
-    bins: Bins
+    bins: BinRule
     is_declared: HostArray  # for each column, whether the user called it categories
     edges: BinEdges | None = None
     weights: Array | None = None  # which the bins share out evenly
     sample: HostArray | None = None  # the rows that edges come from, if not the usual ones
     n_rows: int = 0  # counting repeats
-    known_edges: dict[tuple[Bins, bytes], list[tuple[Any, Edges]]] | None = None  # kept for later sweeps of these rows
+    known_edges: dict[tuple[BinRule, bytes], list[tuple[Any, Edges]]] | None = (
+        None  # kept for later sweeps of these rows
+    )
 
     @classmethod
     def of(
@@ -52,7 +54,7 @@ class Reading:
             modes = np.where(modes == AUTO, np.int8(BINNED), modes)
             modes[list(edges.categories)] = CATEGORIES
             edges = edges.for_ranks(features.labels)
-        chosen = Bins.automatic(n_rows) if count == "auto" else Bins(count)
+        chosen = BinRule.automatic(n_rows) if count == "auto" else BinRule(count)
         return cls(features, use, keyword, modes, chosen, is_declared, edges)
 
     def narrowed(self, positions: HostArray) -> Reading:

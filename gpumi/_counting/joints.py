@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from gpumi._arrays import Array, to_host
-from gpumi._columns.quantiles import Bins, count_distinct
+from gpumi._columns.quantiles import BinRule, count_distinct
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
 from gpumi._counting.levels import Levels, find_levels
@@ -50,7 +50,7 @@ def in_order_of_appearance(levels: Levels) -> Array:
     return space.cast(xp.take(xp.argsort(xp.argsort(first_rows)), codes), "int64")
 
 
-def joint_bins(call: Call, reading: Reading) -> Bins:
+def joint_bins(call: Call, reading: Reading) -> BinRule:
     """Bins so few that the rows fill the table of this joint against another like it."""
     cut = list(islice(_continuous_columns(call, reading), _MOST_JOINED))
     if len(cut) < 2:

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
 from gpumi._columns.coders import Coder, EdgeGroups, Edges, Extent, Window, code_dtype
-from gpumi._columns.quantiles import Bins, distinct_edges, quantile_edges
+from gpumi._columns.quantiles import BinRule, distinct_edges, quantile_edges
 from gpumi._engines.finisher import HOST_FINISHER, Finisher
 from gpumi._engines.marked import count_as_stored
 from gpumi._engines.pair_kernels import Candidates, PairKernels, Picker
@@ -115,7 +115,7 @@ class Engine:
         """Like `extent`; or one for all columns, if all have fractions or one window up to `widest` suits them all."""
         return self.extent(block)
 
-    def edges(self, block: Block, bins: Bins, weights: Array | None, sample: HostArray | None = None) -> EdgeGroups:
+    def edges(self, block: Block, bins: BinRule, weights: Array | None, sample: HostArray | None = None) -> EdgeGroups:
         """Equal-frequency edges, from a sample of the rows. If that is given, it is already true to the weights."""
         rows, weights = (sample_rows(block.shape[0]), weights) if sample is None else (sample, None)
         if weights is not None and rows is not None:
@@ -318,7 +318,7 @@ class Engine:
         runs = self.space.run_numbers(ordered)
         return self.space.bincount_rows(runs, int(self.space.xp.max(runs[:, -1])) + 1, weights)
 
-    def _sample_edges(self, sample: Block, bins: Bins, weights: Array | None) -> Edges:
+    def _sample_edges(self, sample: Block, bins: BinRule, weights: Array | None) -> Edges:
         def cut(worker: Engine, columns: slice) -> Edges:
             if weights is None:
                 return quantile_edges(worker.sort(sample.take_columns(columns)), None, bins)

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, Space, call_scope, slices, to_host
 from gpumi._columns.coders import Coder, EdgeGroups, Edges, Extent, code_dtype
-from gpumi._columns.quantiles import Bins, distinct_edges
+from gpumi._columns.quantiles import BinRule, distinct_edges
 from gpumi._engines.array_api import Engine, LevelSummer, SumGroups
 from gpumi._engines.full_gpu import shares_gpu
 from gpumi._inputs.block import Block, sample_rows
@@ -46,7 +46,7 @@ class _LazySpace(Space):
 
 
 @dataclass(frozen=True)
-class _Task:
+class _ChunkTask:
     """Some work, for whatever chunk it is given."""
 
     work: Work[Any]
@@ -88,7 +88,7 @@ class ChunkedEngine(Engine):
         """Each chunk sends back a table of this width."""
         return min(super().widest_window(n_rows, n_classes), 1 << 16)
 
-    def edges(self, block: Block, bins: Bins, weights: Array | None, sample: HostArray | None = None) -> EdgeGroups:
+    def edges(self, block: Block, bins: BinRule, weights: Array | None, sample: HostArray | None = None) -> EdgeGroups:
         def cut(engine: Engine, part: Block, rows: Target) -> Edges:
             whole = np.arange(part.shape[0]) if rows.weights is None else None  # or it could be sampled again
             edges = Edges.stack([each.to(HOST) for _, each in engine.edges(part, bins, rows.weights, whole)])
@@ -128,7 +128,7 @@ class ChunkedEngine(Engine):
         """The codes of a single column, as a Dask array."""
         dtype = code_dtype(coder.n_codes)
 
-        def encode(chunk: Array, task: _Task) -> HostArray:
+        def encode(chunk: Array, task: _ChunkTask) -> HostArray:
             return np.asarray(task.run(chunk, range(1)) if len(chunk) else np.empty(chunk.shape, dtype))
 
         task = self._task(block, lambda engine, part, _: to_host(engine.encode(part, coder)))
@@ -169,7 +169,7 @@ class ChunkedEngine(Engine):
         """`work` for groups of columns, in order. Each group's rows are brought together on one worker."""
         from dask import compute, delayed
 
-        run = functools.partial(delayed(_Task.run), self._task(block, work, target.n_classes))
+        run = functools.partial(delayed(_ChunkTask.run), self._task(block, work, target.n_classes))
         row_chunks = _row_chunks(block)
         codes, weights = (
             None if parts[0] is None else _brought_together(parts, row_chunks)
@@ -191,7 +191,7 @@ class ChunkedEngine(Engine):
         """For each chunk of columns, the results of `work` on its chunks of rows, combined in a tree."""
         from dask import compute, delayed
 
-        run = functools.partial(delayed(_Task.run), self._task(block, work, target.n_classes))
+        run = functools.partial(delayed(_ChunkTask.run), self._task(block, work, target.n_classes))
         row_chunks = _row_chunks(block)
         codes, weights = _target_chunks(target, block)
         trees = []
@@ -202,10 +202,10 @@ class ChunkedEngine(Engine):
         return list(compute(*trees))
 
     def _task(self, block: Block, work: Work[Any], n_classes: int = 1) -> Any:
-        """A delayed `_Task`, which is in the graph once, however many chunks it serves."""
+        """A delayed `_ChunkTask`, which is in the graph once, however many chunks it serves."""
         from dask import delayed
 
-        return delayed(_Task(work, self._choose, block.values.dtype, n_classes), traverse=False)
+        return delayed(_ChunkTask(work, self._choose, block.values.dtype, n_classes), traverse=False)
 
 
 def _target_chunks(target: Target, block: Block) -> Iterator[HostArray]:

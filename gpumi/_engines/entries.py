@@ -15,7 +15,7 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
 from gpumi._columns.coders import Coder, Edges, Extent, code_dtype, largest_value
-from gpumi._columns.quantiles import Bins, count_distinct, distinct_edges, quantile_edges, with_edges_at
+from gpumi._columns.quantiles import BinRule, count_distinct, distinct_edges, quantile_edges, with_edges_at
 from gpumi._engines.array_api import PLAIN, Engine, LevelSummer, SumGroups, has_several_lone
 from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums
 from gpumi._engines.sorting import sums_by_sorting
@@ -30,7 +30,7 @@ _GROUP_ELEMENTS = 1 << 21
 _ARRAYS_PER_BIN = 8
 _TINY = 1e-100  # a weight that subtraction lost, but which is not 0
 
-Groups = Iterator[tuple[HostArray, Edges]]
+PlacedEdges = Iterator[tuple[HostArray, Edges]]
 
 
 def like_lengths(
@@ -172,14 +172,14 @@ class SparseEngine(Engine):
         found[columns[self.space.xp.floor(values) < values]] = True
         return to_host(found)
 
-    def distinct(self, block: Any) -> Groups:
+    def distinct(self, block: Any) -> PlacedEdges:
         """Zero is listed whether it occurs or not."""
         for places, width in self._like_lengths(block.stored.lengths + 1, 8):
             ordered = self.space.xp.sort(self.padded_values(block.stored.take(places), width), axis=1, stable=False)
             for members, _ in self._like_lengths(to_host(count_distinct(ordered)), 4):
                 yield places[members], distinct_edges(ordered[self.space.put(members)])
 
-    def edges(self, block: Any, bins: Bins, weights: Array | None, sample: HostArray | None = None) -> Groups:
+    def edges(self, block: Any, bins: BinRule, weights: Array | None, sample: HostArray | None = None) -> PlacedEdges:
         """The edges come from every stored value, and a zero that weighs as much as all the other rows."""
         stored, space, xp = block.stored, self.space, self.space.xp
         for places, width in self._like_lengths(stored.lengths + 1, 8):
@@ -202,7 +202,7 @@ class SparseEngine(Engine):
         """Each column's stored values as a row, followed by zeros."""
         return self.exact(padded(stored.values, stored, width))
 
-    def cut(self, ordered: Array, weights: Array | None, zero_weights: Array, bins: Bins) -> Edges:
+    def cut(self, ordered: Array, weights: Array | None, zero_weights: Array, bins: BinRule) -> Edges:
         """Edges for ascending rows, each with a run of zeros that weighs `zero_weights` in all."""
         ordered, weights = _with_weighed_zeros(ordered, weights, zero_weights)
         parts = slices(len(ordered), self.group_elements // (_ARRAYS_PER_BIN * bins.count))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import NamedTuple, ParamSpec, TypeVar
 
-Arguments = ParamSpec("Arguments")
+Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 _ADVICE = (
@@ -30,14 +30,14 @@ class _TryTheCpu(MemoryError):
 _ATTEMPT = ContextVar("gpumi_attempt", default=_Attempt(False, None))  # noqa: B039
 
 
-def shares_gpu(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def shares_gpu(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """For a function that opens a `call_scope`, and that can be run again after an error.
 
     If the GPU of `device="auto"` fills up, the function starts over on the CPU.
     """
 
     @functools.wraps(function)
-    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+    def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
         with _attempt(is_gpu_full()), contextlib.suppress(_TryTheCpu):
             return function(*arguments, **keywords)
         with _attempt(True):

@@ -31,7 +31,7 @@ class PairSums(NamedTuple):
     extra: Array  # of `Lookups.extra`, over X x W
 
 
-class Curves(NamedTuple):
+class TileCurves(NamedTuple):
     """(columns, 2, levels): a line and a parabola in the levels of each side of a tile."""
 
     partners: HostArray
@@ -41,7 +41,7 @@ class Curves(NamedTuple):
 class Screening(NamedTuple):
     """Picks the pairs whose `Passed.statistic` less its mean is above a floor."""
 
-    partners: Array  # (places, 3), from `Group.screening`
+    partners: Array  # (places, 3), from `ColumnGroup.screening`
     columns: Array
     floors: Array  # 0-D, or (places, columns)
 
@@ -95,7 +95,7 @@ class PairKernels:
         return None
 
     def tile_with_curves(
-        self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups, curves: Curves
+        self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups, curves: TileCurves
     ) -> tuple[PairSums, Array] | None:
         """The sums of `tile` for one class; and, roughly, each pair's sum of squares of its four products of curves."""
         return None

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
 from gpumi._columns.coders import Coder, EdgeGroups, Extent
-from gpumi._columns.quantiles import Bins
+from gpumi._columns.quantiles import BinRule
 from gpumi._inputs.block import Block
 from gpumi._statistics.margins import is_lone
 from gpumi._statistics.sums import Sums, Wanted
@@ -28,7 +28,7 @@ class Sorter(Protocol):
 
     def widest_window(self, n_rows: int, n_classes: int) -> int: ...
     def extent(self, block: Block) -> Extent: ...
-    def edges(self, block: Block, bins: Bins, weights: Array | None) -> EdgeGroups: ...
+    def edges(self, block: Block, bins: BinRule, weights: Array | None) -> EdgeGroups: ...
     def sums(self, block: Block, coder: Coder, target: Target) -> Iterator[tuple[HostArray | slice, Sums]]: ...
     def encode(self, block: Block, coder: Coder) -> Array: ...
     def transposed(self, block: Block) -> Array: ...
@@ -123,7 +123,7 @@ def _ranked_keys(
 def _in_parts(engine: Sorter, column: Block, target: Target, wanted: Wanted, n_parts: int) -> Sums:
     """One column too long to sort at once. Ranges of values share no level, so their sums add."""
     space, xp = engine.space, engine.space.xp
-    ((_, edges),) = engine.edges(column, Bins(n_parts), None)
+    ((_, edges),) = engine.edges(column, BinRule(n_parts), None)
     part_numbers = to_host(engine.encode(column, edges))[:, 0]
     totals: dict[str, Array] = {"missing": space.full((1,), 0, "float64")}
     if wanted.pools_lone:

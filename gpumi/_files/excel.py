@@ -14,7 +14,7 @@ from gpumi._files.contents import Contents, library, read_as
 from gpumi._files.options import ReadOptions, UnknownName
 from gpumi._files.rows import THOUSANDS, read_rows
 
-_Cells = dict[tuple[int, int], Any]  # by row and column, counted from 0
+_SheetValues = dict[tuple[int, int], Any]  # by row and column, counted from 0
 _Merged = list[tuple[int, int, int, int]]  # top, bottom, left and right, as in a slice
 _NO_RESULT = "\0formula"
 
@@ -44,12 +44,12 @@ def _chosen(is_visible: dict[str, bool], wanted: str | None) -> str:
     return wanted or max(is_visible, key=is_visible.__getitem__)
 
 
-def _read_xlsx(openpyxl: Any, options: ReadOptions) -> tuple[list[str], str, _Cells, _Merged]:
+def _read_xlsx(openpyxl: Any, options: ReadOptions) -> tuple[list[str], str, _SheetValues, _Merged]:
     """Calls openpyxl's parser itself, since a loaded sheet shows either the formulas or their results."""
     book = openpyxl.load_workbook(io.BytesIO(options.file.read_bytes()), read_only=True)
     sheet = book[_chosen({each.title: each.sheet_state == "visible" for each in book.worksheets}, options.layer)]
     reader = openpyxl.worksheet._reader
-    cells: _Cells = {}
+    cells: _SheetValues = {}
     results = {}
 
     class Parser(reader.WorkSheetParser):  # type: ignore[name-defined,misc]
@@ -70,18 +70,18 @@ def _read_xlsx(openpyxl: Any, options: ReadOptions) -> tuple[list[str], str, _Ce
     return book.sheetnames, sheet.title, cells, merged
 
 
-def _read_xls(xlrd: Any, options: ReadOptions) -> tuple[list[str], str, _Cells, _Merged]:
+def _read_xls(xlrd: Any, options: ReadOptions) -> tuple[list[str], str, _SheetValues, _Merged]:
     book = xlrd.open_workbook(options.file, formatting_info=True, logfile=io.StringIO())
     sheet = book.sheet_by_name(_chosen({each.name: not each.visibility for each in book.sheets()}, options.layer))
     values = pd.read_excel(book, sheet.name, engine="xlrd", header=None, dtype=object, na_filter=False)
-    cells: _Cells = dict(np.ndenumerate(values.fillna("#N/A").to_numpy()))
+    cells: _SheetValues = dict(np.ndenumerate(values.fillna("#N/A").to_numpy()))
     for at in np.flatnonzero(values.ne("").sum() <= 1):  # a formula without a result is stored as empty text
         rows = [row for row, cell in enumerate(sheet.col(at)) if (cell.ctype, cell.value) == (xlrd.XL_CELL_TEXT, "")]
         cells |= {(row, int(at)): _NO_RESULT for row in rows}
     return book.sheet_names(), sheet.name, cells, sheet.merged_cells
 
 
-def _rows(cells: _Cells, merged: _Merged, options: ReadOptions) -> list[list[str]]:
+def _rows(cells: _SheetValues, merged: _Merged, options: ReadOptions) -> list[list[str]]:
     """Leaves out the empty columns, and gives a merged cell's value to all that it covers."""
     for top, bottom, left, _ in merged:
         if top < options.skip_rows < bottom:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
-from gpumi._engines.pair_kernels import Curves
+from gpumi._engines.pair_kernels import TileCurves
 from gpumi._pairs.context import Joint
 from gpumi._pairs.nodes import Nodes
 from gpumi._pairs.tiles import Tile
@@ -54,7 +54,7 @@ def screened_while_counted(tile: Tile, level: float) -> tuple[Joint, HostArray] 
     is_plain = first.projection is None and fewest_shared >= _LEAST_SHARED * n_rows
     if context.lookups is None or not (is_plain and second.kernels.multiplies_curves):
         return None
-    curves = Curves(first.ordered_curves[rows], second.ordered_curves[columns])
+    curves = TileCurves(first.ordered_curves[rows], second.ordered_curves[columns])
     counted = second.kernels.tile_with_curves(columns, first.kernels, tile.places, context.lookups, curves)
     if counted is None:
         return None

@@ -12,11 +12,11 @@ from gpumi._engines.array_api import Engine
 from gpumi._engines.choose import engine_for
 from gpumi._inputs.block import Block
 from gpumi._machine import check_fits
-from gpumi._pairs.group import Group
+from gpumi._pairs.group import ColumnGroup
 from gpumi._scoring.adjustment import row_weights
 from gpumi._scoring.job import TermJob
-from gpumi._statistics.interaction import Needs, Outcome, measure_interactions
-from gpumi._statistics.pair_tables import Cells
+from gpumi._statistics.interaction import Needs, TargetInStrata, measure_interactions
+from gpumi._statistics.pair_tables import PairCells
 from gpumi._statistics.target import Target
 
 _ARRAYS_PER_CELL = 12  # what a fit holds at once
@@ -30,9 +30,9 @@ class Fitter:
         if job.strata is not None:
             self._n_strata, counts, squares = job.strata.n_classes, job.strata.counts, job.strata.squares
             scales = np.ones(self._n_strata) if squares is None else to_host(squares / counts)
-        self._outcome = Outcome(job.target.null, scales, self._bin_means(job) if labels.is_binned else None)
+        self._outcome = TargetInStrata(job.target.null, scales, self._bin_means(job) if labels.is_binned else None)
 
-    def batch(self, partners: Group, group: Group) -> int:
+    def batch(self, partners: ColumnGroup, group: ColumnGroup) -> int:
         """How many pairs to fit at once."""
         n_rows = self._call.n_rows
         cells = min(self._n_strata * partners.n_levels * group.n_levels, n_rows) * self._labels.n_classes
@@ -41,7 +41,7 @@ class Fitter:
         return next(self._call.engine.batches(1 << 16, max(n_rows // 4, _ARRAYS_PER_CELL * cells))).stop  # type: ignore[no-any-return]
 
     def fit(
-        self, engine: Engine, partners: Group, group: Group, pairs: HostArray, needs: Needs
+        self, engine: Engine, partners: ColumnGroup, group: ColumnGroup, pairs: HostArray, needs: Needs
     ) -> tuple[HostArray, HostArray]:
         """The scores and p-values of (pairs, 2) places among the partners and in the group."""
         cells = count_cells(engine, partners, group, pairs, self._strata)
@@ -63,7 +63,9 @@ class Fitter:
         return np.asarray(sums / np.where(sizes > 0, sizes, 1)).reshape(-1, n_bins).T
 
 
-def count_cells(engine: Engine, partners: Group, group: Group, pairs: HostArray, strata: Target | None = None) -> Cells:
+def count_cells(
+    engine: Engine, partners: ColumnGroup, group: ColumnGroup, pairs: HostArray, strata: Target | None = None
+) -> PairCells:
     """Of (pairs, 2) places among the partners and in the group, against the target of their context."""
     labels = group.context.target
     parts = []
@@ -87,11 +89,11 @@ def count_cells(engine: Engine, partners: Group, group: Group, pairs: HostArray,
         if group.context.call.keywords.missing == "drop":
             is_kept &= x != partners.encoded.missing_codes[pairs[pair, 0]]
             is_kept &= w != group.encoded.missing_codes[pairs[pair, 1]]
-        parts.append(Cells(pair, stratum, x, w, counts, squares).take(is_kept))
-    return Cells(*(None if each[0] is None else np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))  # type: ignore[arg-type]
+        parts.append(PairCells(pair, stratum, x, w, counts, squares).take(is_kept))
+    return PairCells(*(None if each[0] is None else np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))  # type: ignore[arg-type]
 
 
-def _codes(group: Group, places: HostArray) -> Array:
+def _codes(group: ColumnGroup, places: HostArray) -> Array:
     """(places, rows), for places in any order."""
     space, (distinct, order) = group.context.space, np.unique(places, return_inverse=True)
     return space.lookup(group.columns(distinct), space.put(order))

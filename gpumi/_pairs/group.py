@@ -49,7 +49,7 @@ def measure_codes(
     return in_column_order(*zip(*pieces, strict=True))
 
 
-class Group:
+class ColumnGroup:
     def __init__(self, context: PairContext, encoded: Encoded) -> None:
         self.context, self.encoded = context, encoded
         self.codes, self.n_levels, self.positions = encoded.codes, encoded.n_levels, encoded.codes.positions
@@ -96,7 +96,7 @@ class Group:
     def null(self, columns: HostArray | slice) -> ColumnsNull:
         return ColumnsNull(self.singles.margins.take(columns), self.context.call.n_effective, self.context.space)
 
-    def tile(self, columns: slice, partners: Group, places: HostArray) -> Joint:
+    def tile(self, columns: slice, partners: ColumnGroup, places: HostArray) -> Joint:
         """Of each of `columns`, which start at a multiple of 32, with each partner: (places, columns)."""
         lookups, xp = self.context.lookups, self.context.space.xp
         sums = None if lookups is None else self.kernels.tile(columns, *partners.kernels.dense(places), lookups)
@@ -106,11 +106,11 @@ class Group:
             sums = PairSums(*(xp.reshape(each, (len(places), len(own))) for each in listed))
         return self.context.joint(sums)
 
-    def listed(self, columns: HostArray, partners: Group, places: HostArray) -> Joint:
+    def listed(self, columns: HostArray, partners: ColumnGroup, places: HostArray) -> Joint:
         """Of `columns[i]` with the partner at `places[i]`. Runs of one partner are fastest."""
         return self.context.joint(self._listed_sums(columns, partners, places))
 
-    def per_pair(self, columns: HostArray, partners: Group, places: HostArray, measure: Measure) -> list[Array]:
+    def per_pair(self, columns: HostArray, partners: ColumnGroup, places: HostArray, measure: Measure) -> list[Array]:
         """The plain way: count against the target within each partner. The levels that are measured are the pair's."""
         call, pieces = self.context.call, []
         for (place,), items in equal_rows(np.c_[places]):
@@ -121,7 +121,7 @@ class Group:
             pieces.append((items, *found))
         return in_column_order(*zip(*pieces, strict=True))
 
-    def _listed_sums(self, columns: HostArray, partners: Group, places: HostArray) -> PairSums:
+    def _listed_sums(self, columns: HostArray, partners: ColumnGroup, places: HostArray) -> PairSums:
         lookups = self.context.lookups
         sums = None if lookups is None else self.kernels.listed(columns, *partners.kernels.dense(places), lookups)
         return sums or PairSums(*self.per_pair(columns, partners, places, self.context.pair_sums))

@@ -8,7 +8,7 @@ from gpumi._arrays import Array, HostArray
 from gpumi._engines.pair_kernels import MatrixTile
 from gpumi._inputs.block import Block
 from gpumi._pairs.context import Joint
-from gpumi._pairs.group import Group, measure_codes
+from gpumi._pairs.group import ColumnGroup, measure_codes
 from gpumi._pairs.tiles import Tile
 from gpumi._statistics.entropy import Correction, Entropies, Normalize
 from gpumi._statistics.sums import Sums, Wanted
@@ -61,7 +61,7 @@ def _without_gaps(tile: Tile, correction: Correction) -> tuple[Entropies, Array 
     call, space, xp = group.context.call, group.context.space, group.context.space.xp
     wanted = Wanted(drops_missing=True, counts_cells=correction == "miller_madow")
 
-    def with_gaps(side: Group, places: HostArray) -> Array:
+    def with_gaps(side: ColumnGroup, places: HostArray) -> Array:
         return xp.where(side.are_missing(places), xp.nan, space.cast(side.columns(places), "float64"))
 
     def measure(sums: Sums) -> list[Array]:

@@ -16,7 +16,7 @@ from gpumi._inputs.block import as_positions
 from gpumi._machine import check_fits
 from gpumi._pairs.edge_curves import curve_tests, screened_pairs, screened_while_counted, strip_width
 from gpumi._pairs.edge_tables import shared_floor, table_tests, tables_above_floor, take_table
-from gpumi._pairs.group import Group
+from gpumi._pairs.group import ColumnGroup
 from gpumi._pairs.nodes import Nodes, read_nodes
 from gpumi._pairs.scored_pairs import ScoredPairs, pair_indices
 from gpumi._pairs.tiles import Tile, visit_tiles
@@ -73,9 +73,11 @@ def _tested(call: Call, groups: Sequence[Nodes], level: float) -> Iterator[Score
     """The pairs that pass the screen of their table, or that of their curves."""
     significance = SignificanceFloor(level)
     room = _Room()
-    by_table: defaultdict[tuple[Group, Group], list[HostArray]] = defaultdict(list)
+    by_table: defaultdict[tuple[ColumnGroup, ColumnGroup], list[HostArray]] = defaultdict(list)
     group_pairs = list(itertools.combinations_with_replacement(groups, 2))
-    floors: dict[tuple[Group, Group], float | None] = {each: shared_floor(*each, significance) for each in group_pairs}
+    floors: dict[tuple[ColumnGroup, ColumnGroup], float | None] = {
+        each: shared_floor(*each, significance) for each in group_pairs
+    }
 
     declined = set()  # pairs of groups whose curves were not screened along with their tables
 

@@ -16,7 +16,7 @@ from gpumi._engines.choose import engine_for
 from gpumi._inputs.block import Block
 from gpumi._pairs.context import PairContext
 from gpumi._pairs.encode import Encoded, encode_columns
-from gpumi._pairs.group import Group
+from gpumi._pairs.group import ColumnGroup
 from gpumi._statistics.covariates import quantity_to_fit
 from gpumi._statistics.curves import rank_curves
 from gpumi._statistics.entropy import ratio
@@ -29,7 +29,7 @@ _ROWS_PER_PARAMETER = 8  # with fewer, residuals depend on each other too much f
 _HEAVY_LEVEL = 1.5  # times an even share of the rows
 
 
-class Nodes(Group):
+class Nodes(ColumnGroup):
     def __init__(self, context: PairContext, encoded: Encoded, reading: Reading, projection: Projection | None) -> None:
         super().__init__(context, encoded)
         self.projection = projection

@@ -11,7 +11,7 @@ from gpumi._counting.call import Call
 from gpumi._counting.make_targets import target_on_rows
 from gpumi._pairs.context import Joint, PairContext
 from gpumi._pairs.dependence import screened_by_kernel
-from gpumi._pairs.group import Group
+from gpumi._pairs.group import ColumnGroup
 from gpumi._pairs.tiles import Tile
 from gpumi._statistics.interaction import leftover_bound, prospects
 from gpumi._statistics.margins import equal_rows
@@ -27,8 +27,8 @@ class Screen:
         self._context, self._strata, self._level = context, strata, level
         self._lock = threading.Lock()
         self._contexts: list[tuple[HostArray, PairContext]] | None = None
-        self._parts: dict[Group, list[Group]] = {}
-        self._gaps: dict[Group, Array] = {}
+        self._parts: dict[ColumnGroup, list[ColumnGroup]] = {}
+        self._gaps: dict[ColumnGroup, Array] = {}
 
     def bounds(self, tile: Tile) -> tuple[Array, Array]:
         """(partners, columns): a score that no pair exceeds, and whether it may be significant."""
@@ -62,7 +62,7 @@ class Screen:
         n_rows = np.array(float(self._context.call.n_rows))
         return passed.found, *prospects(passed.statistic, passed.mean, n_rows, self._level)
 
-    def _by_stratum(self, group: Group) -> list[Group]:
+    def _by_stratum(self, group: ColumnGroup) -> list[ColumnGroup]:
         """The same columns, on the rows of each stratum in which y varies."""
         if self._strata is None:
             return [group]
@@ -73,7 +73,7 @@ class Screen:
                 self._contexts = [(rows, each) for rows, each in contexts if each.target.n_classes > 1]
             if group not in self._parts:
                 self._parts[group] = [
-                    Group(context, group.encoded._replace(codes=group.codes.join([group.codes.take_rows(rows)])))
+                    ColumnGroup(context, group.encoded._replace(codes=group.codes.join([group.codes.take_rows(rows)])))
                     for rows, context in self._contexts
                 ]
             return self._parts[group]
@@ -82,7 +82,7 @@ class Screen:
         call = self._context.call.part(rows)
         return PairContext(call, target_on_rows(call, self._context.target, rows), "chance")
 
-    def _gaps_of(self, group: Group) -> Array:
+    def _gaps_of(self, group: ColumnGroup) -> Array:
         with self._lock:
             if group not in self._gaps:
                 self._gaps[group] = _missing_weights(self._context.call, group)
@@ -94,7 +94,7 @@ def _leftover_and_mean(context: PairContext, x: Joint, w: Joint, pair: Joint) ->
     return leftover, context.space.clip(pair.extra - x.extra - w.extra, 0)
 
 
-def _missing_weights(call: Call, group: Group) -> Array:
+def _missing_weights(call: Call, group: ColumnGroup) -> Array:
     space, parts = call.engine.space, []
     for columns in call.engine.batches(len(group), call.n_rows):
         weights = space.cast(group.are_missing(columns), "float64")

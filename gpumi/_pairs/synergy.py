@@ -13,13 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices, to_host
-from gpumi._columns.quantiles import Bins
+from gpumi._columns.quantiles import BinRule
 from gpumi._counting.make_targets import read_target
 from gpumi._pairs.additive import additive_p_value
 from gpumi._pairs.context import PairContext
 from gpumi._pairs.encode import encode_columns
 from gpumi._pairs.fitting import Fitter
-from gpumi._pairs.group import Group
+from gpumi._pairs.group import ColumnGroup
 from gpumi._pairs.scored_pairs import ScoredPairs, pair_indices, tie_order
 from gpumi._pairs.screen import Screen
 from gpumi._pairs.tiles import Tile, visit_tiles
@@ -48,13 +48,13 @@ def search_pairs(job: Job, k: int) -> ScoredPairs:
     terms = job.for_terms(scored)
     call, reading, _, labels, strata = terms
     if reading.bins.is_automatic:
-        bins = Bins.for_pairs(call.n_effective // (1 if strata is None else strata.n_classes))
+        bins = BinRule.for_pairs(call.n_effective // (1 if strata is None else strata.n_classes))
         reading = replace(reading, bins=bins)
         if labels.is_binned:
             labels = read_target(call, replace(terms.y, bins=bins))
     terms = terms._replace(reading=reading, labels=labels)
     context = PairContext(call, labels, "chance")
-    groups = [Group(context, each) for each in encode_columns(call, reading)]
+    groups = [ColumnGroup(context, each) for each in encode_columns(call, reading)]
     search = _Search(terms, context, k, partial(additive_p_value, job, terms))
     tiles = visit_tiles(call, groups, None, search.contenders)
     for (partners, group), visited in itertools.groupby(tiles, lambda each: (each[0].partners, each[0].group)):
@@ -117,7 +117,7 @@ class _Search:
         significant = least_excess(0.0, self._level)
         return self._screen.bounds_above(tile, (max if best.p_values[-1] < SIGNIFICANT else min)(floor, significant))
 
-    def settle(self, partners: Group, group: Group, waiting: list[_Contenders]) -> None:
+    def settle(self, partners: ColumnGroup, group: ColumnGroup, waiting: list[_Contenders]) -> None:
         """Fit the most promising first, since they rule out others."""
         if not waiting:
             return
@@ -142,7 +142,7 @@ class _Search:
             may_pass &= (bounds > floor + TIE) | (keys < tie_order(best.indices[-1:]))
         return may_pass & may_be_significant if best.p_values[-1] < SIGNIFICANT else may_pass | may_be_significant
 
-    def _fit(self, partners: Group, group: Group, places: HostArray) -> None:
+    def _fit(self, partners: ColumnGroup, group: ColumnGroup, places: HostArray) -> None:
         parts = [places[part] for part in slices(len(places), self._fitter.batch(partners, group))]
         needs = Needs(self._level, 1 / self._n_pairs, self._may_enter)  # not kept: a cycle would hold device memory
         fits = group.context.call.engine.map(
@@ -169,5 +169,5 @@ class _Search:
                 return
 
 
-def _indices(partners: Group, group: Group, places: HostArray) -> HostArray:
+def _indices(partners: ColumnGroup, group: ColumnGroup, places: HostArray) -> HostArray:
     return pair_indices(partners.positions[places[:, 0]], group.positions[places[:, 1]])

@@ -12,7 +12,7 @@ import numpy as np
 from gpumi._arrays import Array, HostArray, slices, to_host
 from gpumi._counting.call import Call
 from gpumi._engines.pair_kernels import WORD
-from gpumi._pairs.group import Group
+from gpumi._pairs.group import ColumnGroup
 from gpumi._progress import Progress
 
 Result = TypeVar("Result")
@@ -20,9 +20,9 @@ _TILE_WORK = 1 << 11  # chunks of pair-rows at the speed of scattering: a fracti
 
 
 class Tile(NamedTuple):
-    partners: Group
+    partners: ColumnGroup
     rows: slice  # of `partners`
-    group: Group
+    group: ColumnGroup
     columns: slice
 
     @property
@@ -55,7 +55,7 @@ class Tile(NamedTuple):
 
 
 def visit_tiles(
-    call: Call, first: Sequence[Group], second: Sequence[Group] | None, visit: Callable[[Tile], Result]
+    call: Call, first: Sequence[ColumnGroup], second: Sequence[ColumnGroup] | None, visit: Callable[[Tile], Result]
 ) -> Iterator[tuple[Tile, Result]]:
     """`visit` for tiles of `first` x `second`; without `second`, for the upper triangle of `first` x `first`."""
     n_first = sum(map(len, first))
@@ -75,7 +75,7 @@ def visit_tiles(
             yield from zip(batch, call.engine.map(task, batch), strict=True)
 
 
-def _tiles(call: Call, partners: Group, group: Group) -> Iterator[Tile]:
+def _tiles(call: Call, partners: ColumnGroup, group: ColumnGroup) -> Iterator[Tile]:
     chunk = call.engine.chunk_size
     cost = max(group.kernels.tile_cost, partners.kernels.tile_cost) * call.n_rows
     most_pairs = min(each.kernels.most_pairs or chunk // 4 for each in (partners, group))

@@ -30,7 +30,7 @@ _MOST_RANGES = 40
 
 
 @dataclass(frozen=True)
-class Column:
+class ShownColumn:
     """One column as a job reads it, on the host, for the rows that count."""
 
     levels: Levels
@@ -39,7 +39,7 @@ class Column:
     values: HostArray  # as the user knows them; anything where they are missing
 
     @classmethod
-    def of(cls, job: Job, reading: Reading, position: int, is_binned: bool) -> Column:
+    def of(cls, job: Job, reading: Reading, position: int, is_binned: bool) -> ShownColumn:
         (block,) = (part for each in reading.features.blocks for part in each.where(each.positions == position))
         (levels,) = find_levels(job.call, reading.settled(np.array(is_binned)), [block])
         codes = to_host(levels.looked_up((levels.counts > 0).cumsum(axis=1) - 1))[0]
@@ -146,10 +146,10 @@ class Explainer:
         adjustment = job.adjustment
         self._labels = job.labels[0] if adjustment is None else adjustment.labels
         self._strata = None if adjustment is None else adjustment.term_strata
-        self._y = Column.of(job, job.y, 0, self._labels.is_binned)
+        self._y = ShownColumn.of(job, job.y, 0, self._labels.is_binned)
         self._weights = row_weights(job.call).weights
 
-    def explain(self, column: Column, mutual_info: float) -> Explanation:
+    def explain(self, column: ShownColumn, mutual_info: float) -> Explanation:
         """Shares out the `mutual_info` that scoring found, which beside a regression is not that of any table."""
         call = self._job.call
         is_kept = ~column.is_missing | (call.keywords.missing != "drop")
@@ -176,7 +176,7 @@ class Explainer:
             call.keywords.base,
         )
 
-    def _ranges(self, column: Column) -> HostArray:
+    def _ranges(self, column: ShownColumn) -> HostArray:
         """Numbers each level by its range. Ranges share out both the rows and the values, so rare ones still show."""
         n_values = int(column.levels.n_values[0])
         if column.is_labels or n_values <= _MOST_RANGES:
@@ -186,12 +186,12 @@ class Explainer:
         places = np.floor(_MOST_RANGES * (np.cumsum(sizes) - sizes / 2))
         return np.unique(np.append(places, np.inf)[: column.n_levels], return_inverse=True)[1]
 
-    def missingness(self, column: Column) -> float:
+    def missingness(self, column: ShownColumn) -> float:
         """The information in whether the column has a value; 0 if its gaps are dropped."""
         is_dropped = self._job.call.keywords.missing == "drop"
         return 0.0 if is_dropped else float(self._information(column.is_missing.astype(int), True).sum())
 
-    def predicted_share(self, column: Column) -> float:
+    def predicted_share(self, column: ShownColumn) -> float:
         """How much less the target differs between rows that are neighbours in the column than between any two.
 
         It is 1 if the column decides the target and near 0 if it says nothing, and no bins blur it.
@@ -241,7 +241,7 @@ def _texts(values: HostArray) -> list[str]:
     return list(map(repr, items))  # such as 1 and "1"
 
 
-def _ends(values: HostArray, column: Column) -> HostArray:
+def _ends(values: HostArray, column: ShownColumn) -> HostArray:
     """The ends of the ranges as an `Explanation` has them, with an entry for the missing level."""
     if values.dtype.kind in "mM":
         return np.array([*_texts(values), ""], object)

@@ -21,13 +21,13 @@ from gpumi._display.table import Table
 from gpumi._drafts import draft_of
 from gpumi._inputs.features import Features, column_names
 from gpumi._inputs.job import JobInput
-from gpumi._report.explanation import FEWEST_ROWS, Column, Explainer
+from gpumi._report.explanation import FEWEST_ROWS, Explainer, ShownColumn
 from gpumi._scoring.held import host_values
 from gpumi._scoring.job import Job
 from gpumi._statistics.folds import FEWEST_GROUPS
 
 REPORTED_ROWS = 100
-Scores: TypeAlias = Any  # a FeatureScores, whose own module imports this one
+ScoreResult: TypeAlias = Any  # a FeatureScores, whose own module imports this one
 _EXPLAINED = 10
 _EXAMINED = 30  # by score; and as many by their number of levels, as keys
 _SHOWN_LEVELS = 48
@@ -64,10 +64,10 @@ class Reported(Ranked):
         return _with_data(self._table(_EXAMINED), scores, passed)
 
     @abstractmethod
-    def _column_scores(self, passed: dict[str, Any]) -> Scores | None: ...
+    def _column_scores(self, passed: dict[str, Any]) -> ScoreResult | None: ...
 
 
-def _with_data(table: Table, scores: Scores, passed: dict[str, Any]) -> Review:
+def _with_data(table: Table, scores: ScoreResult, passed: dict[str, Any]) -> Review:
     data = JobInput.read({"groups": None, "time": None} | passed)
     if column_names(data.X.names, range(data.X.n_columns)) != scores.names.tolist():
         raise ValueError("X has other columns than were scored; pass the X, y and keywords that gave this result")
@@ -77,7 +77,9 @@ def _with_data(table: Table, scores: Scores, passed: dict[str, Any]) -> Review:
         job = Job.start(data, Keywords.of(passed | {"base": scores.base}))
         job = job.with_labels(-1 if scores.target_kind == "binned" else 0)
         explainer = Explainer(job)
-        columns = {at: Column.of(job, job.scoring_reading, at, scores.kinds[at] == "binned") for at in best[:_EXAMINED]}
+        columns = {
+            at: ShownColumn.of(job, job.scoring_reading, at, scores.kinds[at] == "binned") for at in best[:_EXAMINED]
+        }
         flags = [*_from_scores(scores), *_from_rows(scores, columns, explainer), *_held_as_text(data.X, scores.names)]
         flags += _dependent_rows(job, scores)
         flags = list({(flag.kind, flag.column): flag for flag in flags}.values())
@@ -88,7 +90,7 @@ def _with_data(table: Table, scores: Scores, passed: dict[str, Any]) -> Review:
         return Review(flags, tables, has_data=True)
 
 
-def _from_scores(scores: Scores) -> Iterator[Flag]:
+def _from_scores(scores: ScoreResult) -> Iterator[Flag]:
     shares = scores.scores / (scores.target_entropy or np.inf)
     if scores.target_kind == "binned":  # bins blur even a near copy, so take Linfoot's squared correlation too
         squared = 1 - scores.base ** (-2.0 * scores.scores)
@@ -105,7 +107,7 @@ def _leak(name: str, share: float) -> Flag:
     return Flag("Likely leak", name, about)
 
 
-def _from_rows(scores: Scores, columns: dict[int, Column], explainer: Explainer) -> Iterator[Flag]:
+def _from_rows(scores: ScoreResult, columns: dict[int, ShownColumn], explainer: Explainer) -> Iterator[Flag]:
     telling = {at: column for at, column in columns.items() if scores.q_values[at] < _SIGNIFICANT}
     for at, column in columns.items():
         values = column.values[~column.is_missing]
@@ -148,7 +150,7 @@ def _held_as_text(features: Features, names: Sequence[str] | HostArray) -> Itera
                 break
 
 
-def _dependent_rows(job: Job, scores: Scores) -> Iterator[Flag]:
+def _dependent_rows(job: Job, scores: ScoreResult) -> Iterator[Flag]:
     """Signs that rows are not independent, which ask for `groups` or `time` unless the job has them."""
     examined = np.union1d(scores.order[:_EXAMINED], np.argsort(-scores.levels, kind="stable")[:_EXAMINED])
     blocks = {at: job.reading.narrowed(np.array([at])).features.blocks[0] for at in examined.tolist()}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpumi._arrays import HostArray
-from gpumi._columns.quantiles import Bins
+from gpumi._columns.quantiles import BinRule
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call
 from gpumi._counting.make_targets import host_codes, target_of_codes
@@ -119,10 +119,10 @@ class Adjustment:
         count = min(most_thick_strata(self.call.n_effective, self.labels.n_classes), MOST_TERM_STRATA)
         first = self.covariates[0].values
         values = first if first is not None and len(self.covariates) == 1 else self.outcome.leading_prediction()
-        return bin_numbers(self.call, values.round(_RESIDUAL_DIGITS) if values is not first else values, Bins(count))
+        return bin_numbers(self.call, values.round(_RESIDUAL_DIGITS) if values is not first else values, BinRule(count))
 
 
-def within_strata(bins: Bins, strata: HostArray | None) -> Bins:
+def within_strata(bins: BinRule, strata: HostArray | None) -> BinRule:
     return bins if strata is None else bins.within(int(strata.max()) + 1)
 
 

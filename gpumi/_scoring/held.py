@@ -9,7 +9,7 @@ import numpy as np
 
 from gpumi._arrays import HostArray
 from gpumi._columns.coders import Edges
-from gpumi._columns.quantiles import Bins
+from gpumi._columns.quantiles import BinRule
 from gpumi._columns.reading import FEW_VALUES, ID_RANGE, MOSTLY_DISTINCT
 from gpumi._counting.call import Call
 from gpumi._display.table import plural
@@ -67,7 +67,7 @@ def host_values(column: Block) -> HostArray:
     return np.asarray(column.loaded().densified().copied(to_the_host=True).read()[:, 0])
 
 
-def read_covariates(call: Call, features: list[Features], bins: Bins) -> list[Covariate]:
+def read_covariates(call: Call, features: list[Features], bins: BinRule) -> list[Covariate]:
     """The covariates, from columns with no gaps in the rows that count. `bins` are those of the scored columns."""
     covariates = []
     for each in features:
@@ -77,7 +77,7 @@ def read_covariates(call: Call, features: list[Features], bins: Bins) -> list[Co
     return covariates
 
 
-def as_covariates(call: Call, name: str, column: Block, bins: Bins, *, is_declared: bool) -> list[Covariate]:
+def as_covariates(call: Call, name: str, column: Block, bins: BinRule, *, is_declared: bool) -> list[Covariate]:
     """The column as a covariate. Gaps are a category; beside a quantity, they make a second covariate."""
     values = host_values(column)
     distinct, codes = np.unique(values, return_inverse=True)
@@ -94,7 +94,7 @@ def as_covariates(call: Call, name: str, column: Block, bins: Bins, *, is_declar
     return [quantity, Covariate(name, None, is_gap.astype(np.int64))] if is_gap.any() else [quantity]
 
 
-def bin_numbers(call: Call, values: HostArray, bins: Bins) -> HostArray:
+def bin_numbers(call: Call, values: HostArray, bins: BinRule) -> HostArray:
     """Each row's bin, numbered from 0 without gaps."""
     host = call.on_host()
     block = Block.of(values[:, None])

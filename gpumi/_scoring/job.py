@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import HostArray
-from gpumi._columns.quantiles import Bins
+from gpumi._columns.quantiles import BinRule
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call, Keywords
 from gpumi._counting.make_targets import read_job_levels, read_target, target_of, target_of_codes, within
@@ -74,7 +74,7 @@ class Job:
         return replace(self.reading, bins=within_strata(self.reading.bins, self.adjustment.strata).for_scoring())
 
     @property
-    def own_bins(self) -> Bins:
+    def own_bins(self) -> BinRule:
         """The bins that columns are scored in when there are no strata."""
         bins = self.reading.bins.for_scoring()
         return bins if self.labels[0].is_binned else bins.with_tails(self.labels[0].host_counts, self.rarest)

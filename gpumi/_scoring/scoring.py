@@ -33,7 +33,7 @@ def score_job(job: Job, look: Look | None = None) -> tuple[list[Scored], Job]:
     """The scores, and the job with the reading of its target settled. `look` is shown each reading of each column."""
     if len(job.labels) > 1 and (job.is_adjusted or _trial_rows(job) is not None):
         job = settle_target(job)
-    scored, place = better_target(_Scorer(job, look).against_each_target(), job.labels[-1])
+    scored, place = better_target(_JobScorer(job, look).against_each_target(), job.labels[-1])
     return scored, job.with_labels(place) if len(job.labels) > 1 else job
 
 
@@ -43,7 +43,7 @@ def score_together(jobs: Sequence[Job]) -> list[list[Scored]]:
 
     def score(engine: Engine, readings: Sequence[Counted]) -> list[list[Scored]]:
         summers: Summers = {}
-        return [_Scorer(job, summers=summers).columns(engine, readings, job.target) for job in jobs]
+        return [_JobScorer(job, summers=summers).columns(engine, readings, job.target) for job in jobs]
 
     def finish(engine: Engine, counted: Counted, *binned: Counted) -> list[list[list[Scored]]]:
         batches = []
@@ -66,7 +66,7 @@ def settle_target(job: Job) -> Job:
     rows = _trial_rows(job)
     if rows is not None:
         trial = trial.on_rows(rows)
-    _, place = better_target(_Scorer(trial).against_each_target(), trial.labels[-1])
+    _, place = better_target(_JobScorer(trial).against_each_target(), trial.labels[-1])
     return job.with_labels(int(trial.labels[place].is_binned))
 
 
@@ -81,7 +81,7 @@ def _trial_rows(job: Job) -> HostArray | None:
 
 
 @dataclass(frozen=True)
-class _Scorer:
+class _JobScorer:
     job: Job
     look: Look | None = None
     summers: Summers | None = None

@@ -41,7 +41,7 @@ class Terms(NamedTuple):
         return ratio(self.together, self.entropy)
 
 
-class Fold(NamedTuple):
+class Running(NamedTuple):
     """A running value of each candidate, which takes in one term for each pick."""
 
     how: Literal["add", "minimum", "maximum", "set"]  # "set": W is all picks at once, and only the last term counts
@@ -54,14 +54,14 @@ class Fold(NamedTuple):
 
 @dataclass(frozen=True)
 class Criterion:
-    folds: tuple[Fold, ...]
-    score: Callable[..., Array] = lambda relevance, count, value: value  # with one value for each fold
+    running: tuple[Running, ...]
+    score: Callable[..., Array] = lambda relevance, count, value: value  # with each running value
     needs: tuple[str, ...] = ("conditional",)  # of `Terms`
     is_ratio: bool = False  # the score has no unit
 
     def is_one(self, how: str) -> bool:
-        """Whether it has a single fold, of this kind."""
-        return [fold.how for fold in self.folds] == [how]
+        """Whether it has a single running value, of this kind."""
+        return [each.how for each in self.running] == [how]
 
 
 def _minus(relevance: Array, count: int, value: Array) -> Array:
@@ -77,12 +77,12 @@ def _auto(relevance: Array, count: int, least: Array, partnership: Array, redund
     return xp.maximum(least, xp.maximum(partnership, relevance) - redundancy)
 
 
-_LEAST = Fold("minimum", lambda t: t.conditional)
-_REDUNDANCY = Fold("add", lambda t: t.redundancy)
+_LEAST = Running("minimum", lambda t: t.conditional)
+_REDUNDANCY = Running("add", lambda t: t.redundancy)
 
 CRITERIA: dict[str, Criterion] = {
     "auto": Criterion(
-        (_LEAST, Fold("maximum", lambda t: t.partnership), _REDUNDANCY),
+        (_LEAST, Running("maximum", lambda t: t.partnership), _REDUNDANCY),
         _auto,
         ("conditional", "redundancy", "partnership"),
     ),
@@ -92,14 +92,14 @@ CRITERIA: dict[str, Criterion] = {
         (_REDUNDANCY,), lambda r, count, total: r / (total / count + _QUOTIENT_FLOOR), ("redundancy",), is_ratio=True
     ),
     "mifs": Criterion((_REDUNDANCY,), _minus, ("redundancy",)),
-    "cife": Criterion((Fold("add", lambda t: t.overlap),), _minus),
-    "icap": Criterion((Fold("add", lambda t: Space.of(t.relevance).clip(t.overlap, 0)),), _minus),
+    "cife": Criterion((Running("add", lambda t: t.overlap),), _minus),
+    "icap": Criterion((Running("add", lambda t: Space.of(t.relevance).clip(t.overlap, 0)),), _minus),
     "cmim": Criterion((_LEAST,), lambda r, count, least: Space.of(r).xp.minimum(r, least)),
-    "jmi": Criterion((Fold("add", lambda t: t.together),)),
-    "jmim": Criterion((Fold("minimum", lambda t: t.together),)),
-    "njmim": Criterion((Fold("minimum", lambda t: t.symmetrical),), needs=("conditional", "entropy"), is_ratio=True),
-    "disr": Criterion((Fold("add", lambda t: t.symmetrical),), needs=("conditional", "entropy"), is_ratio=True),
-    "cmi": Criterion((Fold("set", lambda t: t.conditional),)),
+    "jmi": Criterion((Running("add", lambda t: t.together),)),
+    "jmim": Criterion((Running("minimum", lambda t: t.together),)),
+    "njmim": Criterion((Running("minimum", lambda t: t.symmetrical),), needs=("conditional", "entropy"), is_ratio=True),
+    "disr": Criterion((Running("add", lambda t: t.symmetrical),), needs=("conditional", "entropy"), is_ratio=True),
+    "cmi": Criterion((Running("set", lambda t: t.conditional),)),
 }
 
 

@@ -31,7 +31,7 @@ class DeviceGreedy(Greedy):
     def pick(self, count: int) -> None:
         problem, start = self.problem, len(self.picks)
         for step in range(start, start + count):
-            self._fold_picks(step)
+            self._take_in_picks(step)
             kept = int(self._candidate_at[problem.keep[step]]) if step < len(problem.keep) else -1
             self._picker.pick(step, self._current(step), self._tier, kept)
         picks, scores = to_host(self._picker.found[start : start + count]).T
@@ -39,13 +39,13 @@ class DeviceGreedy(Greedy):
         self.scores += scores.tolist()
 
     def _prepare(self) -> None:
-        self._fold_picks(len(self.picks))
+        self._take_in_picks(len(self.picks))
 
-    def _fold_picks(self, count: int) -> None:
+    def _take_in_picks(self, count: int) -> None:
         problem = self.problem
         deviations = PARTNER_DEVIATIONS if "partnership" in problem.criterion.needs else None
-        for step in range(self._n_folded, count):
+        for step in range(self._n_taken_in, count):
             terms = self._picker.terms(
                 step, problem.relevance, self._tier, deviations, is_corrected=problem.is_corrected
             )
-            self._fold([Terms(problem.relevance, *(terms[row] for row in range(len(terms))))])
+            self._take_in([Terms(problem.relevance, *(terms[row] for row in range(len(terms))))])

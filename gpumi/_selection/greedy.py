@@ -43,8 +43,8 @@ class Greedy:
         self._starts = np.cumsum([0, *(group.codes.shape[1] for group in problem.groups)])
         self._positions, self._candidate_at = problem.positions, np.argsort(self.positions)
         self._tier = problem.tier
-        self._values: list[Array | None] = [None] * len(problem.criterion.folds)
-        self._n_folded = 0  # of the picks, into every candidate's values
+        self._values: list[Array | None] = [None] * len(problem.criterion.running)
+        self._n_taken_in = 0  # of the picks, into every candidate's values
         self._given = problem.setting
 
     def pick(self, count: int) -> None:
@@ -78,18 +78,18 @@ class Greedy:
         return number, candidate - int(self._starts[number])
 
     def _prepare(self) -> None:
-        """Fold every pick into every candidate's values."""
-        for pick in self.picks[self._n_folded :]:
-            self._fold(self._terms(pick))
+        """Take every pick into every candidate's values."""
+        for pick in self.picks[self._n_taken_in :]:
+            self._take_in(self._terms(pick))
 
-    def _fold(self, parts: Sequence[Terms]) -> None:
+    def _take_in(self, parts: Sequence[Terms]) -> None:
         criterion = self.problem.criterion
         fields = zip(*parts, strict=True)
         terms = parts[0] if len(parts) == 1 else Terms(*(_joined(self._space.xp, each) for each in fields))
-        self._values = [fold.into(value, terms) for fold, value in zip(criterion.folds, self._values, strict=True)]
+        self._values = [each.into(value, terms) for each, value in zip(criterion.running, self._values, strict=True)]
         if terms.is_determined is not None:
             self._demote(terms.is_determined, DETERMINED)
-        self._n_folded += 1
+        self._n_taken_in += 1
 
     def _demote(self, is_demoted: Array, to: int) -> None:
         self._tier = self._space.xp.maximum(self._tier, self._space.cast(is_demoted, "uint8") * to)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray
 from gpumi._pairs.context import PairContext
-from gpumi._pairs.group import Group
+from gpumi._pairs.group import ColumnGroup
 from gpumi._selection.criteria import Terms
 from gpumi._selection.greedy import Greedy, Problem
 
@@ -19,7 +19,7 @@ class LazyGreedy(Greedy):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         context = PairContext(problem.setting.call, problem.setting.labels)
-        self._groups = [Group(context, each) for each in problem.groups]
+        self._groups = [ColumnGroup(context, each) for each in problem.groups]
         self._is_lazy = True  # until full steps prove as cheap
         self._values = [np.full(len(self.positions), np.inf)]
         self._seen = np.zeros(len(self.positions), np.int64)  # how many picks each value has taken in
@@ -48,7 +48,7 @@ class LazyGreedy(Greedy):
 
     def _catch_up(self) -> None:
         super()._prepare()
-        self._seen[:], self._lazy_work = self._n_folded, 0.0
+        self._seen[:], self._lazy_work = self._n_taken_in, 0.0
 
     def _refresh_best(self, bounds: HostArray, favourite: int, count: int) -> None:
         """Bring the most promising stale candidates up to date; or all, once that would have been cheaper."""
@@ -59,21 +59,21 @@ class LazyGreedy(Greedy):
             stale = stale[np.argpartition(-bounds[stale], count)[:count]]
         stale = np.union1d(stale, [favourite])
         steps, places = np.nonzero(np.arange(n_picks)[:, None] >= self._seen[stale])
-        n_new = np.count_nonzero(self._seen[stale] == self._n_folded)
+        n_new = np.count_nonzero(self._seen[stale] == self._n_taken_in)
         self._lazy_work += len(steps) * groups[0].kernels.listed_cost + _GATHER_WORK * n_new
         step_work = sum(len(group) * group.kernels.tile_cost for group in groups)
-        if bounds[favourite] == np.inf or self._lazy_work > (n_picks - self._n_folded) * step_work:
+        if bounds[favourite] == np.inf or self._lazy_work > (n_picks - self._n_taken_in) * step_work:
             self._is_lazy = step_work * self.problem.setting.call.n_rows > _ROUND_WORK
             self._catch_up()
             return
 
         pairs = np.stack([stale[places], np.array(self.picks)[steps]])
         numbers, homes = np.searchsorted(self._starts, pairs, side="right") - 1
-        kinds, (fold,), (values,) = numbers * len(groups) + homes, self.problem.criterion.folds, self._values
+        kinds, (running,), (values,) = numbers * len(groups) + homes, self.problem.criterion.running, self._values
         assert values is not None
         for kind in np.unique(kinds):
             (number, home), (own, picks) = divmod(int(kind), len(groups)), pairs[:, kinds == kind]
             joint = groups[number].listed(own - self._starts[number], groups[home], picks - self._starts[home])
             terms = Terms(relevance[own], joint.information - relevance[picks], joint.information, joint.with_target)
-            np.minimum.at(values, own, fold.term(terms))
+            np.minimum.at(values, own, running.term(terms))
         self._seen[stale] = n_picks

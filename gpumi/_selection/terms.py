@@ -102,7 +102,7 @@ def kernel_classes(setting: Setting, needs: Sequence[str]) -> Target | None:
     return setting.target if setting.target.n_classes == setting.n_strata * setting.labels.n_classes else None
 
 
-class _Found(NamedTuple):
+class _RawTerms(NamedTuple):
     conditional: Array = None  # I(X; Y | W)
     variance: Array = None  # of that under shuffles, roughly: its mean over n
     is_determined: Array = None
@@ -134,7 +134,7 @@ class GroupTerms:
             terms = terms._replace(partnership=assured + terms.redundancy, is_determined=found.is_determined)
         return terms
 
-    def _by_kernel(self, given: Setting) -> _Found | None:
+    def _by_kernel(self, given: Setting) -> _RawTerms | None:
         if self._classes is None or given.rows is not None:
             return None
         n = given.call.n_rows
@@ -144,7 +144,7 @@ class GroupTerms:
         if sums is None:
             return None
         classes, pick, strata = (n_log_n(sums.sizes.sum(axis=axes)).sum() for axes in ((), 2, (0, 2)))
-        return _Found(
+        return _RawTerms(
             (sums.triple - sums.pair - sums.expected + (pick - classes)) / n,
             sums.expected / n**2,
             pick - sums.pair < TIE * n,
@@ -152,7 +152,7 @@ class GroupTerms:
             (sums.pair - sums.own - sums.expected_shared + (strata - pick)) / n,
         )
 
-    def _by_sums(self, given: Setting) -> _Found:
+    def _by_sums(self, given: Setting) -> _RawTerms:
         def of_pick(sums: Sums) -> list[Array]:
             """I(X; W) and H(W)."""
             shared = corrected(sums) if self._is_corrected else sums.mutual_info
@@ -167,16 +167,16 @@ class GroupTerms:
             return found + (of_pick(_against_strata(sums)) if given.strata is None else [])
 
         if "conditional" not in self._needs:
-            return _Found(shared=given.measure(self._group, given.pick_target, of_pick)[0])
+            return _RawTerms(shared=given.measure(self._group, given.pick_target, of_pick)[0])
         conditional, *others = given.measure(self._group, given.target, of_labels)
         if not others:
-            return _Found(conditional)
+            return _RawTerms(conditional)
         others += [] if given.strata is None else given.measure(self._group, given.pick_target, of_pick)
         variance, left, joint, total, shared, pick_entropy = others
         is_determined = left < TIE
         if given.rows is not None:  # or the few rows that a column shares with the pick would speak for all
             is_determined = is_determined & (total > self._totals * (1 - 1e-9))
-        return _Found(conditional, variance, is_determined, joint + pick_entropy, shared)
+        return _RawTerms(conditional, variance, is_determined, joint + pick_entropy, shared)
 
     @cached_property
     def _totals(self) -> Array:

@@ -12,7 +12,7 @@ from gpumi._statistics.adjusted import Residuals
 from gpumi._statistics.curves import with_lone_levels_pooled
 from gpumi._statistics.entropy import ratio
 from gpumi._statistics.folds import CLOCK, Folds
-from gpumi._statistics.outcome import Curves, Outcome, RowValues
+from gpumi._statistics.outcome import Outcome, RowValues, TargetCurves
 from gpumi._statistics.regression import indicators
 from gpumi._statistics.target import Target
 
@@ -113,7 +113,7 @@ class FoldValues:
         totals = [(summing @ (values * column[:, None])).T for column in self.outcome.basis.T]
         return self.outcome.space.put(np.stack(totals))
 
-    def _centred(self, curves: Curves, part: slice) -> HostArray:
+    def _centred(self, curves: TargetCurves, part: slice) -> HostArray:
         """The weighted residuals of some curves, about a mean that no large fold decides."""
         weights = self.outcome.rows.weights
         residuals = self.outcome.residuals(curves, part) * np.sqrt(curves.shares[part])

@@ -17,7 +17,7 @@ from gpumi._arrays import Array, HostArray, Space
 from gpumi._statistics import significance
 from gpumi._statistics.entropy import ROUNDING, ratio, snap
 from gpumi._statistics.null import Null, NullShape
-from gpumi._statistics.pair_tables import Cells, Groups, Tables
+from gpumi._statistics.pair_tables import PairCells, Partition, Tables
 
 _TOLERANCE = 0.01  # of G: a fit stops when a sweep gains less
 _MOST_SWEEPS = 100
@@ -25,7 +25,7 @@ _BINNING = 0.01  # the share of what a pair explains that coarse bins can pass o
 _TINY = 1e-300
 
 
-class Outcome(NamedTuple):
+class TargetInStrata(NamedTuple):
     """What is known of Y in each stratum."""
 
     null: Null
@@ -62,7 +62,9 @@ class Needs(NamedTuple):
     may_enter: Callable[[HostArray, HostArray], HostArray]  # by their `prospects`; others' scores come out too high
 
 
-def measure_interactions(cells: Cells, n_pairs: int, outcome: Outcome, needs: Needs) -> tuple[HostArray, HostArray]:
+def measure_interactions(
+    cells: PairCells, n_pairs: int, outcome: TargetInStrata, needs: Needs
+) -> tuple[HostArray, HostArray]:
     """Each pair's score in nats, and its p-value."""
     if not len(cells.pair):
         return np.zeros(n_pairs), np.ones(n_pairs)
@@ -103,7 +105,7 @@ def _mean_beside_effects(tables: Tables) -> HostArray:
     Where a column makes a rare class common, its small cells vary far more than shuffling all labels would let them.
     """
 
-    def mean(groups: Groups, within: Groups) -> HostArray:
+    def mean(groups: Partition, within: Partition) -> HostArray:
         null = tables.null(within)
         return within.inside(tables.table).sum(null.expected(tables.margins(groups, within)) * null.totals)
 
@@ -169,7 +171,7 @@ def _f_test(tables: Tables, values: HostArray) -> HostArray:
     table = tables.table
     pair = tables.pair
     sizes = tables.sizes
-    owner = Groups(pair.of[table.of], pair.size)
+    owner = Partition(pair.of[table.of], pair.size)
     means = (tables.counts * values).sum(axis=0) / sizes
     within = owner.sum((tables.counts * (values - means) ** 2).sum(axis=0))
     effects = means - table.totals(sizes * means) / table.totals(sizes)

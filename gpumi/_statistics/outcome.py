@@ -46,7 +46,7 @@ class RowValues:
         return self._space.put(np.ascontiguousarray(self._compute(curves)).reshape(self.shape[0], -1))
 
 
-class Curves(NamedTuple):
+class TargetCurves(NamedTuple):
     """Uncorrelated residuals of functions of the class, each with a variance of 1, or else 0."""
 
     of_classes: HostArray  # (classes, curves): the functions
@@ -88,11 +88,11 @@ class Outcome:
         is_costly = len(self.class_weights) > MOST_FITTED_CLASSES and not self.is_binned
         return np.hstack([np.ones((len(self.classes), 1)), self.fit.scale_basis[:, : 0 if is_costly else None]])
 
-    def residuals(self, curves: Curves, part: slice = slice(None)) -> HostArray:
+    def residuals(self, curves: TargetCurves, part: slice = slice(None)) -> HostArray:
         return self.fit.regression.residuals(curves.of_classes[:, part][self.classes])
 
     @lazy
-    def class_curves(self) -> Curves:
+    def class_curves(self) -> TargetCurves:
         """The uncorrelated residuals that stay closest to the classes' own indicators.
 
         One of two classes tells all, so they get a single curve, which rises towards the second.
@@ -107,7 +107,7 @@ class Outcome:
         return self._standardized(whitening / sizes[:, None], np.sum(directions**2, axis=1))
 
     @lazy
-    def curves(self) -> Curves:
+    def curves(self) -> TargetCurves:
         """What the trend and curve tests go by: a binned target's line and parabola, or the classes."""
         if not self.is_binned:
             return self.class_curves
@@ -174,7 +174,7 @@ class Outcome:
     def row_values(self, n_curves: int, width: int, compute: Callable[[slice], HostArray]) -> RowValues:
         return RowValues((len(self.classes), n_curves, width), compute, self.space)
 
-    def _values_of(self, curves: Curves, width: int) -> RowValues:
+    def _values_of(self, curves: TargetCurves, width: int) -> RowValues:
         def compute(part: slice) -> HostArray:
             residuals = self.residuals(curves, part)
             weighted = residuals * self.rows.weights[:, None]
@@ -219,8 +219,8 @@ class Outcome:
             parts.append(members.T @ (residuals * weights[:, None]))
         return np.concatenate(parts, axis=1)
 
-    def _standardized(self, functions: HostArray, shares: HostArray) -> Curves:
+    def _standardized(self, functions: HostArray, shares: HostArray) -> TargetCurves:
         variances = np.sum(functions * (self._class_gram @ functions), axis=0)
         is_left = (variances > _EXPLAINED * (self.class_weights @ functions**2)) & (shares > _EXPLAINED)
         scales = np.sqrt(self._degrees_of_freedom / np.where(is_left, variances, np.inf))
-        return Curves(functions * scales, shares * is_left)
+        return TargetCurves(functions * scales, shares * is_left)

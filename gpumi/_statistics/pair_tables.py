@@ -14,7 +14,7 @@ from gpumi._statistics.margins import Margins
 from gpumi._statistics.null import Null
 
 
-class Cells(NamedTuple):
+class PairCells(NamedTuple):
     """The combinations of a pair, a stratum, a level of X and a level of W that hold a row, in that order."""
 
     pair: HostArray
@@ -24,13 +24,13 @@ class Cells(NamedTuple):
     counts: HostArray  # (classes, cells)
     squares: HostArray | None  # each cell's total squared weight, if there are importances
 
-    def take(self, is_wanted: HostArray) -> Cells:
+    def take(self, is_wanted: HostArray) -> PairCells:
         squares = None if self.squares is None else self.squares[is_wanted]
-        return Cells(*(each.compress(is_wanted, axis=-1) for each in self[:5]), squares)  # type: ignore[call-arg]
+        return PairCells(*(each.compress(is_wanted, axis=-1) for each in self[:5]), squares)  # type: ignore[call-arg]
 
 
 @dataclass(frozen=True)
-class Groups:
+class Partition:
     """Items in numbered groups. Arrays have them on the last axis."""
 
     of: HostArray
@@ -49,16 +49,16 @@ class Groups:
         found[self.of] = values
         return found
 
-    def inside(self, outer: Groups) -> Groups:
+    def inside(self, outer: Partition) -> Partition:
         """These groups as the items of larger ones."""
-        return Groups(self.shared(outer.of), outer.size)
+        return Partition(self.shared(outer.of), outer.size)
 
 
-def _numbered(major: HostArray, minor: HostArray) -> Groups:
+def _numbered(major: HostArray, minor: HostArray) -> Partition:
     """A group for each combination that occurs, in order."""
     keys, places = HOST.distinct(major * (int(minor.max()) + 1) + minor)
     numbers = np.cumsum(np.bincount(places, minlength=len(keys)) > 0) - 1
-    return Groups(numbers[places], int(numbers[-1]) + 1)
+    return Partition(numbers[places], int(numbers[-1]) + 1)
 
 
 @dataclass(frozen=True)
@@ -67,35 +67,35 @@ class Tables:
 
     counts: HostArray  # (classes, cells), in effective rows
     squares: HostArray | None
-    table: Groups
-    axes: tuple[Groups, ...]  # the levels of X and those of W, numbered through all tables
-    pair: Groups  # of the tables
+    table: Partition
+    axes: tuple[Partition, ...]  # the levels of X and those of W, numbered through all tables
+    pair: Partition  # of the tables
     scales: HostArray  # what an effective row of each table weighs
 
     @classmethod
-    def of(cls, cells: Cells, n_pairs: int, scales: HostArray) -> Tables:
+    def of(cls, cells: PairCells, n_pairs: int, scales: HostArray) -> Tables:
         """A table for each pair and stratum. `scales` are those of the strata."""
         table = _numbered(cells.pair, cells.stratum)
         scales = scales[cells.stratum]
         squares = None if cells.squares is None else cells.squares / scales**2
         axes = tuple(_numbered(table.of, each) for each in (cells.x, cells.w))
-        pair = Groups(table.shared(cells.pair), n_pairs)
+        pair = Partition(table.shared(cells.pair), n_pairs)
         return cls(cells.counts / scales, squares, table, axes, pair, table.shared(scales))
 
     def take(self, cells: HostArray) -> Tables:
         """Only some of the cells, for a fit to go on with. Tables and levels keep their numbers."""
-        table, *axes = (Groups(each.of[cells], each.size) for each in (self.table, *self.axes))
+        table, *axes = (Partition(each.of[cells], each.size) for each in (self.table, *self.axes))
         return replace(self, counts=self.counts.take(cells, axis=1), squares=None, table=table, axes=tuple(axes))
 
     def by_pair(self, values: HostArray) -> HostArray:
         """Each pair's total of an amount that is given for each table in effective rows."""
         return self.pair.sum(self.scales * values)
 
-    def null(self, within: Groups) -> Null:
+    def null(self, within: Partition) -> Null:
         """The null of shuffles within each of these groups of cells. It treats each group as a column."""
         return Null(within.sum(self.counts).T)
 
-    def margins(self, groups: Groups, within: Groups) -> Margins:
+    def margins(self, groups: Partition, within: Partition) -> Margins:
         """The sizes of the `groups` inside each of `within`."""
         owner = groups.inside(within).of
         order = np.argsort(owner, kind="stable")
@@ -109,8 +109,8 @@ class Tables:
         return Margins.of(sizes, squares)
 
     @lazy
-    def cells(self) -> Groups:
-        return Groups(np.arange(len(self.sizes)), len(self.sizes))
+    def cells(self) -> Partition:
+        return Partition(np.arange(len(self.sizes)), len(self.sizes))
 
     @lazy
     def sizes(self) -> HostArray:
@@ -142,10 +142,10 @@ class Tables:
         first, second = self.axes
         size = first.size + second.size
         both = first.of, second.of + first.size
-        return replace(self, axes=tuple(Groups(np.where(is_swapped, *each), size) for each in (both[::-1], both)))
+        return replace(self, axes=tuple(Partition(np.where(is_swapped, *each), size) for each in (both[::-1], both)))
 
     @lazy
-    def blocks(self) -> Groups:
+    def blocks(self) -> Partition:
         """The parts of each table that share no level. They tell what X and W both determine."""
         from scipy.sparse import coo_array
         from scipy.sparse.csgraph import connected_components
@@ -153,9 +153,9 @@ class Tables:
         x, w = self.axes
         links = coo_array((np.ones(len(x.of)), (x.of, w.of + x.size)), (x.size + w.size,) * 2)
         n_blocks, block_of = connected_components(links, directed=False)
-        return Groups(block_of[x.of].astype(np.int64), n_blocks)
+        return Partition(block_of[x.of].astype(np.int64), n_blocks)
 
     @property
-    def terms(self) -> list[tuple[int, Groups]]:
+    def terms(self) -> list[tuple[int, Partition]]:
         """Signed groupings, whose degrees of freedom or null moments add up to those of the interaction."""
         return [(1, self.cells), (-1, self.axes[0]), (-1, self.axes[1]), (1, self.blocks)]

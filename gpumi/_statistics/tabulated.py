@@ -18,7 +18,7 @@ from gpumi._statistics.null import Null
 _CHUNK = 1 << 18
 
 
-class _Grid:
+class _Interpolation:
     """Nodes that include every size near 0 and near n, and lie 1 / `density` of the distance apart elsewhere."""
 
     def __init__(self, sizes: HostArray, n: int, density: int) -> None:
@@ -49,7 +49,7 @@ class _Grid:
 def level_mean_table(null: Null) -> HostArray:
     """What a level of each size from 0 to n adds to n x the expected mutual information."""
     sizes = np.arange(null.n_rows + 1)
-    grids = (_Grid(sizes[part], null.n_rows, 128) for part in slices(len(sizes), _CHUNK))
+    grids = (_Interpolation(sizes[part], null.n_rows, 128) for part in slices(len(sizes), _CHUNK))
     return np.concatenate([grid.spread(null.level_means(grid.nodes)) for grid in grids])
 
 
@@ -61,7 +61,7 @@ class ColumnsNull:
         self._n = n
         self._space = space
         sizes, places = HOST.distinct(margins.sizes.T)
-        self._grid = _Grid(np.minimum(sizes, n), n, 48)
+        self._grid = _Interpolation(np.minimum(sizes, n), n, 48)
         self._places = space.put(places)
         self._repeats = None if margins.repeats is None else space.put(margins.repeats.T)
 
@@ -70,7 +70,7 @@ class ColumnsNull:
         space = self._space
         xp = space.xp
         sizes, places = np.unique(np.minimum(partners.sizes.astype(np.int64), self._n), return_inverse=True)
-        grid = _Grid(sizes, self._n, 48)
+        grid = _Interpolation(sizes, self._n, 48)
         means = grid.spread(term(cell_moments(self._grid.nodes, grid.nodes, self._n))).T
         repeats = np.ones(places.shape) if partners.repeats is None else partners.repeats
         by_node = sum(means[level] * share[:, None] for level, share in zip(places.T, repeats.T, strict=True))

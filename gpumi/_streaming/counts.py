@@ -22,7 +22,7 @@ _TRANSPOSED_COUNTS = 1 << 18  # few enough for the cache
 
 
 @dataclass(frozen=True, eq=False)
-class Classes(Target):
+class BufferTarget(Target):
     """What one buffer is counted against."""
 
     dtype: str = "float64"  # of the counts
@@ -50,7 +50,7 @@ class Counts:
         return cls(cells, table, squares, table[:, :0])
 
     @classmethod
-    def of_rows(cls, cells: Cells, places: HostArray, target: Classes) -> Self:
+    def of_rows(cls, cells: Cells, places: HostArray, target: BufferTarget) -> Self:
         """Count the rows of `target`, each of which is at one of the `places` among `cells`."""
         keys = places if target.codes is None else places * target.n_classes + target.codes
         table = np.bincount(keys, target.weights, cells.size * target.n_classes).astype(target.dtype)
@@ -228,7 +228,9 @@ def arrange(counts: Counts, n_settled: int, status: HostArray, limits: CellLimit
     return cells, Moves(source[order], target[order], share[order], cells.size)
 
 
-def count_entries(positions: HostArray, stored: Stored, fill: float, target: Classes, limits: CellLimits) -> Counts:
+def count_entries(
+    positions: HostArray, stored: Stored, fill: float, target: BufferTarget, limits: CellLimits
+) -> Counts:
     """Count columns that list some of their values, and hold `fill` in all other rows."""
     places, rows, values = stored.entries()
     listed = Counts.of_rows(*_value_cells(positions, places, values, limits).distinct(), target.at(rows))

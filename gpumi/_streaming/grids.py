@@ -14,7 +14,7 @@ from gpumi._inputs.block import Block
 from gpumi._statistics.entropy import ratio
 from gpumi._statistics.labels import LabelMatrix
 from gpumi._streaming.cells import Cells
-from gpumi._streaming.counts import Classes, Counts
+from gpumi._streaming.counts import BufferTarget, Counts
 
 _ON_DEVICE = ("shares", "tables", "squares", "label_counts")
 _TEMPORARIES = 8  # arrays that Pearson's statistic holds at once
@@ -50,7 +50,7 @@ class Grid:
             coder = self.coder.take(columns)
         return [replace(self, positions=self.positions[columns], coder=coder, cells=self.cells.take(columns), **arrays)]
 
-    def counted(self, engine: Engine, block: Block, target: Classes) -> Self:
+    def counted(self, engine: Engine, block: Block, target: BufferTarget) -> Self:
         """This grid with the counts of `block`, which holds its columns, in place of its own."""
         part = block.take_columns(np.searchsorted(block.positions, self.positions))
         part = _in_pools(part, self.n_pools) if self.n_pools else part

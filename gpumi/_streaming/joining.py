@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices
-from gpumi._columns.quantiles import Bins, quantile_edges
+from gpumi._columns.quantiles import BinRule, quantile_edges
 from gpumi._inputs.sparse import concatenated_ranges
 from gpumi._streaming.counts import Counts
 from gpumi._streaming.grids import Grid
@@ -18,7 +18,7 @@ _MOST_COUNTS = 1 << 23  # likewise, however much room a device has
 _FREQUENT = 6  # standard deviations above the usual pool
 
 
-class Group(NamedTuple):
+class CellGroup(NamedTuple):
     """The cells of some columns. Arrays have a row for each; `place` and `rank` say in which column, and where."""
 
     positions: HostArray
@@ -31,7 +31,7 @@ class Group(NamedTuple):
     rank: Array
 
     @classmethod
-    def of(cls, counts: Counts, positions: HostArray) -> Group:
+    def of(cls, counts: Counts, positions: HostArray) -> CellGroup:
         starts, stops = (np.searchsorted(counts.cells.column, positions, side) for side in ("left", "right"))
         place = np.repeat(np.arange(len(positions)), stops - starts)
         rank = concatenated_ranges(0 * starts, stops - starts)
@@ -41,7 +41,7 @@ class Group(NamedTuple):
         return cls(positions, own.table, own.weights, own.squares, low == low, low < high, place, rank)
 
     @classmethod
-    def among(cls, counts: Counts, is_wanted: HostArray) -> Iterator[Group]:
+    def among(cls, counts: Counts, is_wanted: HostArray) -> Iterator[CellGroup]:
         """Columns with about as many cells each, few enough at a time to be padded to one width."""
         size_class = np.ceil(np.log2(np.maximum(counts.sizes(len(is_wanted)), 4)) / 2).astype(np.int64)
         for size in np.unique(size_class[is_wanted]):
@@ -50,7 +50,7 @@ class Group(NamedTuple):
                 yield cls.of(counts, positions[part])
 
     @classmethod
-    def in_grid(cls, grid: Grid) -> Iterator[Group]:
+    def in_grid(cls, grid: Grid) -> Iterator[CellGroup]:
         """A grid's columns, on its device, which must be current. An empty cell shares the rank of a neighbour."""
         assert grid.tables is not None
         n_columns, n_codes, n_classes = grid.tables.shape
@@ -80,7 +80,7 @@ class Group(NamedTuple):
         sums = self.space.add_rows(amounts, self.place * width + levels, len(self.positions) * width)
         return self.space.xp.reshape(sums, (len(self.positions), width, -1))
 
-    def bin_numbers(self, bins: Bins) -> Array:
+    def bin_numbers(self, bins: BinRule) -> Array:
         """The bin of each cell, by the rules for rows.
 
         Only order matters to those, so ranks stand in for values. A range counts as two values of half its weight, and
@@ -115,7 +115,7 @@ class Group(NamedTuple):
         return np.where(is_light & self.is_present, 0, self.rank + 1)
 
 
-def _hold_outermost_edges(weights: Array, bins: Bins) -> Array:
+def _hold_outermost_edges(weights: Array, bins: BinRule) -> Array:
     """1 for those two cells of each column. A rare class may end inside them, so they are bins of their own."""
     space = Space.of(weights)
     xp, running = space.xp, space.xp.cumulative_sum(weights, axis=1, include_initial=True)

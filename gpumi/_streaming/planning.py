@@ -9,11 +9,11 @@ import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, to_host
 from gpumi._columns.coders import Coder, Edges, Extent, Window, largest_value
-from gpumi._columns.quantiles import MANY_VALUES, Bins, count_distinct, edges_around, first_distinct
+from gpumi._columns.quantiles import MANY_VALUES, BinRule, count_distinct, edges_around, first_distinct
 from gpumi._engines.array_api import Engine
 from gpumi._inputs.block import SAMPLE_ROWS, Block, sample_rows
 from gpumi._streaming.cells import Cells
-from gpumi._streaming.counts import Classes
+from gpumi._streaming.counts import BufferTarget
 from gpumi._streaming.grids import Grid
 from gpumi._streaming.limits import CAPPED, CUT, EXACT, POOLED, CellLimits
 
@@ -67,7 +67,7 @@ def count_levels(engine: Engine, block: Block, limits: CellLimits) -> HostArray:
 
 
 def sharpened(
-    engine: Engine, block: Block, sample: HostArray | None, target: Classes, grid: Grid, limits: CellLimits
+    engine: Engine, block: Block, sample: HostArray | None, target: BufferTarget, grid: Grid, limits: CellLimits
 ) -> list[Grid]:
     """A new grid, counted, with a finer one in its place for any columns that turn out to be sharp."""
     grid = grid.counted(engine, block, target)
@@ -168,7 +168,7 @@ def _with_ranges(engine: Engine, block: Block, rows: HostArray | None, limits: C
     sample = block.take_rows(rows)
     n_cells = limits.n_cells
     tails = _tails(n_cells, 2 if limits.n_labels else limits.n_classes)
-    bins = Bins(n_cells, extra=(*tails.tolist(), *(1 - tails).tolist()))
+    bins = BinRule(n_cells, extra=(*tails.tolist(), *(1 - tails).tolist()))
     found = Edges.stack([edges.to(HOST) for _, edges in engine.edges(block, bins, None, rows)])
     width = max(np.count_nonzero(((found.values < largest_value(block.dtype)) | found.opens).any(axis=0)), 1)
     coder = Edges(found.values[:, :width].astype(block.dtype), found.opens[:, :width])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumi._arrays import HOST, Array, HostArray, Space, to_host
-from gpumi._columns.quantiles import Bins
+from gpumi._columns.quantiles import BinRule
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call, Keywords
 from gpumi._engines.array_api import Engine
@@ -29,8 +29,8 @@ from gpumi._statistics.target import Target
 from gpumi._statistics.three_tests import CAUTION, Scores, Test, all_three, already
 from gpumi._streaming.buffer import Rows
 from gpumi._streaming.cells import Cells
-from gpumi._streaming.counts import Argument, Classes, Counts
-from gpumi._streaming.joining import Group
+from gpumi._streaming.counts import Argument, BufferTarget, Counts
+from gpumi._streaming.joining import CellGroup
 from gpumi._streaming.limits import CAPPED, POOLED, is_capped
 from gpumi._streaming.planning import count_levels
 from gpumi._streaming.schema import LABELS
@@ -53,7 +53,7 @@ class SharedBins(NamedTuple):
     """What streams have in common that differ only in their targets."""
 
     rarest: float  # the share of the rarest label, whose tails every rare one takes
-    numbers: dict[tuple[Bins, int, int], Array]  # the bins of a group's cells, by its first column and its size
+    numbers: dict[tuple[BinRule, int, int], Array]  # the bins of a group's cells, by its first column and its size
 
 
 def score_rows(stream: Stream, rows: Rows) -> StreamScores | None:
@@ -106,7 +106,7 @@ def score_counts(stream: Stream, shared: SharedBins | None = None) -> StreamScor
     stream = stream.on_host(but_steady=not is_gpu_full())
     n_effective, reading, target_reading = _readings(stream)
     ways, is_target_capped = _read_target(stream.y, target_reading)
-    scorers = [_Scorer.against(stream, reading, n_effective, bins, shared or SharedBins(1, {})) for bins in ways]
+    scorers = [_StreamScorer.against(stream, reading, n_effective, bins, shared or SharedBins(1, {})) for bins in ways]
     _check_classes_left(stream, scorers[0].target, stream.has_unlabelled)
     groups, place = better_target([list(each.scored()) for each in scorers], scorers[-1].target)
     groups = _without_trends(groups) if _are_text(stream.y)[0] else groups
@@ -126,20 +126,20 @@ def _readings(stream: Stream) -> tuple[int, Reading, Reading]:
     return n_effective, reading, replace(target_reading, n_rows=stream.n_rows)
 
 
-class _Scorer(NamedTuple):
+class _StreamScorer(NamedTuple):
     """Scores a stream against one reading of its target, whose `codes` are for the cells of y."""
 
     stream: Stream
     scale: float  # of weights
-    bins: Bins
+    bins: BinRule
     reading: Reading
     target: Target
     shared: SharedBins
 
     @classmethod
     def against(
-        cls, stream: Stream, reading: Reading, n_effective: int, target_bins: Bins | None, shared: SharedBins
-    ) -> _Scorer:
+        cls, stream: Stream, reading: Reading, n_effective: int, target_bins: BinRule | None, shared: SharedBins
+    ) -> _StreamScorer:
         y = stream.y.counts
         scale = n_effective / float(y.table.sum()) if stream.is_weighted else 1
         used, codes = np.unique(_levels(y, target_bins), return_inverse=True)
@@ -154,29 +154,29 @@ class _Scorer(NamedTuple):
         has_edges = x.limits.has_edges
         is_pooled = x.status == POOLED
         is_doubtful = (x.limits.modes == AUTO) & (x.n_levels > self.reading.few_values)
-        for group in Group.among(x.counts, has_edges):
+        for group in CellGroup.among(x.counts, has_edges):
             yield self._scored(group, group.rank, "ordered", is_binned=True)
         is_binned = ~has_edges & ~x.is_discrete
         for grid in (each for each in self.stream.grids if each.tables is not None):
             is_binned[grid.positions] = False
             with Space.of(grid.tables).current(), explaining_exhaustion(may_use_cpu=True):
-                found = list(map(self._binned, Group.in_grid(grid)))
+                found = list(map(self._binned, CellGroup.in_grid(grid)))
             yield from found
-        for group in Group.among(x.counts, is_binned):
+        for group in CellGroup.among(x.counts, is_binned):
             yield self._binned(group)
 
         is_categories = x.is_discrete & ~is_doubtful & ~is_pooled
         has_curves = ~self.reading.is_declared & (x.n_levels <= MOST_CURVE_LEVELS)
         for order, is_wanted in by_order(has_curves, ~_are_text(x), self.target).items():
-            for group in Group.among(x.counts, is_categories & is_wanted):
+            for group in CellGroup.among(x.counts, is_categories & is_wanted):
                 yield self._scored(group, group.rank, order)
-        for group in Group.among(x.counts, is_doubtful):
+        for group in CellGroup.among(x.counts, is_doubtful):
             as_categories = self._scored(group, group.rank, None)
             yield from better_reading([as_categories], [self._binned(group)], self.stream.n_rows)
-        for group in Group.among(x.counts, is_pooled):
+        for group in CellGroup.among(x.counts, is_pooled):
             yield self._pools(group)
 
-    def _binned(self, group: Group) -> Scored:
+    def _binned(self, group: CellGroup) -> Scored:
         known = self.shared.numbers
         key = self.bins, int(group.positions[0]), len(group.positions)
         if key not in known:
@@ -184,7 +184,7 @@ class _Scorer(NamedTuple):
         return self._scored(group, known[key], "ordered", is_binned=True, bins=self.bins)
 
     def _scored(
-        self, group: Group, levels: Array, order: Order, *, is_binned: bool = False, bins: Bins | None = None
+        self, group: CellGroup, levels: Array, order: Order, *, is_binned: bool = False, bins: BinRule | None = None
     ) -> Scored:
         """Score columns by the level of each cell. `bins` are those that made the levels, if they are new."""
         order = order if allows_curves(self.target) else None
@@ -193,7 +193,7 @@ class _Scorer(NamedTuple):
         tests = all_three(curves, HOST_FINISHER.table_test(sums))
         return Scored(group.positions, is_binned, Scores.of(tests, curves, sums.mutual_info, sums))
 
-    def _pools(self, group: Group) -> Scored:
+    def _pools(self, group: CellGroup) -> Scored:
         """Frequent levels show best once the light pools are joined, and many rare ones while those stay apart."""
         sums, _ = self._sums(group, group.rank, None, pools_lone=True)
         apart = HOST_FINISHER.table_test(sums)
@@ -203,7 +203,9 @@ class _Scorer(NamedTuple):
         test = Test(excess, apart.deviation, p_values)
         return Scored(group.positions, False, Scores.of([test], None, sums.mutual_info, sums))
 
-    def _sums(self, group: Group, levels: Array, order: Order, *, pools_lone: bool) -> tuple[Sums, CurveTests | None]:
+    def _sums(
+        self, group: CellGroup, levels: Array, order: Order, *, pools_lone: bool
+    ) -> tuple[Sums, CurveTests | None]:
         """The sums and the tests of curves, on the host. The tables stay where they were counted."""
         space, xp, target = group.space, group.space.xp, self.target
         classes = np.asarray(target.codes)
@@ -228,7 +230,7 @@ class _Scorer(NamedTuple):
         # Where a cell of the target was split, each column dealt its rows out anew, and has class sizes of its own.
         return _raised(sums, to_host(entropy_of_counts(xp.sum(tables, axis=1))) - target.entropy), curves
 
-    def _corrected_by_sample(self, sums: Sums, group: Group, bins: Bins | None) -> Sums:
+    def _corrected_by_sample(self, sums: Sums, group: CellGroup, bins: BinRule | None) -> Sums:
         sample = self.stream.sample
         entropy = self.target.entropy[0]
         lost = np.zeros(len(sums))
@@ -245,7 +247,7 @@ def _raised(sums: Sums, nats: HostArray) -> Sums:
     return replace(sums, cell_sum=sums.cell_sum + nats * sums.total)
 
 
-def _read_target(y: Argument, reading: Reading) -> tuple[list[Bins | None], bool]:
+def _read_target(y: Argument, reading: Reading) -> tuple[list[BinRule | None], bool]:
     """The bins, or None for classes, of each way to read it; and whether its bound may have changed those.
 
     Memory does not bound a plain quantity.
@@ -260,7 +262,7 @@ def _read_target(y: Argument, reading: Reading) -> tuple[list[Bins | None], bool
     return [reading.bins if is_binned else None for is_binned in ways], bool(is_capped(y.status)[0])
 
 
-def _lost_to_cells(sample: Rows, position: int, bins: Bins | None, target_bins: Bins, remaining: float) -> float:
+def _lost_to_cells(sample: Rows, position: int, bins: BinRule | None, target_bins: BinRule, remaining: float) -> float:
     """What its cells surely cost a column that seems to leave `remaining` nats of the target unexplained.
 
     Cells understate a near copy of the target, since their edges are not the target's. Such a column is also the one
@@ -269,9 +271,9 @@ def _lost_to_cells(sample: Rows, position: int, bins: Bins | None, target_bins: 
     weights = np.ones(len(sample)) if sample.weights is None else sample.weights
     n_rows = sample.n_observations if sample.are_counts else effective_size(weights.sum(), np.sum(weights**2))
 
-    def levels(column: Block, bins: Bins | None) -> HostArray:
+    def levels(column: Block, bins: BinRule | None) -> HostArray:
         cells, cell_of_row = Cells.of_column(column.densified().read()[:, 0])
-        counts = Counts.of_rows(cells, cell_of_row, Classes(None, 1, weights))
+        counts = Counts.of_rows(cells, cell_of_row, BufferTarget(None, 1, weights))
         return np.asarray(_levels(counts, bins)[cell_of_row])
 
     x, y = levels(sample.column(position), bins), levels(sample.target, target_bins)
@@ -287,7 +289,7 @@ def _lost_to_cells(sample: Rows, position: int, bins: Bins | None, target_bins: 
     return lost if lost > _CONVINCING * error else 0.0
 
 
-def _levels(column: Counts, bins: Bins | None) -> HostArray:
+def _levels(column: Counts, bins: BinRule | None) -> HostArray:
     """The level of each cell of one column."""
-    group = Group.of(column, np.zeros(1, np.int64))
+    group = CellGroup.of(column, np.zeros(1, np.int64))
     return np.asarray(group.rank if bins is None else group.bin_numbers(bins))

@@ -20,7 +20,7 @@ from gpumi._inputs.stored import Stored
 from gpumi._machine import check_fits
 from gpumi._streaming.buffer import Rows, sample_of_both
 from gpumi._streaming.cells import Cells, Moves
-from gpumi._streaming.counts import Argument, Classes, Counts, add_counts, arrange, column_ranges, count_entries
+from gpumi._streaming.counts import Argument, BufferTarget, Counts, add_counts, arrange, column_ranges, count_entries
 from gpumi._streaming.grids import Grid, fitting_columns
 from gpumi._streaming.limits import CAPPED, CELL_COST, CUT
 from gpumi._streaming.planning import count_levels, edge_sample, plan_grids, sharpened
@@ -105,7 +105,7 @@ class Stream:
 
     @shares_gpu
     def with_rows(self, rows: Rows, has_label: Any = None) -> Self:
-        """Count the rows. `has_label` is as in `Classes`, for a stream whose target is constant."""
+        """Count the rows. `has_label` is as in `BufferTarget`, for a stream whose target is constant."""
         y = to_host(rows.target.read())[:, 0]
         kept = np.flatnonzero((y == y) if rows.weights is None else (y == y) & (rows.weights > 0))
         stream = replace(self, has_unlabelled=self.has_unlabelled or bool((y != y).any()))
@@ -113,7 +113,7 @@ class Stream:
             return stream
         rows = rows.take(kept)
         stream = stream._grown(rows.n_observations)
-        target = Classes(None, 1, rows.weights, are_counts=rows.are_counts, dtype=stream.dtype)
+        target = BufferTarget(None, 1, rows.weights, are_counts=rows.are_counts, dtype=stream.dtype)
         classes, class_of_row = Cells.of_column(y[kept])
         stream, moves = stream._with_classes(Counts.of_rows(classes, class_of_row, target))
         stream = stream._with_sample(self, rows, rows.n_observations)
@@ -189,7 +189,7 @@ class Stream:
         stream._check_fits(x.counts.cells.size)
         return replace(stream, x=x.with_classes_moved(old_moves)), new_moves
 
-    def _with_dense(self, blocks: Sequence[Block], target: Classes, has_drifted: bool) -> Self:
+    def _with_dense(self, blocks: Sequence[Block], target: BufferTarget, has_drifted: bool) -> Self:
         engine = self._engine(blocks)
         mean_weight = 1.0 if target.weights is None else float(np.sum(target.weights**2) / np.sum(target.weights))
         host_weights = target.weights
@@ -220,7 +220,7 @@ class Stream:
                 grids += sharpened(engine, block, sample, target, grid, limits)
         return replace(self, x=replace(x, status=status), grids=grids)
 
-    def _with_entries(self, stored: Stored, target: Classes) -> Self:
+    def _with_entries(self, stored: Stored, target: BufferTarget) -> Self:
         """Count all columns from their entries that are not 0, on the host."""
         status = self.x.status
         limits = self.x.bounded_limits()
@@ -232,7 +232,7 @@ class Stream:
             parts.append(part)
         return replace(self, x=replace(self.x, counts=Counts.of_parts(parts), status=status).within_bound())
 
-    def _with_ranked(self, column: Block, integers: HostArray, target: Classes) -> Self:
+    def _with_ranked(self, column: Block, integers: HostArray, target: BufferTarget) -> Self:
         ranks = column.read()[:, 0]
         rows = np.flatnonzero(ranks == ranks)
         stored = Stored.of_entries(0 * rows, rows, integers[ranks[rows].astype(np.int64)], column.shape)

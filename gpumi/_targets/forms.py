@@ -27,14 +27,14 @@ class Labels(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Classes:
+class ClassTargets:
     call: Call
     names: list[str]
     labels: Labels
     classes: Target
 
     @classmethod
-    def read(cls, call: Call, y: Features) -> Classes:
+    def read(cls, call: Call, y: Features) -> ClassTargets:
         levels = read_job_levels(call, call.reading(y, "target", "y", is_main=False))[0]
         if levels.is_binned:
             raise quantity_error(y.argument)
@@ -56,7 +56,7 @@ class Classes:
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnTargets:
     call: Call
     names: list[str]
     labels: Labels
@@ -64,7 +64,7 @@ class Columns:
     has_label: Array  # (labels, rows)
 
     @classmethod
-    def read(cls, call: Call, Y: Features) -> Columns:
+    def read(cls, call: Call, Y: Features) -> ColumnTargets:
         """Finds the labels among the columns, in a few operations however many there are."""
         engine = call.engine
         space = engine.space

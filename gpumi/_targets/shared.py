@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gpumi._arrays import HostArray, slices
-from gpumi._columns.quantiles import Bins
+from gpumi._columns.quantiles import BinRule
 from gpumi._columns.reading import Reading
 from gpumi._counting.call import Call, Keywords
 from gpumi._counting.make_targets import constant_target
@@ -22,7 +22,7 @@ from gpumi._scoring.scored import Scored
 from gpumi._scoring.scoring import score_job, score_together, settle_target
 from gpumi._statistics.covariates import Covariate, NothingLeft
 from gpumi._statistics.labels import LabelSizes
-from gpumi._targets.forms import Classes, Columns
+from gpumi._targets.forms import ClassTargets, ColumnTargets
 from gpumi._targets.labels import LabelScorer, Sheet
 
 _BYTES_PER_PAIR = 64
@@ -37,8 +37,8 @@ class ManyJobs:
     keywords: Keywords
     call: Call  # with the rows that any target may use
     reading: Reading  # of X
-    targets: Classes | Columns
-    _covariates: dict[Bins, list[Covariate]] = field(default_factory=dict)
+    targets: ClassTargets | ColumnTargets
+    _covariates: dict[BinRule, list[Covariate]] = field(default_factory=dict)
 
     @classmethod
     def start(cls, data: JobInput, keywords: Keywords) -> ManyJobs:
@@ -46,7 +46,7 @@ class ManyJobs:
         keywords = replace(keywords, placement=replace(keywords.placement, progress=False))  # one bar counts targets
         work = sum(block.n_elements for block in X.blocks) * (1 + y.n_columns // _TARGETS_PER_PASS)
         call = Call.start(X, replace(keywords, **data.weights), [*[y] * y.is_vector, *data.covariates], work=work)
-        targets = Classes.read(call, y) if y.is_vector else Columns.read(call, y)
+        targets = ClassTargets.read(call, y) if y.is_vector else ColumnTargets.read(call, y)
         n_targets = len(targets.names)
         what = f"{X.n_columns} features against {n_targets} targets"
         check_fits(_BYTES_PER_PAIR * X.n_columns * n_targets, what, "pass some targets at a time")
@@ -74,7 +74,7 @@ class ManyJobs:
         """These targets, each as a job. Those with covariates or groups, and the same bins, share a pass over X."""
         n_at_once = _VALUES_IN_FITS // (self.call.n_rows * (1 + len(self.data.covariates)))
         for part in slices(len(positions), min(n_at_once, _MOST_JOBS)):
-            alike: dict[Bins, dict[int, Job]] = {}
+            alike: dict[BinRule, dict[int, Job]] = {}
             for position in positions[part]:
                 job = self._job(position)
                 try:
@@ -102,13 +102,13 @@ class ManyJobs:
         covariates = self._covariates_for(next(iter(self._covariates), self._bins))
         return heading_of(covariates, self._groupings, self.data.X.n_rows - self.call.n_rows)
 
-    def _covariates_for(self, bins: Bins) -> list[Covariate]:
+    def _covariates_for(self, bins: BinRule) -> list[Covariate]:
         if bins not in self._covariates:
             self._covariates[bins] = read_covariates(self.call, self.data.covariates, bins)
         return self._covariates[bins]
 
     @lazy
-    def _bins(self) -> Bins:
+    def _bins(self) -> BinRule:
         return self.reading.bins.for_scoring()
 
     @lazy

@@ -59,7 +59,7 @@ def mutual_info_classif(
     >>> mutual_info_classif([[0, 7], [0, 7], [1, 7], [1, 7]], ["a", "a", "b", "b"], discrete_features=True).round(3)
     array([0.693, 0.   ])
     """
-    call = _Call(X, y, discrete_features, n_neighbors, random_state, n_jobs)
+    call = _Estimation(X, y, discrete_features, n_neighbors, random_state, n_jobs)
     if call.target.blocks[0].kind == "numbers" and call.y.dtype.kind == "f" and (call.y != np.floor(call.y)).any():
         raise ValueError("Unknown label type: y is continuous; pass classes, or use mutual_info_regression")
     call.count(call.is_discrete & ~call.is_binned, discrete=True)
@@ -93,7 +93,7 @@ def mutual_info_regression(
     >>> mutual_info_regression(np.stack([x, 0 * x], axis=1), x**2) > 1
     array([ True, False])
     """
-    call = _Call(X, y, discrete_features, n_neighbors, random_state, n_jobs)
+    call = _Estimation(X, y, discrete_features, n_neighbors, random_state, n_jobs)
     if call.target.labels and call.target.blocks[0].kind == "labels":
         raise ValueError("y holds labels; pass numbers, or use mutual_info_classif")
     target = Quantity.of(call.y, call.noise(for_target=True))
@@ -105,7 +105,7 @@ def mutual_info_regression(
     return call.scores
 
 
-class _Call:
+class _Estimation:
     """The arguments of one call, validated, and its scores so far."""
 
     def __init__(self, X: Any, y: Any, discrete: Discrete, k: int, random_state: Any, n_jobs: int | None) -> None:

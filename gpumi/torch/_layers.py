@@ -21,7 +21,7 @@ from gpumi._arrays import to_host
 from gpumi._inputs.arrays import as_array
 from gpumi._inputs.features import nearest_name_hint
 from gpumi._inputs.options import check_choice, is_integer
-from gpumi.torch._pooling import MEND, POOLINGS, TELLING, Layout, Pooling, Positions, find_mask, kept_of
+from gpumi.torch._pooling import MEND, POOLINGS, TELLING, FeatureAxis, Pooling, Positions, find_mask, kept_of
 from gpumi.torch._sample import RowSample
 
 Layer: TypeAlias = str | nn.Module
@@ -121,7 +121,7 @@ def _layer_rows(
     """For each batch and layer: the name, the rows, their labels and their samples' numbers. Closing it unhooks."""
     if not callable(pooling):
         check_choice("pooling", pooling, POOLINGS)
-    layout = Layout(axis)
+    feature_axis = FeatureAxis(axis)
     poolings = dict.fromkeys(modules, pooling)
     outputs: dict[str, torch.Tensor | Positions] = {}
     mask = None
@@ -135,7 +135,7 @@ def _layer_rows(
     def keep(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
         if name in outputs:
             raise ValueError(f"layer {name!r} runs more than once in a forward pass; name a module that runs once")
-        outputs[name] = kept_of(output, name, poolings[name], layout, mask)
+        outputs[name] = kept_of(output, name, poolings[name], feature_axis, mask)
 
     def rows_of(name: str, labels: Any) -> tuple[torch.Tensor, Any, Any]:
         """A layer's rows, labels and samples. The first batch settles "auto"."""
@@ -154,7 +154,7 @@ def _layer_rows(
         stack.enter_context(_evaluating(model))
         stack.enter_context(model.register_forward_pre_hook(note_mask, with_kwargs=True))
         for module in (each for each in model.modules() if isinstance(each, TELLING) and axis is None):
-            stack.enter_context(module.register_forward_hook(layout.hook))
+            stack.enter_context(module.register_forward_hook(feature_axis.hook))
         for name, module in modules.items():
             stack.enter_context(module.register_forward_hook(functools.partial(keep, name)))
         n_samples = 0

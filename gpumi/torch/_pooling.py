@@ -18,7 +18,7 @@ TELLING = (*_CHANNELS_FIRST, nn.Linear, nn.LayerNorm, nn.RMSNorm, nn.Embedding, 
 MEND = "pass as pooling= a function that makes (samples, features) of its output"
 
 
-class Layout:
+class FeatureAxis:
     """Follows a forward pass to know where the features are: (batch, 5, 7) could be 5 channels or 7 features."""
 
     def __init__(self, chosen_axis: int | None) -> None:
@@ -33,7 +33,7 @@ class Layout:
             self._axis = 1 if isinstance(module, _CHANNELS_FIRST) or is_image_norm else -1
             self._size = tensor.shape[self._axis]
 
-    def feature_axis(self, tensor: torch.Tensor, name: str) -> int:
+    def of(self, tensor: torch.Tensor, name: str) -> int:
         """The user's axis; or that of the latest layer that has one, or the other end after a transposition."""
         if self._chosen is not None:
             if 0 < abs(self._chosen) < tensor.ndim:
@@ -59,7 +59,7 @@ def first_item(output: Any) -> Any:
     return output
 
 
-def kept_of(output: Any, name: str, pooling: Pooling, layout: Layout, mask: Any) -> torch.Tensor | Positions:
+def kept_of(output: Any, name: str, pooling: Pooling, feature_axis: FeatureAxis, mask: Any) -> torch.Tensor | Positions:
     """A layer's (samples, features), or its positions if labels must be waited for.
 
     Either is in memory of its own, since the next layer may work in place.
@@ -69,7 +69,7 @@ def kept_of(output: Any, name: str, pooling: Pooling, layout: Layout, mask: Any)
         raise ValueError(f"layer {name!r} gives no plain tensor with a row for each sample; {MEND}")
     if tensor.ndim <= 2 or (pooling == "flatten" and mask is None):
         return tensor.reshape(len(tensor), -1).clone()
-    positions = Positions(tensor, name, layout.feature_axis(tensor, name), mask)
+    positions = Positions(tensor, name, feature_axis.of(tensor, name), mask)
     return positions._replace(tensor=tensor.clone()) if pooling in ("auto", "tokens") else positions.pooled(pooling)
 
 

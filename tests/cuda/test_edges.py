@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from gpumi._arrays import HOST, Space, to_host
 from gpumi._columns.coders import Edges
-from gpumi._columns.quantiles import Bins
+from gpumi._columns.quantiles import BinRule
 from gpumi._inputs.block import Block
 from gpumi._inputs.weights import Weights
 from tests.cuda.emulator import machine
@@ -43,11 +43,11 @@ def check_edges(engine, X, block, bins, weights=None, sample=None):
 @pytest.mark.parametrize(
     ("n_rows", "bins"),
     [
-        (1, Bins(2, 1)),
-        (20, Bins(32)),
-        (640, Bins(32, 10**5)),
-        (2000, Bins(13, 2000, TAILS)),
-        (300, Bins(1, None, TAILS)),
+        (1, BinRule(2, 1)),
+        (20, BinRule(32)),
+        (640, BinRule(32, 10**5)),
+        (2000, BinRule(13, 2000, TAILS)),
+        (300, BinRule(1, None, TAILS)),
     ],
 )
 def test_every_rule(cp, engine, rng, n_rows, bins, is_weighted):
@@ -58,12 +58,12 @@ def test_every_rule(cp, engine, rng, n_rows, bins, is_weighted):
 
 def test_weights_that_tie_but_for_rounding(cp, engine, rng):
     X = np.column_stack([np.arange(600.0), np.arange(600) // 60, np.maximum(np.arange(600), 299)])
-    check_edges(engine, X, Block.of(cp.asarray(X)), Bins(10, 500), Weights.of(1.0 + np.arange(600) % 3, 600).values)
+    check_edges(engine, X, Block.of(cp.asarray(X)), BinRule(10, 500), Weights.of(1.0 + np.arange(600) % 3, 600).values)
 
 
 def test_values_that_weigh_nothing_keep_their_own_bins(cp, engine):
     X = np.array([[0.5], [1.5], [2.5]])
-    check_edges(engine, X, Block.of(cp.asarray(X)), Bins(10, None, TAILS), np.array([1.0, 0, 0]))
+    check_edges(engine, X, Block.of(cp.asarray(X)), BinRule(10, None, TAILS), np.array([1.0, 0, 0]))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -73,7 +73,7 @@ def test_every_format_and_layout(cp, engine, rng, dtype):
     X = np.column_stack([rng.choice(values, 150, p=rng.dirichlet(np.full(len(values), 0.5))) for _ in range(20)])
     noise = rng.integers(0, 256, (150, 4 * X.itemsize), dtype=np.uint8).view(X.dtype)
     X = np.column_stack([X, np.where(noise == noise, noise, values[:1])])
-    for order, view, bins in (("C", np.s_[:, :], Bins(5, 150, TAILS)), ("F", np.s_[1:, ::2], Bins(16))):
+    for order, view, bins in (("C", np.s_[:, :], BinRule(5, 150, TAILS)), ("F", np.s_[1:, ::2], BinRule(16))):
         laid_out = np.asarray(X, order=order)
         block = Block.of(cp.asarray(laid_out)[view])
         ((_, edges),) = check_edges(engine, laid_out[view], block, bins)
@@ -93,7 +93,7 @@ def test_a_full_sample_of_doubles_on_the_oldest_card(emulated, rng, is_weighted)
     X = hard_columns(rng, 40_000)[:, [0, 2, 7, 15, 22]]
     block, weights = Block.of(emulated.asarray(X)), rng.random(len(X)) if is_weighted else None
     engine = CudaEngine(Space.of(block.values), 1)
-    ((_, edges),) = check_edges(engine, X, block, Bins(32, len(X), TAILS), weights)
+    ((_, edges),) = check_edges(engine, X, block, BinRule(32, len(X), TAILS), weights)
     check_count(engine, Block.of(X), block, edges, random_target(rng, len(X), 300, weights))
     assert not [name for name in machine.launches if name.startswith(("sort", "count_scattered"))]
 
@@ -102,10 +102,10 @@ def test_a_given_sample_of_chosen_rows(cp, engine, rng):
     X, rows = hard_columns(rng, 900)[:, :9].astype(np.float32), np.arange(0, 900, 2)
     for stored in (cp.asarray(X), X):
         sample = np.sort(rng.integers(0, len(rows), 700))
-        check_edges(engine, X[rows], Block.of(stored).take_rows(rows), Bins(9, 700), rng.random(len(rows)), sample)
+        check_edges(engine, X[rows], Block.of(stored).take_rows(rows), BinRule(9, 700), rng.random(len(rows)), sample)
 
 
-@pytest.mark.parametrize("bins", [Bins(128), Bins(129), Bins(1, None, tuple(np.arange(1, 70) / 70))])
+@pytest.mark.parametrize("bins", [BinRule(128), BinRule(129), BinRule(1, None, tuple(np.arange(1, 70) / 70))])
 def test_the_most_bins_and_more(cp, engine, rng, bins):
     X = np.column_stack([rng.normal(size=1280), np.arange(1280) % 128]).astype(np.float32)
     check_edges(engine, X, Block.of(cp.asarray(X)), bins)
@@ -118,6 +118,6 @@ def test_few_operations_and_no_wait(emulated, rng, n_rows, order, most):
     block = Block.of(emulated.asarray(np.asarray(hard_columns(rng, n_rows)[:, 5:9], np.float32, order=order)))
     engine = CudaEngine(Space.of(block.values), 1)
     machine.reset()
-    list(engine.edges(block, Bins(8, n_rows, TAILS), None))
+    list(engine.edges(block, BinRule(8, n_rows, TAILS), None))
     assert len(machine.launches) + machine.operations <= most
     assert machine.downloads == 0

@@ -19,7 +19,7 @@ def tiling(emulated):
 
 @pytest.mark.parametrize("shape", [(100, 1_000_000), (100_000_000, 5), (50_000, 100_000), (1_000_000, 4096)])
 def test_there_are_blocks_for_every_multiprocessor(tiling, shape):
-    hardware, work = tiling.Hardware(*H100), tiling.Work(*shape, per_pack=16, cells=8, tally_bytes=36)
+    hardware, work = tiling.Hardware(*H100), tiling.Workload(*shape, per_pack=16, cells=8, tally_bytes=36)
     plans = [tiling.across(work, hardware), tiling.along(work, hardware), tiling.packed(*shape, 3, 2, hardware)]
     plans += [tiling.walk(*shape, row_stride, hardware) for row_stride in (1, shape[1])]
     assert min(math.prod(plan.grid) for plan in plans if plan) >= 4 * hardware.multiprocessors
@@ -28,7 +28,7 @@ def test_there_are_blocks_for_every_multiprocessor(tiling, shape):
 @pytest.mark.parametrize("hardware", [(40, 64 * 1024), H100])
 @given(sizes, st.integers(1, 2**20), st.sampled_from([2, 4, 8, 16]), st.integers(2, 5000))
 def test_every_plan_covers_the_matrix_within_the_limits(tiling, hardware, n_rows, n_columns, per_pack, cells):
-    hardware, work = tiling.Hardware(*hardware), tiling.Work(n_rows, n_columns, per_pack, cells, 4 * cells + 8)
+    hardware, work = tiling.Hardware(*hardware), tiling.Workload(n_rows, n_columns, per_pack, cells, 4 * cells + 8)
     plans = [tiling.across(work, hardware), tiling.along(work, hardware), tiling.packed(*work[:2], 3, 2, hardware)]
     for plan in filter(None, plans):
         assert plan.grid[0] * plan.tile >= n_columns

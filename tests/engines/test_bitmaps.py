@@ -70,7 +70,7 @@ def test_a_matrix_of_many_tiles_equals_the_reference(rng, tile_bytes, monkeypatc
 def test_sliced_bitmaps_count_as_the_reference_does(rng, n_levels):
     X = np.asarray(uneven(rng, 700, 1000 + n_levels, n_levels), order="CF"[n_levels % 2])
     classes = Target(np.minimum(rng.integers(0, 5, 700), 2), 4)  # one has several runs, and one no rows
-    form = bitmaps.Form.sliced(X.shape[1], n_levels)
+    form = bitmaps.BitForm.sliced(X.shape[1], n_levels)
     lists = row_lists.of_groups([np.flatnonzero(classes.codes == each) for each in range(4)], len(X), form.pitch)
     found = bitmaps.Bitmaps.of(X, n_levels, form, 2).count_groups(lists, 2)
     wanted = Engine(HOST).count(Block.of(X), Window.of_codes(X.dtype, n_levels), classes)[:, :n_levels]
@@ -81,7 +81,7 @@ def test_sliced_bitmaps_count_as_the_reference_does(rng, n_levels):
 def test_the_spare_lanes_of_a_last_strip_are_all_of_level_0(rng, n_levels, n_strips):
     """Their tables are summed too, and a count beyond the rows would be looked up outside the table of terms."""
     X = rng.integers(0, n_levels, (100, 32 * n_strips - 28), np.uint8)
-    form = bitmaps.Form.plain(X.shape[1], n_levels)
+    form = bitmaps.BitForm.plain(X.shape[1], n_levels)
     lists = row_lists.of_groups([np.arange(100)], 100, form.pitch)
     spare = bitmaps.Bitmaps.of(X, n_levels, form, 1).count_groups(lists, 1)[-1, 0, :, 4:]
     assert (spare[0] == 100).all()

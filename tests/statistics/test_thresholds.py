@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 import gpumi
-from gpumi._columns.quantiles import Bins
+from gpumi._columns.quantiles import BinRule
 from gpumi._scoring.scored import Scored, better_reading, better_target
 from gpumi._statistics.covariates import Covariate, RowWeights, fit_covariates
 from gpumi._statistics.folds import Folds, _less_memory, _time_inflation
@@ -181,13 +181,13 @@ def test_the_far_tail_in_time_is_tempered():
 
 @pytest.mark.parametrize(("n_rarest", "rows"), [(1, [5, 20]), (12, [12, 48]), (13, [13]), (51, [])])
 def test_tail_edges_start_at_five_rows_and_end_at_half_a_bin(n_rarest, rows):
-    edges = Bins.automatic(1000).with_tails(np.array([1000 - n_rarest, n_rarest])).extra
+    edges = BinRule.automatic(1000).with_tails(np.array([1000 - n_rarest, n_rarest])).extra
     assert 1000 * np.array(edges) == pytest.approx([*rows, *(1000 - each for each in rows)])
 
 
 @pytest.mark.parametrize(("n_rows", "n_strata", "n_bins"), [(10**6, 1, 32), (4000, 4, 10), (4000, 2000, 3)])
 def test_bins_follow_the_rows_of_a_stratum(n_rows, n_strata, n_bins):
-    assert Bins.automatic(n_rows).within(n_strata).count == n_bins
+    assert BinRule.automatic(n_rows).within(n_strata).count == n_bins
 
 
 def test_a_table_varies_at_least_as_one_degree_of_freedom_does():

@@ -9,10 +9,10 @@ import numpy as np
 
 from gpumi._arrays import Array, slices
 from gpumi._engines.cuda import launch, tiling
-from gpumi._engines.cuda.groups import Groups
+from gpumi._engines.cuda.groups import RowGroups
 from gpumi._engines.cuda.kernel import Kernel, hardware
 from gpumi._engines.cuda.launch import CODERS, DeviceCoding
-from gpumi._engines.cuda.matrix import FORMATS, Matrix
+from gpumi._engines.cuda.matrix import FORMATS, DeviceMatrix
 from gpumi._engines.cuda.tiling import PACK_BYTES, STRIDE, WARP
 from gpumi._engines.cuda.totals import Totals
 from gpumi._statistics.target import Target
@@ -30,22 +30,24 @@ _SUBSTANTIAL = 32  # tables whose cells number one in so many bytes of the data 
 
 
 class Counter:
-    """Remembers each target's `Groups`, for as long as it lives."""
+    """Remembers each target's `RowGroups`, for as long as it lives."""
 
     def __init__(self) -> None:
-        self._groups: WeakKeyDictionary[Target, Groups] = WeakKeyDictionary()
+        self._groups: WeakKeyDictionary[Target, RowGroups] = WeakKeyDictionary()
 
     def release(self) -> None:
         self._groups.clear()
 
-    def groups(self, target: Target, n_rows: int) -> Groups:
+    def groups(self, target: Target, n_rows: int) -> RowGroups:
         if target.codes is None and target.weights is None:  # it may serve blocks of any height
-            return Groups.of(target, n_rows)
+            return RowGroups.of(target, n_rows)
         if target not in self._groups:
-            self._groups[target] = Groups.of(target, n_rows)
+            self._groups[target] = RowGroups.of(target, n_rows)
         return self._groups[target]
 
-    def add(self, matrix: Matrix, coding: DeviceCoding, target: Target, rows: slice, totals: Totals, room: int) -> None:
+    def add(
+        self, matrix: DeviceMatrix, coding: DeviceCoding, target: Target, rows: slice, totals: Totals, room: int
+    ) -> None:
         """Add to a table for each class. The matrix holds the target's `rows`, and has contiguous rows or columns.
 
         No temporary array has over `room` elements.
@@ -79,7 +81,7 @@ def is_worth_reducing(n_codes: int, target: Target, n_rows: int, itemsize: int) 
     return not are_slight and n_rows < tiling.SEGMENT_ROWS * target.n_classes
 
 
-def count_grouped(matrix: Matrix, coding: DeviceCoding, groups: Groups, totals: Totals, room: int) -> None:
+def count_grouped(matrix: DeviceMatrix, coding: DeviceCoding, groups: RowGroups, totals: Totals, room: int) -> None:
     """The matrix may have any strides. It is read in place if its rows are contiguous."""
     (n_rows, n_columns), format = matrix.shape, matrix.format
     width = 4 * room // (n_rows * format.stored.itemsize)
@@ -88,7 +90,7 @@ def count_grouped(matrix: Matrix, coding: DeviceCoding, groups: Groups, totals: 
     outputs = (totals.tables, totals.margins, totals.squares, totals.class_counts, totals.owners, totals.reduced)
     for columns in slices(n_columns, width if is_copied else n_columns):
         bits = matrix.bits[:, columns]
-        bits = launch.transpose(Matrix(bits.T, format)) if is_copied else bits
+        bits = launch.transpose(DeviceMatrix(bits.T, format)) if is_copied else bits
         bits = bits if 0 <= bits.strides[0] < 2**32 else cp.ascontiguousarray(bits)
         cell_bytes = 4 if groups.amounts is None else 16
         plan = tiling.grouped(
@@ -112,7 +114,7 @@ def _are_small(n_codes: int, target: Target) -> bool:
     return target.weights is None and 2 * 2 * WARP * 4 * n_codes * target.n_classes <= hardware().shared_bytes
 
 
-def _count_shared(matrix: Matrix, coding: DeviceCoding, target: Target, totals: Totals) -> bool:
+def _count_shared(matrix: DeviceMatrix, coding: DeviceCoding, target: Target, totals: Totals) -> bool:
     """False, with nothing done, if there are weights or the tables are too large for shared memory."""
     n_rows, n_columns = matrix.shape
     format = matrix.format
@@ -121,7 +123,7 @@ def _count_shared(matrix: Matrix, coding: DeviceCoding, target: Target, totals: 
         return False
     cells = len(totals.tables) * n_classes
     tally_bytes = 4 * cells + len(coding.words) * format.word.itemsize
-    work = tiling.Work(n_rows, n_columns, PACK_BYTES // format.stored.itemsize, cells, tally_bytes)
+    work = tiling.Workload(n_rows, n_columns, PACK_BYTES // format.stored.itemsize, cells, tally_bytes)
     by_columns, variant = matrix.is_by_columns, (format.name, coding.coder)
     source = (matrix.bits, n_rows, n_columns, matrix.strides[by_columns])
 
@@ -144,7 +146,7 @@ def _count_shared(matrix: Matrix, coding: DeviceCoding, target: Target, totals: 
     return plan is not None
 
 
-def _count_scattered(matrix: Matrix, coding: DeviceCoding, target: Target, totals: Totals) -> None:
+def _count_scattered(matrix: DeviceMatrix, coding: DeviceCoding, target: Target, totals: Totals) -> None:
     classes = None if target.codes is None else cp.ascontiguousarray(target.codes, dtype=np.int32)
     weights = None if target.weights is None else cp.ascontiguousarray(target.weights)
     outputs = (totals.tables, None) if weights is None else (None, totals.tables)

@@ -6,12 +6,12 @@ import cupy as cp
 import numpy as np
 
 from gpumi._arrays import Array, HostArray, is_on_host, slices
-from gpumi._columns.quantiles import Bins
+from gpumi._columns.quantiles import BinRule
 from gpumi._engines.cuda import launch
 from gpumi._engines.cuda.feed import Feed
 from gpumi._engines.cuda.kernel import Kernel, hardware
 from gpumi._engines.cuda.launch import EdgesWithLimits
-from gpumi._engines.cuda.matrix import FORMATS, Format, Matrix, stored_bits, zeroed
+from gpumi._engines.cuda.matrix import FORMATS, DeviceMatrix, Format, stored_bits, zeroed
 from gpumi._engines.cuda.tiling import WARP, power_of_two
 from gpumi._inputs.block import Block
 
@@ -25,18 +25,18 @@ _MOST_ROWS = 1 << 16
 _ROW_BYTES = 2  # of a row's number
 
 
-def can_select(n_rows: int, bins: Bins, is_weighted: bool) -> bool:
+def can_select(n_rows: int, bins: BinRule, is_weighted: bool) -> bool:
     fits = n_rows <= _MOST_ROWS and _shared_bytes(n_rows, is_weighted, _ROW_BYTES) <= hardware().shared_bytes
     return fits and bins.count <= _MOST_BINS and len(bins.extra) <= _MOST_EXTRA
 
 
-def most_edges(bins: Bins) -> int:
+def most_edges(bins: BinRule) -> int:
     """With every bin a heavy value's. How many a column really has stays on the device."""
     return bins.count + bins.most
 
 
 def select_edges(
-    feed: Feed, block: Block, rows: HostArray | None, bins: Bins, weights: Array | None, room: int
+    feed: Feed, block: Block, rows: HostArray | None, bins: BinRule, weights: Array | None, room: int
 ) -> EdgesWithLimits:
     """From those `rows`, or from all. No more than `room` elements are copied at once."""
     sample, format, depth = block.take_rows(rows), Format.of(block.dtype), most_edges(bins)
@@ -66,11 +66,11 @@ def select_edges(
     return EdgesWithLimits(values, opens, words)
 
 
-def _by_columns(feed: Feed, sample: Block) -> Matrix:
+def _by_columns(feed: Feed, sample: Block) -> DeviceMatrix:
     """With contiguous columns. Rows of a device's array are picked as it is transposed."""
     is_picked = sample.rows is not None and sample.columns is None and not is_on_host(sample.values)
     stored = stored_bits(sample) if is_picked else None
-    matrix = feed.whole(sample) if stored is None else Matrix(*stored)
+    matrix = feed.whole(sample) if stored is None else DeviceMatrix(*stored)
     if stored is None and matrix.strides[0] == 1:
         return matrix
     return matrix._replace(bits=launch.transpose(matrix, _listed(stored and sample.rows)).T)

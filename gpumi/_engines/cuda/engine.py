@@ -12,7 +12,7 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, slices
 from gpumi._columns.coders import Coder, EdgeGroups, Edges, Extent, code_dtype
-from gpumi._columns.quantiles import Bins
+from gpumi._columns.quantiles import BinRule
 from gpumi._engines.array_api import Engine
 from gpumi._engines.cuda import counting, extents, launch
 from gpumi._engines.cuda.edges import can_select, most_edges, select_edges
@@ -23,7 +23,7 @@ from gpumi._engines.cuda.matrix import Format
 from gpumi._engines.cuda.pairs import CudaPairKernels
 from gpumi._engines.cuda.picker import CudaPicker
 from gpumi._engines.cuda.pool import free_bytes
-from gpumi._engines.cuda.totals import Layout, Totals
+from gpumi._engines.cuda.totals import Totals, TotalsLayout
 from gpumi._engines.marked import window_as_stored
 from gpumi._engines.pair_kernels import Candidates, PairKernels, Picker
 from gpumi._inputs.block import Block, sample_rows
@@ -75,7 +75,7 @@ class CudaEngine(Engine):
     def shared_extent(self, block: Block, widest: int) -> Extent:
         return self._shrinking(lambda: extents.survey(self._feed, block, widest))
 
-    def edges(self, block: Block, bins: Bins, weights: Array | None, sample: HostArray | None = None) -> EdgeGroups:
+    def edges(self, block: Block, bins: BinRule, weights: Array | None, sample: HostArray | None = None) -> EdgeGroups:
         rows, own_weights = (sample_rows(block.shape[0]), weights) if sample is None else (sample, None)
         if not can_select(block.shape[0] if rows is None else len(rows), bins, own_weights is not None):
             yield from super().edges(block, bins, weights, sample)
@@ -170,7 +170,7 @@ class CudaEngine(Engine):
             and not (is_weighted and wanted.keeps_tables)
         )
         n_tables = most_tables(n_rows, target.n_classes) if reduces else None
-        layout = Layout.of(coder, target, wanted, n_tables)
+        layout = TotalsLayout.of(coder, target, wanted, n_tables)
         width = min(n_columns, max(room // layout.cells, 1), fitting if reduces else n_columns)
         block, coder = block.take_columns(slice(0, width)), coder.take(slice(0, width))
         totals = layout.allocate(width, target, at_once=_SLIGHT_SHARE * width * layout.cells <= room)

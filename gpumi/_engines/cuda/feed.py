@@ -12,7 +12,7 @@ import numpy as np
 
 from gpumi._arrays import Array, HostArray, Space, is_on_host, slices, to_host
 from gpumi._engines.cuda import transfer
-from gpumi._engines.cuda.matrix import Format, Matrix, element_strides, is_by_columns, stored_bits, unsigned
+from gpumi._engines.cuda.matrix import DeviceMatrix, Format, element_strides, is_by_columns, stored_bits, unsigned
 from gpumi._inputs.block import Block
 
 _GATHERED_BYTES = 1 << 29
@@ -56,22 +56,22 @@ class Feed:
     def release(self) -> None:
         self._mirror = None
 
-    def pieces(self, block: Block) -> Iterator[tuple[slice, Matrix]]:
+    def pieces(self, block: Block) -> Iterator[tuple[slice, DeviceMatrix]]:
         """Runs of rows, each with contiguous rows or columns."""
         source = self._source(block)
         runs = self._runs(block, source)
         parts = map(source.read, runs)
         copies = transfer.uploads(parts, self._threads) if source.is_on_host else map(_dense, parts)
-        return ((rows, Matrix(copy, source.format)) for copy, rows in zip(copies, runs, strict=True))
+        return ((rows, DeviceMatrix(copy, source.format)) for copy, rows in zip(copies, runs, strict=True))
 
-    def whole(self, block: Block, rows: slice | None = None) -> Matrix:
+    def whole(self, block: Block, rows: slice | None = None) -> DeviceMatrix:
         """Some of the rows, or all, as one matrix with any strides."""
         is_all = rows is None and block.rows is None and block.columns is None
         if is_all and isinstance(block.values, cp.ndarray) and (stored := stored_bits(block)):
-            return Matrix(*stored)
+            return DeviceMatrix(*stored)
         source = self._source(block)
         bits = source.read(rows)
-        return Matrix(self._upload(bits) if source.is_on_host else bits, source.format)
+        return DeviceMatrix(self._upload(bits) if source.is_on_host else bits, source.format)
 
     def _source(self, block: Block) -> _Source:
         """The block's stored bits, on the device if they are there or worth putting there."""

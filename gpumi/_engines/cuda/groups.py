@@ -20,7 +20,7 @@ FILL_GROUPS = Kernel("groups.cu", "fill_groups")
 _SUMMARY_WORDS = 4 + SEGMENT_ROWS + 1  # of 64 bits
 
 
-class Groups(NamedTuple):
+class RowGroups(NamedTuple):
     """How many segments and tables there are stays on the device, so each array has room for the most."""
 
     n_classes: int
@@ -32,7 +32,7 @@ class Groups(NamedTuple):
     table_labels: Array
 
     @classmethod
-    def of(cls, target: Target, n_rows: int) -> Groups:
+    def of(cls, target: Target, n_rows: int) -> RowGroups:
         """In three operations, none of which waits."""
         n_classes, n_filled, is_weighted = target.n_classes, min(target.n_classes, n_rows), target.weights is not None
         blocks, threads, block_rows = tiling.grouping(n_rows, n_classes)

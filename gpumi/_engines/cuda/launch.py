@@ -12,7 +12,7 @@ from gpumi._arrays import Array, HostArray, Space
 from gpumi._columns.coders import Coder, Edges, Window
 from gpumi._engines.cuda import tiling
 from gpumi._engines.cuda.kernel import Kernel, hardware
-from gpumi._engines.cuda.matrix import FORMATS, INTEGERS, PLAIN_FORMATS, Format, Matrix, element_strides, unsigned
+from gpumi._engines.cuda.matrix import FORMATS, INTEGERS, PLAIN_FORMATS, DeviceMatrix, Format, element_strides, unsigned
 from gpumi._engines.cuda.tiling import WARP, block_threads, ceil_div, power_of_two
 
 CODERS = ("Window", "Edges")
@@ -64,7 +64,7 @@ class DeviceCoding(NamedTuple):
         if isinstance(coder, EdgesWithLimits) and coder.words is not None:
             return cls("Edges", coder.words, depth, format.sign)
         edges = space.put(coder.values)
-        edges = cp.ascontiguousarray(widen(Matrix.of(edges)) if dtype.kind == "f" else edges)
+        edges = cp.ascontiguousarray(widen(DeviceMatrix.of(edges)) if dtype.kind == "f" else edges)
         opens = cp.ascontiguousarray(space.put(coder.opens))
         words = cp.empty((power_of_two(depth + 1), n_columns), format.word)
         arguments = (edges, opens, n_columns, depth, format.sign, len(words), words)
@@ -81,12 +81,12 @@ class DeviceCoding(NamedTuple):
         return 0 if self.coder == "Window" else (max(self.depth, _LEAST_SPAN) + 1) * int(self.words.itemsize)
 
 
-def encode(matrix: Matrix, coding: DeviceCoding, codes: Array) -> None:
+def encode(matrix: DeviceMatrix, coding: DeviceCoding, codes: Array) -> None:
     outputs = (codes, None) if codes.dtype == np.uint8 else (None, codes)
     walk(ENCODE, matrix, *coding.arguments, *outputs, *element_strides(codes), coder=coding.coder)
 
 
-def widen(matrix: Matrix) -> Array:
+def widen(matrix: DeviceMatrix) -> Array:
     """The values in a type that CuPy computes with exactly: it would take float32 subnormals for zeros."""
     format = matrix.format
     if format.wide == format.plain:
@@ -96,7 +96,7 @@ def widen(matrix: Matrix) -> Array:
     return wide
 
 
-def transpose(matrix: Matrix, rows: Array | None = None, copy: Array | None = None) -> Array:
+def transpose(matrix: DeviceMatrix, rows: Array | None = None, copy: Array | None = None) -> Array:
     """The bits of all rows, or of those listed as int64, in a C-ordered (columns, rows) array."""
     n_rows = matrix.shape[0] if rows is None else len(rows)
     n_columns = matrix.shape[1]
@@ -116,7 +116,7 @@ def can_sort(n_rows: int, format: Format) -> bool:
     return power_of_two(n_rows) * format.word.itemsize <= hardware().shared_bytes
 
 
-def sort(matrix: Matrix) -> Array:
+def sort(matrix: DeviceMatrix) -> Array:
     """Each column as an ascending row, in the type that `widen` gives."""
     (n_rows, n_columns), format = matrix.shape, matrix.format
     size = max(power_of_two(n_rows), _SORT_GROUP)
@@ -131,7 +131,7 @@ def sort(matrix: Matrix) -> Array:
     return ordered
 
 
-def walk(kernel: Kernel, matrix: Matrix, *arguments: Any, coder: str = "", shared_per_column: int = 0) -> None:
+def walk(kernel: Kernel, matrix: DeviceMatrix, *arguments: Any, coder: str = "", shared_per_column: int = 0) -> None:
     plan = tiling.walk(*matrix.shape, matrix.strides[0], hardware())
     kernel.launch(
         plan.grid,

@@ -52,14 +52,14 @@ class Format(NamedTuple):
         return 0 if self.plain.kind != "i" else -(2**63) if bits == 64 else 1 << (bits - 1)
 
 
-class Matrix(NamedTuple):
+class DeviceMatrix(NamedTuple):
     """A 2-D CuPy array, seen as unsigned integers."""
 
     bits: Array
     format: Format
 
     @classmethod
-    def of(cls, values: Array) -> Matrix:
+    def of(cls, values: Array) -> DeviceMatrix:
         return cls(values.view(unsigned(values.dtype)), Format.of(values.dtype))
 
     @property

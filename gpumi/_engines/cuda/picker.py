@@ -9,7 +9,7 @@ from gpumi._arrays import Array
 from gpumi._engines.cuda import launch
 from gpumi._engines.cuda.chance import ChanceTable
 from gpumi._engines.cuda.kernel import Kernel, hardware
-from gpumi._engines.cuda.matrix import Matrix, zeroed
+from gpumi._engines.cuda.matrix import DeviceMatrix, zeroed
 from gpumi._engines.cuda.pool import free_bytes
 from gpumi._engines.cuda.tiling import PACK_BYTES, WARP, block_threads, ceil_div, power_of_two
 from gpumi._engines.pair_kernels import Candidates, Picker
@@ -45,7 +45,7 @@ class CudaPicker(Picker):
         counts = cp.arange(self._pitch + 1)
         rows, self._n_log_n = counts[: self._pitch] % self._n_rows, n_log_n(counts)
         for codes, start, stop in zip(candidates.codes, self._starts, self._starts[1:], strict=False):
-            launch.transpose(Matrix.of(codes.values), rows, self._codes[start:stop])
+            launch.transpose(DeviceMatrix.of(codes.values), rows, self._codes[start:stop])
         self._keys, self._masks, self._sizes, self._terms, self.found = zeroed(
             ((self._pitch,), np.uint16),
             ((self._n_keys, self._pitch // 32), np.uint32) if min(candidates.n_levels) <= self._packed_levels else None,

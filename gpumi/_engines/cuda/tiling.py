@@ -32,7 +32,7 @@ class Tiling(NamedTuple):
     shared_bytes: int = 0
 
 
-class Work(NamedTuple):
+class Workload(NamedTuple):
     n_rows: int
     n_columns: int
     per_pack: int  # elements
@@ -53,7 +53,7 @@ def block_threads(wanted: int, most: int) -> int:
     return min(max(power_of_two(wanted), WARP), most)
 
 
-def across(work: Work, hardware: Hardware) -> Tiling | None:
+def across(work: Workload, hardware: Hardware) -> Tiling | None:
     """For contiguous rows; None if the tables do not fit in shared memory."""
     tallies = _tallies(work, hardware, wanted=max(min(power_of_two(work.n_columns), WARP * work.per_pack), WARP))
     if tallies < work.per_pack:
@@ -64,7 +64,7 @@ def across(work: Work, hardware: Hardware) -> Tiling | None:
     return _share_rows(work, hardware, threads, tile, tallies, fewest_rows)
 
 
-def along(work: Work, hardware: Hardware) -> Tiling | None:
+def along(work: Workload, hardware: Hardware) -> Tiling | None:
     """For contiguous columns: a block for a long one, a few threads for a short one. None as in `across`."""
     packs = ceil_div(work.n_rows, work.per_pack)
     team = min(max(power_of_two(packs // _PACKS_PER_THREAD), 2), 512)
@@ -87,7 +87,7 @@ def packed(n_rows: int, n_columns: int, width: int, n_classes: int, hardware: Ha
     is_small = width <= _PACKED_WIDTH and n_classes <= _PACKED_CLASSES
     if not (is_small and warps and 2 * n_columns >= PACKED_TILE and 4 * cells * PACKED_TILE <= hardware.shared_bytes):
         return None
-    work, threads = Work(n_rows, n_columns, PACK_BYTES, cells, 4 * cells), WARP * power_of_two(warps)
+    work, threads = Workload(n_rows, n_columns, PACK_BYTES, cells, 4 * cells), WARP * power_of_two(warps)
     return _share_rows(work, hardware, threads, PACKED_TILE, PACKED_TILE, 2 * _PACKED_ROWS * warps * n_classes)
 
 
@@ -135,7 +135,7 @@ def _threads(loads: int) -> int:
     return block_threads(loads // _PACKS_PER_THREAD, 512)
 
 
-def _tallies(work: Work, hardware: Hardware, wanted: int) -> int:
+def _tallies(work: Workload, hardware: Hardware, wanted: int) -> int:
     """A power of two up to `wanted`. A warp's worth may fill shared memory; more must leave room for two blocks."""
     while wanted and wanted * work.tally_bytes > hardware.shared_bytes // (2 if wanted > WARP else 1):
         wanted //= 2
@@ -146,7 +146,7 @@ def _chunks_wanted(tiles: int, hardware: Hardware) -> int:
     return min(ceil_div(_BLOCKS_PER_MULTIPROCESSOR * hardware.multiprocessors, tiles), _MOST_GRID_Y)
 
 
-def _share_rows(work: Work, hardware: Hardware, threads: int, tile: int, tallies: int, fewest_rows: int) -> Tiling:
+def _share_rows(work: Workload, hardware: Hardware, threads: int, tile: int, tallies: int, fewest_rows: int) -> Tiling:
     tiles = ceil_div(work.n_columns, tile)
     block_rows = max(ceil_div(work.n_rows, _chunks_wanted(tiles, hardware)), fewest_rows)
     block_rows = min(ceil_div(block_rows, WARP) * WARP, _MOST_BLOCK_ROWS)

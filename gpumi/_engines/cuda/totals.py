@@ -11,7 +11,7 @@ import numpy as np
 from gpumi._arrays import Array
 from gpumi._columns.coders import Coder
 from gpumi._engines.cuda import tiling
-from gpumi._engines.cuda.groups import Groups, has_squares
+from gpumi._engines.cuda.groups import RowGroups, has_squares
 from gpumi._engines.cuda.kernel import Kernel, hardware
 from gpumi._engines.cuda.matrix import Shape, bytes_of, zeroed
 from gpumi._statistics.sums import Sums, Wanted
@@ -40,7 +40,7 @@ class Totals(NamedTuple):
     n_cells: Array | None = None
     sums: Array = None
 
-    def finish(self, coder: Coder, target: Target, groups: Groups | None) -> Sums:
+    def finish(self, coder: Coder, target: Target, groups: RowGroups | None) -> Sums:
         """In one launch. `groups` are those that classes were reduced by, if any were."""
         (n_levels, n_strata, n_columns), n_tables = self.margins.shape, self.tables.shape[1]
         levels = self.margins[:, 0, :] if self.levels is None else self.levels
@@ -78,7 +78,7 @@ class Totals(NamedTuple):
         return replace(sums, by_stratum=inner)
 
 
-class Layout(NamedTuple):
+class TotalsLayout(NamedTuple):
     """The shapes of one column's `Totals`."""
 
     n_levels: int
@@ -86,7 +86,7 @@ class Layout(NamedTuple):
     kept: list[Shape]
 
     @classmethod
-    def of(cls, coder: Coder, target: Target, wanted: Wanted, n_tables: int | None) -> Layout:
+    def of(cls, coder: Coder, target: Target, wanted: Wanted, n_tables: int | None) -> TotalsLayout:
         """With `n_tables`, only so many classes get a table, but for compact ones if the tables are to be kept."""
         drops, has_strata = wanted.drops_missing and coder.has_missing, target.stratum_of is not None
         n_levels = coder.n_codes - drops

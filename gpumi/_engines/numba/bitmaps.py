@@ -11,7 +11,7 @@ from gpumi._arrays import HostArray, slices
 from gpumi._engines.numba import bitmap_counting, row_lists
 from gpumi._engines.numba.adders import BATCH
 from gpumi._engines.numba.bitmap_counting import BITS, PACKED_ROWS, PLANES
-from gpumi._engines.numba.layout import Matrix, aligned_empty, aligned_zeros
+from gpumi._engines.numba.layout import FlatMatrix, aligned_empty, aligned_zeros
 from gpumi._engines.numba.row_lists import Lists
 from gpumi._engines.numba.vectors import LANES
 from gpumi._engines.threads import run_all
@@ -22,7 +22,7 @@ _STEP_CELLS = 1 << 18  # counted at once, and reduced while they are in cache
 _TASK_WORDS = 1 << 17  # rows of bitmaps: fewer are not worth a thread
 
 
-class Form(NamedTuple):
+class BitForm(NamedTuple):
     """What the bits of some strips stand for."""
 
     tests: HostArray  # as in `pack`
@@ -31,13 +31,13 @@ class Form(NamedTuple):
     levels: HostArray
 
     @classmethod
-    def plain(cls, n_columns: int, n_levels: int) -> Form:
+    def plain(cls, n_columns: int, n_levels: int) -> BitForm:
         n_indicators = -(-n_columns // LANES) * (n_levels - 1)
         strips, earlier = np.divmod(np.arange(n_indicators + -n_indicators % BITS).reshape(-1, 1, BITS), n_levels - 1)
         return cls(_tests(strips, 255, earlier + 1), False, strips, earlier + 1)
 
     @classmethod
-    def sliced(cls, n_columns: int, n_levels: int) -> Form:
+    def sliced(cls, n_columns: int, n_levels: int) -> BitForm:
         """It takes fewer bits if there are many levels, and enough columns to fill a block."""
         strips = np.arange(-(-n_columns // (BITS * LANES)) * BITS).reshape(-1, 1, BITS)
         digits = 1 << np.arange(max((n_levels - 1).bit_length(), 4))[:, None]
@@ -58,15 +58,15 @@ def _tests(strips: HostArray, masks: HostArray | int, values: HostArray) -> Host
 
 
 class Bitmaps(NamedTuple):
-    form: Form
+    form: BitForm
     bits: HostArray  # (blocks, rows + 1, vectors, LANES)
     n_strips: int
     n_levels: int
 
     @classmethod
-    def of(cls, codes: HostArray, n_levels: int, form: Form, threads: int) -> Bitmaps:
+    def of(cls, codes: HostArray, n_levels: int, form: BitForm, threads: int) -> Bitmaps:
         """From (rows, columns) bytes."""
-        matrix = Matrix.of(codes)
+        matrix = FlatMatrix.of(codes)
         n_rows, n_columns = codes.shape
         bits = aligned_zeros(form.row_bytes // 2 * (n_rows + 1), np.uint16)
         bits = bits.reshape(len(form.tests), n_rows + 1, -1, LANES)
@@ -147,7 +147,7 @@ def count_labels(codes: HostArray, n_levels: int, labels: Sequence[HostArray], t
     lists = row_lists.of_groups(labels, n_rows, LANES)
     tables = np.empty((n_labels, n_levels, -(-n_columns // LANES), LANES), np.int32)
     for columns in slices(n_columns, widest(n_rows, depth)):
-        form = Form.plain(columns.stop - columns.start, depth)
+        form = BitForm.plain(columns.stop - columns.start, depth)
         found = Bitmaps.of(codes[:, columns], depth, form, threads).count_groups(lists, threads)
         tables[:, :, columns.start // LANES :][:, :, : len(found)] = found[:, :, :n_levels].transpose(1, 2, 0, 3)
     return tables.reshape(n_labels, n_levels, -1).T[:n_columns]

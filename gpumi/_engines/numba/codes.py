@@ -11,13 +11,13 @@ import numpy as np
 from gpumi._arrays import HostArray, slices
 from gpumi._columns.coders import Window
 from gpumi._engines.numba import launch, reducing, row_lists
-from gpumi._engines.numba.bitmaps import Bitmaps, Form
-from gpumi._engines.numba.layout import Matrix, unsigned
+from gpumi._engines.numba.bitmaps import BitForm, Bitmaps
+from gpumi._engines.numba.layout import FlatMatrix, unsigned
 from gpumi._engines.threads import run_all
 from gpumi._lazy import lazy
 from gpumi._statistics.target import Target
 
-FormOf = Callable[[int, int], Form]
+FormOf = Callable[[int, int], BitForm]
 
 _GATHERED_COLUMNS = 128  # by one thread at a time
 
@@ -41,7 +41,7 @@ class Codes:
         self.n_classes = target.n_classes
         self.classes = np.zeros(self.n_rows, np.uint32) if target.codes is None else target.codes.astype(np.uint32)
         self.values = unsigned(values)
-        self.matrix = Matrix.of(self.values)
+        self.matrix = FlatMatrix.of(self.values)
         self._target = target
         self._threads = threads
         self._lock = threading.Lock()

@@ -14,7 +14,7 @@ from gpumi._columns.coders import Coder, Edges, Extent
 from gpumi._engines.array_api import Engine, Item, Result
 from gpumi._engines.numba import bitmaps, launch, level_sums, reducing, sorting
 from gpumi._engines.numba.finisher import NumbaFinisher
-from gpumi._engines.numba.layout import Matrix, is_walkable, tabulated, unsigned
+from gpumi._engines.numba.layout import FlatMatrix, is_walkable, tabulated, unsigned
 from gpumi._engines.numba.pairs import NumbaPairKernels
 from gpumi._engines.numba.vectors import NARROW_LANES
 from gpumi._engines.pair_kernels import PairKernels
@@ -106,7 +106,7 @@ class NumbaEngine(Engine):
         parts = list(slices(n_columns, -(-n_columns // min(self.threads, 1 + tables.size // self.chunk_size))))
         sums = np.zeros(n_columns)
         if n_columns > 1 and tables.strides[0] == tables.itemsize:
-            by_cell = Matrix.of(unsigned(tables.T).reshape(-1, n_columns))
+            by_cell = FlatMatrix.of(unsigned(tables.T).reshape(-1, n_columns))
             totals = np.zeros((n_levels, n_columns), np.uint32)
             arguments = by_cell.data, by_cell.strides[0], n_classes, terms
             run_all(
@@ -154,7 +154,7 @@ class NumbaEngine(Engine):
         values = _in_place(block)
         if values is None or block.shape[0] * block.shape[1] < self._smallest:
             return None
-        matrix, bits = Matrix.of(values), f"u{values.itemsize}"
+        matrix, bits = FlatMatrix.of(values), f"u{values.itemsize}"
         rows, columns = (
             np.arange(length) if index is None else index.astype(np.int64)
             for index, length in zip((block.rows, block.columns), block.shape, strict=True)

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpumi._arrays import HostArray
 from gpumi._columns.coders import Edges, largest_value
-from gpumi._columns.quantiles import WEIGHT_ROUNDING, Bins
-from gpumi._engines.entries import Groups, SparseEngine, class_totals, like_lengths
+from gpumi._columns.quantiles import WEIGHT_ROUNDING, BinRule
+from gpumi._engines.entries import PlacedEdges, SparseEngine, class_totals, like_lengths
 from gpumi._engines.numba import entry_edges, entry_kernels
 from gpumi._engines.numba.layout import tabulated
 from gpumi._engines.threads import run_all
@@ -70,7 +70,7 @@ class NumbaSparseEngine(SparseEngine):
         entry_kernels.find_fractions(stored.values, stored.starts, stored.stops, found)
         return found
 
-    def distinct(self, block: Any) -> Groups:
+    def distinct(self, block: Any) -> PlacedEdges:
         stored = block.stored
         listed = np.empty(np.minimum(stored.lengths + 1, _LISTED_VALUES).sum(), stored.values.dtype)
         firsts, counts = np.empty((2, len(stored.starts)), np.int64)
@@ -89,7 +89,7 @@ class NumbaSparseEngine(SparseEngine):
         entry_kernels.copy_ranges(stored.values, stored.starts, stored.lengths, rectangle)
         return rectangle
 
-    def cut(self, ordered: HostArray, weights: HostArray | None, zero_weights: HostArray, bins: Bins) -> Edges:
+    def cut(self, ordered: HostArray, weights: HostArray | None, zero_weights: HostArray, bins: BinRule) -> Edges:
         n_columns, width = ordered.shape
         shape = (n_columns, 2 * min(width, bins.count) + 1)
         edges, opens = np.full(shape, largest_value(ordered.dtype), ordered.dtype), np.zeros(shape, bool)

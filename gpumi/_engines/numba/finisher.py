@@ -14,7 +14,7 @@ import numpy as np
 from gpumi._arrays import Array
 from gpumi._engines.finisher import Finisher
 from gpumi._engines.numba.compiling import inline, kernel
-from gpumi._engines.numba.layout import Matrix
+from gpumi._engines.numba.layout import FlatMatrix
 from gpumi._statistics.curves import ChiSquare, CurveTests, Order
 from gpumi._statistics.entropy import ROUNDING
 from gpumi._statistics.sums import Sums
@@ -50,7 +50,7 @@ class NumbaFinisher(Finisher):
         found = np.empty((5, n_columns))
         shapes = [(3, n_levels), (3, n_classes), (6,), (6,), (4,), (8,)]
         by_cell = tables.T.reshape(-1, n_columns)  # the counting kernels mostly lay them out so
-        cells = Matrix.of(by_cell if by_cell.strides[1] == by_cell.itemsize else np.ascontiguousarray(by_cell))
+        cells = FlatMatrix.of(by_cell if by_cell.strides[1] == by_cell.itemsize else np.ascontiguousarray(by_cell))
         _test_tiles(cells.data, cells.strides[0], is_binned, found, *(np.empty((*each, _TILE)) for each in shapes))
         correlation = found[4] if is_binned or n_classes == 2 else np.full(n_columns, np.nan)
         return CurveTests(ChiSquare(*found[:2]), ChiSquare(*found[2:4]), correlation)

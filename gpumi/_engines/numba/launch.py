@@ -12,7 +12,7 @@ from gpumi._columns.coders import Coder, Window, code_dtype
 from gpumi._engines.array_api import SHORT_ROWS
 from gpumi._engines.numba import counting
 from gpumi._engines.numba.adders import BATCH, MOST_ROWS, PLANE_PITCH
-from gpumi._engines.numba.layout import KernelCoding, Matrix, aligned_zeros, tabulated, unsigned
+from gpumi._engines.numba.layout import FlatMatrix, KernelCoding, aligned_zeros, tabulated, unsigned
 from gpumi._engines.numba.vectors import LANES
 from gpumi._engines.threads import run_all
 from gpumi._statistics.target import Target
@@ -42,7 +42,7 @@ def count(values: HostArray, coder: Coder, target: Target, threads: int) -> Host
 
 def count_reduced(values: HostArray, coder: Coder, target: Target, threads: int) -> tuple[HostArray, HostArray] | None:
     """As `Engine.count_reduced`."""
-    matrix = Matrix.of(values)
+    matrix = FlatMatrix.of(values)
     if not (target.codes is not None and matrix.has_strips and _suits_adders(matrix, coder, target)):
         return None
     largest = int(np.bincount(target.codes).max())
@@ -62,12 +62,12 @@ def _plain_target(target: Target, n_rows: int) -> Target:
     return Target(classes, target.n_classes, target.weights)
 
 
-def _suits_adders(matrix: Matrix, coder: Coder, target: Target) -> bool:
+def _suits_adders(matrix: FlatMatrix, coder: Coder, target: Target) -> bool:
     has_rows = matrix.shape[0] >= _FEWEST_CLASS_ROWS * target.n_classes
     return coder.n_codes <= _MOST_PLANE_CODES and has_rows and target.weights is None
 
 
-def _by_column(by_lane: HostArray, matrix: Matrix) -> HostArray:
+def _by_column(by_lane: HostArray, matrix: FlatMatrix) -> HostArray:
     """Without the columns that the last strip repeats."""
     n_columns = matrix.shape[1]
     if overlap := -n_columns % LANES:
@@ -101,11 +101,13 @@ def encode(values: HostArray, coder: Coder, threads: int) -> HostArray:
     return codes.T
 
 
-def _prepared(values: HostArray, coder: Coder) -> tuple[Matrix, KernelCoding]:
-    return Matrix.of(unsigned(values) if isinstance(coder, Window) else values), KernelCoding.of(coder, values.shape[1])
+def _prepared(values: HostArray, coder: Coder) -> tuple[FlatMatrix, KernelCoding]:
+    return FlatMatrix.of(unsigned(values) if isinstance(coder, Window) else values), KernelCoding.of(
+        coder, values.shape[1]
+    )
 
 
-def _tasks(matrix: Matrix, width: int, widest: int, cells: int, threads: int) -> list[Task]:
+def _tasks(matrix: FlatMatrix, width: int, widest: int, cells: int, threads: int) -> list[Task]:
     """Tiles of at most `widest` of the `width` units, split by rows too if that leaves threads idle."""
     n_rows, n_columns = matrix.shape
     threads = max(min(threads, n_rows * n_columns // _TASK_ELEMENTS), 1)
@@ -139,7 +141,7 @@ def _run(
 
 
 def _count_strips(
-    matrix: Matrix,
+    matrix: FlatMatrix,
     coding: KernelCoding,
     n_codes: int,
     target: Target,
@@ -167,7 +169,7 @@ def _count_strips(
     return _run(fill, tasks, (len(ends) if terms is None else 1, n_codes, len(starts) * LANES), Target(None), threads).T
 
 
-def _scatter_strips(matrix: Matrix, coding: KernelCoding, n_codes: int, target: Target, threads: int) -> HostArray:
+def _scatter_strips(matrix: FlatMatrix, coding: KernelCoding, n_codes: int, target: Target, threads: int) -> HostArray:
     starts, cells = matrix.strip_starts, n_codes * target.n_classes
 
     def fill(task: Task, tables: HostArray) -> None:
@@ -181,7 +183,7 @@ def _scatter_strips(matrix: Matrix, coding: KernelCoding, n_codes: int, target: 
     return _run(fill, tasks, (len(starts) * LANES, target.n_classes, n_codes), target, threads).transpose(0, 2, 1)
 
 
-def _count_columns(matrix: Matrix, coding: KernelCoding, n_codes: int, target: Target, threads: int) -> HostArray:
+def _count_columns(matrix: FlatMatrix, coding: KernelCoding, n_codes: int, target: Target, threads: int) -> HostArray:
     n_columns, cells = matrix.shape[1], n_codes * target.n_classes
     word = _word(cells)
 
@@ -200,12 +202,12 @@ def _word(n_bits: int) -> type:
     return np.uint8 if n_bits <= 8 else np.uint32
 
 
-def _strip_scratch(matrix: Matrix, n_codes: int, word: type) -> tuple[Any, ...]:
+def _strip_scratch(matrix: FlatMatrix, n_codes: int, word: type) -> tuple[Any, ...]:
     cells = aligned_zeros(n_codes * LANES, np.uint32).reshape(n_codes, LANES)
     return aligned_zeros(BATCH * LANES, matrix.data.dtype), cells, aligned_zeros(BATCH * LANES, word)
 
 
-def _column_scratch(matrix: Matrix, coding: KernelCoding, word: type) -> tuple[Any, ...]:
+def _column_scratch(matrix: FlatMatrix, coding: KernelCoding, word: type) -> tuple[Any, ...]:
     return (
         aligned_zeros(BATCH * LANES, matrix.data.dtype),
         aligned_zeros(_COLUMN_ROWS, matrix.data.dtype),

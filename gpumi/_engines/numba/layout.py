@@ -16,7 +16,7 @@ from gpumi._engines.numba.vectors import LANES
 from gpumi._statistics.entropy import n_log_n
 
 
-class Matrix(NamedTuple):
+class FlatMatrix(NamedTuple):
     """A 2-D array as flat, read-only memory, so that one compiled kernel serves every layout."""
 
     data: HostArray
@@ -24,7 +24,7 @@ class Matrix(NamedTuple):
     shape: tuple[int, int]
 
     @classmethod
-    def of(cls, values: HostArray) -> Matrix:
+    def of(cls, values: HostArray) -> FlatMatrix:
         if not is_walkable(values):
             values = values.copy()
         (n_rows, n_columns), size = values.shape, values.itemsize

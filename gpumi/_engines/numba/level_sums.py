@@ -8,7 +8,7 @@ import numpy as np
 
 from gpumi._arrays import HostArray, slices
 from gpumi._engines.numba.compiling import kernel
-from gpumi._engines.numba.layout import Matrix, aligned_zeros, unsigned
+from gpumi._engines.numba.layout import FlatMatrix, aligned_zeros, unsigned
 from gpumi._engines.numba.vectors import LANES, load, store
 from gpumi._engines.threads import run_all
 from gpumi._statistics.target import Target
@@ -51,7 +51,7 @@ def _sums(codes: HostArray, n_codes: int, groups: Target, values: HostArray, thr
     ordered = aligned_zeros(n_rows * pitch, np.float64)
     ordered.reshape(n_rows, pitch)[:, :width] = values[order]
     sums = aligned_zeros(n_columns * groups.n_classes * n_codes * pitch, np.float64).reshape(n_columns, -1)
-    matrix = Matrix.of(unsigned(codes))
+    matrix = FlatMatrix.of(unsigned(codes))
     places = (order * matrix.strides[0], of_rows[order] * n_codes)
 
     def add(columns: slice) -> None:

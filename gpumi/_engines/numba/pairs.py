@@ -6,11 +6,11 @@ import numpy as np
 
 from gpumi._arrays import HostArray, slices
 from gpumi._engines.numba import bitmaps, pair_counting, pick_counting, row_lists
-from gpumi._engines.numba.bitmaps import Form
+from gpumi._engines.numba.bitmaps import BitForm
 from gpumi._engines.numba.codes import Codes, FormOf, Packed
-from gpumi._engines.numba.layout import Matrix, tabulated, unsigned
+from gpumi._engines.numba.layout import FlatMatrix, tabulated, unsigned
 from gpumi._engines.numba.vectors import LANES
-from gpumi._engines.pair_kernels import Curves, Lookups, PairKernels, PairSums, PickSums
+from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums, PickSums, TileCurves
 from gpumi._engines.threads import is_worker, run_all
 from gpumi._lazy import lazy
 from gpumi._machine import usable_memory
@@ -46,12 +46,12 @@ class NumbaPairKernels(PairKernels):
         return None if found is None else found[0]
 
     def tile_with_curves(
-        self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups, curves: Curves | None
+        self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups, curves: TileCurves | None
     ) -> tuple[PairSums, HostArray] | None:
         if not (isinstance(partners, NumbaPairKernels) and self._suits_bitmaps(partners.codes.n_levels)):
             return None
         own, others = self.codes, partners.codes
-        packed = own.packed(columns, Form.plain)
+        packed = own.packed(columns, BitForm.plain)
         width = columns.stop - columns.start
         first = (columns.start - packed.columns.start) // LANES
         n_strips = -(-width // LANES)
@@ -112,7 +112,7 @@ class NumbaPairKernels(PairKernels):
             if not self._suits_bitmaps(n_levels, _CELLS_PER_SORTED_ROW * LANES):
                 return None
         form_of, pitch, width = self._plan_for_pick(n_levels)
-        pick = Matrix.of(unsigned(codes)[:, None])
+        pick = FlatMatrix.of(unsigned(codes)[:, None])
         by_class = sizes.reshape(1, n_levels, -1)
         lists, (unlisted,) = row_lists.of_partners(pick, np.zeros(1, np.int64), own.classes, by_class, pitch)
         pick_sizes = np.ascontiguousarray(sizes.sum(axis=2).T)
@@ -141,14 +141,14 @@ class NumbaPairKernels(PairKernels):
         is_small = sliced.row_bytes < min(_SLICED_SHARE * plain.row_bytes, self._room_per_row)
         fits = own.n_rows * sliced.pitch <= bitmaps.MOST_OFFSETS and self._strip_cells(n_others) <= _MOST_SLICED_CELLS
         if is_small and fits:
-            return Form.sliced, sliced.pitch, own.n_columns
+            return BitForm.sliced, sliced.pitch, own.n_columns
         if plain.row_bytes <= self._room_per_row:
-            return Form.plain, plain.pitch, own.n_columns
-        return Form.plain, plain.pitch, bitmaps.widest(own.n_rows, own.n_levels)
+            return BitForm.plain, plain.pitch, own.n_columns
+        return BitForm.plain, plain.pitch, bitmaps.widest(own.n_rows, own.n_levels)
 
     @lazy
-    def _forms(self) -> list[Form]:
-        return [form_of(self.codes.n_columns, self.codes.n_levels) for form_of in (Form.plain, Form.sliced)]
+    def _forms(self) -> list[BitForm]:
+        return [form_of(self.codes.n_columns, self.codes.n_levels) for form_of in (BitForm.plain, BitForm.sliced)]
 
     @lazy
     def _room_per_row(self) -> float:

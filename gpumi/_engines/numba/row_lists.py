@@ -10,7 +10,7 @@ import numpy as np
 from gpumi._arrays import HostArray
 from gpumi._engines.numba.adders import BATCH
 from gpumi._engines.numba.bitmap_counting import RUN_ROWS, list_rows
-from gpumi._engines.numba.layout import Matrix
+from gpumi._engines.numba.layout import FlatMatrix
 
 
 class Lists(NamedTuple):
@@ -29,7 +29,7 @@ def of_groups(groups: Sequence[HostArray], n_rows: int, pitch: int) -> Lists:
 
 
 def of_partners(
-    codes: Matrix, places: HostArray, classes: HostArray, sizes: HostArray, pitch: int
+    codes: FlatMatrix, places: HostArray, classes: HostArray, sizes: HostArray, pitch: int
 ) -> tuple[Lists, HostArray]:
     """Groups of `sizes[partner, level, class]` rows; and each partner's commonest level, which is left to margins."""
     sizes = np.ascontiguousarray(sizes, np.int64)
