@@ -267,7 +267,8 @@ class Space:
 
     def sum_runs(self, array: Array, runs: HostArray) -> Array:
         """Sums along the last axis, over the stretches in which `runs`, ascending from 0, is the same."""
-        xp, sizes = self.xp, np.bincount(runs)
+        xp = self.xp
+        sizes = np.bincount(runs)
         if (sizes == sizes[0]).all():
             return xp.sum(xp.reshape(array, (*array.shape[:-1], len(sizes), int(sizes[0]))), axis=-1, dtype=array.dtype)
         if self.is_host and sizes.all():

@@ -49,7 +49,8 @@ def _groups(root: Path, controller: str) -> list[Path]:
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            mount, group = root / "sys/fs/cgroup" / (controllers and controller), PurePosixPath(name.lstrip("/"))
+            mount = root / "sys/fs/cgroup" / (controllers and controller)
+            group = PurePosixPath(name.lstrip("/"))
             folders += [mount / each for each in (group, *group.parents)]
     return folders
 

@@ -20,7 +20,9 @@ class Progress:
     """Use as a context manager, and `advance` it from any thread."""
 
     def __init__(self, label: str, total: float, show: bool | Literal["auto"]) -> None:
-        self._label, self._total, self._done = label, total, 0.0
+        self._label = label
+        self._total = total
+        self._done = 0.0
         self._enabled = _someone_is_watching() if show == "auto" else show
         self._started = time.monotonic()
         self._next_draw = self._started + (_PATIENCE if show == "auto" else 0)

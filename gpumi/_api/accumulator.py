@@ -201,7 +201,8 @@ class Accumulating(ABC):
 
     def _arrays(self) -> storage.Arrays:
         """The state to save: all rows counted and on the host, or all rows still buffered. Nothing is changed."""
-        stream, rows = self._stream, self._buffer.rows()
+        stream = self._stream
+        rows = self._buffer.rows()
         if stream and stream.n_rows:
             return storage.to_arrays(self._settings, self._counted(stream, rows).on_host(), None, self._kind.name)
         return storage.to_arrays(self._settings, stream, rows, self._kind.name)

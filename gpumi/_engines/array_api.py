@@ -46,7 +46,8 @@ def _is_own_index(block: Block, coder: Coder) -> bool:
 
 def has_several_lone(sums: Sums) -> HostArray:
     """Which columns pooling would change; a single False if none has any level of one row."""
-    xp, lone = sums.space.xp, is_lone(sums.level_counts, sums.squares)
+    xp = sums.space.xp
+    lone = is_lone(sums.level_counts, sums.squares)
     return to_host(xp.count_nonzero(lone, axis=1) > 1) if xp.any(lone) else np.zeros(1, bool)
 
 
@@ -154,7 +155,8 @@ class Engine:
         n_columns = tables.shape[0]
         drops = has_missing and wanted.drops_missing
         if drops:
-            tables, squares = tables[:, :-1, :], None if squares is None else squares[:, :-1, :]
+            tables = tables[:, :-1, :]
+            squares = None if squares is None else squares[:, :-1, :]
         sums = replace(
             self._with_levels(*self.reduce(tables, largest), target, largest, has_missing and not drops),
             squares=None if squares is None else xp.sum(squares, axis=2),
@@ -342,7 +344,8 @@ class Engine:
     def _coded_sums(self, block: Block, coder: Coder, target: Target, wanted: Wanted) -> Iterator[tuple[slice, Sums]]:
         drops = wanted.drops_missing and coder.has_missing
         needs_tables = wanted.counts_cells or wanted.keeps_tables or target.strata or drops
-        n_rows, squared = block.shape[0], target.squared()
+        n_rows = block.shape[0]
+        squared = target.squared()
         for columns in self.batches(block.shape[1], coder.n_codes):
             if not needs_tables and (
                 reduced := self.count_reduced(block.take_columns(columns), coder.take(columns), target)
@@ -380,7 +383,8 @@ class Engine:
         if xp.isdtype(chunk.dtype, "integral"):
             return Extent(low, high, np.ones(len(low), bool))
         if np.isnan(low).any():
-            missing, infinity = xp.isnan(chunk), self.space.full((), np.inf, chunk.dtype)
+            missing = xp.isnan(chunk)
+            infinity = self.space.full((), np.inf, chunk.dtype)
             low = to_host(xp.min(xp.where(missing, infinity, chunk), axis=0))
             high = to_host(xp.max(xp.where(missing, -infinity, chunk), axis=0))
         return Extent(low, high, ~to_host(xp.any(xp.floor(chunk) < chunk, axis=0)))

@@ -49,8 +49,10 @@ def choose_engine(features: Features, placement: Placement, work: int | None = N
         return ChunkedEngine(functools.partial(choose_engine, placement=on_workers, work=work))
     may_use_cpu = placement.device == "auto" and placement.engine != "cuda"
     if may_use_cpu and is_gpu_full():
-        placement, may_use_cpu = replace(placement, device="cpu"), False
-    name, device = placement.engine, placement.device or ""
+        placement = replace(placement, device="cpu")
+        may_use_cpu = False
+    name = placement.engine
+    device = placement.device or ""
     if (name, device[:4]) in (("cuda", "cpu"), ("numba", "cuda")):
         raise ValueError(f"engine={name!r} cannot run on device={device!r}; leave one of the two out")
     hold(features.home.current())
@@ -124,7 +126,8 @@ def host_engine(placement: Placement, work: int) -> Engine:
 
 def _gpu_engine(features: Features, placement: Placement, work: int, may_use_cpu: bool) -> Engine | None:
     """An engine on CuPy; None if the data is to be counted by its own library, or on the CPU."""
-    name, device = placement.engine, placement.device or ""
+    name = placement.engine
+    device = placement.device or ""
     values = features.blocks[0].specimen
     own = cuda_index(values)
     index = int(device[5:]) if device.startswith("cuda:") else own

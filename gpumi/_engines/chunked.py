@@ -176,7 +176,8 @@ class ChunkedEngine(Engine):
             for parts in _target_chunks(target, block)
         )
         results: list[Result] = []
-        wave, n_elements = [], 0
+        wave = []
+        n_elements = 0
         for chunks, places, columns in _column_chunks(block):
             for group in slices(len(columns), _GROUP_ELEMENTS // block.shape[0]):
                 values = _brought_together(chunks, row_chunks, columns[group])
@@ -184,7 +185,8 @@ class ChunkedEngine(Engine):
                 n_elements += len(places[group]) * block.shape[0]
                 if n_elements >= _WAVE_ELEMENTS:
                     results += compute(*wave)
-                    wave, n_elements = [], 0
+                    wave = []
+                    n_elements = 0
         return [*results, *compute(*wave)]
 
     def _by_chunks(self, block: Block, target: Target, work: Work[Result], combine: Callable[..., Any]) -> list[Result]:

@@ -54,7 +54,8 @@ def remainder(total: Any, used: Array, rows_left: Array) -> Array:
 def padded(items: Array, stored: Stored, width: int) -> Array:
     """Each column's `items`, which go with the stored values, as a row that is filled up with zeros."""
     space = stored.space
-    rectangle, places = space.full((len(stored.starts), width), 0, items.dtype), space.arange(0, width)
+    rectangle = space.full((len(stored.starts), width), 0, items.dtype)
+    places = space.arange(0, width)
     is_item = places < space.put(stored.lengths)[:, None]
     rectangle[is_item] = items[(space.put(stored.starts)[:, None] + places)[is_item]]
     return rectangle
@@ -70,7 +71,8 @@ class SparseEngine(Engine):
         self.space = dense.space
         self.threads = dense.threads
         self.finisher = dense.finisher
-        self.table_cells, self.chunk_size = dense.table_cells, dense.chunk_size
+        self.table_cells = dense.table_cells
+        self.chunk_size = dense.chunk_size
         # A GPU pays for each group, and hardly for padding.
         self.group_elements, self.octaves = (_GROUP_ELEMENTS, 1) if self.space.is_host else (dense.table_cells, 2)
 
@@ -86,7 +88,8 @@ class SparseEngine(Engine):
 
     def extent(self, block: Any) -> Extent:
         """The bounds of the type, as there is no window to fit."""
-        n_columns, top = block.shape[1], block.dtype.type(largest_value(block.dtype))
+        n_columns = block.shape[1]
+        top = block.dtype.type(largest_value(block.dtype))
         if block.dtype.kind != "f":
             return Extent(np.full(n_columns, ~top), np.full(n_columns, top), np.ones(n_columns, bool))
         return Extent(np.full(n_columns, -top), np.full(n_columns, top), ~self.has_fractions(block.stored))
@@ -96,7 +99,8 @@ class SparseEngine(Engine):
         n_strata = 1 if target.strata is None else target.strata.n_classes
         for group, listed in groups:
             for batch in self.batches(len(group), listed.n_codes * n_strata // 2):
-                places, edges = group[batch], listed.take(batch)
+                places = group[batch]
+                edges = listed.take(batch)
                 n_cells = len(places) * listed.n_codes * target.n_classes
                 keeps_tables = wanted.keeps_tables and (coder or n_cells <= block.stored.lengths[places].sum())
                 if not (wanted.counts_cells or keeps_tables) and listed.n_codes * n_strata <= 4 * block.shape[0]:
@@ -106,7 +110,8 @@ class SparseEngine(Engine):
                     done, left = np.flatnonzero(~needs_tables), np.flatnonzero(needs_tables)
                     if len(done):
                         yield places[done], (replace(sums, missing=None) if wanted.drops_missing else sums).take(done)
-                    places, edges = places[left], edges.take(left)
+                    places = places[left]
+                    edges = edges.take(left)
                 asked = wanted._replace(keeps_tables=bool(keeps_tables))
                 for columns, sums in self._sums_by_tables(block.take_columns(places), edges, target, asked):
                     yield places[columns], sums
@@ -181,12 +186,16 @@ class SparseEngine(Engine):
 
     def edges(self, block: Any, bins: BinRule, weights: Array | None, sample: HostArray | None = None) -> PlacedEdges:
         """The edges come from every stored value, and a zero that weighs as much as all the other rows."""
-        stored, space, xp = block.stored, self.space, self.space.xp
+        stored = block.stored
+        space = self.space
+        xp = self.space.xp
         for places, width in self._like_lengths(stored.lengths + 1, 8):
             part = stored.take(places)
-            values, n_zeros = self.padded_values(part, width), space.put(stored.n_rows - part.lengths)
+            values = self.padded_values(part, width)
+            n_zeros = space.put(stored.n_rows - part.lengths)
             if weights is None:
-                values, sorted_weights = xp.sort(values, axis=1, stable=False), None
+                values = xp.sort(values, axis=1, stable=False)
+                sorted_weights = None
                 zero_weights = space.cast(n_zeros, "float64")
             else:
                 own = xp.where(values != 0, weights[padded(part.rows, part, width)], 0.0)
@@ -232,7 +241,8 @@ class SparseEngine(Engine):
         class_rows, class_weights = class_totals(target, block.shape[0])
         zeros = self.space.put(class_rows) - tables.sum(axis=1)
         if weighted is not None:
-            tables, zeros = weighted, remainder(class_weights, weighted.sum(axis=1), zeros)
+            tables = weighted
+            zeros = remainder(class_weights, weighted.sum(axis=1), zeros)
         tables[self.space.arange(0, len(tables)), self.zero_codes(coder)] += zeros
         return tables
 
@@ -241,12 +251,16 @@ class SparseEngine(Engine):
 
     def count_reduced(self, block: Any, coder: Any, target: Any) -> tuple[Array, Array]:
         """The cost follows the entries, however many classes there are."""
-        space, xp = self.space, self.space.xp
-        n_columns, n_classes = block.shape[1], target.n_classes
+        space = self.space
+        xp = self.space.xp
+        n_columns = block.shape[1]
+        n_classes = target.n_classes
         columns, rows, _ = block.stored.entries()
         codes = self.entry_codes(block.stored, coder)
         apart = codes != self.zero_codes(coder)[columns]
-        columns, rows, codes = columns[apart], rows[apart], codes[apart]
+        columns = columns[apart]
+        rows = rows[apart]
+        codes = codes[apart]
         weights = None if target.weights is None else target.weights[rows]
         classes = 0 if target.codes is None else target.codes[rows]
 
@@ -259,7 +273,8 @@ class SparseEngine(Engine):
         def by_column(owners: Array, amounts: Array) -> Array:
             if not space.is_host:
                 return space.cast(space.bincount(owners, n_columns, amounts), "float64")
-            sums, firsts = np.zeros(n_columns), np.flatnonzero(np.diff(owners, prepend=-1))
+            sums = np.zeros(n_columns)
+            firsts = np.flatnonzero(np.diff(owners, prepend=-1))
             sums[owners[firsts]] = np.add.reduceat(amounts, firsts)  # pairwise, so that long sums do not drift
             return sums
 
@@ -287,7 +302,8 @@ class SparseEngine(Engine):
         self, block: Block, edges: Edges, target: Target, wanted: Wanted
     ) -> Iterator[tuple[slice, Sums]]:
         """The sums that need each column's count of every class."""
-        n_rows, cells = block.shape[0], edges.n_codes * target.n_classes
+        n_rows = block.shape[0]
+        cells = edges.n_codes * target.n_classes
         sorts = cells > 4 * n_rows and not wanted.keeps_tables
         for columns in self.batches(block.shape[1], 16 * n_rows if sorts else 4 * cells):
             part = block.take_columns(columns), edges.take(columns)
@@ -314,7 +330,10 @@ class _SparsePairKernels(PairKernels):
     """Against one partner, the plain way follows the stored entries. A tile of many expands its own few columns."""
 
     def __init__(self, engine: Engine, codes: Any, n_levels: int, target: Target) -> None:
-        self._engine, self._codes, self._n_levels, self._target = engine, codes, n_levels, target
+        self._engine = engine
+        self._codes = codes
+        self._n_levels = n_levels
+        self._target = target
         dense, _ = self.dense(np.arange(1))
         self.widest_tile = min(32 * engine.table_cells // codes.shape[0], dense.widest_tile)
         self.tile_cost = self.listed_cost = dense.tile_cost
@@ -376,7 +395,8 @@ def _entry_adder(keys: Array, rows: Array, size: int, n_rows: int) -> Callable[[
 
 def _with_weighed_zeros(ordered: Array, weights: Array | None, zero_weights: Array) -> tuple[Array, Array]:
     """The first of each row's zeros weighs as much as all that are not stored."""
-    space, is_zero = Space.of(ordered), ordered == 0
+    space = Space.of(ordered)
+    is_zero = ordered == 0
     weights = space.cast(~is_zero, "float64") if weights is None else weights
     first_zero = is_zero.argmax(axis=1)
     weights[space.arange(0, len(ordered)), first_zero] = zero_weights

@@ -19,7 +19,8 @@ def window_as_stored(block: Block, coder: Coder, target: Target) -> Window | Non
     """The coder for the stored integers, if all markers are strays to it."""
     if not (0 < len(block.markers) <= _MOST_MARKERS and isinstance(coder, Window) and target.weights is None):
         return None  # with weights, strays less markers would not come to exactly 0
-    lows, dtype = coder.low.astype(np.float64), replace(block, markers=()).dtype
+    lows = coder.low.astype(np.float64)
+    dtype = replace(block, markers=()).dtype
     is_inside = any(((lows <= marker) & (marker < lows + coder.width)).any() for marker in block.markers)
     if dtype.kind == "f" or is_inside or lows.max() + coder.width - 1 > np.iinfo(dtype).max:
         return None
@@ -32,7 +33,8 @@ def count_as_stored(
     """What `count` gives. A count of the markers alone tells them from the other strays."""
     if (window := window_as_stored(block, coder, target)) is None:
         return count(block, coder, target)
-    stored, dtype = replace(block, markers=()), window.low.dtype
+    stored = replace(block, markers=())
+    dtype = window.low.dtype
     tables = count(stored, window, target)
     gaps = sum(count(stored, Window(np.array([marker], dtype), 1), target)[:, :1, :] for marker in block.markers)
     xp = Space.of(tables).xp

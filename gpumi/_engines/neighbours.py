@@ -16,10 +16,13 @@ class NeighbourSearch:
         `sizes` counts each class, and none is 1.
         """
         members = np.argsort(classes, kind="stable")
-        values, own = ordered[members], classes[members]
+        values = ordered[members]
+        own = classes[members]
         span = np.minimum(k, sizes - 1)[own]
-        stop, places = np.cumsum(sizes)[own], np.arange(len(values))
-        first, last = np.maximum(places - span, stop - sizes[own]), np.minimum(places, stop - 1 - span)
+        stop = np.cumsum(sizes)[own]
+        places = np.arange(len(values))
+        first = np.maximum(places - span, stop - sizes[own])
+        last = np.minimum(places, stop - 1 - span)
 
         def should_slide(steps: HostArray) -> HostArray:
             start = first + steps
@@ -40,7 +43,8 @@ class NeighbourSearch:
 
     def count_within(self, ordered: HostArray, radii: HostArray) -> HostArray:
         """For ascending values, how many are strictly within each one's radius, itself included."""
-        length, shape = len(ordered), ordered.shape
+        length = len(ordered)
+        shape = ordered.shape
         stop = HOST.bisect(lambda place: ordered[place] - ordered < radii, length, shape)
         start = HOST.bisect(lambda place: ordered - ordered[place] >= radii, length, shape)
         return np.asarray(np.maximum(stop - start, 1))

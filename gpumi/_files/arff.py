@@ -27,7 +27,9 @@ def read_arff(options: ReadOptions) -> Contents:
         lines = (_INTEGER.sub(r"\1numeric", line) for line in file)  # as in Weka; the library would cut off fractions
         loaded = arff.load(lines, encode_nominal=True, return_type=arff.LOD if is_sparse else arff.DENSE)
     header, kinds = map(list, zip(*loaded["attributes"], strict=True))
-    options, names, rows = options.matched(header), distinct_names(header), loaded["data"]
+    options = options.matched(header)
+    names = distinct_names(header)
+    rows = loaded["data"]
     # A sparse file may declare each of 50,000 words as {0, 1}, whose codes are its values.
     is_numeric = [is_sparse and kind != "STRING" and (isinstance(kind, str) or kind == ["0", "1"]) for kind in kinds]
     inside = [at for at, name in enumerate(names) if is_numeric[at] and name not in options.roles]

@@ -73,14 +73,16 @@ def _is_vector(array: Any) -> bool:
 
 
 def _of_arrays(arrays: dict[str, Any], options: ReadOptions) -> Contents:
-    path, arrays = options.file, {key: each for key, each in arrays.items() if each.ndim}
+    path = options.file
+    arrays = {key: each for key, each in arrays.items() if each.ndim}
     columns = {key: each.ravel() for key, each in arrays.items() if _is_vector(each)}
     tables = [key for key in arrays if key not in columns]
     if options.layer not in (None, *tables) or (options.layer is None and len(tables) > 1):
         raise ValueError(f"{path} holds the tables {tables}; pass --layer and the name of one")
     if not arrays:
         raise ValueError(f"{path} holds no array")
-    matrix, header = arrays[options.layer or tables[0]] if tables else None, list[str]()
+    matrix = arrays[options.layer or tables[0]] if tables else None
+    header: list[str] = []
     if matrix is not None:
         if matrix.ndim > 2:
             raise ValueError(f"{path} holds an array of shape {matrix.shape}; save a table of rows x columns")
@@ -90,7 +92,8 @@ def _of_arrays(arrays: dict[str, Any], options: ReadOptions) -> Contents:
         header = [""] * matrix.shape[1] if key is None else columns.pop(key).astype(str).tolist()
     elif options.transpose:
         raise ValueError(f"{path} holds no table to --transpose")
-    options, names = options.matched([*header, *columns]), distinct_names([*header, *columns])
+    options = options.matched([*header, *columns])
+    names = distinct_names([*header, *columns])
     rest = dict(zip(names[len(header) :], columns.values(), strict=True))
     rest = {name: values for name, values in rest.items() if name not in options.ignore}
     n_rows = len(next(iter(rest.values()), ())) if matrix is None else matrix.shape[0]

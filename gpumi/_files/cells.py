@@ -80,7 +80,8 @@ def _numbers(texts: Sequence[str], name: str, options: ReadOptions) -> HostArray
     read = {text: each for text, each in matches.items() if each and any(f.fullmatch(each["digits"]) for f in forms)}
     if 2 * len(read) < sum(map(bool, matches.values())):  # addresses of computers, telephone numbers
         return None
-    parts, strays = list(read.values()), [each for each in texts if each not in read]
+    parts = list(read.values())
+    strays = [each for each in texts if each not in read]
     units = _units(parts)
     if strays or len(units) > 1:
         n_words = max(len(units), sum(not _BOUND.match(each) for each in strays))

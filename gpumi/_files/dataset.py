@@ -18,20 +18,25 @@ from gpumi._inputs.read import read_features
 
 
 def as_dataset(contents: Contents) -> Dataset:
-    options, table = contents.options, contents.table
+    options = contents.options
+    table = contents.table
     frame, notes = _labelled_rows(contents)
-    markers, beside = Markers.of(options.missing_values), [name for name in contents.annotations if name in frame]
-    annotations, frame = _annotations(frame[beside], options), frame.drop(columns=beside) if beside else frame
+    markers = Markers.of(options.missing_values)
+    beside = [name for name in contents.annotations if name in frame]
+    annotations = _annotations(frame[beside], options)
+    frame = frame.drop(columns=beside) if beside else frame
     parts = []
     if table is not None and (table := _without(table, options.ignore)) is not None:
         table = table.take_rows(frame.index.to_numpy() if len(frame) < table.n_rows else None)
         parts.append(table if contents.is_genotypes else markers.applied(table))
     parts += [read_features(frame, "X", markers)] if frame.shape[1] else []
-    columns, roles = [name for each in parts for name in each.names or ()], options.roles - set(beside)
+    columns = [name for each in parts for name in each.names or ()]
+    roles = options.roles - set(beside)
     if not (names := [name for name in columns if name not in roles]):
         raise ValueError(f"{options.file} has no column to score beside {', '.join(map(repr, [*columns, *beside]))}")
     X = _with_categories(Features.side_by_side(parts) if len(parts) > 1 else parts[0], options.categories)
-    X, weights = replace(X, index=None, annotations=annotations if beside else None), None
+    X = replace(X, index=None, annotations=annotations if beside else None)
+    weights = None
     if (name := options.frequency_weight) in beside:
         weights = replace(read_features(annotations[name], "--frequency-weight"), index=None)
     elif name:
@@ -47,7 +52,9 @@ def as_dataset(contents: Contents) -> Dataset:
 
 def _labelled_rows(contents: Contents) -> tuple[Any, list[str]]:
     """Of the columns that are used, with their text read; and notes on the rest."""
-    options, whole, target = contents.options, contents.frame, contents.options.target
+    options = contents.options
+    whole = contents.frame
+    target = contents.options.target
     unused = [name for name in contents.unused if name not in options.ignore]
     if contents.is_text and target in whole and target not in contents.annotations:
         whole = whole.copy(deep=False)
@@ -81,7 +88,8 @@ def _without(table: Features, ignored: Collection[str]) -> Features | None:
 
 
 def _with_categories(table: Features, categories: Collection[str]) -> Features:
-    is_category, blocks = _are_among(table, categories), []
+    is_category = _are_among(table, categories)
+    blocks = []
     for block in table.blocks:
         is_labels = is_category[block.positions]
         blocks += [*block.where(~is_labels), *(replace(part, kind="labels") for part in block.where(is_labels))]

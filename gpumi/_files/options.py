@@ -186,7 +186,8 @@ def find_names(wanted: Sequence[str], names: Sequence[str], flag: str, *, is_str
 def distinct_names(header: Sequence[str]) -> list[str]:
     """Without padding. A blank becomes x0, x1, ... by its place, and a repeat of `a` becomes a.1, a.2, ..."""
     given = [name.strip() or f"x{place}" for place, name in enumerate(header)]
-    taken, names = set(given), []
+    taken = set(given)
+    names = []
     repeats: dict[str, int] = {}
     for name in given:
         number = repeats[name] = repeats.get(name, -1) + 1

@@ -89,7 +89,9 @@ def accumulate(files: dict[Path, Path], options: ReadOptions, start: Callable[..
     options.refuse_text_flags()
     spelt = [_hive_columns(below) for below in files.values()]
     header, n_rows = _survey(list(files), spelt)
-    options, accumulator, n_labelled = options.matched(header), None, 0
+    options = options.matched(header)
+    accumulator = None
+    n_labelled = 0
     # Folders' names are text, and are read together so that all files get one type.
     rules = replace(options, categories=[*options.categories, *options.ignore], not_na=list(MISSING_OR_CLASS))
     typed = pa.Table.from_pandas(read_text(pd.DataFrame(spelt, dtype=object), replace(rules, spelling="exact")))

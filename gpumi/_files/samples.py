@@ -50,7 +50,8 @@ def paired_rows(main: Contents, labels: Contents, all_rows: Any) -> tuple[HostAr
 
     `all_rows` is the index of the first file, before other labels left any of its rows out.
     """
-    first, second = main.options.file, labels.options.file
+    first = main.options.file
+    second = labels.options.file
     for each in filter(lambda each: not len(each.frame), (main, labels)):
         raise ValueError(f"{each.options.file} has no row")
     key = None if main.options.key == ["none"] else _key(main, labels)

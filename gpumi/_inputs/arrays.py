@@ -95,7 +95,8 @@ def read_array(data: Any, argument: str, markers: Markers = NO_MARKERS) -> Featu
 
 
 def _read_numpy(values: HostArray, features: Features, markers: Markers) -> Features:
-    kind, masked = values.dtype.kind, isinstance(values, np.ma.MaskedArray)
+    kind = values.dtype.kind
+    masked = isinstance(values, np.ma.MaskedArray)
     if values.dtype.names:
         raise TypeError(f"{features.argument} is a structured array; pass it as a dataframe")
     if kind in "mM":
@@ -115,7 +116,8 @@ def _read_numpy(values: HostArray, features: Features, markers: Markers) -> Feat
 
 def _read_text(values: HostArray, features: Features) -> Features:
     """Neighbouring columns share a vocabulary, so that one sort serves them all."""
-    blocks, labels = [], {}
+    blocks = []
+    labels = {}
     for part in slices(values.shape[1], _TEXT_CHUNK // len(values)):
         text = values[:, part]
         chunks = list(slices(len(text), _TEXT_CHUNK))

@@ -131,7 +131,8 @@ class Block:
         """A run of columns that includes these, and their places in it, where reading that beats gathering."""
         if self.columns is None or not self._has_views or self.columns[-1] - self.columns[0] >= 8 * self.shape[1]:
             return self, None
-        first, stop = int(self.columns[0]), int(self.columns[-1]) + 1
+        first = int(self.columns[0])
+        stop = int(self.columns[-1]) + 1
         run = replace(self, values=self.values[:, first:stop], origin=range(stop - first), columns=None)
         return run, self.columns - first
 
@@ -291,7 +292,8 @@ def _is_common(dtype: Any, on_the_host: bool) -> bool:
 def _masked(numbers: Array, markers: tuple[Any, ...], dtype: str) -> Array:
     numbers = numbers if Space.of(numbers).has(dtype) else to_host(numbers)  # JAX often lacks float64
     space = Space.of(numbers)
-    floats, gap = space.cast(numbers, dtype), space.full((), np.nan, dtype)
+    floats = space.cast(numbers, dtype)
+    gap = space.full((), np.nan, dtype)
     for marker in markers:
         floats = space.xp.where(numbers == marker, gap, floats)
     return floats

@@ -32,7 +32,9 @@ def read_frame(data: Any, argument: str, markers: Markers) -> Features:
     frame, is_vector, names = _as_frame(data, argument)
     check_shape(frame.shape, argument)
     features = Features(argument, [], is_vector, names=names)
-    native, library, keys = frame.to_native(), frame.implementation, frame.columns
+    native = frame.to_native()
+    library = frame.implementation
+    keys = frame.columns
     if is_arrow := library.is_polars() or library.is_pyarrow():
         dtypes = native.dtypes if library.is_polars() else native.schema.types
     else:
@@ -107,7 +109,8 @@ def _pandas_block(frame: Any, positions: HostArray) -> Block | None:
 
 def _arrow_block(frame: Any, positions: HostArray) -> Block | None:
     """As `_pandas_block`, for Polars and PyArrow. Narwhals' series cost too much to make by the ten thousand."""
-    native, members = frame.to_native(), positions.tolist()
+    native = frame.to_native()
+    members = positions.tolist()
     dtype = frame[:, members[0]].dtype
     if not (dtype.is_float() or (dtype.is_integer() and "128" not in str(dtype))):
         return None

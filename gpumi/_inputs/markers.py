@@ -121,7 +121,8 @@ def _comparable(item: Any) -> Any:
 
 def _as_stored(marker: Any, values: Array) -> Array | None:
     """The marker as a 1 x 1 array like `values`, rounded as the data was; None if that type cannot hold it."""
-    space, dtype = Space.of(values), host_dtype(values)
+    space = Space.of(values)
+    dtype = host_dtype(values)
     if space.is_host and values.dtype.kind in "mM":
         if not isinstance(marker, datetime.timedelta if values.dtype.kind == "m" else datetime.date):
             return None

@@ -62,7 +62,8 @@ def read_arguments(markers: Markers = NO_MARKERS, x_names: Any = None, /, **argu
     named = {argument: [str(data)] for argument, data in arguments.items() if isinstance(data, str | int | np.integer)}
     read: dict[str, Features] = {}
     for argument in sorted((each for each in arguments if each not in named), key=_MAY_LIST_NAMES.__contains__):
-        data, tables = arguments[argument], (each for each in read.values() if each.names and not each.is_vector)
+        data = arguments[argument]
+        tables = (each for each in read.values() if each.names and not each.is_vector)
         if argument in _MAY_LIST_NAMES and names_columns(data, next(tables, None)):
             named[argument] = list(map(str, data))
         else:

@@ -59,7 +59,8 @@ class Stored(NamedTuple):
 
     def entries(self) -> tuple[Array, Array, Array]:
         """The column, row and value of each entry, column by column."""
-        space, ends = self.space, np.cumsum(self.lengths)
+        space = self.space
+        ends = np.cumsum(self.lengths)
         columns = _owners(space.put(np.append(0, ends)), int(self.lengths.sum()))
         places = space.put(self.stops - ends)[columns] + space.arange(0, len(columns))
         return columns, self.rows[places], self.values[places]
@@ -121,10 +122,12 @@ class Untidy(NamedTuple):
         """The entries by column, in CuPy's `space`. `exact` gives values in a type that CuPy does not round."""
         xp = space.xp
         n_rows, n_columns = self.shape
-        keys, values = self._keys(space), space.put(Block.of(self.data[:, None]).read()[:, 0])
+        keys = self._keys(space)
+        values = space.put(Block.of(self.data[:, None]).read()[:, 0])
         if len(keys) > 1 and not xp.all(keys[1:] > keys[:-1]):
             order = xp.argsort(keys)
-            keys, values = keys[order], values[order]
+            keys = keys[order]
+            values = values[order]
             del order
             keys, values = self._without_repeats(keys, values, exact)
         is_kept = exact(values) != 0
@@ -156,7 +159,8 @@ class Untidy(NamedTuple):
     def _without_repeats(self, keys: Array, values: Array, exact: Callable[[Array], Array]) -> tuple[Array, Array]:
         """The values of equal keys, which are neighbours, added up."""
         space = Space.of(keys)
-        xp, is_new = space.xp, keys[1:] != keys[:-1]
+        xp = space.xp
+        is_new = keys[1:] != keys[:-1]
         if xp.all(is_new):
             return keys, values
         runs = xp.cumulative_sum(is_new, dtype=xp.int64, include_initial=True)
@@ -165,7 +169,8 @@ class Untidy(NamedTuple):
             sums = space.bincount(runs, len(bounds) - 1, exact(values))
         else:  # exact, and wrapping around as the type's own sums do
             sums = xp.diff(xp.cumulative_sum(space.cast(values, "int64"), include_initial=True)[bounds])
-        sums, firsts = space.cast(sums != 0 if self._is_boolean else sums, values.dtype.name), bounds[:-1]
+        sums = space.cast(sums != 0 if self._is_boolean else sums, values.dtype.name)
+        firsts = bounds[:-1]
         return keys[firsts], xp.where(xp.diff(bounds) > 1, sums, values[firsts])
 
 

@@ -42,7 +42,8 @@ class PairContext:
         """None where counts cannot index a table: they are weights, or there are too many."""
         if self.call.weights is not None or self.call.n_rows > MOST_TABULATED_ROWS:
             return None
-        space, counts = self.space, self.space.arange(0, self.call.n_rows + 1)
+        space = self.space
+        counts = self.space.arange(0, self.call.n_rows + 1)
         if self.extra == "chance":
             return Lookups(n_log_n(counts), space.put(level_mean_table(self.target.null)))
         return Lookups(n_log_n(counts), self.extra and space.cast(counts > 0, "float64"))

@@ -24,7 +24,8 @@ def dependent_pairs(tile: Tile, floors: Array | float, counted: Joint | None = N
 
 def screened_by_kernel(tile: Tile, floors: Array | float) -> Passed | None:
     """The pairs above their floors, with no array of all pairs, if a kernel offers that."""
-    context, kernels = tile.group.context, tile.group.kernels
+    context = tile.group.context
+    kernels = tile.group.kernels
     if context.lookups is None or not kernels.screens or (tile.meets_diagonal and tile.rows != tile.columns):
         return None
     floors = context.space.full((), floors, "float64") if isinstance(floors, float) else floors

@@ -104,7 +104,9 @@ def _floors(
     partners: Nodes, rows: HostArray | slice, group: Nodes, columns: HostArray | slice, significance: SignificanceFloor
 ) -> Array:
     """No pair whose G is at or below these is significant."""
-    space, n, null = group.context.space, group.context.call.n_rows, group.null(columns)
+    space = group.context.space
+    n = group.context.call.n_rows
+    null = group.null(columns)
     margins = partners.singles.margins.take(rows)
     least_variance = n * null.expected(margins, lambda cells: cells.curved**2)
     freedom = space.put(partners.singles.n_levels[rows, None] - 1.0) * space.put(group.singles.n_levels[columns] - 1.0)

@@ -54,7 +54,9 @@ def encode_columns(call: Call, reading: Reading) -> list[Encoded]:
 
 def score_and_encode(job: Job, *, pools_lone: bool) -> tuple[list[Scored], Job, TermJob, list[Encoded]]:
     """The scores, the job as they settled it and as terms see it, and the columns as the terms read them."""
-    call, drops, seen = job.call, job.call.keywords.missing == "drop", []
+    call = job.call
+    drops = job.call.keywords.missing == "drop"
+    seen = []
 
     def look(counted: Counted) -> None:
         entry, sums = counted
@@ -76,7 +78,8 @@ def score_and_encode(job: Job, *, pools_lone: bool) -> tuple[list[Scored], Job, 
         seen = [item for item in seen if not item[0].is_binned] + [(each, None) for each in entries]
 
     def encode(worker: Engine, item: tuple[Entry, Array | None]) -> list[Encoded]:
-        (entry, counts), pieces = item, list[Encoded]()
+        entry, counts = item
+        pieces: list[Encoded] = []
         chosen = np.flatnonzero(is_binned[entry.block.positions] == entry.is_binned)
         if counts is not None and worker.unexamined_levels and len(chosen) == entry.block.shape[1]:
             pieces = _as_they_are(worker, entry, counts, pools_lone=pools_lone and not entry.is_binned)
@@ -94,14 +97,17 @@ def score_and_encode(job: Job, *, pools_lone: bool) -> tuple[list[Scored], Job, 
 def _check_room(reading: Reading, *, drops: bool) -> None:
     """A file can be far larger than memory. Codes are held twice as they are joined, and are float32 beside gaps."""
     if blocks := [block for block in reading.features.blocks if block.is_on_disk]:
-        n_values, has_gaps = sum(block.n_elements for block in blocks), drops and bool(blocks[0].loaded().markers)
+        n_values = sum(block.n_elements for block in blocks)
+        has_gaps = drops and bool(blocks[0].loaded().markers)
         advice = "score the columns first, and ignore all but the best"
         check_fits((9 if has_gaps else 3) * n_values, f"holding the file's {n_values:,} values", advice)
 
 
 def _as_they_are(engine: Engine, entry: Entry, counts: Array, *, pools_lone: bool) -> list[Encoded]:
     """The coder's own codes, if they are few and none is pooled. That spares the host a look at each column."""
-    xp, block, coder = engine.space.xp, entry.block, entry.coder
+    xp = engine.space.xp
+    block = entry.block
+    coder = entry.coder
     assert coder is not None
     used = np.flatnonzero(to_host(xp.max(counts, axis=0)))
     has_missing = bool(coder.has_missing and used[-1] == coder.n_codes - 1)
@@ -130,8 +136,11 @@ def _lone_levels(call: Call, levels: Levels) -> HostArray:
 
 def _encode(levels: Levels, is_lone: HostArray | None = None, *, drops: bool = False) -> Iterator[Encoded]:
     """The codes that are marked as lone share a number."""
-    engine, coder = levels.engine, levels.coder
-    is_used, unstored, has_gaps = levels.counts > 0, engine.unstored_codes(coder), levels.has_missing & drops
+    engine = levels.engine
+    coder = levels.coder
+    is_used = levels.counts > 0
+    unstored = engine.unstored_codes(coder)
+    has_gaps = levels.has_missing & drops
     is_used[has_gaps, -1] = False
     is_lone = np.zeros_like(is_used) if is_lone is None else is_lone & is_used
     pools = np.count_nonzero(is_lone, axis=1) > 1 if is_lone.any() else np.zeros(len(is_used), bool)
@@ -152,7 +161,8 @@ def _encode(levels: Levels, is_lone: HostArray | None = None, *, drops: bool = F
     kinds = 2 * np.searchsorted(_GROUP_LEVELS, n_levels) + has_gaps
     for kind in np.flatnonzero(np.bincount(kinds)):
         columns = np.flatnonzero(kinds == kind)
-        part, most = levels.take(columns), int(n_levels[columns].max())
+        part = levels.take(columns)
+        most = int(n_levels[columns].max())
         if are_codes:
             codes = Block(engine.load(part.block), part.block.origin)
         elif kind % 2:

@@ -25,10 +25,15 @@ _ARRAYS_PER_CELL = 12  # what a fit holds at once
 class Fitter:
     def __init__(self, job: TermJob) -> None:
         labels = job.labels
-        self._call, self._strata, self._labels = job.call, job.strata, labels
-        self._n_strata, scales = 1, np.ones(1)
+        self._call = job.call
+        self._strata = job.strata
+        self._labels = labels
+        self._n_strata = 1
+        scales = np.ones(1)
         if job.strata is not None:
-            self._n_strata, counts, squares = job.strata.n_classes, job.strata.counts, job.strata.squares
+            self._n_strata = job.strata.n_classes
+            counts = job.strata.counts
+            squares = job.strata.squares
             scales = np.ones(self._n_strata) if squares is None else to_host(squares / counts)
         self._outcome = TargetInStrata(job.target.null, scales, self._bin_means(job) if labels.is_binned else None)
 
@@ -49,7 +54,9 @@ class Fitter:
 
     def _bin_means(self, job: TermJob) -> HostArray:
         """(bins, strata), in any unit."""
-        call, (block,), n_bins = self._call, job.y.features.blocks, self._labels.n_classes
+        call = self._call
+        (block,) = job.y.features.blocks
+        n_bins = self._labels.n_classes
         values = to_host(engine_for(block, call.engine).transposed(block))[0].astype(np.float64)
         finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.array([-1.0, 1.0])
         values = np.clip(values, finite.min(), finite.max()) / (np.abs(finite).max() or 1)
@@ -69,7 +76,8 @@ def count_cells(
     """Of (pairs, 2) places among the partners and in the group, against the target of their context."""
     labels = group.context.target
     parts = []
-    space, shape = engine.space, (1 if strata is None else strata.n_classes, partners.n_levels, group.n_levels)
+    space = engine.space
+    shape = (1 if strata is None else strata.n_classes, partners.n_levels, group.n_levels)
     n_keys = shape[0] * shape[1] * shape[2]
     if n_keys >= 2**63:
         raise ValueError("X has columns with too many levels to pair within so many strata; leave out IDs")
@@ -77,7 +85,8 @@ def count_cells(
     keys = space.cast(_codes(partners, pairs[:, 0]), dtype) * shape[2] + space.cast(_codes(group, pairs[:, 1]), dtype)
     if strata is not None:
         keys = keys + space.cast(strata.codes, dtype) * (shape[1] * shape[2])
-    block, squared = Block.of(space.xp.matrix_transpose(keys)), labels.squared()
+    block = Block.of(space.xp.matrix_transpose(keys))
+    squared = labels.squared()
     window = Window.of_codes(block.dtype, n_keys) if n_keys <= max(4 * block.shape[0], 256) else None
     for levels in Levels.of(engine, Entry(block, window, "categories")):
         at = np.nonzero(np.arange(levels.codes.shape[1]) < levels.n_levels[:, None])
@@ -95,5 +104,6 @@ def count_cells(
 
 def _codes(group: ColumnGroup, places: HostArray) -> Array:
     """(places, rows), for places in any order."""
-    space, (distinct, order) = group.context.space, np.unique(places, return_inverse=True)
+    space = group.context.space
+    distinct, order = np.unique(places, return_inverse=True)
     return space.lookup(group.columns(distinct), space.put(order))

@@ -51,8 +51,11 @@ def measure_codes(
 
 class ColumnGroup:
     def __init__(self, context: PairContext, encoded: Encoded) -> None:
-        self.context, self.encoded = context, encoded
-        self.codes, self.n_levels, self.positions = encoded.codes, encoded.n_levels, encoded.codes.positions
+        self.context = context
+        self.encoded = encoded
+        self.codes = encoded.codes
+        self.n_levels = encoded.n_levels
+        self.positions = encoded.codes.positions
         self._engine = engine_for(self.codes, context.call.engine)
         self.kernels = PairKernels()
         if context.lookups is not None:
@@ -89,7 +92,8 @@ class ColumnGroup:
     @cached_property
     def screening(self) -> Array:
         """(columns, 3): an offset, n H(Y | X) and `extra`. n I(X; W | Y) is `PairSums.triple` less both offsets."""
-        joint, n = self.singles.joint, self.context.call.n_rows
+        joint = self.singles.joint
+        n = self.context.call.n_rows
         offset = n * ((math.log(n) + self.context.target.host_entropy) / 2 - joint.with_target)
         return self.context.space.xp.stack([offset, n * (joint.with_target - joint.entropy), joint.extra], axis=1)
 
@@ -98,7 +102,8 @@ class ColumnGroup:
 
     def tile(self, columns: slice, partners: ColumnGroup, places: HostArray) -> Joint:
         """Of each of `columns`, which start at a multiple of 32, with each partner: (places, columns)."""
-        lookups, xp = self.context.lookups, self.context.space.xp
+        lookups = self.context.lookups
+        xp = self.context.space.xp
         sums = None if lookups is None else self.kernels.tile(columns, *partners.kernels.dense(places), lookups)
         if sums is None:
             own = np.arange(columns.start, columns.stop)
@@ -112,7 +117,8 @@ class ColumnGroup:
 
     def per_pair(self, columns: HostArray, partners: ColumnGroup, places: HostArray, measure: Measure) -> list[Array]:
         """The plain way: count against the target within each partner. The levels that are measured are the pair's."""
-        call, pieces = self.context.call, []
+        call = self.context.call
+        pieces = []
         for (place,), items in equal_rows(np.c_[places]):
             items = items[np.argsort(columns[items])]
             target = within(call, self.context.target, partners.as_target(place))

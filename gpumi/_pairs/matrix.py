@@ -58,7 +58,9 @@ def _drops_gaps(tile: Tile) -> bool:
 def _without_gaps(tile: Tile, correction: Correction) -> tuple[Entropies, Array | float]:
     """Each pair has its own rows, and so its own margins."""
     partners, _, group, columns = tile
-    call, space, xp = group.context.call, group.context.space, group.context.space.xp
+    call = group.context.call
+    space = group.context.space
+    xp = group.context.space.xp
     wanted = Wanted(drops_missing=True, counts_cells=correction == "miller_madow")
 
     def with_gaps(side: ColumnGroup, places: HostArray) -> Array:
@@ -68,9 +70,12 @@ def _without_gaps(tile: Tile, correction: Correction) -> tuple[Entropies, Array 
         own, partner, joint = sums.entropies(correction)
         return [partner, own, joint, sums.expected if correction == "chance" else 0 * own]
 
-    own, rows = np.arange(columns.start, columns.stop), []
+    own = np.arange(columns.start, columns.stop)
+    rows = []
     for place in tile.places:
-        target, gaps, parts = partners.as_target(place), 0 * with_gaps(partners, np.array([place])), []
+        target = partners.as_target(place)
+        gaps = 0 * with_gaps(partners, np.array([place]))
+        parts = []
         for some in call.engine.batches(len(own), call.n_rows):
             codes = Block.of(xp.matrix_transpose(with_gaps(group, own[some]) + gaps))
             parts.append(xp.stack(measure_codes(call, codes, group.n_levels, target, measure, wanted)))

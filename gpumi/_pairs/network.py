@@ -165,9 +165,11 @@ def _of_labels(
 
 def pruned(edges: ScoredPairs) -> ScoredPairs:
     """Without each edge whose ends have a neighbour to which both are more strongly tied. `edges` are best first."""
-    (first, second), scores = edges.indices.T.tolist(), edges.scores.tolist()
+    first, second = edges.indices.T.tolist()
+    scores = edges.scores.tolist()
     neighbours: defaultdict[int, set[int]] = defaultdict(set)  # along the edges that are stronger than the present one
-    is_direct, n_stronger = np.empty(len(scores), bool), 0
+    is_direct = np.empty(len(scores), bool)
+    n_stronger = 0
     for place, score in enumerate(scores):
         while scores[n_stronger] > score + TIE:
             neighbours[first[n_stronger]].add(second[n_stronger])

@@ -24,7 +24,9 @@ _FEW_FREEDOMS = 12  # of I(X; W | Y); with more, chance alone takes too many pai
 class Screen:
     def __init__(self, context: PairContext, strata: Target | None, level: float) -> None:
         """`level` is the p-value below which a pair is significant."""
-        self._context, self._strata, self._level = context, strata, level
+        self._context = context
+        self._strata = strata
+        self._level = level
         self._lock = threading.Lock()
         self._contexts: list[tuple[HostArray, PairContext]] | None = None
         self._parts: dict[ColumnGroup, list[ColumnGroup]] = {}
@@ -32,7 +34,8 @@ class Screen:
 
     def bounds(self, tile: Tile) -> tuple[Array, Array]:
         """(partners, columns): a score that no pair exceeds, and whether it may be significant."""
-        call, space = self._context.call, self._context.space
+        call = self._context.call
+        space = self._context.space
         shape = (len(tile.places), tile.columns.stop - tile.columns.start)
         # With importances, each stratum has its own effective size, which the kernels' null knows nothing of.
         if tile.size < _FEWEST_PAIRS or (self._strata is not None and self._strata.squares is not None):
@@ -42,12 +45,14 @@ class Screen:
             x = Joint(*(each[tile.rows][:, None] for each in partners.singles.joint))
             w = Joint(*(each[tile.columns] for each in group.singles.joint))
             own = _leftover_and_mean(group.context, x, w, group.tile(tile.columns, partners, tile.places))
-            leftover, mean = leftover + own[0], mean + own[1]
+            leftover = leftover + own[0]
+            mean = mean + own[1]
         n_rows = self._context.total
         if call.keywords.missing == "drop":
             # Part of a table leaves no more than all of it, but of its null mean nothing is known.
             gaps = self._gaps_of(tile.partners)[tile.rows][:, None] + self._gaps_of(tile.group)[tile.columns]
-            mean, n_rows = space.xp.where(gaps > 0, 0.0, mean), space.clip(n_rows - gaps, 1e-9)
+            mean = space.xp.where(gaps > 0, 0.0, mean)
+            n_rows = space.clip(n_rows - gaps, 1e-9)
         return prospects(space.clip(leftover, 0), mean, n_rows, self._level)
 
     def suits_floor(self, tile: Tile) -> bool:
@@ -95,7 +100,8 @@ def _leftover_and_mean(context: PairContext, x: Joint, w: Joint, pair: Joint) ->
 
 
 def _missing_weights(call: Call, group: ColumnGroup) -> Array:
-    space, parts = call.engine.space, []
+    space = call.engine.space
+    parts = []
     for columns in call.engine.batches(len(group), call.n_rows):
         weights = space.cast(group.are_missing(columns), "float64")
         parts.append(space.xp.sum(weights if call.weights is None else weights * call.weights, axis=1))

@@ -74,9 +74,11 @@ class _Search:
     def __init__(self, job: TermJob, context: PairContext, k: int, confirm: Callable[[HostArray], float]) -> None:
         self._confirm = confirm
         self._confirming: dict[tuple[int, ...], float] = {}
-        self._k, self._n_pairs = k, math.comb(job.reading.features.n_columns, 2)
+        self._k = k
+        self._n_pairs = math.comb(job.reading.features.n_columns, 2)
         self._level = SIGNIFICANT / self._n_pairs
-        self._screen, self._fitter = Screen(context, job.strata, self._level), Fitter(job)
+        self._screen = Screen(context, job.strata, self._level)
+        self._fitter = Fitter(job)
         self._round = max(2 * k, _FEWEST_FITS)  # pairs that are fitted before the others are looked at again
         self._lock = threading.Lock()
         self.best = ScoredPairs.joined()
@@ -87,7 +89,8 @@ class _Search:
             found, bounds, may_be_significant = screened
             is_wanted = self._may_enter(bounds, may_be_significant)
         else:
-            found, (bounds, may_be_significant) = None, self._screen.bounds(tile)
+            found = None
+            bounds, may_be_significant = self._screen.bounds(tile)
             is_wanted = tile.once(self._may_enter(bounds, may_be_significant))
         xp = Space.of(bounds).xp
         (wanted,) = xp.nonzero(xp.reshape(is_wanted, (-1,)))
@@ -123,13 +126,15 @@ class _Search:
             return
         places, bounds, may_be_significant = map(np.concatenate, zip(*waiting, strict=True))
         keys = tie_order(_indices(partners, group, places))
-        left, size = np.lexsort((keys, -bounds)), self._round
+        left = np.lexsort((keys, -bounds))
+        size = self._round
         while True:
             left = left[self._may_enter(bounds[left], may_be_significant[left], keys[left])]
             if not len(left):
                 return
             self._fit(partners, group, places[left[:size]])
-            left, size = left[size:], 2 * size
+            left = left[size:]
+            size = 2 * size
 
     def _may_enter(self, bounds: Array, may_be_significant: Array, keys: HostArray | None = None) -> Array:
         """With their `keys`, pairs that can only tie with the last and would lose that tie are ruled out too."""

@@ -29,7 +29,8 @@ class DeviceGreedy(Greedy):
         return None if picker is None else cls(problem, picker)
 
     def pick(self, count: int) -> None:
-        problem, start = self.problem, len(self.picks)
+        problem = self.problem
+        start = len(self.picks)
         for step in range(start, start + count):
             self._take_in_picks(step)
             kept = int(self._candidate_at[problem.keep[step]]) if step < len(problem.keep) else -1

@@ -36,12 +36,14 @@ class Greedy:
     stride = 1  # picks that are best made at once
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self._space = problem, problem.setting.call.engine.space
+        self.problem = problem
+        self._space = problem.setting.call.engine.space
         self.picks: list[int] = []  # candidates
         self.scores: list[float] = []
         self.positions = np.concatenate([group.codes.positions for group in problem.groups])
         self._starts = np.cumsum([0, *(group.codes.shape[1] for group in problem.groups)])
-        self._positions, self._candidate_at = problem.positions, np.argsort(self.positions)
+        self._positions = problem.positions
+        self._candidate_at = np.argsort(self.positions)
         self._tier = problem.tier
         self._values: list[Array | None] = [None] * len(problem.criterion.running)
         self._n_taken_in = 0  # of the picks, into every candidate's values
@@ -49,7 +51,8 @@ class Greedy:
 
     def pick(self, count: int) -> None:
         """So many more."""
-        xp, keep = self._space.xp, self.problem.keep
+        xp = self._space.xp
+        keep = self.problem.keep
         for step in range(len(self.picks), len(self.picks) + count):
             self._prepare()
             is_kept = step < len(keep)
@@ -112,7 +115,8 @@ class Greedy:
 
     def _terms(self, pick: int) -> list[Terms]:
         """Of each group."""
-        problem, (number, place) = self.problem, self.home(pick)
+        problem = self.problem
+        number, place = self.home(pick)
         before = self._given if problem.criterion.is_one("set") else problem.setting
         self._given = before.given(problem.groups[number], place)
         return [

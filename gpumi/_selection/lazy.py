@@ -48,11 +48,14 @@ class LazyGreedy(Greedy):
 
     def _catch_up(self) -> None:
         super()._prepare()
-        self._seen[:], self._lazy_work = self._n_taken_in, 0.0
+        self._seen[:] = self._n_taken_in
+        self._lazy_work = 0.0
 
     def _refresh_best(self, bounds: HostArray, favourite: int, count: int) -> None:
         """Bring the most promising stale candidates up to date; or all, once that would have been cheaper."""
-        n_picks, groups, relevance = len(self.picks), self._groups, self.problem.relevance
+        n_picks = len(self.picks)
+        groups = self._groups
+        relevance = self.problem.relevance
         is_stale = self._seen < n_picks
         stale = np.flatnonzero(is_stale & (bounds > np.max(bounds, where=~is_stale, initial=-np.inf)))
         if len(stale) > count:
@@ -69,10 +72,13 @@ class LazyGreedy(Greedy):
 
         pairs = np.stack([stale[places], np.array(self.picks)[steps]])
         numbers, homes = np.searchsorted(self._starts, pairs, side="right") - 1
-        kinds, (running,), (values,) = numbers * len(groups) + homes, self.problem.criterion.running, self._values
+        kinds = numbers * len(groups) + homes
+        (running,) = self.problem.criterion.running
+        (values,) = self._values
         assert values is not None
         for kind in np.unique(kinds):
-            (number, home), (own, picks) = divmod(int(kind), len(groups)), pairs[:, kinds == kind]
+            number, home = divmod(int(kind), len(groups))
+            own, picks = pairs[:, kinds == kind]
             joint = groups[number].listed(own - self._starts[number], groups[home], picks - self._starts[home])
             terms = Terms(relevance[own], joint.information - relevance[picks], joint.information, joint.with_target)
             np.minimum.at(values, own, running.term(terms))

@@ -38,7 +38,8 @@ class Setting:
 
     def given(self, group: Encoded, place: int) -> Setting:
         """With a column held fixed as well, on the rows where it has a value."""
-        call, space = self.call, self.call.engine.space
+        call = self.call
+        space = self.call.engine.space
         codes = engine_for(group.codes, call.engine).transposed(group.codes.take_columns(np.array([place])))[0, :]
         if self.rows is not None:
             codes = space.lookup(codes, space.put(self.rows))
@@ -76,7 +77,8 @@ class Setting:
     def _with(self, codes: Array, n_levels: int) -> Setting:
         if self.pick is not None:
             both = joined(self.call, [self.pick, target_of_keys(self.call, codes, n_levels)])
-            codes, n_levels = both.codes, both.n_classes
+            codes = both.codes
+            n_levels = both.n_classes
         return replace(self, codes=codes, n_levels=n_levels)
 
     def _on(self, rows: HostArray) -> Setting:
@@ -114,7 +116,10 @@ class GroupTerms:
     """The terms of one group of candidates with any pick."""
 
     def __init__(self, setting: Setting, group: Encoded, needs: Sequence[str], *, is_corrected: bool) -> None:
-        self._setting, self._group, self._needs, self._is_corrected = setting, group, needs, is_corrected
+        self._setting = setting
+        self._group = group
+        self._needs = needs
+        self._is_corrected = is_corrected
         self._classes = None if group.has_gaps else kernel_classes(setting, needs)
         self._kernels = PairKernels()
         if self._classes is not None:
@@ -123,7 +128,8 @@ class GroupTerms:
 
     def of(self, given: Setting, relevance: Array, picked: Array) -> Terms:
         """`picked` is the relevance of the pick."""
-        space, found = given.call.engine.space, self._by_kernel(given) or self._by_sums(given)
+        space = given.call.engine.space
+        found = self._by_kernel(given) or self._by_sums(given)
         terms = Terms(relevance, entropy=found.entropy)
         if "conditional" in self._needs:
             terms = terms._replace(conditional=snap(found.conditional), together=found.conditional + picked)

@@ -30,7 +30,8 @@ def held_out(X: Features, y: HostArray, groups: HostArray, are_classes: bool) ->
     fold = np.argsort(np.lexsort((firsts, means)))[group] % _FOLDS
     order = np.argsort(fold, kind="stable")
     bounds = np.cumulative_sum(np.bincount(fold), include_initial=True).tolist()
-    rows, targets = rows[order], targets[order]
+    rows = rows[order]
+    targets = targets[order]
     table = linear_table(X, rows)
     if len(sizes) > 1 and table.shape[1]:
         folds = [_Fold(table, targets, slice(*ends)) for ends in itertools.pairwise(bounds)]

@@ -79,10 +79,12 @@ class Rows:
 
     def drawn(self, count: int, random: np.random.Generator) -> Self:
         """A copy, on the host, of so many of its observations."""
-        index, rows = np.sort(random.choice(self.n_observations, count, replace=False)), self
+        index = np.sort(random.choice(self.n_observations, count, replace=False))
+        rows = self
         if self.repeats is not None:
             holders = np.searchsorted(np.cumsum(self.repeats), index, side="right")
-            index, rows = np.unique(holders), replace(self, weights=np.bincount(holders).astype(np.float64))
+            index = np.unique(holders)
+            rows = replace(self, weights=np.bincount(holders).astype(np.float64))
         return rows._part(index, lambda block: block.take_rows(index).copied(to_the_host=True))
 
     def column(self, position: int) -> Block:

@@ -132,11 +132,13 @@ class Moves(NamedTuple):
             return self.apply(label_counts)
         random = np.random.default_rng(zlib.crc32(label_counts.sum(axis=0).tobytes() + self.share.tobytes()))
         sizes = self._dealt(totals)
-        pieces, rows_left = label_counts[self.source], totals[self.source]
+        pieces = label_counts[self.source]
+        rows_left = totals[self.source]
         for active in self._rounds():
             left = pieces[active]
             taken = random.hypergeometric(left, rows_left[active] - left, sizes[active])
-            pieces[active], pieces[active + 1] = taken, left - taken
+            pieces[active] = taken
+            pieces[active + 1] = left - taken
             rows_left[active + 1] = rows_left[active] - sizes[active]
         return HOST.add_rows(pieces, self.target, self.n_targets)
 
@@ -152,13 +154,16 @@ class Moves(NamedTuple):
         """Deal a split cell's rows out at random. Exact shares would be smoother than chance, and score too low."""
         # Seeded by the data: the result repeats, and yet no two splits share their noise.
         random = np.random.default_rng(zlib.crc32(counts.sum(axis=1).tobytes() + self.share.tobytes()))
-        pieces, share_left = counts[self.source], np.ones(len(self.source))
+        pieces = counts[self.source]
+        share_left = np.ones(len(self.source))
         for active in self._rounds():
-            left, share = pieces[active], self.share[active]
+            left = pieces[active]
+            share = self.share[active]
             chance = share / np.maximum(share_left[active], share + 1e-300)
             taken = np.zeros_like(left)
             is_used = left > 0
             taken[is_used] = random.binomial(left[is_used], np.broadcast_to(chance[:, None], left.shape)[is_used])
-            pieces[active], pieces[active + 1] = taken, left - taken
+            pieces[active] = taken
+            pieces[active + 1] = left - taken
             share_left[active + 1] = share_left[active] - share
         return np.asarray(pieces)

@@ -64,7 +64,9 @@ class Counts:
     @classmethod
     def concat(cls, parts: Iterable[Self]) -> Self:
         """Join parts, which may be made one at a time so that their tables are not all held twice."""
-        cells, squares, label_counts = [], [], []
+        cells = []
+        squares = []
+        label_counts = []
         table: HostArray = np.zeros(0)
         for part in parts:
             start = len(table)
@@ -130,7 +132,8 @@ class Argument:
     @lazy
     def is_discrete(self) -> HostArray:
         """The columns that can be read as categories."""
-        cells, n_columns = self.counts.cells, len(self.status)
+        cells = self.counts.cells
+        n_columns = len(self.status)
         is_whole = np.bincount(cells.column, np.floor(cells.low) < cells.low, n_columns) == 0
         return np.isin(self.status, (EXACT, POOLED)) & self.limits.may_be_categories(np.arange(n_columns), is_whole)
 
@@ -184,7 +187,8 @@ def add_counts(settled: Counts, new: Counts, status: HostArray, limits: CellLimi
     limits = limits.against(n_classes, sizes)
 
     def added(columns: slice) -> Counts:
-        old, more = settled.columns(columns), new.columns(columns)
+        old = settled.columns(columns)
+        more = new.columns(columns)
         if not more.cells.size:
             return old
         both = Counts.concat([old, more])

@@ -103,7 +103,10 @@ class Grid:
         for part in slices(n_columns, engine.chunk_size // (_TEMPORARIES * n_codes * n_classes)):
             tables = engine.space.cast(self.tables[part, : n_codes - self.coder.has_missing, :], "float64")
             totals = xp.sum(tables, axis=2, keepdims=True)
-            left, right, n_left, n_right = tables[:, :-1, :], tables[:, 1:, :], totals[:, :-1, :], totals[:, 1:, :]
+            left = tables[:, :-1, :]
+            right = tables[:, 1:, :]
+            n_left = totals[:, :-1, :]
+            n_right = totals[:, 1:, :]
             scale = xp.sum(totals, axis=1, keepdims=True) / n_rows
             terms = ratio((left * n_right - right * n_left) ** 2, n_left * n_right * scale * (left + right))
             statistics.append(xp.sum(terms, axis=(1, 2)))

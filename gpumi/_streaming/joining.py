@@ -37,7 +37,8 @@ class CellGroup(NamedTuple):
         rank = concatenated_ranges(0 * starts, stops - starts)
         is_unbroken = stops[-1] - starts[0] == len(rank)
         own = counts.take(slice(starts[0], stops[-1]) if is_unbroken else starts[place] + rank)
-        low, high = own.cells.low, own.cells.high
+        low = own.cells.low
+        high = own.cells.high
         return cls(positions, own.table, own.weights, own.squares, low == low, low < high, place, rank)
 
     @classmethod
@@ -58,7 +59,9 @@ class CellGroup(NamedTuple):
         xp = space.xp
         totals = grid.totals()
         for part in slices(n_columns, min(grid.columns_at_once, _MOST_COUNTS // (n_codes * max(n_classes, 8)))):
-            low, high, weights = grid.cells.low[part], grid.cells.high[part], totals[part, :]
+            low = grid.cells.low[part]
+            high = grid.cells.high[part]
+            weights = totals[part, :]
             squares = weights if grid.squares is None else grid.squares[part, :]
             is_used = weights > 0
             rank = space.clip(xp.cumulative_sum(space.cast(is_used, "int64"), axis=1) - 1, 0)
@@ -86,10 +89,12 @@ class CellGroup(NamedTuple):
         Only order matters to those, so ranks stand in for values. A range counts as two values of half its weight, and
         goes with the second: an edge that falls inside it then moves to its nearer end.
         """
-        space, xp = self.space, self.space.xp
+        space = self.space
+        xp = self.space.xp
         amounts = [space.cast(each, "float64") for each in (self.weights / 2, self.is_present, self.is_range)]
         padded = self.padded(xp.stack(amounts, axis=1), self.rank)
-        (n_columns, width, _), halves, is_present, is_range = padded.shape, *(padded[:, :, at] for at in range(3))
+        n_columns, width, _ = padded.shape
+        halves, is_present, is_range = (padded[:, :, at] for at in range(3))
         # Padding repeats the last value where it can, since NaN would send every column the slower way.
         upper = xp.minimum(2 * space.arange(0, width, "float64") + 1, 2 * xp.sum(is_present, axis=1, keepdims=True) - 1)
         has_missing = xp.any(halves > halves * is_present, axis=1, keepdims=True)
@@ -118,6 +123,7 @@ class CellGroup(NamedTuple):
 def _hold_outermost_edges(weights: Array, bins: BinRule) -> Array:
     """1 for those two cells of each column. A rare class may end inside them, so they are bins of their own."""
     space = Space.of(weights)
-    xp, running = space.xp, space.xp.cumulative_sum(weights, axis=1, include_initial=True)
+    xp = space.xp
+    running = space.xp.cumulative_sum(weights, axis=1, include_initial=True)
     low, high = (running >= share * running[:, -1:] for share in (min(bins.extra), max(bins.extra)))
     return space.cast(xp.logical_or(low[:, 1:] != low[:, :-1], high[:, 1:] != high[:, :-1]), "int64")

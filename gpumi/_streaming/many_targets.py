@@ -58,7 +58,8 @@ class LabelGroup(NamedTuple):
 
 def against_rest(stream: Stream, inside: HostArray, weight: float, square: float) -> Stream:
     """A stream on the host, against a target that is 1 in some rows. `inside` has those of each cell of X."""
-    x, y = stream.x.counts, stream.y.counts
+    x = stream.x.counts
+    y = stream.y.counts
     table = np.stack([np.maximum(x.table.sum(axis=1, dtype=x.table.dtype) - inside, 0), inside], axis=1)
     weights = np.array([y.table.sum() - weight, weight])
     squares = np.array([y.squares.sum() - square, square])
@@ -178,7 +179,8 @@ def _class_scores(stream: Stream) -> Iterator[tuple[int, StreamScores]]:
     """The scores of each class against the rest."""
     if reads_as_quantity(stream):
         raise quantity_error("Y")
-    x, y = stream.x.counts, stream.y.counts
+    x = stream.x.counts
+    y = stream.y.counts
     check_not_id("Y", y.cells.size, stream.n_rows)
     shared = SharedBins(_rarest(y.weights, y.weights.sum()), {})
     for at in range(y.cells.size):

@@ -18,7 +18,8 @@ def from_version_1(header: dict[str, Any], arrays: dict[str, HostArray]) -> None
     """Update the header and the arrays in place. Version 1 numbered labels as they arrived, and listed them."""
     if header["settings"]["max_levels"] == _OLD_DEFAULT_MAX_LEVELS:
         header["settings"]["max_levels"] = None
-    header["settings"]["missing_values"], header["has_unlabelled"] = [], False
+    header["settings"]["missing_values"] = []
+    header["has_unlabelled"] = False
     has_weights = "rows.weights" in arrays or ("y.counts" in arrays and arrays["y.counts"].dtype.kind == "f")
     header["weighing"] = "sample_weight" if has_weights else None
     for argument, columns in (header["columns"] or {}).items():

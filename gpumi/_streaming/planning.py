@@ -95,7 +95,8 @@ def _of_sorted(engine: Engine, block: Block, summary: Callable[[Array], Array]) 
 
 def _count_values(engine: Engine, block: Block, widths: HostArray, limits: CellLimits) -> HostArray:
     """How many distinct values each column has beside the missing one, or its width if that is narrow."""
-    n_values, is_wide = widths.copy(), widths > min(_NARROW, limits.max_levels)
+    n_values = widths.copy()
+    is_wide = widths > min(_NARROW, limits.max_levels)
     for part in block.where(is_wide):
         n_values[is_wide] = _of_sorted(engine, part, count_distinct)
     return n_values

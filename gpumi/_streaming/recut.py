@@ -27,9 +27,11 @@ def recut(cells: Cells, weight: HostArray, is_settled: HostArray, n_quantiles: i
     high = np.clip(cells.high, -_LARGEST, _LARGEST)
 
     # Every end of a cell is a point that could become an edge. Interval i ends at point i.
-    columns, values = np.tile(cells.column, 2), np.concatenate([below, high])
+    columns = np.tile(cells.column, 2)
+    values = np.concatenate([below, high])
     distinct, points = distinct_keys((columns, values))
-    columns, values = columns[distinct], values[distinct]
+    columns = columns[distinct]
+    values = values[distinct]
     first, last = np.split(points, 2)
 
     source = np.repeat(np.arange(cells.size), last - first)

@@ -90,7 +90,8 @@ def _check_classes_left(stream: Stream, target: Target, has_unlabelled: bool) ->
 
 
 def _passes_max_levels(engine: Engine, reading: Reading, argument: Argument) -> bool:
-    limits, overflowed = argument.finest, list(argument.schema.overflowed)  # which have a level that others share
+    limits = argument.finest
+    overflowed = list(argument.schema.overflowed)  # which have a level that others share
     blocks = () if limits.is_bound_by_memory else reading.features.blocks  # memory has room for rows that are here
     return any(
         (count_levels(engine, part, limits) - np.isin(part.positions, overflowed) > limits.max_levels).any()
@@ -207,7 +208,9 @@ class _StreamScorer(NamedTuple):
         self, group: CellGroup, levels: Array, order: Order, *, pools_lone: bool
     ) -> tuple[Sums, CurveTests | None]:
         """The sums and the tests of curves, on the host. The tables stay where they were counted."""
-        space, xp, target = group.space, group.space.xp, self.target
+        space = group.space
+        xp = group.space.xp
+        target = self.target
         classes = np.asarray(target.codes)
         has_missing = not bool(xp.all(group.is_present | (group.weights == 0)))
         if has_missing:  # it comes last, as in an engine's tables

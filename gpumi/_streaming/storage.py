@@ -221,7 +221,9 @@ def _settings(given: Mapping[str, Any], arrays: Mapping[str, HostArray]) -> Sett
     bins = given["bins"]
     if isinstance(bins, dict):
         categories = dict.fromkeys(bins["categories"], np.zeros(0))  # only which columns they are matters here
-        values, opens, residues = arrays["edges.values"], arrays["edges.opens"], arrays.get("edges.residues")
+        values = arrays["edges.values"]
+        opens = arrays["edges.opens"]
+        residues = arrays.get("edges.residues")
         bins = BinEdges(values, opens, categories, bins["bins"], bins["names"], residues)
     plain = {name: given[name] for name in ("base", "discrete", "discrete_y", "missing", "max_levels")}
     markers = Markers.of([_UNTAGGED[tag](value) for tag, value in given["missing_values"]])
@@ -239,7 +241,8 @@ def _tagged(marker: Any) -> tuple[str, str | int]:
 
 
 def _schema(argument: str, given: Mapping[str, Any], arrays: Mapping[str, HostArray]) -> Schema:
-    names, kinds = given["names"], arrays[f"{argument}.kind"]
+    names = given["names"]
+    kinds = arrays[f"{argument}.kind"]
     are_known = kinds.min() >= 0 and kinds.max() <= UNSEEN
     _expect(are_known and len(names or kinds) == len(kinds), f"the columns of {argument}")
     return Schema(argument, kinds, names, frozenset(given["overflowed"]))
@@ -247,7 +250,8 @@ def _schema(argument: str, given: Mapping[str, Any], arrays: Mapping[str, HostAr
 
 def _counted(empty: Argument, arrays: Mapping[str, HostArray]) -> Argument:
     *fields, counts, squares, status = (arrays[f"{empty.schema.argument}.{name}"] for name in _COUNTED)
-    cells, n_columns = Cells(*fields), len(empty.status)
+    cells = Cells(*fields)
+    n_columns = len(empty.status)
     _expect(
         all(each.shape == counts.shape[:1] for each in (*fields, squares))
         and status.shape == (n_columns,)

@@ -151,12 +151,14 @@ class Stream:
         if not self.n_rows and self.settings.max_levels == other.settings.max_levels:
             counted = {name: getattr(other, name) for name in ("x", "y", "n_rows", "grids", "sample")}
             return replace(stream, **counted).with_schemas(*schemas)._grown(0)
-        other, stream = other.on_host(), stream._grown(other.n_rows).on_host()
+        other = other.on_host()
+        stream = stream._grown(other.n_rows).on_host()
         stream = replace(stream, x=stream.x.at_least(other.x.status), y=stream.y.at_least(other.y.status))
         stream, moves = stream._with_classes(other.y.counts.in_dtype(stream.dtype))
         theirs = replace(stream.x, counts=other.x.counts).within_bound()
         theirs = theirs.in_dtype(stream.dtype).with_classes_moved(moves)
-        larger, smaller = stream.x.at_least(theirs.status), theirs
+        larger = stream.x.at_least(theirs.status)
+        smaller = theirs
         if self.n_rows and other.n_rows > self.n_rows:  # the guess is made about the fewer rows
             larger, smaller = smaller, larger
         return replace(stream, x=larger.plus(smaller.counts))._with_sample(self, other.sample, other.n_rows)
@@ -278,7 +280,8 @@ def _drifts(codes: HostArray, n_columns: int) -> bool:
     """Whether the target of one buffer already shows that the stream is not shuffled."""
     if codes.min() == codes.max():  # sorted, or shuffled with a very rare class, which a wide table cannot pay for
         return n_columns <= _MOST_COLUMNS_ON_SUSPICION
-    half, n_classes = len(codes) // 2, int(codes.max()) + 1
+    half = len(codes) // 2
+    n_classes = int(codes.max()) + 1
     early, late = (np.bincount(part, minlength=n_classes) for part in (codes[:half], codes[half : 2 * half]))
     # Kolmogorov and Smirnov's distance, which a shuffled stream takes this far less than once in a million times.
     is_far = np.abs(np.cumsum(early - late)).max() > 4 * np.sqrt(half)

@@ -97,7 +97,8 @@ class LabelScorer:
                 yield self._piece(engine, part, is_ordered=is_ordered)
 
     def _piece(self, engine: Engine, entry: Entry, *, is_ordered: bool) -> Piece:
-        block, coder = entry.block, entry.coder
+        block = entry.block
+        coder = entry.coder
         assert coder is not None
         if isinstance(coder, Window) and coder.width > 1:  # it has no strays, so their code can hold its last value
             coder = replace(coder, width=coder.width - 1)

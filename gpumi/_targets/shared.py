@@ -42,7 +42,8 @@ class ManyJobs:
 
     @classmethod
     def start(cls, data: JobInput, keywords: Keywords) -> ManyJobs:
-        X, y = data.X, data.y
+        X = data.X
+        y = data.y
         keywords = replace(keywords, placement=replace(keywords.placement, progress=False))  # one bar counts targets
         work = sum(block.n_elements for block in X.blocks) * (1 + y.n_columns // _TARGETS_PER_PASS)
         call = Call.start(X, replace(keywords, **data.weights), [*[y] * y.is_vector, *data.covariates], work=work)

@@ -10,7 +10,9 @@ from gpumi._display.ranked import optional
 from gpumi._display.table import printable
 from gpumi.cli.flags import make_parser
 
-_BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+_BAD_INPUT = 2
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

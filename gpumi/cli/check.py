@@ -130,7 +130,9 @@ def _cases() -> Iterator[Case]:
 
 def _compare(place: Place, cases: list[Case], references: list[HostArray]) -> tuple[str, bool, str]:
     """The engine that a large input would get, whether it is right, and a line that says so."""
-    engine, label, largest = "?", "starting", 0.0
+    engine = "?"
+    label = "starting"
+    largest = 0.0
     try:
         with call_scope():
             features = read_features(place.convert(cases[0].X), "X")

@@ -60,7 +60,8 @@ def write_result(result: Ranked, options: Namespace, notes: list[str], source: A
         notes = [*notes, f"only those that go {direction}"]
 
     def noted(table: Table) -> Table:
-        columns, note = dict(table.columns), table.note
+        columns = dict(table.columns)
+        note = table.note
         if isinstance(result, FeatureScores) and (len(result.capped) or result.target_capped):
             note += " (pooled; see --max-levels)"
             if form == "json":

@@ -34,11 +34,14 @@ class Quantity:
         values = _as_floats(column)
         distinct = np.sort(values)
         is_last = distinct[:-1] != distinct[1:]
-        largest_tie, entropy = 1, float(np.log(len(values)))
+        largest_tie = 1
+        entropy = float(np.log(len(values)))
         if not is_last.all():
             ends = np.flatnonzero(np.append(is_last, True))
-            distinct, counts = distinct[ends], np.diff(ends, prepend=-1)
-            largest_tie, entropy = int(counts.max()), float(entropy_of_counts(counts))
+            distinct = distinct[ends]
+            counts = np.diff(ends, prepend=-1)
+            largest_tie = int(counts.max())
+            entropy = float(entropy_of_counts(counts))
         if len(distinct) == 1:
             return cls(column, noise, True, 0.0)
 
@@ -77,9 +80,11 @@ def _as_floats(column: HostArray) -> HostArray:
 def _standardized(values: HostArray, distinct: HostArray, *, has_ties: bool) -> tuple[HostArray, float]:
     """`values`, perhaps overwritten, in standard deviations; and the least magnitude among them but zero."""
     if max(-distinct[0], distinct[-1]) > np.finfo(np.float64).max / 2:  # or a difference could overflow
-        values, distinct = values / 2, distinct / 2
+        values = values / 2
+        distinct = distinct / 2
     lower, median, upper = (float(distinct[(len(distinct) - 1) * quarter // 4]) for quarter in (1, 2, 3))
-    spread, scale = upper - lower, _deviation(values, distinct, median)
+    spread = upper - lower
+    scale = _deviation(values, distinct, median)
     # Outliers can inflate the deviation until the other rows look like one point.
     if 0 < _SUSPECT * spread < scale and (scale > spread * max(len(values), _FAR) or _has_strays(distinct, median)):
         scale = spread / _NORMAL_QUARTILES

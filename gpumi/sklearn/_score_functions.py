@@ -151,7 +151,8 @@ class _Estimation:
         """Brings a few columns at a time to the host, and shares them between threads."""
 
         def search_batch(batch: Block) -> None:
-            is_binned, is_discrete = self.is_binned[batch.positions[0]], self.is_discrete[batch.positions[0]]
+            is_binned = self.is_binned[batch.positions[0]]
+            is_discrete = self.is_discrete[batch.positions[0]]
             with self.features.home.current():
                 rows = discretize(self._columns(batch.positions), n_jobs=1) if is_binned else batch.densified().read()
                 columns = np.ascontiguousarray(to_host(rows).T[: batch.shape[1]])

@@ -170,8 +170,10 @@ class MutualInfoSelector(SelectorBase):
         validate_data(self, with_visible_names(without_column(X, self._target_name)), skip_check_array=True)
         self.selected_ = np.concatenate([passed, others[picks]])
         self.feature_scores_ = scores
-        self.scores_, self.pvalues_ = np.zeros(n_columns), np.ones(n_columns)
-        self.scores_[others], self.pvalues_[others] = scores.scores, scores.p_values
+        self.scores_ = np.zeros(n_columns)
+        self.pvalues_ = np.ones(n_columns)
+        self.scores_[others] = scores.scores
+        self.pvalues_[others] = scores.p_values
         return self
 
     def _held_columns(self, features: Features, given_to_fit: Any) -> HostArray:

@@ -52,7 +52,8 @@ class Counter:
 
         No temporary array has over `room` elements.
         """
-        (n_rows, n_columns), n_codes = matrix.shape, len(totals.tables)
+        n_rows, n_columns = matrix.shape
+        n_codes = len(totals.tables)
         is_all = rows.start == 0 and all(each is None or len(each) == n_rows for each in (target.codes, target.weights))
         part = target if is_all else target.take(rows)
         may_group = can_group(n_codes, target, 0, room // 2)
@@ -83,7 +84,8 @@ def is_worth_reducing(n_codes: int, target: Target, n_rows: int, itemsize: int) 
 
 def count_grouped(matrix: DeviceMatrix, coding: DeviceCoding, groups: RowGroups, totals: Totals, room: int) -> None:
     """The matrix may have any strides. It is read in place if its rows are contiguous."""
-    (n_rows, n_columns), format = matrix.shape, matrix.format
+    n_rows, n_columns = matrix.shape
+    format = matrix.format
     width = 4 * room // (n_rows * format.stored.itemsize)
     is_copied = matrix.is_by_columns and min(n_columns, width) >= _NARROW
     n_strata = 1 if totals.margins is None else totals.margins.shape[1]
@@ -124,7 +126,8 @@ def _count_shared(matrix: DeviceMatrix, coding: DeviceCoding, target: Target, to
     cells = len(totals.tables) * n_classes
     tally_bytes = 4 * cells + len(coding.words) * format.word.itemsize
     work = tiling.Workload(n_rows, n_columns, PACK_BYTES // format.stored.itemsize, cells, tally_bytes)
-    by_columns, variant = matrix.is_by_columns, (format.name, coding.coder)
+    by_columns = matrix.is_by_columns
+    variant = (format.name, coding.coder)
     source = (matrix.bits, n_rows, n_columns, matrix.strides[by_columns])
 
     if variant == ("Int8", "Window") and not by_columns:

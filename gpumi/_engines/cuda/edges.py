@@ -39,7 +39,9 @@ def select_edges(
     feed: Feed, block: Block, rows: HostArray | None, bins: BinRule, weights: Array | None, room: int
 ) -> EdgesWithLimits:
     """From those `rows`, or from all. No more than `room` elements are copied at once."""
-    sample, format, depth = block.take_rows(rows), Format.of(block.dtype), most_edges(bins)
+    sample = block.take_rows(rows)
+    format = Format.of(block.dtype)
+    depth = most_edges(bins)
     n_rows, n_columns = sample.shape
     values, opens, words, amounts = zeroed(
         ((n_columns, depth), format.wide),

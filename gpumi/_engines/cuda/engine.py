@@ -92,7 +92,8 @@ class CudaEngine(Engine):
             return super().encode(block, coder)
 
         def encode() -> Array:
-            coding, codes = launch.DeviceCoding.of(coder, block.dtype, block.shape[1], self.space), None
+            coding = launch.DeviceCoding.of(coder, block.dtype, block.shape[1], self.space)
+            codes = None
             for rows, matrix in self._feed.pieces(block):
                 if codes is None:
                     codes = cp.empty(block.shape, code_dtype(coder.n_codes), order="F" if matrix.is_by_columns else "C")
@@ -140,7 +141,8 @@ class CudaEngine(Engine):
         return CudaPicker(candidates) if CudaPicker.suits(candidates) else None
 
     def _coded_sums(self, block: Block, coder: Coder, target: Target, wanted: Wanted) -> Iterator[tuple[slice, Sums]]:
-        done, n_columns = 0, block.shape[1]
+        done = 0
+        n_columns = block.shape[1]
         while done < n_columns:
             rest = slice(done, n_columns)
             arguments = block.take_columns(rest), coder.take(rest), target, wanted
@@ -156,8 +158,11 @@ class CudaEngine(Engine):
 
         None for weights on very many codes or classes, and for markers that can be counted as they are stored.
         """
-        (n_rows, n_columns), n_codes, room = block.shape, coder.n_codes, self.table_cells
-        is_weighted, itemsize = target.weights is not None, block.dtype.itemsize
+        n_rows, n_columns = block.shape
+        n_codes = coder.n_codes
+        room = self.table_cells
+        is_weighted = target.weights is not None
+        itemsize = block.dtype.itemsize
         is_scattered = is_weighted and not counting.can_group(n_codes, target, 0, room // 2)
         if is_scattered or n_codes * target.n_classes >= 2**31 or window_as_stored(block, coder, target):
             return None
@@ -172,7 +177,8 @@ class CudaEngine(Engine):
         n_tables = most_tables(n_rows, target.n_classes) if reduces else None
         layout = TotalsLayout.of(coder, target, wanted, n_tables)
         width = min(n_columns, max(room // layout.cells, 1), fitting if reduces else n_columns)
-        block, coder = block.take_columns(slice(0, width)), coder.take(slice(0, width))
+        block = block.take_columns(slice(0, width))
+        coder = coder.take(slice(0, width))
         totals = layout.allocate(width, target, at_once=_SLIGHT_SHARE * width * layout.cells <= room)
         groups = self._counter.groups(target, n_rows) if reduces else None
         if groups is None:

@@ -41,7 +41,8 @@ class CudaSparseEngine(SparseEngine):
         shape = (edges.n_codes, target.n_classes, len(stored.starts))
         classes = None if target.codes is None else cp.ascontiguousarray(target.codes, dtype=np.int32)
         weights = None if target.weights is None else cp.ascontiguousarray(target.weights)
-        counts, totals = cp.zeros(shape, np.int64), None if weights is None else cp.zeros(shape, np.float64)
+        counts = cp.zeros(shape, np.int64)
+        totals = None if weights is None else cp.zeros(shape, np.float64)
         rows = (stored.rows, classes, target.n_classes, weights)
         _walk(COUNT_ENTRIES, stored, *self._limits(stored, edges), *rows, counts, totals)
         return counts.transpose(2, 0, 1), None if totals is None else totals.transpose(2, 0, 1)
@@ -57,7 +58,8 @@ class CudaSparseEngine(SparseEngine):
 
 
 def _walk(kernel: Kernel, stored: Stored, *arguments: Any) -> None:
-    format, ends = Format.of(stored.values.dtype), np.cumsum(stored.lengths)
+    format = Format.of(stored.values.dtype)
+    ends = np.cumsum(stored.lengths)
     if ends.any():
         source = (stored.values.view(format.stored), cp.asarray(np.stack([ends, stored.stops - ends])), len(ends))
         kernel.launch_threads(int(ends[-1]), *source, *arguments, variant=[format.name])

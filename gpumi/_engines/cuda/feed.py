@@ -50,7 +50,8 @@ class Feed:
 
     def __init__(self, space: Space, budget: int, threads: int) -> None:
         self.budget = budget  # bytes
-        self._space, self._threads = space, threads
+        self._space = space
+        self._threads = threads
         self._mirror: _Mirror | None = None
 
     def release(self) -> None:
@@ -82,7 +83,8 @@ class Feed:
         bits, format = stored
         columns = block.columns
         if columns is not None and columns[-1] - columns[0] == len(columns) - 1:  # JAX put off this slice
-            bits, columns = bits[:, int(columns[0]) : int(columns[-1]) + 1], None
+            bits = bits[:, int(columns[0]) : int(columns[-1]) + 1]
+            columns = None
         if isinstance(bits, np.ndarray):
             bits = self._mirrored(bits, block.shape[0] * block.shape[1])
         gather = replace(block, values=bits, columns=columns).gather

@@ -107,14 +107,17 @@ class CudaFinisher(Finisher):
     def q_values(self, p_values: Array) -> HostArray:
         n = len(p_values)
         threads = block_threads(n, 1024)
-        order, minima, adjusted = cp.argsort(p_values), cp.empty(ceil_div(n, threads)), cp.empty(n)
+        order = cp.argsort(p_values)
+        minima = cp.empty(ceil_div(n, threads))
+        adjusted = cp.empty(n)
         for out in (None, adjusted):
             ADJUST_P_VALUES.launch((len(minima),), threads, p_values, order, n, minima, out, shared_bytes=8 * threads)
         return to_host(adjusted)
 
     def _table(self, sums: Sums) -> ChanceTable | None:
         """One for each target, for as long as that lives. None where the host must take over."""
-        target, inner = sums.target, sums.by_stratum or sums
+        target = sums.target
+        inner = sums.by_stratum or sums
         is_plain = (target.weights is None or target.are_counts) and sums.class_counts is sums.level_repeats is None
         if not is_plain or inner.level_strata is not None or sums.level_counts.shape[1] > _MOST_CODES:
             return None
@@ -208,7 +211,8 @@ def _p_values(found: Array, *, has_curves: bool) -> Array:
 
 
 def _measured(sums: Sums) -> list[Array]:
-    target, found = sums.target, cp.empty((4, len(sums)))
+    target = sums.target
+    found = cp.empty((4, len(sums)))
     counts = target.host_counts
     given = 0.0 if target.stratum_of is None else float(entropy_of_counts(target.by_stratum(counts)))
     arguments = (*_log_sums(sums), len(sums), target.host_entropy, given, float(counts.sum()), found)

@@ -34,7 +34,9 @@ class RowGroups(NamedTuple):
     @classmethod
     def of(cls, target: Target, n_rows: int) -> RowGroups:
         """In three operations, none of which waits."""
-        n_classes, n_filled, is_weighted = target.n_classes, min(target.n_classes, n_rows), target.weights is not None
+        n_classes = target.n_classes
+        n_filled = min(target.n_classes, n_rows)
+        is_weighted = target.weights is not None
         blocks, threads, block_rows = tiling.grouping(n_rows, n_classes)
         n_places = n_rows + (STRIDE - 1) * n_filled
         sizes, cursors, *arrays = zeroed(

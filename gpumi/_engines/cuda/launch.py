@@ -118,7 +118,8 @@ def can_sort(n_rows: int, format: Format) -> bool:
 
 def sort(matrix: DeviceMatrix) -> Array:
     """Each column as an ascending row, in the type that `widen` gives."""
-    (n_rows, n_columns), format = matrix.shape, matrix.format
+    n_rows, n_columns = matrix.shape
+    format = matrix.format
     size = max(power_of_two(n_rows), _SORT_GROUP)
     ordered = cp.empty((n_columns, n_rows), format.wide)
     SORT_COLUMNS.launch(

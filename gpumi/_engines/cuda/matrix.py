@@ -109,7 +109,8 @@ def stored_bits(block: Block) -> tuple[Array, Format] | None:
 
     None if it must be converted first, or is on another device than the current one.
     """
-    values, format = block.values, _stored_format(block.values.dtype, block.dtype)
+    values = block.values
+    format = _stored_format(block.values.dtype, block.dtype)
     if format is None or block.markers or isinstance(values, np.ma.MaskedArray):
         return None
     if format.name == "BFloat16" and compat.is_torch_array(values):

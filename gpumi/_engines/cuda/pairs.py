@@ -38,7 +38,9 @@ _NO_SCREENING = None, None, None, 0, 0.0, 0, None, None
 
 class CudaPairKernels(PairKernels):
     def __init__(self, codes: Array, n_levels: int, target: Target) -> None:
-        self._codes, self._n_levels, self._target = codes, max(n_levels, 2), target
+        self._codes = codes
+        self._n_levels = max(n_levels, 2)
+        self._target = target
         padding = target.n_classes * STEP  # at most, and it must not dwarf the rows
         self.screens = codes.itemsize == 1 and n_levels <= MOST_LEVELS and padding <= max(8 * len(codes), 8192)
         self._packed: dict[tuple[bytes, bool], Planes] = {}
@@ -57,7 +59,8 @@ class CudaPairKernels(PairKernels):
     def tile(self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups) -> PairSums | None:
         if (sides := self._sides(columns, partners, places)) is None:
             return None
-        n_classes, has_extra = self._steps.n_classes, lookups.extra is not None
+        n_classes = self._steps.n_classes
+        has_extra = lookups.extra is not None
         shape = len(places), columns.stop - columns.start
         sums = cp.empty((1 + has_extra, *shape), np.float64)
         triple = cp.empty(shape, np.float64) if n_classes > 1 else sums[0]
@@ -71,7 +74,9 @@ class CudaPairKernels(PairKernels):
     ) -> Passed | None:
         if (sides := self._sides(columns, partners, places)) is None:
             return None
-        (a, b), steps, n_rows = sides, self._steps, len(self._codes)
+        a, b = sides
+        steps = self._steps
+        n_rows = len(self._codes)
         is_rough = a.margins is not None and n_rows <= _MOST_ROUGH_ROWS
         allowance = (_ROUGH_ERROR if is_rough else 1e-12) * n_rows * math.log(n_rows)
         listed = cp.empty(min(a.n_columns * b.n_columns, _MOST_PASSING), np.int64)
@@ -96,7 +101,8 @@ class CudaPairKernels(PairKernels):
     ) -> bool:
         if (sums := self.tile(columns, partners, places, lookups)) is None:
             return False
-        n_rows, (height, width) = float(len(self._codes)), sums.pair.shape
+        n_rows = float(len(self._codes))
+        height, width = sums.pair.shape
         a, b = ([cp.ascontiguousarray(cp.asarray(each)) for each in side] for side in (tile.partners, tile.columns))
         levels = None if lookups.extra is None else sums.extra
         expected = None if tile.expected is None else cp.ascontiguousarray(tile.expected)
@@ -156,8 +162,10 @@ def _prefers_tensor_cores(device: int) -> bool:
     if cp.cuda.runtime.getDeviceProperties(device)["major"] < 8:
         return False
     a, b = (Planes.empty(8 * n_bands, BAND // 8, _TIMED_STEPS) for n_bands in (1, hardware().multiprocessors))
-    classes, sums = cp.asarray(np.array([0, _TIMED_STEPS, 0], np.uint32)), cp.empty((a.n_columns, b.n_columns))
-    lookups, stream = Lookups(cp.zeros(1), None), cp.cuda.get_current_stream()
+    classes = cp.asarray(np.array([0, _TIMED_STEPS, 0], np.uint32))
+    sums = cp.empty((a.n_columns, b.n_columns))
+    lookups = Lookups(cp.zeros(1), None)
+    stream = cp.cuda.get_current_stream()
 
     def seconds(tensor_cores: bool) -> float:
         stream.synchronize()

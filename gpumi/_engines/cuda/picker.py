@@ -31,9 +31,12 @@ _COPIED_WORDS = 2048  # the most in a table with its copies
 
 class CudaPicker(Picker):
     def __init__(self, candidates: Candidates) -> None:
-        self._candidates, classes = candidates, candidates.classes
-        self._n_rows, self._n_candidates = candidates.codes[0].shape[0], len(candidates.positions)
-        self._n_levels, self._n_strata = max(candidates.n_levels), candidates.n_strata
+        self._candidates = candidates
+        classes = candidates.classes
+        self._n_rows = candidates.codes[0].shape[0]
+        self._n_candidates = len(candidates.positions)
+        self._n_levels = max(candidates.n_levels)
+        self._n_strata = candidates.n_strata
         n_labels = classes.n_classes // self._n_strata
         self._shape = self._n_levels, self._n_strata, n_labels, max(self._n_levels, n_labels)
         self._classes = None if classes.codes is None else cp.ascontiguousarray(classes.codes, dtype=np.int32)
@@ -43,7 +46,8 @@ class CudaPicker(Picker):
         self._starts = np.cumsum([0, *(each.shape[1] for each in candidates.codes)]).tolist()
         self._codes = cp.empty((self._n_candidates, self._pitch), np.uint8)
         counts = cp.arange(self._pitch + 1)
-        rows, self._n_log_n = counts[: self._pitch] % self._n_rows, n_log_n(counts)
+        rows = counts[: self._pitch] % self._n_rows
+        self._n_log_n = n_log_n(counts)
         for codes, start, stop in zip(candidates.codes, self._starts, self._starts[1:], strict=False):
             launch.transpose(DeviceMatrix.of(codes.values), rows, self._codes[start:stop])
         self._keys, self._masks, self._sizes, self._terms, self.found = zeroed(
@@ -75,7 +79,8 @@ class CudaPicker(Picker):
         )  # fmt: skip
 
     def terms(self, step: int, relevance: Array, tier: Array, deviations: float | None, *, is_corrected: bool) -> Array:
-        sizes, terms = self._sizes[step % 2], self._terms[min(step, 1)]
+        sizes = self._sizes[step % 2]
+        terms = self._terms[min(step, 1)]
         chance = ChanceTable.of(sizes, self._n_rows).arguments if is_corrected else (None, 0, 0)
         for n_levels, start, stop in zip(self._candidates.n_levels, self._starts, self._starts[1:], strict=False):
             room = min(_COPIED_WORDS, self._n_rows // 4) // ((self._n_keys + 1) * n_levels)

@@ -87,7 +87,8 @@ def packed(n_rows: int, n_columns: int, width: int, n_classes: int, hardware: Ha
     is_small = width <= _PACKED_WIDTH and n_classes <= _PACKED_CLASSES
     if not (is_small and warps and 2 * n_columns >= PACKED_TILE and 4 * cells * PACKED_TILE <= hardware.shared_bytes):
         return None
-    work, threads = Workload(n_rows, n_columns, PACK_BYTES, cells, 4 * cells), WARP * power_of_two(warps)
+    work = Workload(n_rows, n_columns, PACK_BYTES, cells, 4 * cells)
+    threads = WARP * power_of_two(warps)
     return _share_rows(work, hardware, threads, PACKED_TILE, PACKED_TILE, 2 * _PACKED_ROWS * warps * n_classes)
 
 
@@ -106,10 +107,12 @@ def grouped(
     n_columns: int, n_segments: int, n_codes: int, cell_bytes: int, cut_bytes: int, hardware: Hardware
 ) -> Tiling:
     """For `count_grouped`. Edges seldom use over half of their codes, and warps that find no room stay idle."""
-    tile, warp_bytes = min(power_of_two(n_columns), WARP), WARP * n_codes * cell_bytes
+    tile = min(power_of_two(n_columns), WARP)
+    warp_bytes = WARP * n_codes * cell_bytes
     room = max(min(_GROUPED_BYTES, hardware.shared_bytes), WARP * cut_bytes + warp_bytes)
     warps = min(ceil_div(n_segments * tile, WARP), (2 if cut_bytes else 1) * room // warp_bytes, 16)
-    tiles, teams = ceil_div(n_columns, tile), warps * WARP // tile
+    tiles = ceil_div(n_columns, tile)
+    teams = warps * WARP // tile
     chunks = min(ceil_div(n_segments, teams), 2 * _chunks_wanted(tiles, hardware), _MOST_TERMS // teams, _MOST_GRID_Y)
     return Tiling((tiles, chunks), warps * WARP, tile, shared_bytes=min(room, WARP * cut_bytes + warps * warp_bytes))
 

@@ -42,7 +42,8 @@ class Totals(NamedTuple):
 
     def finish(self, coder: Coder, target: Target, groups: RowGroups | None) -> Sums:
         """In one launch. `groups` are those that classes were reduced by, if any were."""
-        (n_levels, n_strata, n_columns), n_tables = self.margins.shape, self.tables.shape[1]
+        n_levels, n_strata, n_columns = self.margins.shape
+        n_tables = self.tables.shape[1]
         levels = self.margins[:, 0, :] if self.levels is None else self.levels
         squares = self.squares[:, 0, :] if self.squares is not None and self.levels is None else self.level_squares
         plan = tiling.teams(n_columns, n_levels * max(n_tables, n_strata), hardware())
@@ -88,10 +89,12 @@ class TotalsLayout(NamedTuple):
     @classmethod
     def of(cls, coder: Coder, target: Target, wanted: Wanted, n_tables: int | None) -> TotalsLayout:
         """With `n_tables`, only so many classes get a table, but for compact ones if the tables are to be kept."""
-        drops, has_strata = wanted.drops_missing and coder.has_missing, target.stratum_of is not None
+        drops = wanted.drops_missing and coder.has_missing
+        has_strata = target.stratum_of is not None
         n_levels = coder.n_codes - drops
         n_strata = 1 if target.stratum_of is None else int(target.stratum_of[-1]) + 1
-        total, is_squared = np.int64 if target.weights is None else np.float64, has_squares(target)
+        total = np.int64 if target.weights is None else np.float64
+        is_squared = has_squares(target)
 
         def shape(is_wanted: bool, *sizes: int, dtype: type = total) -> Shape:
             return (sizes, dtype) if is_wanted else None

@@ -39,7 +39,9 @@ def _adder(word: Callable[[Any, int, Any], Any]) -> Callable[..., None]:
 
     @inline
     def add(source: Any, index: int, key: Any, planes: Any, at: int, n_planes: int) -> None:
-        ones, twos, fours = load(planes, at), load(planes, at + LANES), load(planes, at + 2 * LANES)
+        ones = load(planes, at)
+        twos = load(planes, at + LANES)
+        fours = load(planes, at + 2 * LANES)
         ones, twos, first = add_four(source, index, key, ones, twos)
         ones, twos, second = add_four(source, index + 4, key, ones, twos)
         fours, earlier = _carry_save(fours, first, second)

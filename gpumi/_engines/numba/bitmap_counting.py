@@ -96,7 +96,10 @@ def count(bits: Any, halves: Any, rows: Any, runs: Any, homes: Any, planes: Any,
         words = bits[block]
         touched: Any = 0
         for run in range(len(runs)):
-            group, start, stop, is_first = runs[run, 0], runs[run, 1], runs[run, 2], runs[run, 3]
+            group = runs[run, 0]
+            start = runs[run, 1]
+            stop = runs[run, 2]
+            is_first = runs[run, 3]
             next_start = runs[min(run + 1, len(runs) - 1), 1]
             for at in range(next_start, next_start + RUN_ROWS, LANES):
                 prefetch(rows, at)

@@ -97,7 +97,8 @@ class Bitmaps(NamedTuple):
         They last until the next step is asked for. The last block of a step may also have strips of the next, so two
         steps take turns in the same memory, where each indicator has its *home*.
         """
-        form, n_strips = self.form, strips.stop - strips.start
+        form = self.form
+        n_strips = strips.stop - strips.start
         firsts, lasts = form.strips[:, 0, 0], form.strips[:, 0, -1]
         strip_cells = lists.sizes.size * self.n_levels * LANES
         step = max(int(np.max(lasts - firsts)) + 1, min(_STEP_CELLS // strip_cells, n_strips))

@@ -41,7 +41,8 @@ class _SealedCache(caching.FunctionCache):  # type: ignore[misc]
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         if self._impl.check_cachable(compiled):
-            path, code = self._path(signature, compiled.codegen), serialize.dumps(self._impl.reduce(compiled))
+            path = self._path(signature, compiled.codegen)
+            code = serialize.dumps(self._impl.reduce(compiled))
             with contextlib.suppress(OSError):
                 path.write_bytes(_seal(path, code) + b"\n" + code)
 

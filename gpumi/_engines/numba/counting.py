@@ -64,7 +64,8 @@ def count_strips(
         stop = min(ends[label], last, first + MOST_ROWS)
         n_planes = 0
         for batch in range(first, stop, BATCH):
-            n_rows, n_planes = min(BATCH, stop - batch), planes_for((batch - first) // BATCH + 1)
+            n_rows = min(BATCH, stop - batch)
+            n_planes = planes_for((batch - first) // BATCH + 1)
             for row in range(n_rows, BATCH):
                 store(codes, row * LANES, NO_CODE)
             at = 0
@@ -92,7 +93,8 @@ def count_strips(
 @inline
 def _empty_counters(planes: Any, at: int, n_planes: int, n_rows: int, cells: Any) -> None:
     """Into `cells[code, lane]`."""
-    rest, last = splat(np.uint32(n_rows)), len(cells) - 1
+    rest = splat(np.uint32(n_rows))
+    last = len(cells) - 1
     for code in range(last):
         count = read_counter(planes, at + (code >> 5) * PLANE_PITCH * LANES, n_planes, code & 31)
         store(cells, code * LANES, count)
@@ -125,7 +127,8 @@ def scatter_strips(
         for strip in range(strips[0], strips[1]):
             _encode_rows(data, batch * stride + starts[strip], stride, n_rows, limits, bases, strip, depth, scratch)
             for row in range(n_rows):
-                label, weight = classes[batch + row], 1 if weights is None else weights[batch + row]
+                label = classes[batch + row]
+                weight = 1 if weights is None else weights[batch + row]
                 for lane in range(LANES):
                     tables[np.uint64(strip * LANES + lane), label, codes[row * LANES + lane]] += weight
 
@@ -176,7 +179,9 @@ def count_columns(
     tables: Any, n_codes: int,
 ) -> None:  # fmt: skip
     """Count rows `first` to `last` of some columns into `tables[column, class * n_codes + code]`."""
-    keys, n_cells, step = scratch[4], tables.shape[1], len(scratch[1])
+    keys = scratch[4]
+    n_cells = tables.shape[1]
+    step = len(scratch[1])
     for start in range(first, last, step):
         n_rows = min(step, last - start)
         n_batches = -(-n_rows // (BATCH * LANES))
@@ -215,7 +220,8 @@ def encode_columns(
     first: int, last: int, scratch: Any, out: Any,
 ) -> None:  # fmt: skip
     """Write the codes of rows `first` to `last` of some columns to `out[column, row]`."""
-    codes, step = scratch[4], len(scratch[1])
+    codes = scratch[4]
+    step = len(scratch[1])
     for start in range(first, last, step):
         n_rows = min(step, last - start)
         for column in range(columns[0], columns[1]):

@@ -60,7 +60,8 @@ def finish_codes(held: Any, count: int, limits: Any, bases: Any, strip: int, dep
         t6, t7 = load(limits, start + 6 * LANES), load(limits, start + 7 * LANES)
         for place in range(0, count * LANES, LANES):
             # A binary search in which blending the candidates stands in for a gather.
-            values, found = load(held, place), load(codes, at + place)
+            values = load(held, place)
+            found = load(codes, at + place)
             four = values > t3
             two = values > where(four, t5, t1)
             one = values > where(two, where(four, t6, t2), where(four, t4, t0))

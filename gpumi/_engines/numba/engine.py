@@ -115,7 +115,8 @@ class NumbaEngine(Engine):
                 self.threads,
             )
             return sums, totals.T.view(np.int32)
-        cells, totals = unsigned(tables.transpose(0, 2, 1)), np.zeros((n_columns, n_levels), np.uint32)
+        cells = unsigned(tables.transpose(0, 2, 1))
+        totals = np.zeros((n_columns, n_levels), np.uint32)
         run_all(
             lambda part: reducing.reduce_along(cells, terms, part.start, part.stop, sums, totals),
             parts,
@@ -154,7 +155,8 @@ class NumbaEngine(Engine):
         values = _in_place(block)
         if values is None or block.shape[0] * block.shape[1] < self._smallest:
             return None
-        matrix, bits = FlatMatrix.of(values), f"u{values.itemsize}"
+        matrix = FlatMatrix.of(values)
+        bits = f"u{values.itemsize}"
         rows, columns = (
             np.arange(length) if index is None else index.astype(np.int64)
             for index, length in zip((block.rows, block.columns), block.shape, strict=True)

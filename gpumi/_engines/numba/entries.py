@@ -36,10 +36,8 @@ class NumbaSparseEngine(SparseEngine):
         parts = _even_parts(matrix.indptr, self.threads)
         counts = np.zeros((len(parts), (n_columns >> shift) + 1), np.int64)
         index_type = np.int32 if max(n_rows, n_columns, matrix.nnz) < 2**31 else np.int64
-        entries, offsets = (
-            (np.empty(matrix.nnz, csr[0].dtype), np.empty(matrix.nnz, index_type)),
-            np.empty(matrix.nnz, np.uint16),
-        )
+        entries = (np.empty(matrix.nnz, csr[0].dtype), np.empty(matrix.nnz, index_type))
+        offsets = np.empty(matrix.nnz, np.uint16)
 
         def count(part: int) -> None:
             first, last = matrix.indptr[list(parts[part])].tolist()
@@ -92,7 +90,8 @@ class NumbaSparseEngine(SparseEngine):
     def cut(self, ordered: HostArray, weights: HostArray | None, zero_weights: HostArray, bins: BinRule) -> Edges:
         n_columns, width = ordered.shape
         shape = (n_columns, 2 * min(width, bins.count) + 1)
-        edges, opens = np.full(shape, largest_value(ordered.dtype), ordered.dtype), np.zeros(shape, bool)
+        edges = np.full(shape, largest_value(ordered.dtype), ordered.dtype)
+        opens = np.zeros(shape, bool)
         scratch = np.empty(width, ordered.dtype), np.empty(width)
         most = entry_edges.cut_columns(
             ordered, weights, zero_weights, bins.count, bins.n_rows or 0, WEIGHT_ROUNDING, scratch, (edges, opens)
@@ -114,14 +113,17 @@ class NumbaSparseEngine(SparseEngine):
         return tables.transpose(0, 2, 1)
 
     def count_reduced(self, block: Any, coder: Any, target: Any) -> tuple[HostArray, HostArray]:
-        stored, edges = block.stored, coder
-        shift, n_columns = (target.n_classes - 1).bit_length(), len(stored.starts)
+        stored = block.stored
+        edges = coder
+        shift = (target.n_classes - 1).bit_length()
+        n_columns = len(stored.starts)
         n_cells = edges.n_codes << shift
         if target.weights is not None or n_cells > _SCRATCH_CELLS or stored.n_rows >= _MOST_TABULATED_ROWS:
             return super().count_reduced(block, edges, target)
         classes = _classes(target, stored)
         scratch = tuple(np.zeros(size + 1, np.int32) for size in (n_cells, n_cells, target.n_classes, target.n_classes))
-        sums, level_counts = np.empty(n_columns), np.zeros((n_columns, edges.n_codes), np.int32)
+        sums = np.empty(n_columns)
+        level_counts = np.zeros((n_columns, edges.n_codes), np.int32)
         terms = tabulated(stored.n_rows.bit_length())
         entry_kernels.reduce_columns(
             tuple(stored), *_contiguous(edges), classes, target.counts, terms, shift, scratch, (sums, level_counts)

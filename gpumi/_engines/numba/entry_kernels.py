@@ -22,7 +22,8 @@ def count_bands(columns: Any, first: int, last: int, shift: int, counts: Any) ->
 @kernel
 def deal_into_bands(csr: Any, first: int, last: int, shift: int, cursors: Any, out: Any, offsets: Any) -> None:
     """Rows `first` to `last`, moved to their bands. `offsets` takes each entry's column within its band."""
-    (values, columns, indptr), (out_values, out_rows) = csr, out
+    values, columns, indptr = csr
+    out_values, out_rows = out
     mask = (1 << shift) - 1
     for row in range(first, last):
         for entry in range(indptr[row], indptr[row + 1]):
@@ -30,16 +31,20 @@ def deal_into_bands(csr: Any, first: int, last: int, shift: int, cursors: Any, o
             band = _at(column >> shift)
             place = _at(cursors[band])
             cursors[band] += 1
-            out_values[place], out_rows[place], offsets[place] = values[_at(entry)], row, column & mask
+            out_values[place] = values[_at(entry)]
+            out_rows[place] = row
+            offsets[place] = column & mask
 
 
 @kernel
 def sort_band(entries: Any, offsets: Any, first: int, last: int, scratch: Any, ends: Any) -> None:
     """A stable counting sort of one band by column, in place. `ends` starts as zeros and takes where columns end."""
-    (values, rows), (old_values, old_rows) = entries, scratch
+    values, rows = entries
+    old_values, old_rows = scratch
     for entry in range(first, last):
         ends[offsets[_at(entry)]] += 1
-        old_values[_at(entry - first)], old_rows[_at(entry - first)] = values[_at(entry)], rows[_at(entry)]
+        old_values[_at(entry - first)] = values[_at(entry)]
+        old_rows[_at(entry - first)] = rows[_at(entry)]
     start = first
     for column in range(len(ends)):
         ends[column], start = start, start + ends[column]
@@ -47,7 +52,8 @@ def sort_band(entries: Any, offsets: Any, first: int, last: int, scratch: Any, e
         column = offsets[_at(entry)]
         place = _at(ends[column])
         ends[column] += 1
-        values[place], rows[place] = old_values[_at(entry - first)], old_rows[_at(entry - first)]
+        values[place] = old_values[_at(entry - first)]
+        rows[place] = old_rows[_at(entry - first)]
 
 
 @kernel
@@ -71,13 +77,16 @@ def list_values(values: Any, starts: Any, stops: Any, most: int, listed: Any, fi
     """Zero and each column's other values, ascending, one list after another; no list if there are over `most`."""
     first = 0
     for column in range(len(starts)):
-        listed[first], count = 0, 1
+        listed[first] = 0
+        count = 1
         before = listed[first]
         for entry in range(starts[column], stops[column]):
             value = values[_at(entry)]
             if value == before or value != value:
                 continue
-            before, place, length = value, first, count
+            before = value
+            place = first
+            length = count
             while length > 1:
                 half = length >> 1
                 place += half * (listed[_at(place + half)] <= value)
@@ -93,14 +102,16 @@ def list_values(values: Any, starts: Any, stops: Any, most: int, listed: Any, fi
                 place -= 1
             listed[_at(place)] = value
             count += 1
-        firsts[column], counts[column] = first, count
+        firsts[column] = first
+        counts[column] = count
         first += count
 
 
 @inline
 def _code(value: Any, limits: Any, opens: Any, column: int) -> int:
     """As `Edges` defines it."""
-    length, found = limits.shape[1], 0
+    length = limits.shape[1]
+    found = 0
     if value != value:
         return int(length + 1)
     while length > 0:
@@ -151,7 +162,8 @@ def reduce_columns(
 
     A cell is `code << shift | class`. Only the cells that a column touches are visited, and left at 0 again.
     """
-    (values, rows, starts, stops, n_rows), (sums, level_counts) = stored, out
+    values, rows, starts, stops, n_rows = stored
+    sums, level_counts = out
     table, cells, by_class, touched = scratch
     for column in range(len(starts)):
         n_cells = 0
@@ -163,10 +175,15 @@ def reduce_columns(
             table[cell] += 1
 
         zero_code = _code(values.dtype.type(0), limits, opens, column)
-        total, partial, n_touched, apart = 0.0, 0.0, 0, 0
+        total = 0.0
+        partial = 0.0
+        n_touched = 0
+        apart = 0
         for place in range(n_cells):
             at = int(cells[_at(place)])
-            code, label, count = at >> shift, _at(at & ((1 << shift) - 1)), table[_at(at)]
+            code = at >> shift
+            label = _at(at & ((1 << shift) - 1))
+            count = table[_at(at)]
             table[_at(at)] = 0
             if code == zero_code:
                 continue
@@ -177,13 +194,15 @@ def reduce_columns(
             by_class[label] += count
             partial += terms[_at(count)]
             if place % _PARTIAL_SUM == _PARTIAL_SUM - 1:
-                total, partial = total + partial, 0.0
+                total += partial
+                partial = 0.0
 
         for place in range(n_touched):
             label = _at(touched[_at(place)])
             partial += terms[_at(class_counts[label] - by_class[label])] - terms[_at(class_counts[label])]
             by_class[label] = 0
             if place % _PARTIAL_SUM == _PARTIAL_SUM - 1:
-                total, partial = total + partial, 0.0
+                total += partial
+                partial = 0.0
         level_counts[column, _at(zero_code)] = n_rows - apart
         sums[column] = total + partial

@@ -125,7 +125,9 @@ def _test_tiles(
     levels: Any, classes: Any, own: Any, target: Any, sums: Any, totals: Any,
 ) -> None:  # fmt: skip
     """For tables by class, level and column: the trend's and the curve's statistic and freedom, and the correlation."""
-    n_classes, n_levels, n_columns = classes.shape[1], levels.shape[1], found.shape[1]
+    n_classes = classes.shape[1]
+    n_levels = levels.shape[1]
+    n_columns = found.shape[1]
     for start in range(0, n_columns, _TILE):
         width = min(_TILE, n_columns - start)
         _clear(levels[_SIZE])

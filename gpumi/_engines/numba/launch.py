@@ -33,7 +33,8 @@ class Task(NamedTuple):
 
 def count(values: HostArray, coder: Coder, target: Target, threads: int) -> HostArray:
     """For fewer than 2**31 rows."""
-    (matrix, coding), target = _prepared(values, coder), _plain_target(target, len(values))
+    matrix, coding = _prepared(values, coder)
+    target = _plain_target(target, len(values))
     if not matrix.has_strips:
         return _count_columns(matrix, coding, coder.n_codes, target, threads)
     method = _count_strips if _suits_adders(matrix, coder, target) else _scatter_strips
@@ -48,7 +49,8 @@ def count_reduced(values: HostArray, coder: Coder, target: Target, threads: int)
     largest = int(np.bincount(target.codes).max())
     if largest > MOST_ROWS:
         return None
-    (matrix, coding), starts = _prepared(values, coder), matrix.strip_starts
+    starts = matrix.strip_starts
+    matrix, coding = _prepared(values, coder)
     fused = tabulated(largest.bit_length()), np.zeros(len(starts) * LANES)
     target = _plain_target(target, len(values))
     totals = _count_strips(matrix, coding.by_strip(starts), coder.n_codes, target, threads, *fused)
@@ -80,7 +82,8 @@ def encode(values: HostArray, coder: Coder, threads: int) -> HostArray:
     n_rows, n_columns = matrix.shape
     dtype = code_dtype(coder.n_codes)
     if matrix.has_strips:
-        starts, codes = matrix.strip_starts, np.empty(matrix.shape, dtype)
+        starts = matrix.strip_starts
+        codes = np.empty(matrix.shape, dtype)
         arguments = (matrix.data, matrix.strides[0], starts, *coding.by_strip(starts))
 
         def encode_rows(task: Task) -> None:
@@ -92,7 +95,8 @@ def encode(values: HostArray, coder: Coder, threads: int) -> HostArray:
     codes = np.empty((n_columns, n_rows), dtype)
 
     def run(task: Task) -> None:
-        rows, scratch = task.rows, _column_scratch(matrix, coding, np.uint32)
+        rows = task.rows
+        scratch = _column_scratch(matrix, coding, np.uint32)
         counting.encode_columns(
             matrix.data, matrix.strides, task.columns, *coding, rows.start, rows.stop, scratch, codes
         )
@@ -152,7 +156,8 @@ def _count_strips(
     order, ends = np.zeros(matrix.shape[0] + BATCH, np.int32), np.zeros(target.n_classes, np.int64)
     counting.group_rows(target.codes, ends, order)
     starts = matrix.strip_starts
-    word, n_words = _word(n_codes - 1), -(-(n_codes - 1) // 32)
+    word = _word(n_codes - 1)
+    n_words = -(-(n_codes - 1) // 32)
 
     def fill(task: Task, tables: HostArray) -> None:
         n_strips = task.columns[1] - task.columns[0]
@@ -170,7 +175,8 @@ def _count_strips(
 
 
 def _scatter_strips(matrix: FlatMatrix, coding: KernelCoding, n_codes: int, target: Target, threads: int) -> HostArray:
-    starts, cells = matrix.strip_starts, n_codes * target.n_classes
+    starts = matrix.strip_starts
+    cells = n_codes * target.n_classes
 
     def fill(task: Task, tables: HostArray) -> None:
         counting.scatter_strips(
@@ -184,7 +190,8 @@ def _scatter_strips(matrix: FlatMatrix, coding: KernelCoding, n_codes: int, targ
 
 
 def _count_columns(matrix: FlatMatrix, coding: KernelCoding, n_codes: int, target: Target, threads: int) -> HostArray:
-    n_columns, cells = matrix.shape[1], n_codes * target.n_classes
+    n_columns = matrix.shape[1]
+    cells = n_codes * target.n_classes
     word = _word(cells)
 
     def fill(task: Task, tables: HostArray) -> None:

@@ -27,7 +27,8 @@ class FlatMatrix(NamedTuple):
     def of(cls, values: HostArray) -> FlatMatrix:
         if not is_walkable(values):
             values = values.copy()
-        (n_rows, n_columns), size = values.shape, values.itemsize
+        n_rows, n_columns = values.shape
+        size = values.itemsize
         strides = (
             values.strides[0] // size if n_rows > 1 else 1,
             values.strides[1] // size if n_columns > 1 else 1,
@@ -64,12 +65,16 @@ class KernelCoding(NamedTuple):
             return cls(
                 np.array(np.broadcast_to(unsigned(coder.low)[:, None], (n_columns, 1)), order="C"), None, coder.width
             )
-        values, opens, dtype = coder.values, coder.opens, coder.dtype
+        values = coder.values
+        opens = coder.opens
+        dtype = coder.dtype
         if dtype.kind == "f":
             with np.errstate(over="ignore"):
-                is_lowest, below = values == -np.inf, np.nextafter(values, dtype.type(-np.inf))
+                is_lowest = values == -np.inf
+                below = np.nextafter(values, dtype.type(-np.inf))
         else:
-            is_lowest, below = values == np.iinfo(dtype).min, values - dtype.type(1)
+            is_lowest = values == np.iinfo(dtype).min
+            below = values - dtype.type(1)
         always = opens & is_lowest
         limits = np.where(always, dtype.type(largest_value(dtype)), np.where(opens, below, values))
         if always.any():

@@ -22,7 +22,8 @@ at = np.uint64  # an unsigned index spares Numba's test for a negative one
 
 class CompiledNeighbourSearch(NeighbourSearch):
     def class_radii(self, ordered: HostArray, classes: HostArray, sizes: HostArray, k: int) -> HostArray:
-        radii, members = np.empty_like(ordered), np.empty(len(ordered), np.uint64)
+        radii = np.empty_like(ordered)
+        members = np.empty(len(ordered), np.uint64)
         stops = np.cumsum(sizes) - sizes
         _class_radii(ordered, classes.astype(np.int64), stops, k, members, np.empty_like(ordered), radii)
         return radii
@@ -30,8 +31,11 @@ class CompiledNeighbourSearch(NeighbourSearch):
     def plane_radii(self, x: HostArray, y: HostArray, k: int) -> HostArray:
         if k > _MOST_NEIGHBOURS:
             return super().plane_radii(x, y, k)
-        points, radii = np.zeros((3, len(x) + LANES)), np.empty_like(x)  # the last load may overhang
-        points[_X, :-LANES], points[_Y, :-LANES], points[_ROW, :-LANES] = x, y, np.arange(len(x))
+        radii = np.empty_like(x)
+        points = np.zeros((3, len(x) + LANES))  # the last load may overhang
+        points[_X, :-LANES] = x
+        points[_Y, :-LANES] = y
+        points[_ROW, :-LANES] = np.arange(len(x))
         most_nodes = 2 * len(x) + 2  # a tenth is usual, and the rest is never touched
         nodes, boxes = np.empty((most_nodes, 4), np.int64), np.empty((most_nodes, 4))
         waiting = np.empty(most_nodes, np.int64)
@@ -50,12 +54,14 @@ def _class_radii(ordered: Any, classes: Any, stops: Any, k: int, members: Any, v
     """`stops` starts as each class's first place in `members` and `values`, which are scratch."""
     for place in range(len(ordered)):
         label = at(classes[place])
-        members[at(stops[label])], values[at(stops[label])] = place, ordered[place]
+        members[at(stops[label])] = place
+        values[at(stops[label])] = ordered[place]
         stops[label] += 1
     first = 0
     for stop in stops:
         # A point and its k nearest are consecutive, and that window only ever moves right.
-        span, start = min(k, stop - first - 1), first
+        span = min(k, stop - first - 1)
+        start = first
         for place in range(first, stop):
             value = values[at(place)]
             while start + span + 1 < stop and values[at(start + span + 1)] - value <= value - values[at(start)]:
@@ -69,10 +75,12 @@ def _count_within(fenced: Any, radii: Any, ends: Any, counts: Any) -> None:
     """`fenced` is the ascending values between two infinities."""
     fence = len(fenced) - 1
     for first in range(1, fence, _BATCH):
-        size, stride = min(_BATCH, fence - first), 2
+        size = min(_BATCH, fence - first)
+        stride = 2
         for lane in range(size):
             place = first + lane
-            value, radius = fenced[at(place)], radii[at(place - 1)]
+            value = fenced[at(place)]
+            radius = radii[at(place - 1)]
             while (
                 min(value - fenced[at(max(place - stride, 0))], fenced[at(min(place + stride, fence))] - value) < radius
             ):
@@ -81,7 +89,8 @@ def _count_within(fenced: Any, radii: Any, ends: Any, counts: Any) -> None:
         while stride > 1:
             stride //= 2
             for lane in range(size):
-                value, radius = fenced[at(first + lane)], radii[at(first + lane - 1)]
+                value = fenced[at(first + lane)]
+                radius = radii[at(first + lane - 1)]
                 low, high = ends[0, lane], ends[1, lane]
                 ends[0, lane] = low - (stride & _is_less(value - fenced[at(max(low - stride, 0))], radius))
                 ends[1, lane] = high + (stride & _is_less(fenced[at(min(high + stride, fence))] - value, radius))
@@ -96,8 +105,11 @@ def _build_tree(points: Any, nodes: Any, boxes: Any, waiting: Any) -> int:
     Median cuts would slice ties and dense cores into slivers, all of which a search must visit. Halving keeps
     boxes fat whatever the data, and the range of a float bounds the depth.
     """
-    nodes[_ROOT, _START], nodes[_ROOT, _STOP] = 0, points.shape[1] - LANES
-    waiting[0], n_waiting, n_nodes = _ROOT, 1, _ROOT + 1
+    nodes[_ROOT, _START] = 0
+    nodes[_ROOT, _STOP] = points.shape[1] - LANES
+    waiting[0] = _ROOT
+    n_waiting = 1
+    n_nodes = _ROOT + 1
     while n_waiting:
         n_waiting -= 1
         node = waiting[n_waiting]
@@ -112,7 +124,9 @@ def _build_tree(points: Any, nodes: Any, boxes: Any, waiting: Any) -> int:
         cut = _partition(points, start, stop, axis, middle if middle > low else high)
         nodes[node, _CHILD] = n_nodes
         for first, last in ((start, cut), (cut, stop)):
-            nodes[n_nodes, _START], nodes[n_nodes, _STOP], nodes[n_nodes, _PARENT] = first, last, node
+            nodes[n_nodes, _START] = first
+            nodes[n_nodes, _STOP] = last
+            nodes[n_nodes, _PARENT] = node
             waiting[n_waiting] = n_nodes
             n_waiting += 1
             n_nodes += 1
@@ -125,8 +139,14 @@ def _fit_box(points: Any, start: int, stop: int, box: Any) -> None:
     right = top = -np.inf
     for place in range(start, stop):
         x, y = points[_X, at(place)], points[_Y, at(place)]
-        left, bottom, right, top = _least(left, x), _least(bottom, y), _most(right, x), _most(top, y)
-    box[_X], box[_Y], box[2 + _X], box[2 + _Y] = left, bottom, right, top
+        left = _least(left, x)
+        bottom = _least(bottom, y)
+        right = _most(right, x)
+        top = _most(top, y)
+    box[_X] = left
+    box[_Y] = bottom
+    box[2 + _X] = right
+    box[2 + _Y] = top
 
 
 @inline
@@ -160,7 +180,8 @@ def _search_tree(points: Any, nodes: Any, boxes: Any, waiting: Any, nearest: Any
                 _descend(points, nodes, boxes, waiting, top, first, nearest)
                 if branch == _ROOT:
                     break
-                top, branch = branch ^ 1, nodes[branch, _PARENT]
+                top = branch ^ 1
+                branch = nodes[branch, _PARENT]
             for lane in range(size):
                 radii[at(points[_ROW, first + lane])] = nearest[-1, lane]
 
@@ -169,7 +190,8 @@ def _search_tree(points: Any, nodes: Any, boxes: Any, waiting: Any, nearest: Any
 def _descend(points: Any, nodes: Any, boxes: Any, waiting: Any, top: int, first: int, nearest: Any) -> None:
     """Visit every box under `top` that could hold a nearer point for some lane, the nearer of two first."""
     xs, ys = load(points[_X], first), load(points[_Y], first)
-    waiting[0], n_waiting = top, 1
+    waiting[0] = top
+    n_waiting = 1
     while n_waiting:
         n_waiting -= 1
         node = waiting[n_waiting]
@@ -179,7 +201,8 @@ def _descend(points: Any, nodes: Any, boxes: Any, waiting: Any, top: int, first:
         if child:
             x, y = points[_X, first], points[_Y, first]
             nearer = child + (_gap(boxes[child + 1], x, y) < _gap(boxes[child], x, y))
-            waiting[n_waiting], waiting[n_waiting + 1] = nearer ^ 1, nearer
+            waiting[n_waiting] = nearer ^ 1
+            waiting[n_waiting + 1] = nearer
             n_waiting += 2
             continue
         for place in range(nodes[node, _START], nodes[node, _STOP]):

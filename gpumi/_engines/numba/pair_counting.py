@@ -36,7 +36,7 @@ def sum_tile(
                         at = (other * n_classes * n_levels + level) * LANES
                         total = load(cells, at)
                         for label in range(1, n_classes):
-                            total = total + load(cells, at + label * n_levels * LANES)
+                            total += load(cells, at + label * n_levels * LANES)
                         store(cells, (other * n_levels + level) * LANES, total)
             add_terms(cells[: n_others * n_levels], terms, pair[partner], start)
             if len(extra_terms):
@@ -108,4 +108,6 @@ def sum_listed(
                 pair_sum += terms[totals[at]]
                 extra_sum += extra_terms[totals[at]] if len(extra_terms) else 0.0
                 totals[at] = 0
-        pair[item], triple[item], extra[item] = pair_sum, triple_sum, extra_sum
+        pair[item] = pair_sum
+        triple[item] = triple_sum
+        extra[item] = extra_sum

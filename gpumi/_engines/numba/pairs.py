@@ -50,7 +50,8 @@ class NumbaPairKernels(PairKernels):
     ) -> tuple[PairSums, HostArray] | None:
         if not (isinstance(partners, NumbaPairKernels) and self._suits_bitmaps(partners.codes.n_levels)):
             return None
-        own, others = self.codes, partners.codes
+        own = self.codes
+        others = partners.codes
         packed = own.packed(columns, BitForm.plain)
         width = columns.stop - columns.start
         first = (columns.start - packed.columns.start) // LANES

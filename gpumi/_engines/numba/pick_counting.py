@@ -27,7 +27,8 @@ def sum_pick(
     `sizes[pick's level, stratum, label]` and `pick_sizes[stratum, pick's level]` count rows. `means` is empty, or has
     two rows that start out as NaN. They note a level's part in the chance when its size first occurs.
     """
-    (n_others, n_strata, n_labels), n_levels = sizes.shape, margins.shape[2]
+    n_others, n_strata, n_labels = sizes.shape
+    n_levels = margins.shape[2]
     triple_sum, pair_sum, own_sum, expected, expected_shared = sums
     for strip in range(len(tables)):
         start = strip * LANES
@@ -85,18 +86,26 @@ def _add_means(levels: Any, classes: Any, means: Any, terms: Any, scratch: Any, 
 def _cell_mean(a: float, b: float, n: float, terms: Any, central: Any) -> float:
     if min(a, b) == 0 or max(a, b) == n:
         return 0.0
-    mu, mean = a * b / n, 0.0
+    mu = a * b / n
+    mean = 0.0
     if mu < _LARGE_MEAN:
-        chance, mass, log_mu = 1.0, 0.0, math.log(mu)
+        chance = 1.0
+        mass = 0.0
+        log_mu = math.log(mu)
         for shared in range(int(max(a + b - n, 0.0)), int(min(min(a, b), mu + 8 * math.sqrt(mu) + 10)) + 1):
-            mass, mean = mass + chance, mean + chance * (terms[shared] - shared * log_mu - shared + mu)
+            mass += chance
+            mean += chance * (terms[shared] - shared * log_mu - shared + mu)
             chance *= (a - shared) * (b - shared) / ((shared + 1) * (n - a - b + shared + 1))
             if chance > 1e200:
-                chance, mass, mean = 1.0, mass / chance, mean / chance
+                mass /= chance
+                mean /= chance
+                chance = 1.0
         return mean / mass
     shrink = 1 / mu
-    u, v = (a - mu) * (b - mu) * shrink * shrink, (a + b - 2 * mu) * shrink
-    central[0], central[1] = 1, 0
+    u = (a - mu) * (b - mu) * shrink * shrink
+    v = (a + b - 2 * mu) * shrink
+    central[0] = 1
+    central[1] = 0
     for k in range(1, _ORDER):
         total = central[k + 1] = 0.0
         for i in range(k):

@@ -73,7 +73,9 @@ def measure_runs(ordered: Any, lengths: Any) -> int:
     """The lengths of the runs in each sorted row, NaNs being one; returns the most runs that any row has."""
     most = 0
     for row in range(ordered.shape[0]):
-        run, length, before = np.uint64(0), 0, ordered[row, 0]
+        run = np.uint64(0)
+        length = 0
+        before = ordered[row, 0]
         for place in range(ordered.shape[1]):
             value = ordered[row, place]
             is_new = (value != before) & (before == before)
