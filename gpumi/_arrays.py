@@ -77,7 +77,7 @@ def _pinned_like(array: Array) -> HostArray | None:
 
 
 def copy_of(array: Array) -> Array:
-    """On its own device, in one call of its library."""
+    """A copy of the array on its own device, made in one call of its library."""
     if compat.is_torch_array(array):
         return array.clone()
     if compat.is_cupy_array(array):

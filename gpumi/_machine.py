@@ -16,7 +16,7 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> float:
-    """In bytes. Infinite on Windows, which does not overcommit: there an allocation fails by itself."""
+    """The memory in bytes; infinite on Windows, which does not overcommit: there an allocation fails by itself."""
     if not hasattr(os, "sysconf"):
         return math.inf
     return min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), _memory_limit(_ROOT))

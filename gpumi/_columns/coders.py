@@ -120,7 +120,7 @@ class Edges:
 
     @property
     def stray_codes(self) -> slice:
-        """If the edges list values, the codes between those."""
+        """The codes between the values, if the edges list values."""
         return slice(0, self.values.shape[1] + 1, 2)
 
     def codes(self, chunk: Array) -> Array:

@@ -77,7 +77,7 @@ class Engine:
         return [task(self, item) for item in items]
 
     def batches(self, length: int, elements_each: int) -> Iterator[slice]:
-        """As many items at a time as there is room for."""
+        """Slices of `length` items, each with as many as there is room for."""
         return slices(length, self.table_cells // elements_each)
 
     @property
@@ -176,7 +176,7 @@ class Engine:
         return self._with_strata(sums, target.by_stratum(tables), squares, largest)
 
     def summing_batches(self, block: Block, cells_each: int) -> Iterator[slice]:
-        """As many columns at a time as a `level_summer` has room for, with sums of so many cells each."""
+        """Slices of the columns, each with as many as a `level_summer` has room for at `cells_each` sums a column."""
         return self.batches(block.shape[1], max(cells_each, block.n_elements // block.shape[1] // 8))
 
     def level_summer(self, block: Block, coder: Coder) -> LevelSummer:
@@ -247,7 +247,7 @@ class Engine:
         return space.xp.reshape(tables, shape)
 
     def count_labels(self, block: Block, coder: Coder, labels: LabelMatrix, weights: Array | None) -> Array:
-        """As `count`, with the rows that have each label in place of a class. Exact counts may come as floats."""
+        """Tables like those of `count`, with the rows that have each label as a class. Exact counts may be floats."""
         space = self.space
         values = space.put(labels.values)
         if space.is_host or block.is_sparse or weights is not None or coder.n_codes > _FEW_CELLS:

@@ -85,7 +85,7 @@ def engine_for(block: Block, engine: Engine) -> Engine:
 
 
 def _gpu_is_faster(features: Features, placement: Placement, passes: float) -> bool:
-    """For host data: whether the cores at hand would take longer over it than the bus would."""
+    """Whether the cores at hand would take longer over host data than the bus would."""
     if placement.engine == "array_api" or not importlib.util.find_spec("numba"):
         return True
     core_ns = n_bytes = 0.0
@@ -100,7 +100,7 @@ def _gpu_is_faster(features: Features, placement: Placement, passes: float) -> b
 
 
 def _is_pinned(values: Array) -> bool:
-    """Only PyTorch and CuPy pin memory, so neither is imported to ask."""
+    """Whether the array is in pinned memory. Only PyTorch and CuPy pin any, so neither is imported to ask."""
     if compat.is_torch_array(values):
         return bool(values.is_pinned())
     if not (isinstance(values, np.ndarray) and sys.modules.get("cupy")):

@@ -327,7 +327,7 @@ class SparseEngine(Engine):
 
 
 class _SparsePairKernels(PairKernels):
-    """Against one partner, the plain way follows the stored entries. A tile of many expands its own few columns."""
+    """Expands the few sparse columns of a tile. Against one partner, following the stored entries is faster."""
 
     def __init__(self, engine: Engine, codes: Any, n_levels: int, target: Target) -> None:
         self._engine = engine

@@ -19,7 +19,7 @@ _MOST_KEPT_MARGINS = 80  # for each column; with more, p-values take less room t
 
 
 class Finisher:
-    """It holds nothing of a call, so a result may keep it for what is worked out on first use."""
+    """Turns sums into results. It holds nothing of a call, so a result may keep it for what is worked out later."""
 
     space: Space = HOST  # where the arrays of all columns are joined, and wait
 
@@ -35,7 +35,7 @@ class Finisher:
         return Scores.of(all_three(curves, self.table_test(sums)), curves, sums.mutual_info, sums)
 
     def label_scores(self, tables: LabelTables, reduce: Callable[[Array, int], tuple[Array, Array]]) -> LabelScores:
-        """As `scores`, against many labels. `reduce` is the engine's."""
+        """The three tests against many labels at once. `reduce` is the engine's."""
         ordered_tests = partial(self.ordered_tests, is_binned=False)
         return score_labels(tables, lambda pairs: reduce(pairs, tables.sizes.n_rows)[0], ordered_tests)
 

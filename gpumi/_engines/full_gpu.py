@@ -31,7 +31,7 @@ _ATTEMPT = ContextVar("gpumi_attempt", default=_Attempt(False, None))  # noqa: B
 
 
 def shares_gpu(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """For a function that opens a `call_scope`, and that can be run again after an error.
+    """Decorate a function that opens a `call_scope`, and that can be run again after an error.
 
     If the GPU of `device="auto"` fills up, the function starts over on the CPU.
     """

@@ -11,7 +11,7 @@ class NeighbourSearch:
     """Values are finite float64. A distance is always the rounded difference of two of them."""
 
     def class_radii(self, ordered: HostArray, classes: HostArray, sizes: HostArray, k: int) -> HostArray:
-        """For ascending values, the distance to the k-th nearest of the same class, or to its furthest.
+        """The distance from each ascending value to the k-th nearest of its class, or to the furthest.
 
         `sizes` counts each class, and none is 1.
         """
@@ -42,7 +42,7 @@ class NeighbourSearch:
         return np.asarray(KDTree(points, balanced_tree=False).query(points, [k + 1], p=np.inf)[0][:, 0])
 
     def count_within(self, ordered: HostArray, radii: HostArray) -> HostArray:
-        """For ascending values, how many are strictly within each one's radius, itself included."""
+        """How many of the ascending values are strictly within each one's radius, itself included."""
         length = len(ordered)
         shape = ordered.shape
         stop = HOST.bisect(lambda place: ordered[place] - ordered < radii, length, shape)

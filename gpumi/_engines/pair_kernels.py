@@ -32,7 +32,7 @@ class PairSums(NamedTuple):
 
 
 class TileCurves(NamedTuple):
-    """(columns, 2, levels): a line and a parabola in the levels of each side of a tile."""
+    """A line and a parabola in the levels of each side of a tile, shaped (columns, 2, levels)."""
 
     partners: HostArray
     columns: HostArray
@@ -66,7 +66,7 @@ class MatrixTile(NamedTuple):
 
 
 class PickSums(NamedTuple):
-    """For columns X, one pick W, and the target Y within strata Z."""
+    """Sums over the cells of tables, for columns X, one pick W, and the target Y within strata Z."""
 
     sizes: HostArray  # the rows of each (level of W, stratum, label)
     triple: Array  # of n log n, over X x W x Z x Y
@@ -103,7 +103,7 @@ class PairKernels:
     def passing(
         self, columns: slice, partners: PairKernels, places: HostArray, lookups: Lookups, screening: Screening
     ) -> Passed | None:
-        """Of a tile that is never stored. It also declines if very many pass.
+        """The pairs that pass, of a tile that is never stored. It also declines if very many pass.
 
         If the partners are the columns themselves, only the pairs above the diagonal can pass.
         """
@@ -120,7 +120,7 @@ class PairKernels:
         return None
 
     def with_pick(self, codes: Array, n_levels: int, n_strata: int, *, is_corrected: bool) -> PickSums | None:
-        """Of every column, with a pick that has these codes. The target's classes are each label in each stratum."""
+        """The sums of every column with a pick that has these codes. The classes are each label in each stratum."""
         return None
 
 
@@ -143,7 +143,7 @@ class Picker(Protocol):
         """The best candidate of the lowest tier; or `kept`, unless that is negative."""
 
     def terms(self, step: int, relevance: Array, tier: Array, deviations: float | None, *, is_corrected: bool) -> Array:
-        """With the latest pick: a row for each of `Terms`, from `conditional` to `partnership`.
+        """The terms with the latest pick: a row for each of `Terms`, from `conditional` to `partnership`.
 
         Those of the first step stay, and later ones are overwritten. The pick's tier rises; and with `deviations`, so
         does that of the candidates that it determines.

@@ -69,7 +69,7 @@ def read_cells(cells: Sequence[str], name: str, options: ReadOptions) -> HostArr
 
 
 def _plain(cells: Sequence[str]) -> list[str]:
-    """With the usual digits, minus and apostrophe."""
+    """The cells with the usual digits, minus and apostrophe."""
     plain = str.maketrans("\u2212\u2013\u2019", "--'")
     return [unicodedata.normalize("NFKC", each).translate(plain) if len(each) <= _LONGEST else "..." for each in cells]
 

@@ -51,7 +51,7 @@ def as_dataset(contents: Contents) -> Dataset:
 
 
 def _labelled_rows(contents: Contents) -> tuple[Any, list[str]]:
-    """Of the columns that are used, with their text read; and notes on the rest."""
+    """The rows that have a target, in the columns that are used and with their text read; and notes on the rest."""
     options = contents.options
     whole = contents.frame
     target = contents.options.target
@@ -101,7 +101,7 @@ def _are_among(table: Features, names: Collection[str]) -> Any:
 
 
 def used_part(frame: Any, options: ReadOptions) -> Any:
-    """Without the ignored columns and the rows that have no target."""
+    """The frame without the ignored columns and the rows that have no target."""
     frame = frame.drop(columns=options.ignore, errors="ignore") if options.ignore else frame
     if options.target is None or options.target not in frame or options.more_targets:
         return frame

@@ -66,7 +66,7 @@ class ReadOptions:
 
     @classmethod
     def of(cls, path: str | os.PathLike[str], flags: dict[str, Any]) -> Self:
-        """From Python, where one value may stand for a list, and a number for its text."""
+        """The options of a call from Python, where one value may stand for a list, and a number for its text."""
         for flag in flags.keys() - set(cls.flags()):
             raise TypeError(f"read has no flag {flag!r}; it takes {', '.join(cls.flags()[:-1])}")
         flags = {flag: value for flag, value in flags.items() if value is not None}
@@ -152,7 +152,7 @@ def _as_value(text: str) -> Any:
 
 
 def as_typed(text: str) -> str:
-    """Without what cannot be seen: padding, kinds of space, and the two ways of storing an accent."""
+    """The text without what cannot be seen: padding, kinds of space, and the two ways of storing an accent."""
     return " ".join(unicodedata.normalize("NFC", text).replace("\0", " ").split())
 
 
@@ -184,7 +184,7 @@ def find_names(wanted: Sequence[str], names: Sequence[str], flag: str, *, is_str
 
 
 def distinct_names(header: Sequence[str]) -> list[str]:
-    """Without padding. A blank becomes x0, x1, ... by its place, and a repeat of `a` becomes a.1, a.2, ..."""
+    """The names without padding. A blank becomes x0, x1, ... by its place, and a repeat of `a` becomes a.1, a.2, ..."""
     given = [name.strip() or f"x{place}" for place, name in enumerate(header)]
     taken = set(given)
     names = []

@@ -158,7 +158,10 @@ def _parquet_below(folder: Path) -> list[Path]:
 
 
 def _hive_columns(path: Path) -> dict[str, str | None]:
-    """As in year=2024/part-0.parquet. Left to infer types, pyarrow refuses files that also store such a column."""
+    """The columns that a path such as year=2024/part-0.parquet spells, as text.
+
+    Left to infer their types, pyarrow refuses files that also store such a column.
+    """
     names = [unquote(folder.partition("=")[0]) for folder in path.parent.parts if folder.find("=") > 0]
     found = dataset.HivePartitioning(pa.schema(dict.fromkeys(names, pa.string()))).parse(path.as_posix())
     return dict.fromkeys(names) | dict(dataset.get_partition_keys(found))

@@ -63,7 +63,7 @@ def _read_list(path: Path, columns: dict[int, str]) -> Any:
 
 
 def _phenotype(texts: Any) -> HostArray:
-    """0 is missing beside cases (2) and controls (1), but not in a quantity, nor beside 1 alone."""
+    """The phenotype. 0 is missing beside cases (2) and controls (1), but not in a quantity or beside 1 alone."""
     values = pd.to_numeric(texts.mask(texts.str.lower().isin(["na", "nan", "."]))).astype(float)
     values = values.mask(values == MISSING_PHENOTYPE)
     present = set(values.dropna())

@@ -34,7 +34,7 @@ def tidied(frame: Any, head: Head, options: ReadOptions) -> Contents:
 
 
 def _data_only(frame: Any, header: list[str], options: ReadOptions) -> Any:
-    """Without blank rows, notes, repeats of the header, and the column that a separator at each line's end makes."""
+    """The table without blank rows, notes, repeats of the header, and the column that trailing separators make."""
     if options.skip_footer:
         frame = frame.iloc[: -options.skip_footer]
     names = frame.columns.tolist()

@@ -81,7 +81,7 @@ def chunks_of(values: Array) -> HostArray:
 
 
 def alike_if_chunked(markers: Markers = NO_MARKERS, /, **arguments: Any) -> dict[str, Any]:
-    """If any is a Dask array, all as features with the same chunks of rows; otherwise as they are. None stays None."""
+    """The arguments as features in the same chunks of rows if any is a Dask array, or else as they are. None stays."""
     chunked = [name for name, data in arguments.items() if compat.is_dask_array(data)]
     if not chunked:
         return arguments

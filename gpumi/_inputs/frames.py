@@ -108,7 +108,7 @@ def _pandas_block(frame: Any, positions: HostArray) -> Block | None:
 
 
 def _arrow_block(frame: Any, positions: HostArray) -> Block | None:
-    """As `_pandas_block`, for Polars and PyArrow. Narwhals' series cost too much to make by the ten thousand."""
+    """The `_pandas_block` of Polars and PyArrow. Narwhals' series cost too much to make by the ten thousand."""
     native = frame.to_native()
     members = positions.tolist()
     dtype = frame[:, members[0]].dtype

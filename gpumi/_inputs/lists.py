@@ -36,7 +36,7 @@ def list_as_array(data: Sequence[Any], argument: str) -> HostArray:
 
 
 def _without_text(cells: Callable[[], Iterable[Any]], data: Sequence[Any], shape: list[int]) -> HostArray | None:
-    """None if there is text. Knowing the type spares NumPy a search that takes longer than the one made here."""
+    """The array, or None if there is text. Knowing the type spares NumPy a search that is slower than this one."""
     total = None
     if type(next(iter(cells()), None)) in (int, float):
         with contextlib.suppress(TypeError, OverflowError), np.errstate(all="ignore"):

@@ -29,7 +29,7 @@ _LEAST_CLASS_NOISE = 0.01  # of a class's variance: what a logistic fit leaves w
 
 
 def additive_p_value(job: Job, terms: TermJob, pair: HostArray) -> float:
-    """Of the cells' sums of what the additive fit leaves, if that can be told; otherwise 0."""
+    """The p-value of what the additive fit leaves in the pair's cells, if that can be told; otherwise 0."""
     from scipy.sparse import csr_array
 
     call = job.call

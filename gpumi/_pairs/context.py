@@ -18,7 +18,7 @@ MOST_TABULATED_ROWS = 1 << 24
 
 
 class Joint(NamedTuple):
-    """Of a variable V, be it one column or a pair, and the target Y."""
+    """The entropies of a variable V, be it one column or a pair, and what it says about the target Y."""
 
     entropy: Array  # H(V)
     with_target: Array  # H(V, Y)
@@ -39,7 +39,7 @@ class PairContext:
 
     @cached_property
     def lookups(self) -> Lookups | None:
-        """None where counts cannot index a table: they are weights, or there are too many."""
+        """The kernels' tables. None where counts cannot index a table: they are weights, or there are too many."""
         if self.call.weights is not None or self.call.n_rows > MOST_TABULATED_ROWS:
             return None
         space = self.space

@@ -92,7 +92,7 @@ def screened_pairs(first: Nodes, second: Nodes, level: float) -> Iterator[tuple[
 
 
 def curve_tests(first: Nodes, second: Nodes, pairs: HostArray) -> CurveTests:
-    """Of (pairs, 2) places, which lie within a strip on each side. The results are on the host."""
+    """The tests, on the host, of pairs at (pairs, 2) places that lie within a strip on each side."""
     space = first.context.space
     xp = space.xp
     (own, rows), (others, columns) = (np.unique(each, return_inverse=True) for each in pairs.T)
@@ -100,7 +100,7 @@ def curve_tests(first: Nodes, second: Nodes, pairs: HostArray) -> CurveTests:
     flat = space.put(rows * len(others) + columns)
 
     def listed(products: Array) -> HostArray:
-        """(4, pairs), with the two lines first."""
+        """The four products of each listed pair, with that of the two lines first."""
         return to_host(xp.take(xp.reshape(xp.permute_dims(products, (0, 2, 1, 3)), (4, -1)), flat, axis=1))
 
     sums = listed(_products(strip.curves, other.curves))
@@ -127,6 +127,6 @@ def shared_rows(strip: Strip, other: Strip) -> Array:
 
 
 def _products(curves: Array, others: Array) -> Array:
-    """(2, places, 2, other places)."""
+    """The products of all curves with all others, shaped (2, places, 2, other places)."""
     xp = Space.of(curves).xp
     return xp.reshape(curves @ xp.matrix_transpose(others), (2, curves.shape[0] // 2, 2, -1))

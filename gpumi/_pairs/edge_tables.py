@@ -51,7 +51,7 @@ def tables_above_floor(
 
 
 def table_tests(first: Nodes, second: Nodes, pairs: HostArray) -> HostArray:
-    """(4, pairs): the number of rows, G, its mean under shuffles, and its p-value."""
+    """Each pair's number of rows, G, its mean under shuffles, and its p-value, shaped (4, pairs)."""
     found = np.empty((4, len(pairs)))
     engine = first.context.call.engine
     for part in slices(len(pairs), _LEVELS_AT_ONCE // max(first.n_levels, second.n_levels)):

@@ -53,7 +53,7 @@ class Fitter:
         return measure_interactions(cells, len(pairs), self._outcome, needs)
 
     def _bin_means(self, job: TermJob) -> HostArray:
-        """(bins, strata), in any unit."""
+        """The target's mean in each bin and stratum, in any unit."""
         call = self._call
         (block,) = job.y.features.blocks
         n_bins = self._labels.n_classes
@@ -73,7 +73,7 @@ class Fitter:
 def count_cells(
     engine: Engine, partners: ColumnGroup, group: ColumnGroup, pairs: HostArray, strata: Target | None = None
 ) -> PairCells:
-    """Of (pairs, 2) places among the partners and in the group, against the target of their context."""
+    """Count pairs against their context's target. They are (pairs, 2) places among the partners and in the group."""
     labels = group.context.target
     parts = []
     space = engine.space
@@ -103,7 +103,7 @@ def count_cells(
 
 
 def _codes(group: ColumnGroup, places: HostArray) -> Array:
-    """(places, rows), for places in any order."""
+    """The (places, rows) codes of columns at places in any order."""
     space = group.context.space
     distinct, order = np.unique(places, return_inverse=True)
     return space.lookup(group.columns(distinct), space.put(order))

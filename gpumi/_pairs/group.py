@@ -29,7 +29,7 @@ Measure = Callable[[Sums], Sequence[Array]]
 
 
 class Singles(NamedTuple):
-    """Of each column by itself."""
+    """What is known of each column by itself."""
 
     joint: Joint
     n_levels: HostArray
@@ -91,7 +91,7 @@ class ColumnGroup:
 
     @cached_property
     def screening(self) -> Array:
-        """(columns, 3): an offset, n H(Y | X) and `extra`. n I(X; W | Y) is `PairSums.triple` less both offsets."""
+        """Each column's offset, n H(Y | X) and `extra`. n I(X; W | Y) is `PairSums.triple` less both offsets."""
         joint = self.singles.joint
         n = self.context.call.n_rows
         offset = n * ((math.log(n) + self.context.target.host_entropy) / 2 - joint.with_target)
@@ -101,7 +101,7 @@ class ColumnGroup:
         return ColumnsNull(self.singles.margins.take(columns), self.context.call.n_effective, self.context.space)
 
     def tile(self, columns: slice, partners: ColumnGroup, places: HostArray) -> Joint:
-        """Of each of `columns`, which start at a multiple of 32, with each partner: (places, columns)."""
+        """The (places, columns) entropies of each partner with each of `columns`, which start at a multiple of 32."""
         lookups = self.context.lookups
         xp = self.context.space.xp
         sums = None if lookups is None else self.kernels.tile(columns, *partners.kernels.dense(places), lookups)
@@ -112,7 +112,7 @@ class ColumnGroup:
         return self.context.joint(sums)
 
     def listed(self, columns: HostArray, partners: ColumnGroup, places: HostArray) -> Joint:
-        """Of `columns[i]` with the partner at `places[i]`. Runs of one partner are fastest."""
+        """The entropies of `columns[i]` with the partner at `places[i]`. Runs of one partner are fastest."""
         return self.context.joint(self._listed_sums(columns, partners, places))
 
     def per_pair(self, columns: HostArray, partners: ColumnGroup, places: HostArray, measure: Measure) -> list[Array]:

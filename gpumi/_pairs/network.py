@@ -37,7 +37,7 @@ _EDGE_BYTES = 400  # while it is ranked and pruned
 
 
 def significant_edges(call: Call, reading: Reading, covariates: Sequence[Covariate], alpha: float) -> ScoredPairs:
-    """Best first, with p-values that are adjusted for all pairs."""
+    """The significant pairs, best first, with p-values that are adjusted for all pairs."""
     n_pairs = math.comb(reading.features.n_columns, 2)
     projection = None
     if covariates:
@@ -110,7 +110,7 @@ def _tested(call: Call, groups: Sequence[Nodes], level: float) -> Iterator[Score
 
 
 def _have_curves(first: Nodes, second: Nodes) -> bool:
-    """Without covariates, the curves of two levels against two are their table."""
+    """Whether curves can add to the table. Without covariates, those of two levels against two cannot."""
     return first.projection is not None or max(first.n_levels, second.n_levels) > 2
 
 
@@ -164,7 +164,7 @@ def _of_labels(
 
 
 def pruned(edges: ScoredPairs) -> ScoredPairs:
-    """Without each edge whose ends have a neighbour to which both are more strongly tied. `edges` are best first."""
+    """The edges, which come best first, less each whose ends have a neighbour that both are more strongly tied to."""
     first, second = edges.indices.T.tolist()
     scores = edges.scores.tolist()
     neighbours: defaultdict[int, set[int]] = defaultdict(set)  # along the edges that are stronger than the present one

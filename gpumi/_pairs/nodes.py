@@ -42,11 +42,11 @@ class Nodes(ColumnGroup):
         self.takes_table = np.ones(len(self), bool) if projection is None else self._are_unrelated(projection)
 
     def presence(self, places: HostArray, dtype: str = "float64") -> Array:
-        """(places, rows): 1 for a value, and 0 for a gap."""
+        """A (places, rows) array with 1 for a value, and 0 for a gap."""
         return self.context.space.cast(~self.are_missing(places), dtype)
 
     def curves(self, places: HostArray, dtype: str = "float64") -> Array:
-        """(2 x places, rows): the lines, and then the parabolas. Each is 0 in gaps, with a mean square of 1 or 0."""
+        """A row for each line, and then one for each parabola. Each is 0 in gaps, with a mean square of 1 or 0."""
         xp = self.context.space.xp
         if self.projection is None:
             return xp.concat(self._plain_curves(places, dtype))
@@ -73,7 +73,7 @@ class Nodes(ColumnGroup):
         return self.context.space.cast(xp.concat([line, without(parabola, [*found, line])]), dtype)
 
     def level_curves(self, places: HostArray | slice) -> HostArray:
-        """(places, 2, levels): the line and the parabola at each level, without regard to covariates."""
+        """The line and the parabola at each level, shaped (places, 2, levels), without regard to covariates."""
         codes = np.arange(self.n_levels)
         n_below = self.encoded.codes_below_zero[places, None]
         order = np.argsort(np.where(codes == 0, n_below + 0.5, codes), axis=1)
@@ -153,7 +153,7 @@ def read_nodes(call: Call, reading: Reading, projection: Projection | None) -> l
 
 
 def _residuals(context: PairContext, block: Block, projection: Projection) -> Block:
-    """Of the values, or of their normal scores if the fit explains more of those, as it does where effects multiply."""
+    """What the fit leaves of the values; or of their normal scores if it explains more, as where effects multiply."""
     from scipy.special import ndtri
 
     space = context.space

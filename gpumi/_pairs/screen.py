@@ -33,7 +33,7 @@ class Screen:
         self._gaps: dict[ColumnGroup, Array] = {}
 
     def bounds(self, tile: Tile) -> tuple[Array, Array]:
-        """(partners, columns): a score that no pair exceeds, and whether it may be significant."""
+        """For each pair of the tile, a score that it cannot exceed, and whether it may be significant."""
         call = self._context.call
         space = self._context.space
         shape = (len(tile.places), tile.columns.stop - tile.columns.start)
@@ -61,7 +61,7 @@ class Screen:
         return is_plain and tile.group.kernels.screens and freedom <= _FEW_FREEDOMS
 
     def bounds_above(self, tile: Tile, floor: float) -> tuple[HostArray, HostArray, HostArray] | None:
-        """If a kernel finds the pairs whose leftover may exceed its mean by `floor`: their flat places and `bounds`."""
+        """The flat places and `bounds` of pairs whose leftover may exceed its mean by `floor`, if a kernel can tell."""
         if not (passed := screened_by_kernel(tile, floor)):
             return None
         n_rows = np.array(float(self._context.call.n_rows))

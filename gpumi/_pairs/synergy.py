@@ -109,7 +109,7 @@ class _Search:
         return fetched(wanted)
 
     def _screened(self, tile: Tile) -> tuple[Array, Array, Array] | None:
-        """By a kernel that keeps only the pairs above a floor. A corner of the first large tile gives that floor."""
+        """The pairs above a floor, if a kernel keeps only those. A corner of the first large tile gives that floor."""
         if tile.size <= _CORNER**2 or not self._screen.suits_floor(tile):
             return None
         if len(self.best.scores) < self._k:
@@ -137,7 +137,7 @@ class _Search:
             size = 2 * size
 
     def _may_enter(self, bounds: Array, may_be_significant: Array, keys: HostArray | None = None) -> Array:
-        """With their `keys`, pairs that can only tie with the last and would lose that tie are ruled out too."""
+        """Which pairs may be among the best. With their `keys`, those that could only lose a tie are ruled out too."""
         best = self.best
         if len(best.scores) < self._k:
             return bounds > -math.inf

@@ -38,7 +38,7 @@ def score_job(job: Job, look: Look | None = None) -> tuple[list[Scored], Job]:
 
 
 def score_together(jobs: Sequence[Job]) -> list[list[Scored]]:
-    """As `score_job` for each. They differ only in their settled targets, so each column is read and encoded once."""
+    """Score jobs that differ only in their settled targets, so that each column is read and encoded once."""
     first = jobs[0]
 
     def score(engine: Engine, readings: Sequence[Counted]) -> list[list[Scored]]:

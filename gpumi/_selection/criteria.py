@@ -18,7 +18,7 @@ _QUOTIENT_FLOOR = 1e-4 * math.log(2)
 
 
 class Terms(NamedTuple):
-    """For candidates X, a pick W and the target Y: within any strata, and chance-corrected if the selection is.
+    """The terms of candidates X, a pick W and the target Y: within any strata, and corrected if the selection is.
 
     Those that the criterion has no use for may be None.
     """

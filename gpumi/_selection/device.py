@@ -18,7 +18,7 @@ class DeviceGreedy(Greedy):
 
     @classmethod
     def of(cls, problem: Problem) -> DeviceGreedy | None:
-        """None if the engine has no picker for it."""
+        """The loop for this problem; None if the engine has no picker for it."""
         setting, groups, criterion = problem[:3]
         classes = kernel_classes(setting, criterion.needs)
         if classes is None or criterion.is_one("set"):

@@ -50,7 +50,7 @@ class Greedy:
         self._given = problem.setting
 
     def pick(self, count: int) -> None:
-        """So many more."""
+        """Make so many more picks."""
         xp = self._space.xp
         keep = self.problem.keep
         for step in range(len(self.picks), len(self.picks) + count):
@@ -114,7 +114,7 @@ class Greedy:
         return self.problem.relevance[int(self._starts[number]) : int(self._starts[number + 1])]
 
     def _terms(self, pick: int) -> list[Terms]:
-        """Of each group."""
+        """The terms of each group of candidates with this pick."""
         problem = self.problem
         number, place = self.home(pick)
         before = self._given if problem.criterion.is_one("set") else problem.setting

@@ -59,7 +59,7 @@ class PickTests:
         )
 
     def worth_testing(self, ranked: HostArray, problem: Problem) -> HostArray:
-        """Of many columns: those significant alone, and the best by the criterion or against what the picks leave."""
+        """The columns to test: those significant alone, and the best by the criterion or against what picks leave."""
         count = max(_FEWEST_SCREENED, int(_SCREENED_SHARE * len(ranked)))
         labels = self._job.labels[0]
         has_few_curves = labels.is_binned or labels.n_classes <= _MOST_SCREENED_CLASSES
@@ -88,7 +88,7 @@ class PickTests:
         return self._rivals.adjusted(p_values, positions, self.picks)
 
     def interaction_p_value(self, position: int) -> float:
-        """For the pick that the column interacts with most, adjusted for all picks and columns."""
+        """The p-value of the column's strongest interaction with a pick, adjusted for all picks and columns."""
         if not self.picks or self._start.groupings:  # the test of pairs takes rows to be independent
             return 1.0
         pairs = (self._start.narrowed(np.array([pick, position])).on_host() for pick in self.picks)
@@ -154,7 +154,7 @@ class PickEvidence:
         self.known: dict[int, float] = {}  # by position
 
     def __call__(self, count: int) -> HostArray:
-        """Of so many of the first picks."""
+        """The p-values of so many of the first picks."""
         picks = self._picks[:count].tolist()
         p_values = np.array([self.known.get(position, np.nan) for position in picks])
         if not np.isnan(p_values).any():

@@ -37,7 +37,7 @@ class Setting:
     rows: HostArray | None = None  # of the job's; None for all
 
     def given(self, group: Encoded, place: int) -> Setting:
-        """With a column held fixed as well, on the rows where it has a value."""
+        """This setting with a column held fixed as well, on the rows where it has a value."""
         call = self.call
         space = self.call.engine.space
         codes = engine_for(group.codes, call.engine).transposed(group.codes.take_columns(np.array([place])))[0, :]
@@ -60,13 +60,13 @@ class Setting:
 
     @cached_property
     def target(self) -> Target:
-        """For I(X; Y | W)."""
+        """What candidates are counted against for I(X; Y | W)."""
         held = [each for each in (self.pick, self.strata) if each is not None]
         return within(self.call, self.labels, joined(self.call, held)) if held else self.labels
 
     @cached_property
     def pick_target(self) -> Target:
-        """For I(X; W)."""
+        """What candidates are counted against for I(X; W)."""
         assert self.pick is not None
         return self.pick if self.strata is None else within(self.call, self.pick, self.strata)
 
@@ -194,7 +194,7 @@ def _each(sums: Sums, values: Array) -> Array:
 
 
 def _against_strata(sums: Sums) -> Sums:
-    """With the strata as classes: those tables are the margins of these."""
+    """The sums with the strata as classes, whose tables are the margins of these."""
     assert sums.by_stratum is not None
     assert sums.target.strata is not None
     classes = None if sums.class_counts is None else sums.target.by_stratum(sums.class_counts)

@@ -83,7 +83,7 @@ class Tables:
         return cls(cells.counts / scales, squares, table, axes, pair, table.shared(scales))
 
     def take(self, cells: HostArray) -> Tables:
-        """Only some of the cells, for a fit to go on with. Tables and levels keep their numbers."""
+        """The tables with only some cells, for a fit to go on with. Tables and levels keep their numbers."""
         table, *axes = (Partition(each.of[cells], each.size) for each in (self.table, *self.axes))
         return replace(self, counts=self.counts.take(cells, axis=1), squares=None, table=table, axes=tuple(axes))
 

@@ -121,7 +121,7 @@ class CellGroup(NamedTuple):
 
 
 def _hold_outermost_edges(weights: Array, bins: BinRule) -> Array:
-    """1 for those two cells of each column. A rare class may end inside them, so they are bins of their own."""
+    """Flag the two cells that hold a column's outermost edges. A rare class may end there, so each is its own bin."""
     space = Space.of(weights)
     xp = space.xp
     running = space.xp.cumulative_sum(weights, axis=1, include_initial=True)

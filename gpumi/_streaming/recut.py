@@ -22,7 +22,7 @@ _LARGEST = np.finfo(np.float64).max / 4  # stands for infinity; differences stay
 
 
 def recut(cells: Cells, weight: HostArray, is_settled: HostArray, n_quantiles: int) -> tuple[Cells, Moves]:
-    """At most about three cells for each quantile. No cell may be the missing one."""
+    """New cells, at most about three for each quantile, and the moves to them. No cell may be the missing one."""
     below = np.nextafter(np.clip(cells.low, -_LARGEST, _LARGEST), -np.inf)
     high = np.clip(cells.high, -_LARGEST, _LARGEST)
 

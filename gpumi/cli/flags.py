@@ -62,7 +62,7 @@ def make_parser() -> ArgumentParser:
 
 
 def _add_job(commands: Any, name: str, about: str, *, has_target: bool = True) -> ArgumentParser:
-    """With the flags that every job on a file shares."""
+    """Add a command, with the flags that every job on a file shares."""
     parser: ArgumentParser = commands.add_parser(name, help=about, description=about)
     names: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME"}
     texts: dict[str, Any] = {**names, "metavar": "TEXT"}

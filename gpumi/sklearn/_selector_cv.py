@@ -97,7 +97,7 @@ class MutualInfoSelectorCV(MetaEstimatorMixin, SelectorBase):  # type: ignore[mi
         return ax
 
     def _checked(self, X: Any, y: Any = ()) -> Any:
-        """As in `RFECV`, gaps are refused if the estimator would refuse them."""
+        """The checked table. As in `RFECV`, gaps are refused if the estimator would refuse them."""
         X = super()._checked(X, y)
         if not get_tags(self).input_tags.allow_nan:
             assert_all_finite(indexable(X)[0], input_name="X", estimator_name=type(self.estimator).__name__)

@@ -83,7 +83,7 @@ class Bins(Fitted):
 
 
 def _search(edges: torch.Tensor, opens: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-    """(columns, rows): how many edges each value passes. It passes an equal edge only if that opens a bin."""
+    """How many edges each (columns, rows) value passes. It passes an equal edge only if that opens a bin."""
     lowered = edges.nextafter(torch.full_like(edges, -torch.inf))
     return torch.searchsorted(lowered.where(opens, edges), rows.T.contiguous())
 

@@ -69,7 +69,7 @@ def accumulate_layers(
     forward: Forward | None = None,
     **keywords: Any,
 ) -> dict[str, Any]:
-    """As `score_layers`, but gives each layer's accumulator, to merge across ranks or to save."""
+    """Each layer's accumulator, to merge across ranks or to save. The arguments are those of `score_layers`."""
     modules = _find_layers(model, layers)
     accumulators: dict[str, Any] = {name: Accumulator(**keywords) for name in modules}
     with contextlib.closing(_layer_rows(model, loader, modules, pooling, feature_axis, forward)) as batches:

@@ -117,7 +117,7 @@ class Positions(NamedTuple):
         return tensor.movedim(axis, -1)[is_real], labels[is_real], is_real.nonzero()[:, 0]
 
     def _is_real(self) -> torch.Tensor:
-        """False for padding, in the shape of `tensor` but for a single feature. Images have no padding."""
+        """A mask in the shape of `tensor` but for a single feature, with False for padding. Images have none."""
         tensor, name, axis, mask = self
         shape = tensor.movedim(axis, -1).shape[:-1]
         is_image = tensor.ndim > 3 and axis == 1
@@ -134,7 +134,7 @@ class Positions(NamedTuple):
 
 
 def find_mask(inputs: Any) -> torch.Tensor | None:
-    """False for padding, from the first mask that is named in a batch or among a model's arguments."""
+    """The first mask that is named in a batch or among a model's arguments, as False for padding."""
     if isinstance(inputs, Mapping):
         if inputs.get("attention_mask") is not None:
             return torch.as_tensor(inputs["attention_mask"]) != 0

@@ -117,7 +117,7 @@ def _are_small(n_codes: int, target: Target) -> bool:
 
 
 def _count_shared(matrix: DeviceMatrix, coding: DeviceCoding, target: Target, totals: Totals) -> bool:
-    """False, with nothing done, if there are weights or the tables are too large for shared memory."""
+    """Count in shared memory. Returns False, with nothing done, if there are weights or the tables do not fit."""
     n_rows, n_columns = matrix.shape
     format = matrix.format
     n_classes = target.n_classes

@@ -31,14 +31,14 @@ def can_select(n_rows: int, bins: BinRule, is_weighted: bool) -> bool:
 
 
 def most_edges(bins: BinRule) -> int:
-    """With every bin a heavy value's. How many a column really has stays on the device."""
+    """The edges of a column whose every bin is a heavy value's. How many one really has stays on the device."""
     return bins.count + bins.most
 
 
 def select_edges(
     feed: Feed, block: Block, rows: HostArray | None, bins: BinRule, weights: Array | None, room: int
 ) -> EdgesWithLimits:
-    """From those `rows`, or from all. No more than `room` elements are copied at once."""
+    """Find edges from those `rows`, or from all. No more than `room` elements are copied at once."""
     sample = block.take_rows(rows)
     format = Format.of(block.dtype)
     depth = most_edges(bins)
@@ -69,7 +69,7 @@ def select_edges(
 
 
 def _by_columns(feed: Feed, sample: Block) -> DeviceMatrix:
-    """With contiguous columns. Rows of a device's array are picked as it is transposed."""
+    """The sample with contiguous columns. Rows of a device's array are picked as it is transposed."""
     is_picked = sample.rows is not None and sample.columns is None and not is_on_host(sample.values)
     stored = stored_bits(sample) if is_picked else None
     matrix = feed.whole(sample) if stored is None else DeviceMatrix(*stored)

@@ -154,7 +154,7 @@ class CudaEngine(Engine):
             done += len(sums)
 
     def _first_sums(self, block: Block, coder: Coder, target: Target, wanted: Wanted) -> Sums | None:
-        """Of as many columns as there is room for, with no wait.
+        """The sums of as many columns as there is room for, with no wait.
 
         None for weights on very many codes or classes, and for markers that can be counted as they are stored.
         """

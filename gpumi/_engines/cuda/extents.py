@@ -20,7 +20,7 @@ REPORT_SURVEY = Kernel("walk.cu", "report_survey", (PLAIN_FORMATS,))
 
 
 def survey(feed: Feed, block: Block, widest: int | None = None) -> Extent:
-    """With `widest`, as `Engine.shared_extent` gives it: the host looks at each column only if they differ."""
+    """Each column's range; or with `widest`, what `Engine.shared_extent` gives, which may be one range for all."""
     n_columns = block.shape[1]
     format = Format.of(block.dtype)
     shape = (3, n_columns)
@@ -37,7 +37,7 @@ def survey(feed: Feed, block: Block, widest: int | None = None) -> Extent:
 
 
 def _share_a_window(both: Extent, widest: int) -> bool:
-    """From the union of the ranges and their intersection: no column would waste over half of the one window."""
+    """Whether no column would waste over half of one window, judged by the ranges' union and intersection."""
     width, common = both.widths
     return bool(width <= widest and (width <= SHARED_WIDTH or (both.low[1] <= both.high[1] and width <= 2 * common)))
 

@@ -44,7 +44,7 @@ ADJUST_P_VALUES = Kernel("finish.cu", "adjust_p_values")
 
 
 class CudaFinisher(Finisher):
-    """It leaves to the host what has importances, class counts for each column, or very many levels or strata."""
+    """Finishes on the device, but for importances, class counts for each column, and very many levels or strata."""
 
     def __init__(self, space: Space) -> None:
         self.space = space

@@ -33,7 +33,7 @@ class RowGroups(NamedTuple):
 
     @classmethod
     def of(cls, target: Target, n_rows: int) -> RowGroups:
-        """In three operations, none of which waits."""
+        """List the target's rows, in three operations of which none waits."""
         n_classes = target.n_classes
         n_filled = min(target.n_classes, n_rows)
         is_weighted = target.weights is not None
@@ -63,12 +63,12 @@ def has_squares(target: Target) -> bool:
 
 
 def most_tables(n_rows: int, n_classes: int) -> int:
-    """Of classes that do not fit one segment; never 0, since an empty array has no address."""
+    """The most classes that can exceed one segment; never 0, since an empty array has no address."""
     return max(min(n_classes, n_rows // (SEGMENT_ROWS + 1)), 1)
 
 
 def _labels(codes: Array | None) -> tuple[Array | None, Array | None]:
-    """As bytes or as integers."""
+    """The classes as bytes and as integers, of which a kernel takes one and None for the other."""
     if codes is None:
         return None, None
     if codes.dtype == np.uint8:

@@ -24,7 +24,7 @@ class Hardware(NamedTuple):
 
 
 def hardware() -> Hardware:
-    """Of the current device."""
+    """The limits of the current device."""
     return _hardware(cp.cuda.runtime.getDevice())
 
 
@@ -46,13 +46,13 @@ class Kernel:
     def launch(
         self, grid: tuple[int, ...], threads: int, *arguments: Any, variant: Sequence[str] = (), shared_bytes: int = 0
     ) -> None:
-        """On the current device and stream. An int is passed as i64, a float as double, and None as a null pointer."""
+        """Launch on the current stream. An int is passed as i64, a float as double, and None as a null pointer."""
         function = _compiled(self, tuple(variant), cp.cuda.runtime.getDevice())
         passed = tuple([_NULL if argument is None else argument for argument in arguments])
         function(grid, (threads,), passed, shared_mem=shared_bytes)
 
     def launch_threads(self, n_threads: int, *arguments: Any, variant: Sequence[str] = ()) -> None:
-        """At least so many, for a kernel that numbers them by `thread_number` and shares no memory."""
+        """Launch at least so many threads, for a kernel that goes by `thread_number` and shares no memory."""
         self.launch((max(-(-n_threads // THREADS), 1),), THREADS, *arguments, variant=variant)
 
     def expression(self, variant: Sequence[str]) -> str:
@@ -60,7 +60,7 @@ class Kernel:
 
 
 def source(file: str) -> str:
-    """With each included file pasted in once, since CuPy's disk cache does not notice a change to a header."""
+    """A file's text with each header pasted in once, since CuPy's disk cache does not notice a change to a header."""
     seen = set()
 
     def paste(name: str) -> str:

@@ -30,7 +30,7 @@ EDGE_LIMITS = Kernel("edges.cu", "edge_limits", (PLAIN_FORMATS,))
 
 @dataclass(frozen=True)
 class EdgesWithLimits(Edges):
-    """As the device found them, which spares each count two operations."""
+    """Edges that keep the form in which the device found them, which spares each count two operations."""
 
     words: Array | None = None
 

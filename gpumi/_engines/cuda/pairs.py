@@ -128,7 +128,7 @@ class CudaPairKernels(PairKernels):
         return partners._planes(places, self._steps, derives_third=derives_third), own
 
     def _planes(self, places: HostArray, steps: Steps, *, derives_third: bool) -> Planes:
-        """Kept for the next tile, while there is room."""
+        """The bit planes of some columns. They are kept for the next tile, while there is room."""
         key = places.astype(np.int64).tobytes(), derives_third
         if key not in self._packed:
             while sum(each.bits.nbytes for each in self._packed.values()) > self._room:

@@ -45,7 +45,7 @@ class Steps(NamedTuple):
 
 
 class Planes(NamedTuple):
-    """In the order in which the kernels take them."""
+    """The bit planes of some columns. The fields are in the order in which the kernels take them."""
 
     bits: Array
     margins: Array | None
@@ -63,7 +63,7 @@ class Planes(NamedTuple):
 
 
 def pack(codes: Array, places: HostArray, n_levels: int, steps: Steps, *, derives_third: bool) -> Planes:
-    """Of some columns of bytes. If it `derives_third`, two planes and their margins stand for three levels."""
+    """Pack some columns of bytes. If it `derives_third`, two planes and their margins stand for three levels."""
     planes = Planes.empty(len(places), 1 if derives_third else ceil_div(n_levels, 2), len(steps.step_classes))
     pitch = len(planes.bits) * BAND
     if derives_third:

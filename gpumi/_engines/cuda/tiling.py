@@ -54,7 +54,7 @@ def block_threads(wanted: int, most: int) -> int:
 
 
 def across(work: Workload, hardware: Hardware) -> Tiling | None:
-    """For contiguous rows; None if the tables do not fit in shared memory."""
+    """The tiling for contiguous rows; None if the tables do not fit in shared memory."""
     tallies = _tallies(work, hardware, wanted=max(min(power_of_two(work.n_columns), WARP * work.per_pack), WARP))
     if tallies < work.per_pack:
         return None
@@ -65,7 +65,7 @@ def across(work: Workload, hardware: Hardware) -> Tiling | None:
 
 
 def along(work: Workload, hardware: Hardware) -> Tiling | None:
-    """For contiguous columns: a block for a long one, a few threads for a short one. None as in `across`."""
+    """The tiling for contiguous columns: a block for a long one, a few threads for a short one. None as in `across`."""
     packs = ceil_div(work.n_rows, work.per_pack)
     team = min(max(power_of_two(packs // _PACKS_PER_THREAD), 2), 512)
     threads = max(_threads(packs * work.n_columns), team)
@@ -81,7 +81,7 @@ def along(work: Workload, hardware: Hardware) -> Tiling | None:
 
 
 def packed(n_rows: int, n_columns: int, width: int, n_classes: int, hardware: Hardware) -> Tiling | None:
-    """For contiguous rows of bytes, in a window; None where packed counters would not pay."""
+    """The tiling for contiguous rows of bytes, in a window; None where packed counters would not pay."""
     cells = (width + 1) * n_classes
     warps = min(n_rows // (_PACKED_ROWS * n_classes), 8)
     is_small = width <= _PACKED_WIDTH and n_classes <= _PACKED_CLASSES
@@ -93,7 +93,7 @@ def packed(n_rows: int, n_columns: int, width: int, n_classes: int, hardware: Ha
 
 
 def grouping(n_rows: int, n_classes: int) -> tuple[int, int, int]:
-    """For groups.cu: blocks, threads and a block's rows. Each block reads every other's size for every class."""
+    """The blocks, threads and rows of a block for groups.cu. Each block reads every other's size for every class."""
     block_rows = ceil_div(n_rows, max(min(n_rows // 4096, (1 << 17) // n_classes, 128), 1))
     return ceil_div(n_rows, block_rows), block_threads(max(block_rows // 8, n_classes), 1024), block_rows
 
@@ -125,7 +125,7 @@ def teams(n_columns: int, cells: int, hardware: Hardware) -> Tiling:
 
 
 def walk(n_rows: int, n_columns: int, row_stride: int, hardware: Hardware) -> Tiling:
-    """For the kernels of walk.cu."""
+    """The tiling for the kernels of walk.cu."""
     threads = min(_threads(n_rows * n_columns), 256)
     team = min(power_of_two(n_rows // 4), threads) if row_stride == 1 else 1
     tile = min(threads // team, power_of_two(n_columns))

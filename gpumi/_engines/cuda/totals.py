@@ -41,7 +41,7 @@ class Totals(NamedTuple):
     sums: Array = None
 
     def finish(self, coder: Coder, target: Target, groups: RowGroups | None) -> Sums:
-        """In one launch. `groups` are those that classes were reduced by, if any were."""
+        """Turn the totals into sums, in one launch. `groups` are those that classes were reduced by, if any were."""
         n_levels, n_strata, n_columns = self.margins.shape
         n_tables = self.tables.shape[1]
         levels = self.margins[:, 0, :] if self.levels is None else self.levels
@@ -88,7 +88,7 @@ class TotalsLayout(NamedTuple):
 
     @classmethod
     def of(cls, coder: Coder, target: Target, wanted: Wanted, n_tables: int | None) -> TotalsLayout:
-        """With `n_tables`, only so many classes get a table, but for compact ones if the tables are to be kept."""
+        """The shapes for this count. With `n_tables`, only so many classes get a full table; any kept are compact."""
         drops = wanted.drops_missing and coder.has_missing
         has_strata = target.stratum_of is not None
         n_levels = coder.n_codes - drops
@@ -124,7 +124,7 @@ class TotalsLayout(NamedTuple):
         return sum(map(bytes_of, self.scratch + self.kept)) // 8
 
     def allocate(self, n_columns: int, target: Target, *, at_once: bool) -> Totals:
-        """Unless it is `at_once`, the sums do not keep the tables alive."""
+        """Zeroed totals for so many columns. Unless they are made `at_once`, the sums do not keep the tables alive."""
         scratch, kept = ([each and ((*each[0], n_columns), each[1]) for each in part] for part in self[1:])
         arrays = zeroed(*scratch, *kept) if at_once else zeroed(*scratch) + zeroed(*kept)
         stratum_of = None if target.stratum_of is None else cp.asarray(target.stratum_of.astype(np.int32))

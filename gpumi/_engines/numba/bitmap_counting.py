@@ -157,7 +157,7 @@ def _prefetch_rows(words: Any, rows: Any, row: int, step: int) -> None:
 
 @inline
 def _decode(words: Any, rows: Any, halves: Any) -> None:
-    """For a batch of a sliced block, the bitmaps of each value of `code & 3`, and then of each value of `code >> 2`."""
+    """Turn a batch of a sliced block into bitmaps: one for each value of `code & 3`, and then of `code >> 2`."""
     n_digits = words.shape[1]
     for row in range(BATCH):
         at = rows[row]

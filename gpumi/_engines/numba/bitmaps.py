@@ -38,14 +38,14 @@ class BitForm(NamedTuple):
 
     @classmethod
     def sliced(cls, n_columns: int, n_levels: int) -> BitForm:
-        """It takes fewer bits if there are many levels, and enough columns to fill a block."""
+        """The form that stores binary digits. It is smaller for many levels, given enough columns to fill a block."""
         strips = np.arange(-(-n_columns // (BITS * LANES)) * BITS).reshape(-1, 1, BITS)
         digits = 1 << np.arange(max((n_levels - 1).bit_length(), 4))[:, None]
         return cls(_tests(strips, digits, digits), True, *np.broadcast_arrays(strips, np.arange(1, n_levels)[:, None]))
 
     @property
     def pitch(self) -> int:
-        """From one row of a block to the next."""
+        """The words from one row of a block to the next."""
         return int(self.tests.shape[1] * LANES)
 
     @property
@@ -65,7 +65,7 @@ class Bitmaps(NamedTuple):
 
     @classmethod
     def of(cls, codes: HostArray, n_levels: int, form: BitForm, threads: int) -> Bitmaps:
-        """From (rows, columns) bytes."""
+        """Pack (rows, columns) bytes into bitmaps."""
         matrix = FlatMatrix.of(codes)
         n_rows, n_columns = codes.shape
         bits = aligned_zeros(form.row_bytes // 2 * (n_rows + 1), np.uint16)
@@ -141,7 +141,7 @@ def widest(n_rows: int, n_levels: int) -> int:
 
 
 def count_labels(codes: HostArray, n_levels: int, labels: Sequence[HostArray], threads: int) -> HostArray:
-    """As `Engine.count_labels`, for the rows of each label."""
+    """The tables of `Engine.count_labels`, from the row numbers of each label."""
     n_rows, n_columns = codes.shape
     n_labels = len(labels)
     depth = max(n_levels, 2)

@@ -56,7 +56,7 @@ class Codes:
         return launch.count(self.values, window, self._target, self._threads)[:, : self.n_levels]
 
     def packed(self, columns: slice, form_of: FormOf) -> Packed:
-        """Of at least these columns. The latest are kept, since one tile after another has the same columns."""
+        """Bitmaps of at least these columns. The latest are kept, since tile after tile has the same columns."""
         with self._lock:
             if self._packed is None or not self._packed.serves(columns, form_of):
                 self._packed = None  # so that both are never held

@@ -92,7 +92,7 @@ def count_strips(
 
 @inline
 def _empty_counters(planes: Any, at: int, n_planes: int, n_rows: int, cells: Any) -> None:
-    """Into `cells[code, lane]`."""
+    """Move the counts from the planes into `cells[code, lane]`."""
     rest = splat(np.uint32(n_rows))
     last = len(cells) - 1
     for code in range(last):

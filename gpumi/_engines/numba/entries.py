@@ -26,7 +26,7 @@ _MOST_TABULATED_ROWS = 1 << 24
 
 class NumbaSparseEngine(SparseEngine):
     def by_columns(self, matrix: Any) -> Any:
-        """In two steps, since entries sent straight to a million columns would each miss the cache."""
+        """Turn CSR into CSC in two steps: entries sent straight to a million columns would each miss the cache."""
         n_rows, n_columns = matrix.shape
         values = matrix.data.view(np.uint8) if matrix.dtype == bool else matrix.data
         if values.dtype != readable_dtype(values):

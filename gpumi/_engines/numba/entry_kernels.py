@@ -109,7 +109,7 @@ def list_values(values: Any, starts: Any, stops: Any, most: int, listed: Any, fi
 
 @inline
 def _code(value: Any, limits: Any, opens: Any, column: int) -> int:
-    """As `Edges` defines it."""
+    """The code of one value, as `Edges` defines it."""
     length = limits.shape[1]
     found = 0
     if value != value:

@@ -124,7 +124,7 @@ def _test_tiles(
     tables: Any, pitch: int, is_binned: bool, found: Any,
     levels: Any, classes: Any, own: Any, target: Any, sums: Any, totals: Any,
 ) -> None:  # fmt: skip
-    """For tables by class, level and column: the trend's and the curve's statistic and freedom, and the correlation."""
+    """Fill `found` with `CurveTests.arrays`, for tables that are laid out by class, level and column."""
     n_classes = classes.shape[1]
     n_levels = levels.shape[1]
     n_columns = found.shape[1]

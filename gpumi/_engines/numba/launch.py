@@ -32,7 +32,7 @@ class Task(NamedTuple):
 
 
 def count(values: HostArray, coder: Coder, target: Target, threads: int) -> HostArray:
-    """For fewer than 2**31 rows."""
+    """The tables of `Engine.count`, for fewer than 2**31 rows."""
     matrix, coding = _prepared(values, coder)
     target = _plain_target(target, len(values))
     if not matrix.has_strips:
@@ -42,7 +42,7 @@ def count(values: HostArray, coder: Coder, target: Target, threads: int) -> Host
 
 
 def count_reduced(values: HostArray, coder: Coder, target: Target, threads: int) -> tuple[HostArray, HostArray] | None:
-    """As `Engine.count_reduced`."""
+    """The sums and totals of `Engine.count_reduced`; None where the adders cannot give them."""
     matrix = FlatMatrix.of(values)
     if not (target.codes is not None and matrix.has_strips and _suits_adders(matrix, coder, target)):
         return None
@@ -58,7 +58,7 @@ def count_reduced(values: HostArray, coder: Coder, target: Target, threads: int)
 
 
 def _plain_target(target: Target, n_rows: int) -> Target:
-    """With classes of one type, as far as the compiler is concerned."""
+    """The target with classes of one type, so that a kernel is compiled only once for them."""
     classes = np.zeros(n_rows, np.uint8) if target.codes is None else unsigned(np.ascontiguousarray(target.codes))
     classes.flags.writeable = False
     return Target(classes, target.n_classes, target.weights)
@@ -70,7 +70,7 @@ def _suits_adders(matrix: FlatMatrix, coder: Coder, target: Target) -> bool:
 
 
 def _by_column(by_lane: HostArray, matrix: FlatMatrix) -> HostArray:
-    """Without the columns that the last strip repeats."""
+    """Results by lane, without the columns that the last strip repeats."""
     n_columns = matrix.shape[1]
     if overlap := -n_columns % LANES:
         by_lane[n_columns + overlap - LANES : n_columns] = by_lane[overlap - LANES :]

@@ -20,7 +20,7 @@ _ROWS_PER_JOINT_CELL = 16
 
 
 def sum_by_code(codes: HostArray, n_codes: int, groups: Target, values: HostArray, threads: int) -> HostArray:
-    """As `Engine.sum_by_code`. Columns of few levels are joined, so that one addition serves several."""
+    """The sums of `Engine.sum_by_code`. Columns of few levels are joined, so that one addition serves several."""
     n_rows, n_columns = codes.shape
     n_used = max(int(codes.max()) + 1, 2)
     most_codes = min(_MOST_JOINT_CODES, n_rows // (_ROWS_PER_JOINT_CELL * groups.n_classes))

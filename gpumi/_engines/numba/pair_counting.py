@@ -36,7 +36,7 @@ def sum_tile(
                         at = (other * n_classes * n_levels + level) * LANES
                         total = load(cells, at)
                         for label in range(1, n_classes):
-                            total += load(cells, at + label * n_levels * LANES)
+                            total = total + load(cells, at + label * n_levels * LANES)
                         store(cells, (other * n_levels + level) * LANES, total)
             add_terms(cells[: n_others * n_levels], terms, pair[partner], start)
             if len(extra_terms):
@@ -45,7 +45,7 @@ def sum_tile(
 
 @small_kernel
 def sum_curves(tables: Any, curves: Any, partner_curves: Any, first: int, squares: Any) -> None:
-    """For the complete tables of one class, the sum of the squares of the four products of a pair's curves.
+    """Sum the squares of the four products of each pair's curves, from complete tables of one class.
 
     Those are `curves[strip, level, 2, lane]` and `partner_curves[partner, level, 2]`.
     """

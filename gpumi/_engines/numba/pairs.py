@@ -156,7 +156,7 @@ class NumbaPairKernels(PairKernels):
         return float(usable_memory() / _PICKS_SHARE / self.codes.n_rows)
 
     def _scattered_with_pick(self, codes: HostArray, sizes: HostArray) -> PickSums | None:
-        """Without strata or chance, the sums are those of listed pairs."""
+        """The sums with a pick as those of listed pairs, which serves if there are no strata and no chance."""
         columns = np.arange(self.codes.n_columns)
         lookups = Lookups(tabulated(len(codes).bit_length()), None)
 
@@ -170,11 +170,11 @@ class NumbaPairKernels(PairKernels):
         return PickSums(sizes, sums.triple, sums.pair, self._alone.pair, sums.extra, sums.extra)
 
     def _strip_cells(self, n_others: int) -> int:
-        """With a partner of so many levels."""
+        """The cells in a strip's tables with a partner of so many levels."""
         return LANES * self.codes.n_levels * n_others * self.codes.n_classes
 
     def _suits_bitmaps(self, n_others: int, cells_per_row: int | None = None) -> bool:
-        """With a partner of so many levels. `cells_per_row` is of a strip, and by default where scattering wins."""
+        """Whether bitmaps suit a partner of so many levels. `cells_per_row` is the most that a strip may have."""
         own = self.codes
         cells_per_row = cells_per_row or _CELLS_PER_SCATTERED_ROW * min(own.n_columns, LANES)
         is_dense = self._strip_cells(n_others) <= min(cells_per_row * max(own.n_rows, 256), _MOST_CELLS)

@@ -34,7 +34,7 @@ def add_terms(cells: Any, terms: Any, sums: Any, start: int) -> None:
 def reduce_across(
     tables: Any, pitch: int, n_classes: int, terms: Any, first: int, last: int, partial: Any, sums: Any, totals: Any
 ) -> None:
-    """For flat `tables[class, level, column]`: the sums of `terms[cell]`, and `totals[level, column]`."""
+    """Add up `terms[cell]` for each column of flat `tables[class, level, column]`, and `totals[level, column]`."""
     for start in range(first, last, _TILE):
         width = min(_TILE, last - start)
         for label in range(n_classes):

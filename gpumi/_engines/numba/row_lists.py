@@ -20,7 +20,7 @@ class Lists(NamedTuple):
 
 
 def of_groups(groups: Sequence[HostArray], n_rows: int, pitch: int) -> Lists:
-    """From the ascending rows of each group."""
+    """Make lists from the ascending rows of each group."""
     sizes = np.array([len(each) for each in groups])
     rows, starts = _room(sizes, n_rows * pitch)
     for start, group in zip(starts.tolist(), groups, strict=True):
@@ -48,7 +48,7 @@ def _room(sizes: HostArray, padding: int) -> tuple[HostArray, HostArray]:
 
 
 def _runs(rows: HostArray, starts: HostArray, sizes: HostArray) -> HostArray:
-    """In the order of their first rows, so that one run after another finds its part of a bitmap in cache."""
+    """The runs in the order of their first rows, so that each finds its part of a bitmap in cache."""
     n_runs = np.maximum(-(-sizes // RUN_ROWS), 1)
     groups = np.repeat(np.arange(len(sizes)), n_runs)
     done = RUN_ROWS * (np.arange(len(groups)) - (np.cumsum(n_runs) - n_runs)[groups])

@@ -48,7 +48,7 @@ def _sort(bits: Any, scratch: Any) -> None:
 
 @inline
 def _flipped(bits: Any) -> Any:
-    """From the bits of floats to integers in the same order, and back."""
+    """Map the bits of floats to integers in the same order, or back."""
     return where(bits < 0, bits ^ _LARGEST, bits)
 
 

@@ -60,7 +60,7 @@ def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vecto
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, pointee: Any) -> Any:
-    """Of `array[index]`, the first two arguments, counting elements in memory order."""
+    """The address of `array[index]`, the first two arguments, counting elements in memory order."""
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     index = context.cast(builder, arguments[1], signature.args[1], types.intp)
     return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
@@ -165,7 +165,7 @@ def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 def _converted(context: Any, builder: Any, vector: Any, source: Vector, dtype: Any) -> Any:
-    """From unsigned integers, or from floats that the integer type can hold."""
+    """Convert a vector of unsigned integers, or one of floats that the integer type can hold."""
     wanted = context.get_value_type(Vector(dtype, source.lanes))
     if vector.type == wanted:
         return vector
