@@ -242,3 +242,34 @@ def test_dropped_gaps_that_follow_the_target_bring_no_proxy_back(rng, is_quantit
     p_values = gpumi.score_features(X, y, given=z, missing="drop").p_values
     assert p_values[0] < 1e-6
     assert np.sum(p_values[1:] < 0.05) <= 6
+
+
+def test_a_covariate_that_is_nearly_always_one_value_is_held_fixed(rng):
+    z = np.where(np.arange(4000) < 30, rng.lognormal(size=4000), 0)
+    y = rng.random(4000) < np.where(z > 0, 0.95, 0.05)
+    X = np.c_[z > 0, y + rng.normal(size=4000)]
+    assert gpumi.score_features(X, y).p_values[0] < 1e-10
+    copy, real = gpumi.score_features(X, y, given=z).p_values
+    assert copy > 0.05
+    assert real < 1e-10
+
+
+def test_row_values_too_large_to_keep_give_the_same_scores(rng, monkeypatch):
+    z = rng.normal(size=600)
+    y = np.digitize(z + rng.normal(size=600), [-1, 0, 1])
+    X = np.c_[z + rng.normal(size=600), y + rng.normal(size=600)]
+    kept = gpumi.score_features(X, y, given=z, groups=np.arange(600) // 5)
+    monkeypatch.setattr("gpumi._statistics.outcome._KEPT_VALUES", 700)
+    remade = gpumi.score_features(X, y, given=z, groups=np.arange(600) // 5)
+    assert_allclose(remade.scores, kept.scores, atol=1e-12)
+    assert_allclose(remade.p_values, kept.p_values, rtol=1e-8)
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(2000) // 10])
+def test_a_column_that_is_present_in_only_one_class_scores_nothing(rng, groups):
+    z = rng.normal(size=2000)
+    y = z + rng.normal(size=2000) > 0
+    X = np.where(y, z + 0.3 * rng.normal(size=2000), np.nan)
+    scores = gpumi.score_features(X[:, None], y, given=z, groups=groups, missing="drop")
+    assert scores.scores[0] == 0
+    assert scores.p_values[0] == 1

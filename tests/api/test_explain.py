@@ -231,3 +231,11 @@ def test_the_command(table, tmp_path, capsys, monkeypatch):
     assert main(["score", *job, "--output", "r.docx"]) == 2
     assert ".txt, .csv, .json, .html" in capsys.readouterr().err
     assert main(["score", *job, "--output", "r.docx", "--format", "csv"]) == 0
+
+
+def test_a_quantity_is_plotted_as_its_mean_in_each_level(rng):
+    figure = pytest.importorskip("matplotlib.figure").Figure()
+    x = rng.integers(0, 3, 300)
+    y = x + rng.normal(size=300)
+    (dots,) = gpumi.explain(x[:, None], y, 0).plot(ax=figure.subplots()).lines
+    assert_allclose(dots.get_xdata(), [y[x == level].mean() for level in range(3)])

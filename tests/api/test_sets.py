@@ -117,3 +117,8 @@ def test_mistakes_are_named(rng):
             gpumi.score_set(X, y, **keywords)
     with pytest.raises(ValueError, match="score_set"):
         gpumi.joint(X)
+
+
+def test_a_sparse_matrix_with_few_zeros_scores_as_its_dense_copy(rng):
+    X, y = spread_out(rng, 600, 2)
+    assert gpumi.score_set(sparse.csr_array(X), y).score == pytest.approx(gpumi.score_set(X, y).score, rel=0.02)

@@ -176,3 +176,15 @@ def test_only_the_wanted_matrix_of_an_h5ad_file_is_loaded(rng, run, stored):
     tracemalloc.stop()
     assert peak < 500 * 400 * 8
     assert_allclose(gpumi.entropy(data), gpumi.entropy(counts), atol=1e-12)
+
+
+@pytest.mark.parametrize("stored_as", [sparse.csr_array, sparse.csc_array])
+def test_the_depth_of_cells_is_the_same_however_they_are_stored(rng, stored_as):
+    anndata = pytest.importorskip("anndata")
+    depth = rng.lognormal(0, 0.5, 300)
+    X = rng.poisson(depth[:, None], (300, 120)).astype(np.float32)
+    y = depth > 1
+    dense = gpumi.score_features(anndata.AnnData(X), y)
+    assert "held fixed: detected genes" in str(dense)
+    assert_allclose(gpumi.score_features(anndata.AnnData(stored_as(X)), y).scores, dense.scores, atol=1e-9)
+    assert "held fixed" not in str(gpumi.score_features(anndata.AnnData(stored_as(X - 1)), y))

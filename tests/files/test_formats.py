@@ -150,3 +150,11 @@ def test_libsvm_under_any_name(counts, scores, name, comment):
 def test_times_of_day_are_not_libsvm(run):
     Path("log").write_text("1 12:30 a\n0 14:45 b\n")
     assert gpumi.read("log", no_header=True, sep=" ").shape == (2, 3)
+
+
+def test_a_structured_array_is_a_table_of_its_fields(tmp_path):
+    rows = [(1.5, 7, 0), (1.5, 7, 0), (2.5, 7, 1), (2.5, 7, 1)]
+    np.save(tmp_path / "rows.npy", np.array(rows, [("x", float), ("constant", int), ("y", int)]))
+    opened = gpumi.read(tmp_path / "rows.npy", target="y")
+    assert repr(opened) == "<Dataset of 4 rows and 2 columns>"
+    assert gpumi.score_features(opened, "y", base=2).mutual_info == pytest.approx([1, 0])

@@ -166,3 +166,8 @@ def test_a_numeric_pandas_frame_is_not_copied(rng):
     values = rng.random((20, 50))
     (block,) = read_features(pd.DataFrame(values, copy=False), "X").blocks
     assert np.shares_memory(block.values, values)
+
+
+def test_a_record_batch_is_a_table():
+    batch = pa.record_batch({"x": ["a", "a", "b", "b"], "y": [0, 0, 1, 1]})
+    assert_allclose(gpumi.score_features(batch, "y", base=2).mutual_info, [1])

@@ -219,3 +219,13 @@ def test_a_mask_of_ones_and_zeros_is_not_taken_for_indices():
 def test_what_is_no_array_is_named(y):
     with pytest.raises(ValueError, match=f"y must be an array.*{type(y).__name__}"):
         gpumi.score_features(np.eye(2), y)
+
+
+def test_months_are_read_as_their_first_days():
+    months = np.datetime64("2020-01") + np.arange(60)
+    assert_allclose(gpumi.bin_edges(months)[0], gpumi.bin_edges(months.astype("M8[D]"))[0])
+
+
+def test_the_gap_of_pandas_is_missing_among_objects():
+    x = np.array(["a", pd.NA, None, "b"], object)
+    assert gpumi.discretize(x).tolist() == [0, -1, -1, 1]

@@ -188,3 +188,10 @@ def test_the_array_is_not_copied(rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 2
+
+
+def test_markers_may_come_as_an_array(rng):
+    X = rng.choice([-9, -8, 1, 2], (N, 2))
+    y = rng.integers(0, 2, N)
+    marked = score_features(X, y, missing_values=np.array([-9, -8]))
+    assert_allclose(marked.mutual_info, score_features(np.where(X < 0, np.nan, X), y).mutual_info)

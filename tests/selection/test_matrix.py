@@ -71,3 +71,9 @@ def test_matrix_refuses_what_would_mislead_or_not_fit(rng):
 def test_interpolated_null_equals_the_exact_one():
     null, sizes = Null(np.array([30_000, 19_000, 990, 10])), np.arange(0, 50_001, 37)
     assert_allclose(level_mean_table(null)[sizes], null.level_means(sizes), rtol=0, atol=1e-8)
+
+
+def test_miller_and_madow_with_weights(rng):
+    X = rng.integers(0, 4, (200, 5))
+    keywords = {"correction": "miller_madow", "sample_weight": rng.random(200)}
+    assert_allclose(gpumi.mutual_info_matrix(X, **keywords), by_column(X, X, **keywords), atol=1e-12)

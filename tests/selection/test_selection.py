@@ -246,3 +246,10 @@ def test_bad_arguments_list_what_is_valid(k, keywords, message):
 @pytest.mark.parametrize(("k", "same"), [("minimal", "auto"), (0.39, 3), (0.01, 1), (1.0, 10), ("all", 10)])
 def test_k_takes_the_selectors_values(k, same):
     assert gpumi.select_features(*MIXED, k).names == gpumi.select_features(*MIXED, same).names
+
+
+def test_uncorrected_relevance_is_the_mutual_information_of_the_measures(rng):
+    X = rng.normal(size=(100, 6))  # so few rows are scored in more bins than the measures use
+    y = X[:, 3] + rng.normal(size=100) > 0
+    picked = gpumi.select_features(X, y, "all", method="mim", correction=None)
+    assert_allclose(picked.scores, np.sort(gpumi.mutual_info(X, y))[::-1])

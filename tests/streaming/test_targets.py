@@ -142,3 +142,23 @@ def test_what_does_not_fit_is_refused_and_changes_nothing(tmp_path, data):
     accumulator.save(tmp_path / "saved")
     with pytest.raises(ValueError, match=r"use gpumi\.TargetAccumulator\.load"):
         Accumulator.load(tmp_path / "saved")
+
+
+def test_labels_follow_the_cells_that_drift_splits(rng):
+    x = np.concatenate([rng.normal(0, scale, 3000) for scale in (100, 1, 0.01)])
+    Y = np.c_[x > 0, rng.random(len(x)) < 0.3]
+    accumulator = TargetAccumulator(buffer_rows=1000)
+    for rows in np.split(np.arange(len(x)), 9):
+        accumulator.update(x[rows, None], Y[rows])
+    scores = accumulator.scores()
+    assert_allclose(scores.scores, gpumi.score_targets(x[:, None], Y).scores, rtol=0.06, atol=0.002)
+    assert scores.p_values[0, 1] > 0.01
+
+
+def test_thousands_of_single_rows_wait_in_one_buffer(rng):
+    X = rng.integers(0, 3, (2100, 2))
+    Y = X + rng.integers(0, 2, X.shape) > 1
+    accumulator = TargetAccumulator()
+    for row in range(len(X)):
+        accumulator.update(X[row : row + 1], Y[row : row + 1])
+    assert_allclose(accumulator.scores().scores, gpumi.score_targets(X, Y).scores)
