@@ -17,7 +17,6 @@ from gpumi._statistics.hypergeometric import CellMoments, cell_moments
 from gpumi._statistics.margins import Margins, distinct_sizes
 
 _CHUNK = 1 << 19
-_FEW_LEVELS = 8
 _MOST_CONTRASTS = 1 << 22  # with more, the largest class effect stands in as a bound
 
 
@@ -95,13 +94,6 @@ class Null:
         keys, places = space.distinct(self._keys(margins.sizes, space).T)
         rows, sizes = self._decoded(keys)
         means = self._means(self._kinds[rows], sizes) * self._scales.ravel()[rows] / self.totals[rows // self.n_strata]
-        if space.is_host and margins.repeats is None and len(places) <= _FEW_LEVELS and not sizes[0]:
-            # A level at a time stays in the cache, and that of strays is empty.
-            total = np.zeros(places.shape[1])
-            found = np.empty(places.shape[1])
-            for level in filter(np.any, places):
-                total += means.take(level, mode="wrap", out=found)  # twice as fast as with a check of bounds
-            return total
         found = space.lookup(space.put(means), places)
         return space.xp.sum(found if margins.repeats is None else found * margins.repeats.T, axis=0)
 
