@@ -59,14 +59,14 @@ def choose_engine(features: Features, placement: Placement, work: int | None = N
     if name != "numba" and device != "cpu" and (engine := _gpu_engine(features, placement, work, may_use_cpu)):
         return engine
     if is_sparse:
-        return host_engine(placement, work)
+        return host_engine(placement, work, features.n_columns)
     if may_use_cpu and not on_host:
         hold(explaining_exhaustion(may_use_cpu=True))
     if name == "array_api" or not (on_host or device == "cpu" or name == "numba"):
         space = HOST if device == "cpu" and not on_host else features.home
         is_own = not space.is_host and space.has("float64") and space.has("int64")
         return Engine(space, on_gpu=not on_host) if is_own else Engine(HOST)
-    return host_engine(placement, work)
+    return host_engine(placement, work, features.n_columns)
 
 
 def engine_for(block: Block, engine: Engine) -> Engine:
@@ -111,7 +111,7 @@ def _is_pinned(values: Array) -> bool:
     return not obstacle() and has_room(None) and is_pinned(values)
 
 
-def host_engine(placement: Placement, work: int) -> Engine:
+def host_engine(placement: Placement, work: int, n_columns: int = 0) -> Engine:
     name = placement.engine
     if name == "array_api" or (name == "auto" and work < SMALL_INPUT):
         return Engine(HOST)
@@ -121,7 +121,7 @@ def host_engine(placement: Placement, work: int) -> Engine:
         if name == "numba":
             raise ImportError(f"engine='numba' needs Numba (pip install numba): {error}") from error
         return Engine(HOST)
-    return NumbaEngine(placement.threads, always_compile=name == "numba")
+    return NumbaEngine(placement.threads, n_columns, always_compile=name == "numba")
 
 
 def _gpu_engine(features: Features, placement: Placement, work: int, may_use_cpu: bool) -> Engine | None:

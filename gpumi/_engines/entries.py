@@ -315,7 +315,7 @@ class SparseEngine(Engine):
                     yield slice(columns.start + some.start, columns.start + some.stop), sums
                 continue
             tables = self.count(*part, target)
-            squares = self._squares(*part, target, target.by_stratum(tables))
+            squares = self._squares(*part, target, target.by_stratum(tables)) if target.has_importances else None
             yield columns, self.sums_of_tables(tables, squares, target, n_rows, edges.has_missing, wanted)
 
     def _squares(self, block: Block, edges: Edges, target: Target, weights: Array) -> Array | None:

@@ -73,12 +73,11 @@ def _at_once(engine: Sorter, block: Block, extent: Extent, target: Target, wante
 
     cells = engine.run_totals(keys, weights)
     cell_sum = engine.sum_n_log_n(cells, block.shape[0])
-    has_importances = target.weights is not None and not target.are_counts
     n_cells = xp.count_nonzero(cells, axis=1) if wanted.counts_cells else None
 
     def with_levels(levels: Array) -> Sums:
         counts = engine.run_totals(levels, weights)
-        squares = engine.run_totals(levels, weights**2) if has_importances else None
+        squares = engine.run_totals(levels, weights**2) if target.has_importances else None
         level_sum = engine.sum_n_log_n(counts, block.shape[0])
         return Sums(target, cell_sum, level_sum, counts, squares=squares, n_cells=n_cells, **details)
 

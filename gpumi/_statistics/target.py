@@ -32,6 +32,11 @@ class Target:
         codes, weights = (None if each is None else each[rows] for each in (self.codes, self.weights))
         return Target(codes, self.n_classes, weights, are_counts=self.are_counts)
 
+    @property
+    def has_importances(self) -> bool:
+        """Whether its rows have weights that are not whole numbers of rows, so that their squares matter."""
+        return self.weights is not None and not self.are_counts
+
     def squared(self) -> Target | None:
         """The target whose tables hold squared weights, for each stratum; None without importances."""
         if self.weights is None or self.are_counts:

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import gpumi
+from gpumi._arrays import slices
 from gpumi._statistics.curves import ordered_tests
 from tests import reference
 
@@ -125,3 +126,15 @@ def test_the_compiled_twin_of_the_ordered_tests(rng, monkeypatch, n_levels, n_cl
     want = ordered_tests(tables, is_binned=is_binned)
     assert_allclose([*got.trend, *got.curve], [*want.trend, *want.curve], rtol=1e-6, atol=1e-8)
     assert_allclose(got.correlation, want.correlation, atol=1e-9)
+
+
+@pytest.mark.parametrize("stored_as", [np.asarray, sparse.csr_array])
+def test_a_wide_call_takes_the_compiled_tests_however_small_its_batches(rng, monkeypatch, stored_as):
+    X = stored_as(rng.integers(1, 4, (60, 20_000)) * (rng.random((60, 20_000)) < 0.6))
+    y = np.arange(60) % 3
+    plain = gpumi.score_features(X, y, engine="array_api")
+    monkeypatch.delattr("gpumi._engines.finisher.ordered_tests")
+    monkeypatch.setattr("gpumi._engines.array_api.Engine.batches", lambda _, length, each: slices(length, 5000))
+    compiled = gpumi.score_features(X, y, engine="numba")
+    assert_allclose(compiled.scores, plain.scores, atol=1e-12)
+    assert_allclose(compiled.p_values, plain.p_values, rtol=1e-8)

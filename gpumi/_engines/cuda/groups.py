@@ -46,7 +46,7 @@ class RowGroups(NamedTuple):
             ((n_filled + n_rows // SEGMENT_ROWS, 4), np.uint32),
             ((n_places,), np.uint32),
             ((n_places, 2), np.uint64) if is_weighted else None,
-            ((n_places, 2), np.uint64) if has_squares(target) else None,
+            ((n_places, 2), np.uint64) if target.has_importances else None,
             ((most_tables(n_rows, n_classes),), np.uint32),
         )
         groups = cls(n_classes, *arrays)
@@ -56,10 +56,6 @@ class RowGroups(NamedTuple):
         SIZE_GROUPS.launch((blocks,), threads, *common)
         FILL_GROUPS.launch((blocks,), threads, *common, cursors, *outputs, shared_bytes=4 * WARP)
         return groups
-
-
-def has_squares(target: Target) -> bool:
-    return target.weights is not None and not target.are_counts
 
 
 def most_tables(n_rows: int, n_classes: int) -> int:

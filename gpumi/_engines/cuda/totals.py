@@ -11,7 +11,7 @@ import numpy as np
 from gpumi._arrays import Array
 from gpumi._columns.coders import Coder
 from gpumi._engines.cuda import tiling
-from gpumi._engines.cuda.groups import RowGroups, has_squares
+from gpumi._engines.cuda.groups import RowGroups
 from gpumi._engines.cuda.kernel import Kernel, hardware
 from gpumi._engines.cuda.matrix import Shape, bytes_of, zeroed
 from gpumi._statistics.sums import Sums, Wanted
@@ -94,7 +94,7 @@ class TotalsLayout(NamedTuple):
         n_levels = coder.n_codes - drops
         n_strata = 1 if target.stratum_of is None else int(target.stratum_of[-1]) + 1
         total = np.int64 if target.weights is None else np.float64
-        is_squared = has_squares(target)
+        is_squared = target.has_importances
 
         def shape(is_wanted: bool, *sizes: int, dtype: type = total) -> Shape:
             return (sizes, dtype) if is_wanted else None

@@ -32,11 +32,11 @@ _MOST_TERMS = 1 << 20
 
 class NumbaEngine(Engine):
     name = "numba"
-    finisher = NumbaFinisher()
 
-    def __init__(self, threads: int, *, always_compile: bool = False) -> None:
+    def __init__(self, threads: int, n_columns: int = 0, *, always_compile: bool = False) -> None:
         super().__init__(HOST)
         self.threads = threads
+        self.finisher = NumbaFinisher(n_columns)
         self._smallest = 0 if always_compile else _SMALL_BLOCK
 
     def map(self, task: Callable[[Any, Item], Result], items: Sequence[Item]) -> list[Result]:

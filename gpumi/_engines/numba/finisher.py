@@ -28,8 +28,12 @@ _ROWS, _USED, _BEFORE, _SECOND, _THIRD, _FOURTH = range(6)  # and of all togethe
 
 
 class NumbaFinisher(Finisher):
+    def __init__(self, n_columns: int = 0) -> None:
+        """`n_columns` are those of the whole call, since its batches shrink with sparse input and with more threads."""
+        self._is_wide = n_columns >= _FEW_COLUMNS
+
     def scores(self, sums: Sums, order: Order) -> Scores:
-        if order != "ordered" or len(sums) < _FEW_COLUMNS or sums.class_counts is not None:
+        if order != "ordered" or not self._is_wide or sums.class_counts is not None:
             return super().scores(sums, order)
         curves = self.curve_tests(sums, order)
         assert curves is not None
@@ -44,7 +48,8 @@ class NumbaFinisher(Finisher):
         )
 
     def ordered_tests(self, tables: Array, *, is_binned: bool) -> CurveTests:
-        if (len(tables) < _FEW_COLUMNS and tables.size < _FEW_CELLS) or tables.dtype != np.int32:
+        is_worth_compiling = self._is_wide or len(tables) >= _FEW_COLUMNS or tables.size >= _FEW_CELLS
+        if not is_worth_compiling or tables.dtype != np.int32:
             return super().ordered_tests(tables, is_binned=is_binned)
         n_columns, n_levels, n_classes = tables.shape
         found = np.empty((5, n_columns))
