@@ -107,6 +107,7 @@ class NumbaSparseEngine(SparseEngine):
         stored = block.stored
         if target.weights is not None or stored.n_rows >= 2**31:
             return super().count(block, coder, target)
+        coder = self._as_edges(block, coder)
         tables = np.zeros((block.shape[1], target.n_classes, coder.n_codes), np.int32)
         sizes = class_totals(target, stored.n_rows)[0] if target.counts is None else target.counts
         entry_kernels.count_columns(tuple(stored), *_contiguous(coder), _classes(target, stored), sizes, tables)
