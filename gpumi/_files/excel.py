@@ -52,7 +52,7 @@ def _read_xlsx(openpyxl: Any, options: ReadOptions) -> tuple[list[str], str, _Sh
     cells: _SheetValues = {}
     results = {}
 
-    class Parser(reader.WorkSheetParser):  # type: ignore[name-defined,misc]
+    class CellParser(reader.WorkSheetParser):  # type: ignore[name-defined,misc]
         def parse_cell(self, element: Any) -> None:
             cell = super().parse_cell(element)
             place = (cell["row"] - 1, cell["column"] - 1)
@@ -61,7 +61,7 @@ def _read_xlsx(openpyxl: Any, options: ReadOptions) -> tuple[list[str], str, _Sh
                 results[place] = "" if cell["data_type"] == "str" else cells[place]
 
     formats = (book.epoch, book._date_formats, book._timedelta_formats)
-    parser = Parser(sheet._get_source(), sheet._shared_strings, True, *formats)
+    parser = CellParser(sheet._get_source(), sheet._shared_strings, True, *formats)
     list(parser.parse())
     is_never_run = set(results.values()) == {0}  # XlsxWriter stores 0 for each formula, where others store nothing
     cells |= {place: _NO_RESULT for place, result in results.items() if result is None or is_never_run}
