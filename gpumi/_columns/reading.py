@@ -38,9 +38,7 @@ class Reading:
     weights: Array | None = None  # which the bins share out evenly
     sample: HostArray | None = None  # the rows that edges come from, if not the usual ones
     n_rows: int = 0  # counting repeats
-    known_edges: dict[tuple[BinRule, bytes], list[tuple[Any, Edges]]] | None = (
-        None  # kept for later sweeps of these rows
-    )
+    known_edges: dict[tuple[BinRule, bytes], list[tuple[Any, Edges]]] | None = None  # for later sweeps of these rows
 
     @classmethod
     def of(

@@ -152,13 +152,12 @@ class Call:
         weights = None if found.values is None else self.engine.space.put(found.values)
         return replace(self, rows=None, n_rows=len(rows), n_effective=found.n_effective, weights=weights)
 
-    def part(self, rows: HostArray) -> Call:
-        """Some of the call's rows, whose weights stay on the scale of the whole, unlike those of `on_rows`."""
-        if self.weights is None:
-            return replace(self, n_rows=len(rows), n_effective=len(rows))
+    def part(self, rows: Array) -> Call:
+        """The call on rows that are listed in the engine's space. Unlike in `on_rows`, weights keep their scale."""
         space = self.engine.space
-        weights = space.lookup(self.weights, space.put(rows))
-        return replace(self, n_rows=len(rows), n_effective=max(round(float(space.xp.sum(weights))), 1), weights=weights)
+        weights = None if self.weights is None else space.lookup(self.weights, rows)
+        total = rows.shape[0] if weights is None else max(round(float(space.xp.sum(weights))), 1)
+        return replace(self, n_rows=rows.shape[0], n_effective=total, weights=weights)
 
     def with_weights(self, reading: Reading) -> Reading:
         """A reading whose bins share out this call's rows."""

@@ -68,10 +68,9 @@ def target_of_keys(call: Call, keys: Array, n_keys: int) -> Target:
     return target_of(call, Levels.of_keys(call.engine, keys, n_keys))
 
 
-def target_on_rows(part: Call, target: Target, rows: HostArray) -> Target:
+def target_on_rows(part: Call, target: Target, rows: Array) -> Target:
     """The classes that occur in some rows. `part` is the call's `part` for the same rows."""
-    space = part.engine.space
-    return target_of_keys(part, space.lookup(target.codes, space.put(rows)), target.n_classes)
+    return target_of_keys(part, part.engine.space.lookup(target.codes, rows), target.n_classes)
 
 
 def reweighed(call: Call, target: Target) -> Target:

@@ -7,7 +7,7 @@ Categories are counted as bins with an edge at every value, so there is one way 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from gpumi._arrays import Array, HostArray, Space, slices, to_host
 from gpumi._columns.coders import Coder, Edges, Extent, code_dtype, largest_value
 from gpumi._columns.quantiles import BinRule, count_distinct, distinct_edges, quantile_edges, with_edges_at
 from gpumi._engines.array_api import PLAIN, Engine, LevelSummer, SumGroups, has_several_lone
+from gpumi._engines.entry_sums import EntrySummer
 from gpumi._engines.pair_kernels import Lookups, PairKernels, PairSums
 from gpumi._engines.sorting import sums_by_sorting
 from gpumi._inputs.block import Block
@@ -135,7 +136,7 @@ class SparseEngine(Engine):
     def level_summer(self, block: Any, coder: Any) -> LevelSummer:
         edges = self._as_edges(block, coder)
         codes = self.entry_codes(block.stored, edges)
-        return _EntrySummer(block.stored, codes, edges.n_codes, self.zero_codes(edges))
+        return EntrySummer(block.stored, codes, edges.n_codes, self.zero_codes(edges))
 
     def recode(self, block: Any, coder: Any, numbers: HostArray, *, is_same: bool) -> SparseBlock:
         """Each column's numbers are shifted so that zero's is 0."""
@@ -188,7 +189,7 @@ class SparseEngine(Engine):
         """The edges come from every stored value, and a zero that weighs as much as all the other rows."""
         stored = block.stored
         space = self.space
-        xp = self.space.xp
+        xp = space.xp
         for places, width in self._like_lengths(stored.lengths + 1, 8):
             part = stored.take(places)
             values = self.padded_values(part, width)
@@ -252,7 +253,7 @@ class SparseEngine(Engine):
     def count_reduced(self, block: Any, coder: Any, target: Any) -> tuple[Array, Array]:
         """The cost follows the entries, however many classes there are."""
         space = self.space
-        xp = self.space.xp
+        xp = space.xp
         n_columns = block.shape[1]
         n_classes = target.n_classes
         columns, rows, _ = block.stored.entries()
@@ -294,7 +295,9 @@ class SparseEngine(Engine):
         cell_sum, levels = self.count_reduced(block, edges, target)
         sums = self._with_levels(cell_sum, levels, target, block.shape[0], edges.has_missing)
         tables = levels[:, :, None] if target.strata is None else self.count(block, edges, target.strata)
-        if (squares := self._squares(block, edges, target, tables)) is not None:
+        squares = None
+        if (squared := target.squared()) is not None:
+            squares = self._squares(block, edges, squared, tables)
             sums = replace(sums, squares=squares.sum(axis=2))
         return sums if target.strata is None else self._with_strata(sums, tables, squares, block.shape[0])
 
@@ -304,6 +307,7 @@ class SparseEngine(Engine):
         """The sums that need each column's count of every class."""
         n_rows = block.shape[0]
         cells = edges.n_codes * target.n_classes
+        squared = target.squared()
         sorts = cells > 4 * n_rows and not wanted.keeps_tables
         for columns in self.batches(block.shape[1], 16 * n_rows if sorts else 4 * cells):
             part = block.take_columns(columns), edges.take(columns)
@@ -315,13 +319,11 @@ class SparseEngine(Engine):
                     yield slice(columns.start + some.start, columns.start + some.stop), sums
                 continue
             tables = self.count(*part, target)
-            squares = self._squares(*part, target, target.by_stratum(tables)) if target.has_importances else None
+            squares = None if squared is None else self._squares(*part, squared, target.by_stratum(tables))
             yield columns, self.sums_of_tables(tables, squares, target, n_rows, edges.has_missing, wanted)
 
-    def _squares(self, block: Block, edges: Edges, target: Target, weights: Array) -> Array | None:
+    def _squares(self, block: Block, edges: Edges, squared: Target, weights: Array) -> Array:
         """Zero's level is found by subtraction, which rounding can carry past what its `weights` allow."""
-        if (squared := target.squared()) is None:
-            return None
         xp = self.space.xp
         return xp.minimum(xp.maximum(self.count(block, edges, squared), weights**2 / block.shape[0]), weights**2)
 
@@ -348,49 +350,6 @@ class _SparsePairKernels(PairKernels):
             return None
         own, _ = self.dense(np.arange(columns.start, columns.stop))
         return own.tile(slice(0, columns.stop - columns.start), partners, places, lookups)
-
-
-class _EntrySummer:
-    """A `LevelSummer`. Zero's sums are what the stored entries leave of each group's."""
-
-    def __init__(self, stored: Stored, codes: Array, n_codes: int, zero_codes: Array) -> None:
-        self._space = stored.space
-        self._columns, self._rows, _ = stored.entries()
-        self._codes = codes
-        self._n_codes = n_codes
-        self._zero_codes = zero_codes
-        self._latest: tuple[Array, Callable[[Array], Array]] | None = None  # each row's group, and their adder
-
-    def __call__(self, groups: Target, values: Array) -> Array:
-        of_rows = self._space.full((len(values),), 0, "int64") + (0 if groups.codes is None else groups.codes)
-        if self._latest is None or not (self._space.is_host and np.array_equal(of_rows, self._latest[0])):
-            self._latest = of_rows, self._adder(of_rows, groups.n_classes)
-        return self._latest[1](values)
-
-    def _adder(self, of_rows: Array, n_groups: int) -> Callable[[Array], Array]:
-        space = self._space
-        shape = (len(self._zero_codes), n_groups, self._n_codes)
-        tables = self._columns * n_groups + of_rows[self._rows] if n_groups > 1 else self._columns
-        add_entries = _entry_adder(tables * self._n_codes + self._codes, self._rows, math.prod(shape), len(of_rows))
-        has_zeros = space.bincount(tables, shape[0] * n_groups).reshape(shape[:2]) < space.bincount(of_rows, n_groups)
-
-        def add(values: Array) -> Array:
-            sums = add_entries(values).reshape(*shape, -1)
-            left = space.sum_by_key(of_rows[:, None], n_groups, values) - sums.sum(axis=2)
-            sums[space.arange(0, len(sums)), :, self._zero_codes] += left * has_zeros[:, :, None]
-            return sums
-
-        return add
-
-
-def _entry_adder(keys: Array, rows: Array, size: int, n_rows: int) -> Callable[[Array], Array]:
-    """A function of (rows, any) values that gives, for each key, the sum of those of its entries' rows."""
-    space = Space.of(keys)
-    if not space.is_host:
-        return lambda values: space.sum_by_key(keys[:, None], size, values[rows])
-    from scipy.sparse import coo_array
-
-    return coo_array((np.ones(len(keys)), (keys, rows)), shape=(size, n_rows)).tocsr().dot  # type: ignore[no-any-return]
 
 
 def _with_weighed_zeros(ordered: Array, weights: Array | None, zero_weights: Array) -> tuple[Array, Array]:

@@ -19,7 +19,7 @@ _MOST_KEPT_MARGINS = 80  # for each column; with more, p-values take less room t
 
 
 class Finisher:
-    """Turns sums into results. It holds nothing of a call, so a result may keep it for what is worked out later."""
+    """Turns sums into results. It holds no data of a call, so a result may keep it for what is worked out later."""
 
     space: Space = HOST  # where the arrays of all columns are joined, and wait
 

@@ -52,7 +52,7 @@ def sums_by_sorting(engine: Sorter, block: Block, target: Target, wanted: Wanted
 def _at_once(engine: Sorter, block: Block, extent: Extent, target: Target, wanted: Wanted) -> Sums:
     """Value and class are joined in one integer, so that one sort puts both in order."""
     space = engine.space
-    xp = engine.space.xp
+    xp = space.xp
     n_classes = target.n_classes
     n_keys = extent.widths.max() * n_classes
     weights: Array = None
@@ -107,7 +107,7 @@ def _ranked_keys(
 ) -> tuple[Array, Array | None, dict[str, Array]]:
     """Keys made of ranks, their weights, and what the missing values add to the sums."""
     space = engine.space
-    xp = engine.space.xp
+    xp = space.xp
     values, order = engine.sort_with_order(block)
     classes = xp.zeros_like(order) if target.codes is None else space.cast(space.lookup(target.codes, order), "int64")
     weights = None if target.weights is None else space.lookup(target.weights, order)
@@ -125,7 +125,7 @@ def _ranked_keys(
 def _in_parts(engine: Sorter, column: Block, target: Target, wanted: Wanted, n_parts: int) -> Sums:
     """One column too long to sort at once. Ranges of values share no level, so their sums add."""
     space = engine.space
-    xp = engine.space.xp
+    xp = space.xp
     ((_, edges),) = engine.edges(column, BinRule(n_parts), None)
     part_numbers = to_host(engine.encode(column, edges))[:, 0]
     totals: dict[str, Array] = {"missing": space.full((1,), 0, "float64")}

@@ -60,7 +60,7 @@ def _without_gaps(tile: Tile, correction: Correction) -> tuple[Entropies, Array 
     partners, _, group, columns = tile
     call = group.context.call
     space = group.context.space
-    xp = group.context.space.xp
+    xp = space.xp
     wanted = Wanted(drops_missing=True, counts_cells=correction == "miller_madow")
 
     def with_gaps(side: ColumnGroup, places: HostArray) -> Array:

@@ -84,8 +84,9 @@ class Screen:
             return self._parts[group]
 
     def _context_of(self, rows: HostArray) -> PairContext:
-        call = self._context.call.part(rows)
-        return PairContext(call, target_on_rows(call, self._context.target, rows), "chance")
+        index = self._context.space.put(rows)
+        call = self._context.call.part(index)
+        return PairContext(call, target_on_rows(call, self._context.target, index), "chance")
 
     def _gaps_of(self, group: ColumnGroup) -> Array:
         with self._lock:

@@ -83,10 +83,11 @@ class Setting:
 
     def _on(self, rows: HostArray) -> Setting:
         space = self.call.engine.space
-        call = self.call.part(rows)
-        labels = target_on_rows(call, self.labels, rows)
-        strata = self.strata and target_on_rows(call, self.strata, rows)
-        codes = None if self.codes is None else space.lookup(self.codes, space.put(rows))
+        index = space.put(rows)
+        call = self.call.part(index)
+        labels = target_on_rows(call, self.labels, index)
+        strata = self.strata and target_on_rows(call, self.strata, index)
+        codes = None if self.codes is None else space.lookup(self.codes, index)
         return Setting(call, labels, strata, codes, self.n_levels, rows if self.rows is None else self.rows[rows])
 
 

@@ -90,7 +90,7 @@ class CellGroup(NamedTuple):
         goes with the second: an edge that falls inside it then moves to its nearer end.
         """
         space = self.space
-        xp = self.space.xp
+        xp = space.xp
         amounts = [space.cast(each, "float64") for each in (self.weights / 2, self.is_present, self.is_range)]
         padded = self.padded(xp.stack(amounts, axis=1), self.rank)
         n_columns, width, _ = padded.shape

@@ -209,7 +209,7 @@ class _StreamScorer(NamedTuple):
     ) -> tuple[Sums, CurveTests | None]:
         """The sums and the tests of curves, on the host. The tables stay where they were counted."""
         space = group.space
-        xp = group.space.xp
+        xp = space.xp
         target = self.target
         classes = np.asarray(target.codes)
         has_missing = not bool(xp.all(group.is_present | (group.weights == 0)))

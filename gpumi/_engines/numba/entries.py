@@ -115,19 +115,18 @@ class NumbaSparseEngine(SparseEngine):
 
     def count_reduced(self, block: Any, coder: Any, target: Any) -> tuple[HostArray, HostArray]:
         stored = block.stored
-        edges = coder
         shift = (target.n_classes - 1).bit_length()
         n_columns = len(stored.starts)
-        n_cells = edges.n_codes << shift
+        n_cells = coder.n_codes << shift
         if target.weights is not None or n_cells > _SCRATCH_CELLS or stored.n_rows >= _MOST_TABULATED_ROWS:
-            return super().count_reduced(block, edges, target)
+            return super().count_reduced(block, coder, target)
         classes = _classes(target, stored)
         scratch = tuple(np.zeros(size + 1, np.int32) for size in (n_cells, n_cells, target.n_classes, target.n_classes))
         sums = np.empty(n_columns)
-        level_counts = np.zeros((n_columns, edges.n_codes), np.int32)
+        level_counts = np.zeros((n_columns, coder.n_codes), np.int32)
         terms = tabulated(stored.n_rows.bit_length())
         entry_kernels.reduce_columns(
-            tuple(stored), *_contiguous(edges), classes, target.counts, terms, shift, scratch, (sums, level_counts)
+            tuple(stored), *_contiguous(coder), classes, target.counts, terms, shift, scratch, (sums, level_counts)
         )
         return sums + terms[target.counts].sum(), level_counts
 

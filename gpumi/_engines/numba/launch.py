@@ -106,9 +106,8 @@ def encode(values: HostArray, coder: Coder, threads: int) -> HostArray:
 
 
 def _prepared(values: HostArray, coder: Coder) -> tuple[FlatMatrix, KernelCoding]:
-    return FlatMatrix.of(unsigned(values) if isinstance(coder, Window) else values), KernelCoding.of(
-        coder, values.shape[1]
-    )
+    matrix = FlatMatrix.of(unsigned(values) if isinstance(coder, Window) else values)
+    return matrix, KernelCoding.of(coder, values.shape[1])
 
 
 def _tasks(matrix: FlatMatrix, width: int, widest: int, cells: int, threads: int) -> list[Task]:

@@ -174,7 +174,10 @@ class NumbaPairKernels(PairKernels):
         return LANES * self.codes.n_levels * n_others * self.codes.n_classes
 
     def _suits_bitmaps(self, n_others: int, cells_per_row: int | None = None) -> bool:
-        """Whether bitmaps suit a partner of so many levels. `cells_per_row` is the most that a strip may have."""
+        """Whether bitmaps suit a partner of so many levels.
+
+        `cells_per_row` is the most that a strip may have; by default, that at which scattering wins.
+        """
         own = self.codes
         cells_per_row = cells_per_row or _CELLS_PER_SCATTERED_ROW * min(own.n_columns, LANES)
         is_dense = self._strip_cells(n_others) <= min(cells_per_row * max(own.n_rows, 256), _MOST_CELLS)
